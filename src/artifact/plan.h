@@ -1,0 +1,68 @@
+/* A plan is one function compiled for one target: code, weights, and the launches that make a step. The compiler
+ * fills one in, the artifact stores it, and a device replays it. */
+#pragma once
+
+#include "base/common.h"
+
+typedef enum { DEVICE_CPU, DEVICE_CUDA, DEVICE_OPENCL } DeviceKind;
+
+typedef struct {
+    const void *data;
+    uint64_t size;
+} Bytes;
+
+/*            CPU               CUDA                     OpenCL
+ * binary     a shared object   a cubin                  the building driver's binary, or nothing
+ * portable   nothing           PTX, with a closing NUL  source, with a closing NUL */
+typedef struct {
+    Bytes binary, portable;
+} Module;
+
+/* Weights and scratch are one allocation each, aligned to PLAN_ALIGNMENT; weights are shared between sessions.
+ * Kernels never write an input or read an output, except an output that is their own result, and they touch nothing
+ * outside an argument's bytes. On the CPU an input or output needs only its element's alignment; on a GPU, 16 bytes. */
+typedef enum { SPACE_WEIGHTS, SPACE_SCRATCH, SPACE_INPUT, SPACE_OUTPUT } Space;
+enum { PLAN_ALIGNMENT = 256 };
+
+/* A pointer that a kernel takes. Outputs are numbered as the function's, followed by the true shape (int64 [rank])
+ * of each output that is sized at run time, in order. */
+typedef struct {
+    Space space;
+    uint32_t port; /* for an input or output */
+    uint64_t offset, size;
+} Argument;
+
+/* On the CPU, grid[0] counts tasks, which may run in any order on any threads with the same result. `workspace` is
+ * the calling thread's own, has Launch.local_bytes, and is aligned to 64 bytes. */
+typedef void CpuKernel(void *const *arguments, int32_t first_task, int32_t end_task, void *workspace);
+
+typedef struct {
+    const char *symbol;
+    uint32_t module;
+    uint32_t grid[3], block[3]; /* grid counts blocks, on OpenCL too */
+    uint32_t local_bytes;       /* CUDA: dynamic shared memory */
+    bool starts_early;          /* CUDA: waits for the launch before it by itself (programmatic dependent launch) */
+    uint32_t argument_count;
+    const Argument *arguments;
+
+    /* For profiles. */
+    const char *summary; /* "matmul 10x512x1536" */
+    const char *origins; /* the model's nodes in it, a line each */
+    uint64_t flops, bytes;
+} Launch;
+
+/* A stretch of the weights. What lies between pieces is zero. A plan read from an artifact has one piece. */
+typedef struct {
+    uint64_t offset;
+    Bytes bytes;
+} WeightPiece;
+
+typedef struct {
+    DeviceKind device;
+    const char *target; /* what it needs: "cpu:x86-64-v3", "cuda:sm_90", "opencl" */
+    uint32_t module_count, launch_count, weight_piece_count;
+    const Module *modules;
+    const Launch *launches; /* run in order */
+    const WeightPiece *weight_pieces;
+    uint64_t weight_bytes, scratch_bytes;
+} Plan;

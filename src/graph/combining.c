@@ -1,0 +1,128 @@
+/* Makes the nodes in which many elements meet: reductions, contractions, and ordered work along an axis. */
+#include "graph/intern.h"
+
+#include <inttypes.h>
+
+static Attributes combining(Graph *g, const char *operation, Op combine, const Node *x) {
+    bool arithmetic = combine == OP_ADD || combine == OP_MUL;
+    REQUIRE(g, combine == OP_MIN || combine == OP_MAX || (arithmetic && x->dtype != DT_BOOL), "%s: cannot %s %s",
+            operation, op_info[combine].name, dtype_name(x->dtype));
+    Attributes as = no_attributes;
+    as.combine = combine;
+    return as;
+}
+
+const Node *node_reduce(Graph *g, Op combine, const Node *x, uint32_t axes) {
+    Attributes as = combining(g, "reduce", combine, x);
+    Shape shape = x->shape;
+    REQUIRE(g, axes >> shape.rank == 0, "reduce: an axis is outside shape %s", shape_text(shape).text);
+    for (int i = 0; i < shape.rank; i++)
+        if (axes >> i & 1 && shape.dims[i] != 1) {
+            as.axes |= 1 << i;
+            shape.dims[i] = 1;
+        }
+    if (!as.axes) return x;
+    if (x->count == 0) return node_full(g, x->dtype, shape, op_identity(combine, x->dtype));
+    return node_intern(g, OP_REDUCE, x->dtype, shape, &as, &x, 1);
+}
+
+static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
+    batch.dims[batch.rank++] = rows;
+    batch.dims[batch.rank++] = columns;
+    return batch;
+}
+
+const Node *node_matmul(Graph *g, const Node *a, const Node *b) {
+    require_same_type(g, "matmul", a, b);
+    Shape left = a->shape, right = b->shape;
+    REQUIRE(g, left.rank >= 2 && right.rank >= 2 && left.dims[left.rank - 1] == right.dims[right.rank - 2],
+            "matmul: shapes %s and %s do not multiply", shape_text(left).text, shape_text(right).text);
+    REQUIRE(g, a->dtype != DT_BOOL, "matmul does not take bool");
+    int64_t m = left.dims[left.rank - 2], k = left.dims[left.rank - 1], n = right.dims[right.rank - 1];
+    left.rank -= 2;
+    right.rank -= 2;
+    Shape batch = shape_broadcast(g, "matmul's batch", left, right), result = with_matrix(batch, m, n);
+    require_shape(g, result);
+    if (k == 0 || shape_count(result) == 0) return node_full(g, a->dtype, result, op_identity(OP_ADD, a->dtype));
+
+    /* The primitive is always [batch, M, K] by [batch, K, N]. One matrix on the right makes the batch into rows. */
+    int64_t count = shape_count(batch);
+    if (shape_count(right) == 1) {
+        m *= count;
+        count = 1;
+    } else {
+        a = node_expand(g, a, with_matrix(batch, m, k));
+        b = node_expand(g, b, with_matrix(batch, k, n));
+    }
+    const Node *sources[] = {node_reshape(g, a, SHAPE(count, m, k)), node_reshape(g, b, SHAPE(count, k, n))};
+    return node_reshape(g, node_intern(g, OP_MATMUL, a->dtype, SHAPE(count, m, n), &no_attributes, sources, 2), result);
+}
+
+static int64_t window_positions(Graph *g, const Window *w, int axis, int64_t size, int64_t taps) {
+    int64_t least =
+        min64(min64(w->stride[axis], w->dilation[axis]) - 1, min64(w->pad_before[axis], w->pad_after[axis]));
+    int64_t most = max64(max64(w->stride[axis], w->dilation[axis]), max64(w->pad_before[axis], w->pad_after[axis]));
+    REQUIRE(g, least >= 0 && most < 1 << 24 && taps > 0, "conv: a stride, dilation, pad or window is out of range");
+    int64_t padded = size + w->pad_before[axis] + w->pad_after[axis], reach = (taps - 1) * w->dilation[axis] + 1;
+    REQUIRE(g, reach <= padded, "conv: a window of %" PRId64 " does not fit a padded input of %" PRId64, reach, padded);
+    return (padded - reach) / w->stride[axis] + 1;
+}
+
+const Node *node_conv(Graph *g, const Node *x, const Node *weights, Window window) {
+    require_same_type(g, "conv", x, weights);
+    const int64_t *in = x->shape.dims, *w = weights->shape.dims;
+    REQUIRE(g, x->shape.rank == 4 && weights->shape.rank == 5 && x->dtype != DT_BOOL,
+            "conv: cannot take %s shapes %s and %s", dtype_name(x->dtype), shape_text(x->shape).text,
+            shape_text(weights->shape).text);
+    REQUIRE(g, in[3] == w[0] * w[3], "conv: weight has %" PRId64 " input channels, input has %" PRId64, w[0] * w[3],
+            in[3]);
+    Shape shape = SHAPE(in[0], window_positions(g, &window, 0, in[1], w[1]),
+                        window_positions(g, &window, 1, in[2], w[2]), w[0] * w[4]);
+    if (x->count == 0) return node_full(g, x->dtype, shape, op_identity(OP_ADD, x->dtype));
+    Attributes as = no_attributes;
+    as.window = window;
+    return node_intern(g, OP_CONV, x->dtype, shape, &as, (const Node *[]){x, weights}, 2);
+}
+
+const Node *node_scatter(Graph *g, Op combine, const Node *x, const Node *indices, const Node *updates, int axis) {
+    Attributes as = combining(g, "scatter", combine == OP_SELECT ? OP_MAX : combine, x);
+    as.combine = combine;
+    as.axis = axis;
+    require_same_type(g, "scatter", x, updates);
+    require_same_but_axis(g, "scatter", x, updates, axis);
+    REQUIRE(g, indices->dtype == DT_I32 && shape_equal(indices->shape, updates->shape),
+            "scatter: indices are %s %s, not int32 %s", dtype_name(indices->dtype), shape_text(indices->shape).text,
+            shape_text(updates->shape).text);
+    if (updates->count == 0) return x;
+    return node_intern(g, OP_SCATTER, x->dtype, x->shape, &as, (const Node *[]){x, indices, updates}, 3);
+}
+
+const Node *node_scan(Graph *g, Op combine, const Node *x, int axis) {
+    Attributes as = combining(g, "scan", combine, x);
+    require_axis(g, "scan", x, axis);
+    as.axis = axis;
+    return x->shape.dims[axis] == 1 ? x : node_intern(g, OP_SCAN, x->dtype, x->shape, &as, &x, 1);
+}
+
+const Node *node_sort(Graph *g, const Node *x, int axis, bool descending) {
+    require_axis(g, "sort", x, axis);
+    if (x->dtype == DT_BOOL) x = node_cast(g, x, DT_U8);
+    Attributes as = no_attributes;
+    as.axis = axis;
+    as.descending = descending;
+    return node_intern(g, OP_SORT, DT_I32, x->shape, &as, &x, 1);
+}
+
+const Node *node_suppress(Graph *g, const Node *boxes, const Node *eligible, const Node *overlap, const Node *limit) {
+    Shape shape = eligible->shape;
+    REQUIRE(g, shape.rank == 2 && shape_equal(boxes->shape, SHAPE(shape.dims[0], shape.dims[1], 4)),
+            "suppress: boxes %s do not match %s", shape_text(boxes->shape).text, shape_text(shape).text);
+    REQUIRE(g,
+            boxes->dtype == DT_F32 && eligible->dtype == DT_BOOL && overlap->dtype == DT_F32 && limit->dtype == DT_I32,
+            "suppress: an operand has the wrong type");
+    Attributes as = no_attributes;
+    as.axis = 1;
+    const Node *sources[] = {boxes, eligible, node_reshape(g, overlap, SCALAR_SHAPE),
+                             node_reshape(g, limit, SCALAR_SHAPE)};
+    return node_intern(g, OP_SUPPRESS, DT_BOOL, shape, &as, sources, 4);
+}

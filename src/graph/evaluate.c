@@ -1,0 +1,96 @@
+#include "graph/evaluate.h"
+
+#include "graph/reference.h"
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    const void *data;
+    void *owned;
+    int readers; /* still to come */
+} Slot;
+
+typedef struct {
+    Job *job;
+    const Graph *graph;
+    Table slots;
+    int64_t constant_bytes; /* held right now */
+} Evaluation;
+
+static size_t size_of(const Node *node) { return (size_t)(node->count * dtype_size(node->dtype)); }
+
+static const void *known_values(const Graph *g, const Node *node) {
+    return node->op == OP_CONST ? node->as.data : table_get(&g->folded, &node->id, sizeof node->id);
+}
+
+static bool is_known(Graph *g, const Node *node) { return known_values(g, node) != NULL; }
+
+static Slot *slot_of(Evaluation *e, const Node *node) {
+    const void **slot = table_slot(e->job, &e->slots, &node->id, sizeof node->id);
+    if (!*slot) *slot = NEW(e->job, Slot, 1);
+    return (Slot *)*slot;
+}
+
+static void finish_reading(Evaluation *e, const Node *node) {
+    Slot *slot = slot_of(e, node);
+    if (--slot->readers > 0 || !slot->owned) return;
+    job_return(e->job, slot->owned);
+    if (node->constant) e->constant_bytes -= (int64_t)size_of(node);
+}
+
+static void check_limits(Evaluation *e, const Node *node) {
+    const GraphLimits *limits = &e->graph->limits;
+    if ((int64_t)size_of(node) > limits->tensor_bytes)
+        job_fail(e->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " bytes",
+                 shape_text(node->shape).text, limits->tensor_bytes);
+    if (node->constant && (e->constant_bytes += (int64_t)size_of(node)) > limits->constant_bytes)
+        job_fail(e->job, SPRAT_LIMIT, "folding a constant of shape %s is past the limit of %" PRId64 " bytes",
+                 shape_text(node->shape).text, limits->constant_bytes);
+}
+
+static void compute(Evaluation *e, const Node *node, Slot *slot) {
+    check_limits(e, node);
+    const void **sources = NEW(e->job, const void *, node->source_count);
+    for (int s = 0; s < node->source_count; s++) sources[s] = slot_of(e, node->sources[s])->data;
+    slot->data = slot->owned = job_borrow(e->job, size_of(node));
+    reference_compute(e->job, node, sources, slot->owned);
+    for (int s = 0; s < node->source_count; s++) finish_reading(e, node->sources[s]);
+}
+
+void graph_evaluate(Job *job, const Graph *g, const Node *const *roots, int count, const void *const *inputs,
+                    void *const *results) {
+    Graph reader = *g;
+    reader.job = job;
+    NodeList nodes = graph_reach(&reader, roots, count, is_known);
+    Evaluation e = {.job = job, .graph = g};
+    for (int i = 0; i < count; i++) slot_of(&e, roots[i])->readers++;
+    for (int i = 0; i < nodes.count; i++)
+        for (int s = 0; !known_values(g, nodes.items[i]) && s < nodes.items[i]->source_count; s++)
+            slot_of(&e, nodes.items[i]->sources[s])->readers++;
+
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = nodes.items[i];
+        Slot *slot = slot_of(&e, node);
+        if (node->op == OP_INPUT) {
+            slot->data = inputs ? inputs[node->as.input] : NULL;
+            if (!slot->data && node->count)
+                job_fail(job, SPRAT_UNPINNED, "input %" PRId64 " has no value", node->as.input);
+        } else if (!(slot->data = known_values(g, node))) {
+            compute(&e, node, slot);
+        }
+    }
+    for (int i = 0; i < count; i++) {
+        const void *data = slot_of(&e, roots[i])->data;
+        if (data && roots[i]->count) memcpy(results[i], data, size_of(roots[i]));
+        finish_reading(&e, roots[i]);
+    }
+}
+
+const void *node_values(Graph *g, const Node *node) {
+    const void *known = known_values(g, node);
+    if (known) return known;
+    check_limits(&(Evaluation){.job = g->job, .graph = g}, node);
+    void *values = job_alloc(g->job, size_of(node), 1);
+    graph_evaluate(g->job, g, &node, 1, NULL, &values);
+    return *table_slot(g->job, &g->folded, &node->id, sizeof node->id) = values;
+}

@@ -1,0 +1,35 @@
+/* A graph with named inputs and outputs: what the importer and the tensor API hand to the compiler. */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct {
+    const char *name;
+    sprat_dtype type; /* node->dtype holds it */
+    const Node *node; /* input i is node_input(i) */
+
+    /* Only for an output that is sized at run time: its true shape, int64 [rank]. `node` then has the largest
+     * possible shape, and holds the true elements at the start of its flattened form. */
+    const Node *true_shape;
+
+    /* Only for an input that the graph was specialised for: the value that it must have. */
+    const void *pinned;
+} FunctionPort;
+
+/* After each step, an output becomes an input of the next. It starts as `initial`, or as zeros if that is NULL. */
+typedef struct {
+    int output, input;
+    const void *initial;
+} FunctionState;
+
+typedef struct {
+    const char *key, *value;
+} FunctionMetadata;
+
+typedef struct {
+    Graph *graph;
+    LIST(FunctionPort) inputs, outputs;
+    LIST(FunctionState) states;
+    LIST(FunctionMetadata) metadata;
+    int model_node_count; /* before it became primitives, for reports */
+} Function;

@@ -1,0 +1,154 @@
+/* A graph of primitives over tensors whose shapes are known.
+ *
+ * Nodes are immutable and interned, so equal means the same pointer. The functions that make them check their
+ * operands and fail the graph's job with a message that shows both sides. Axes are counted from 0, never negative. */
+#pragma once
+
+#include "base/shape.h"
+#include "base/table.h"
+#include "graph/op.h"
+
+/* Element (i, j, ...) of a view is element offset + i * strides[0] + j * strides[1] + ... of its flattened source. */
+typedef struct {
+    int64_t offset, strides[MAX_RANK];
+} View;
+
+/* How a convolution's window moves over [height, width]. */
+typedef struct {
+    int64_t stride[2], dilation[2], pad_before[2], pad_after[2];
+} Window;
+
+/* Made of 64-bit fields only, so that it has no padding and compares as bytes. */
+typedef union {
+    View view;
+    Window window;
+    int64_t input;
+    const void *data;
+    struct {
+        Scalar fill;
+        int64_t before[MAX_RANK];
+    } pad;
+    struct {
+        int64_t combine; /* an Op: REDUCE, SCAN and SCATTER */
+        int64_t axes;    /* a bit for each axis: REDUCE */
+        int64_t axis;    /* CONCAT, GATHER, SCATTER, SCAN and SORT */
+        int64_t descending;
+    };
+} Attributes;
+
+typedef struct Node Node;
+struct Node {
+    Op op;
+    DType dtype;
+    Shape shape;
+    int64_t count; /* elements */
+    Attributes as;
+    int source_count;
+    const Node *const *sources;
+    int id;             /* larger than its sources' */
+    bool constant;      /* depends on no input; evaluated only when someone needs the values */
+    const char *origin; /* the model's node that first asked for it */
+};
+typedef LIST(const Node *) NodeList;
+
+typedef struct {
+    int64_t nodes;          /* primitives in one graph */
+    int64_t tensor_bytes;   /* of any tensor that is stored */
+    int64_t constant_bytes; /* computed while folding one constant */
+} GraphLimits;
+
+typedef struct {
+    Job *job;
+    const char *origin; /* given to the nodes made from now on */
+    GraphLimits limits;
+    NodeList nodes; /* by id */
+    Table interned, small_data, folded;
+} Graph;
+
+Graph *graph_create(Job *job);
+
+/* Fails the job with SPRAT_INVALID and this message unless the condition holds. */
+#define REQUIRE(g, condition, ...) ((condition) ? (void)0 : job_fail((g)->job, SPRAT_INVALID, __VA_ARGS__))
+
+/* The nodes that `roots` depend on, and the roots, sources first. The walk stops at nodes that `is_leaf` (which may
+ * be NULL) accepts. */
+NodeList graph_reach(Graph *g, const Node *const *roots, int count, bool (*is_leaf)(Graph *, const Node *));
+
+/* The same operation on other sources of the same shapes. */
+const Node *node_with_sources(Graph *g, const Node *node, const Node *const *sources);
+
+/* ---- Leaves ---- */
+
+const Node *node_input(Graph *g, int index, DType t, Shape shape);
+
+/* Large data is not copied, and must outlive the graph. It need not be aligned. */
+const Node *node_const(Graph *g, DType t, Shape shape, const void *data);
+const Node *node_scalar(Graph *g, DType t, Scalar value);
+const Node *node_float(Graph *g, DType t, double value); /* a scalar of any type, cast from `value` */
+const Node *node_int(Graph *g, DType t, int64_t value);
+const Node *node_full(Graph *g, DType t, Shape shape, Scalar value);
+
+/* int32: each element is its position along `axis`. */
+const Node *node_iota(Graph *g, Shape shape, int axis);
+
+/* Whether every element is plainly one value, without evaluating anything large. */
+bool node_is_uniform(const Node *node, Scalar *value);
+
+/* ---- Elementwise. Operands broadcast as in NumPy, and must have one type. ---- */
+
+const Node *node_unary(Graph *g, Op op, const Node *x);
+const Node *node_binary(Graph *g, Op op, const Node *a, const Node *b);
+const Node *node_select(Graph *g, const Node *condition, const Node *if_true, const Node *if_false);
+const Node *node_cast(Graph *g, const Node *x, DType t);
+const Node *node_bitcast(Graph *g, const Node *x, DType t);
+Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b);
+
+/* ---- Movement ---- */
+
+const Node *node_view(Graph *g, const Node *x, Shape shape, View view);
+const Node *node_reshape(Graph *g, const Node *x, Shape shape);
+const Node *node_permute(Graph *g, const Node *x, const int *order); /* axis i of the result is x's order[i] */
+const Node *node_expand(Graph *g, const Node *x, Shape shape);
+const Node *node_slice(Graph *g, const Node *x, int axis, int64_t start, int64_t count, int64_t step);
+const Node *node_pad(Graph *g, const Node *x, const int64_t *before, const int64_t *after, Scalar fill);
+const Node *node_concat(Graph *g, const Node *const *parts, int count, int axis);
+
+/* The view that shows a tensor of this shape as it is. */
+View view_identity(Shape shape);
+
+/* Whether a VIEW keeps its source's elements in their order, and whether it shows each exactly once. */
+bool view_is_reshape(const Node *view);
+bool view_is_dense(const Node *view);
+
+/* result[i, j, k] = x[i, indices[i, j, k], k] for axis 1. `indices` is int32 and has x's sizes on the other axes.
+ * An index out of range is clamped. */
+const Node *node_gather(Graph *g, const Node *x, const Node *indices, int axis);
+
+/* ---- Reductions and contractions. Sums of halves are at least float32 until the result is stored. ---- */
+
+/* `combine` is ADD, MUL, MIN or MAX. Reduced axes stay, with size 1. */
+const Node *node_reduce(Graph *g, Op combine, const Node *x, uint32_t axes);
+
+/* [..., M, K] by [..., K, N]. The leading axes broadcast. */
+const Node *node_matmul(Graph *g, const Node *a, const Node *b);
+
+/* Channels last: x is [batch, height, width, groups * in], weights are [groups, rows, columns, in, out], and the
+ * result is [batch, height', width', groups * out]. Padding is zero. */
+const Node *node_conv(Graph *g, const Node *x, const Node *weights, Window window);
+
+/* ---- Work that goes along one axis in order ---- */
+
+/* x, then result[i, indices[i, j, k], k] = combine(that, updates[i, j, k]) for each j in order, for axis 1.
+ * `combine` is ADD, MUL, MIN, MAX, or SELECT to replace. An update out of range is dropped. */
+const Node *node_scatter(Graph *g, Op combine, const Node *x, const Node *indices, const Node *updates, int axis);
+
+/* Running ADD, MUL, MIN or MAX that includes the element itself. */
+const Node *node_scan(Graph *g, Op combine, const Node *x, int axis);
+
+/* The int32 positions that sort x. Equal elements keep their order, and NaN is the largest value. */
+const Node *node_sort(Graph *g, const Node *x, int axis, bool descending);
+
+/* Greedy non-maximum suppression. `boxes` is float32 [lines, n, 4], best first, as (low y, low x, high y, high x).
+ * The result, bool [lines, n], keeps a box that is `eligible` (bool [lines, n]) unless its intersection over union
+ * with an earlier kept one exceeds `overlap` (a float32 scalar), until a line has `limit` (an int32 scalar). */
+const Node *node_suppress(Graph *g, const Node *boxes, const Node *eligible, const Node *overlap, const Node *limit);

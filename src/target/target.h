@@ -1,0 +1,25 @@
+/* A target turns a function into a plan for one kind of device. */
+#pragma once
+
+#include "artifact/plan.h"
+#include "graph/function.h"
+
+/* Source for a target's own compiler, and what it made of it. */
+typedef struct {
+    const char *source;
+    Module module;
+} Unit;
+
+typedef struct {
+    const char *name;      /* fully resolved: "cpu:x86-64-v3", "cuda:sm_90" */
+    const char *dump_dir;  /* where to write the IR and the source, or NULL */
+    const char *cache_dir; /* where compiled units are kept, or NULL */
+    int compile_threads;   /* at least 1 */
+    bool tf32;             /* float32 contractions may round their operands to TF32 */
+    void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
+    void *progress_context;
+} TargetOptions;
+
+/* Runs every stage from the graph to machine code. The plan lives in the graph's job, and may point into the
+ * function's constants. */
+const Plan *target_compile(const Function *function, const TargetOptions *options);
