@@ -1,0 +1,91 @@
+/* The ONNX front end: read a model once, then import it as a Function for each set of shapes. */
+#pragma once
+
+#include "graph/function.h"
+
+typedef struct OnnxModel OnnxModel;
+
+/* ---- Reading. The model lives as long as `job`, and is never changed, so other jobs and threads may import it. ---- */
+
+/* Maps the file and any external data in its folder. Weights stay in the mapping. */
+const OnnxModel *onnx_open(Job *job, const char *path);
+
+/* `bytes` must outlive the job. External data is looked for in `folder`, and refused if that is NULL. */
+const OnnxModel *onnx_parse(Job *job, const void *bytes, size_t size, const char *folder);
+
+/* An input or output as the file declares it.
+ *
+ * Ports are tensors. An optional tensor is a port that may be left out. A sequence is several ports, "name.0",
+ * "name.1" and so on, once it is imported; here it is one port with `is_sequence` set. */
+typedef struct {
+    const char *name;
+    sprat_dtype type;                /* 0 if the file does not say, or if sprat has no such type */
+    Shape shape;                     /* rank -1 if the file does not say; a size of -1 is not fixed */
+    const char *dim_names[MAX_RANK]; /* of the sizes that are not fixed; NULL if unnamed */
+    bool is_sequence, is_optional;
+} OnnxPort;
+
+typedef struct {
+    LIST(OnnxPort) inputs, outputs; /* initializers that are listed as inputs are left out */
+    LIST(FunctionMetadata) metadata;
+    const char *producer;
+    int opset, node_count;
+    LIST(struct OnnxBytes {
+        const void *data;
+        size_t size;
+    })
+    files; /* the model's bytes, then each file of external data: what a cache key must cover */
+} OnnxSummary;
+
+const OnnxSummary *onnx_summary(const OnnxModel *model);
+
+/* ---- Importing ---- */
+
+typedef enum {
+    ONNX_SHAPE_ONLY, /* `data` is not read */
+    ONNX_OFFERED,    /* `data` is used only if a shape or control flow needs it, and is then FunctionPort.pinned */
+    ONNX_CONSTANT    /* `data` replaces the input, which is then no port. It may also replace an initializer. */
+} OnnxUse;
+
+/* What the caller knows about one input. `data` has the input's own type, and must outlive the graph. */
+typedef struct {
+    const char *name;
+    Shape shape;
+    OnnxUse use;
+    const void *data;
+} OnnxInput;
+
+typedef struct {
+    const char *name;
+    int64_t size;
+} OnnxDim;
+
+typedef struct {
+    const char *output, *input;
+} OnnxState;
+
+/* Zero means the default. */
+typedef struct {
+    GraphLimits graph;
+    int64_t loop_trips; /* of one unrolled Loop, Scan or recurrent layer */
+    int nesting;        /* of subgraphs and functions */
+} OnnxLimits;
+
+/* Zero is a valid start. A name that the model does not have is an error. */
+typedef struct {
+    LIST(OnnxInput) inputs;
+    LIST(OnnxDim) dims;
+    LIST(const char *) extra_outputs; /* inner tensors, added after the model's own outputs */
+    LIST(OnnxState) states;
+
+    /* After those, adds every tensor that a node of the main graph computes from the inputs, in the nodes' order.
+     * Each is named "node 'x' (Conv) output 'y'". */
+    bool trace;
+
+    bool narrow_to_float16; /* float32 weights and inner tensors become float16; the ports keep their types */
+    OnnxLimits limits;
+} OnnxOptions;
+
+/* Makes a new graph in `job`, which must not outlive the model. `options` may be NULL. Fails with SPRAT_UNPINNED when
+ * a size or value is needed and was not given, and with one SPRAT_UNSUPPORTED that lists every unknown operator. */
+Function *onnx_import(Job *job, const OnnxModel *model, const OnnxOptions *options);
