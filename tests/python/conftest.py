@@ -1,0 +1,31 @@
+"""Fixtures for every Python test. $SPRAT_BUILD names the build folder, and $SPRAT_SHARED the optional model folder."""
+
+import os
+import sys
+
+import pytest
+from helpers import BUILD, SHARED, require_device
+
+sys.path.insert(0, str(BUILD / "python"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the user's cache and choice of device out of the tests."""
+    os.environ["XDG_CACHE_HOME"] = os.environ.get("SPRAT_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("SPRAT_DEVICE", None)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party models and regression cases."""
+    if not (SHARED / "models").is_dir():
+        pytest.skip(f"{SHARED} is not there")
+    return SHARED
+
+
+@pytest.fixture(params=["cpu", "cuda", "opencl"])
+def device(request):
+    """Run the test on each kind of device. `-k cuda` picks one."""
+    require_device(request.param)
+    return request.param
