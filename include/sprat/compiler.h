@@ -1,0 +1,75 @@
+/* Compiling ONNX models, and checking the results. This is in libsprat only.
+ *
+ * More keys for sprat_options_set. Those marked + may be repeated.
+ *
+ *   device +    as in runtime.h; each is a target of the artifact. Also "ref", the evaluator, which cannot be saved.
+ *               A target such as "cuda:sm_90" or "cpu:aarch64" needs no such device here.
+ *   shape +     "image=1x3x224x224" pins an input's shape; "rate=" is a scalar
+ *   dim +       "batch=1" pins every size of that name
+ *   variant +   "" starts another set of pins (shape, dim, sprat_options_pin), compiled into the same artifact. Pins
+ *               given before the first "variant" belong to every set.
+ *   state +     "OUTPUT=INPUT" feeds an output to an input of the next step, on the device
+ *   output +    the name of an inner tensor, to add to the outputs
+ *   fp16        flag: store float32 weights and activations as float16; inputs and outputs keep their types
+ *   tf32        flag: float32 contractions may round their operands to TF32
+ *   images      flag: OpenCL keeps tensors in images where it can
+ *   tune        seconds to spend timing candidate kernels (default 0)
+ *   dump        a folder for the IR and the generated source
+ *   cache       the folder for compiled kernels, or "" for none (default $XDG_CACHE_HOME/sprat)
+ *   jobs        how many compilers run at once (default: the usable cores)
+ *   max_nodes, max_tensor_bytes, max_constant_bytes, max_loop_trips, max_nesting
+ *               limits, past which a model is refused with SPRAT_LIMIT */
+#ifndef SPRAT_COMPILER_H
+#define SPRAT_COMPILER_H
+
+#include "sprat/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Compiles for one value of an input, which is copied from host memory. The input remains, starts with this value,
+ * and is checked on each step. */
+SPRAT_API sprat_status sprat_options_pin(sprat_options *options, const char *input, const sprat_tensor *value,
+                                         sprat_error *err);
+
+/* Is told of each stage, and of the `done` parts of its `total` (0 if not known). Calls never overlap, but may come
+ * from any thread. `context` must outlive the models. */
+typedef void sprat_progress_function(void *context, const char *stage, int done, int total);
+SPRAT_API void sprat_options_set_progress(sprat_options *options, sprat_progress_function *progress, void *context);
+
+/* Writes an artifact. The file appears whole or not at all. A size that is not pinned gives SPRAT_UNPINNED. */
+SPRAT_API sprat_status sprat_compile(const char *onnx_path, const char *artifact_path, const sprat_options *options,
+                                     sprat_error *err);
+
+/* Opens an artifact as sprat_model_load does, or compiles an ONNX file; the contents tell which. If the ONNX model's
+ * shapes depend on inputs that were not pinned, it starts with no plans: sessions compile a variant for each new set
+ * of shapes and values that they are given, and the model keeps them. */
+SPRAT_API sprat_status sprat_model_open(const char *path, const sprat_options *options, sprat_model **model,
+                                        sprat_error *err);
+
+/* The same from memory, which must outlive the model and its sessions. ONNX external data is refused. */
+SPRAT_API sprat_status sprat_model_open_memory(const void *data, size_t size, const sprat_options *options,
+                                               sprat_model **model, sprat_error *err);
+
+/* Writes all of the model's plans as an artifact. The file appears whole or not at all. */
+SPRAT_API sprat_status sprat_model_save(const sprat_model *model, const char *path, sprat_error *err);
+
+/* Runs every variant of `model` on seeded random inputs, beside the evaluator on the ONNX file that it was compiled
+ * from with these options. *error, unless NULL, gets the worst |got - want| / |want| of an output, in the 2-norm.
+ * Past `tolerance` the result is SPRAT_MISMATCH. A tolerance of 0 means 1e-4, or 5e-3 if the model computes in
+ * float16, or 5e-2 if in bfloat16 or quantised. The evaluator ignores "fp16", so the error includes that narrowing. */
+SPRAT_API sprat_status sprat_verify(sprat_model *model, const char *onnx_path, const sprat_options *options,
+                                    double tolerance, double *error, sprat_error *err);
+
+/* Finds the first ONNX node at which the device in `options` departs from the evaluator by more than `tolerance` (as
+ * above), or gives NaN from numbers. The result is then SPRAT_MISMATCH, with a message that names the node. `inputs`
+ * are in host memory, in the model's order. */
+SPRAT_API sprat_status sprat_trace(const char *onnx_path, const sprat_options *options, const sprat_tensor *inputs,
+                                   int input_count, double tolerance, sprat_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

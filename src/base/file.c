@@ -1,0 +1,126 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static sprat_status system_error(sprat_error *err, const char *action, const char *path) {
+    return error_set(err, errno == ENOMEM ? SPRAT_NO_MEMORY : SPRAT_IO, "cannot %s '%s': %m", action, path);
+}
+
+static sprat_status map_descriptor(int descriptor, const char *path, MappedFile *file, sprat_error *err) {
+    struct stat info;
+    if (fstat(descriptor, &info)) return system_error(err, "read", path);
+    if (!S_ISREG(info.st_mode))
+        return error_set(err, SPRAT_IO, "cannot read '%s': it is %s", path,
+                         S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    if (!info.st_size) return SPRAT_OK;
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED) return system_error(err, "map", path);
+    *file = (MappedFile){data, (size_t)info.st_size};
+    return SPRAT_OK;
+}
+
+sprat_status file_map(const char *path, MappedFile *file, sprat_error *err) {
+    *file = (MappedFile){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a FIFO must not wait */
+    if (descriptor < 0) return system_error(err, "open", path);
+    sprat_status status = map_descriptor(descriptor, path, file, err);
+    close(descriptor);
+    return status;
+}
+
+void file_unmap(MappedFile *file) {
+    if (file->data) munmap((void *)file->data, file->size);
+    *file = (MappedFile){0};
+}
+
+sprat_status file_begin(const char *path, NewFile *file, sprat_error *err) {
+    static atomic_uint serial;
+    struct stat info;
+    if (!stat(path, &info) && !S_ISREG(info.st_mode))
+        return error_set(err, SPRAT_IO, "cannot write '%s': it exists and is not a regular file", path);
+
+    const char *slash = strrchr(path, '/');
+    int folder_length = slash ? (int)(slash - path) + 1 : 0;
+    size_t size = (size_t)folder_length + 48;
+    *file = (NewFile){path, malloc(size), -1};
+    if (!file->temporary) return error_set(err, SPRAT_NO_MEMORY, "out of memory");
+    do {
+        snprintf(file->temporary, size, "%.*s.sprat-%d-%u.partial", folder_length, path, (int)getpid(), serial++);
+        file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (file->descriptor < 0 && errno == EEXIST);
+    if (file->descriptor >= 0) return SPRAT_OK;
+    sprat_status status = system_error(err, "write", path);
+    free(file->temporary);
+    file->temporary = NULL;
+    return status;
+}
+
+bool write_fully(int descriptor, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, (const char *)data + done, size - done);
+        if (written < 0 && errno != EINTR) return false;
+        if (written > 0) done += (size_t)written;
+    }
+    return true;
+}
+
+sprat_status file_append(NewFile *file, const void *data, size_t size, sprat_error *err) {
+    return write_fully(file->descriptor, data, size) ? SPRAT_OK : system_error(err, "write", file->path);
+}
+
+sprat_status file_commit(NewFile *file, bool durable, sprat_error *err) {
+    bool written = !durable || !fdatasync(file->descriptor) || errno == EINVAL;
+    written = !close(file->descriptor) && written;
+    file->descriptor = -1;
+    if (!written || rename(file->temporary, file->path)) {
+        sprat_status status = system_error(err, "write", file->path);
+        file_abandon(file);
+        return status;
+    }
+    free(file->temporary);
+    file->temporary = NULL;
+    return SPRAT_OK;
+}
+
+void file_abandon(NewFile *file) {
+    if (!file->temporary) return;
+    if (file->descriptor >= 0) close(file->descriptor);
+    unlink(file->temporary);
+    free(file->temporary);
+    file->temporary = NULL;
+}
+
+sprat_status file_write(const char *path, const void *data, size_t size, sprat_error *err) {
+    NewFile file = {0};
+    TRY(file_begin(path, &file, err));
+    sprat_status status = file_append(&file, data, size, err);
+    if (status == SPRAT_OK) return file_commit(&file, false, err);
+    file_abandon(&file);
+    return status;
+}
+
+sprat_status make_directories(const char *path, sprat_error *err) {
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof prefix) return error_set(err, SPRAT_IO, "cannot make the folder '%.80s...': too long", path);
+    for (size_t end = 1; end <= length; end++) {
+        if (path[end] && path[end] != '/') continue;
+        memcpy(prefix, path, end);
+        prefix[end] = 0;
+        struct stat info;
+        if (!stat(prefix, &info) && S_ISDIR(info.st_mode)) continue;
+        if (!mkdir(prefix, 0777)) continue;
+        if (errno != EEXIST || stat(prefix, &info) || !S_ISDIR(info.st_mode)) /* or else another process won */
+            return system_error(err, "make the folder", prefix);
+    }
+    return SPRAT_OK;
+}
