@@ -6,7 +6,7 @@
  *               A target such as "cuda:sm_90" or "cpu:aarch64" needs no such device here.
  *   shape +     "image=1x3x224x224" pins an input's shape; "rate=" is a scalar
  *   dim +       "batch=1" pins every size of that name
- *   variant +   "" starts another set of pins (shape, dim, sprat_options_pin), compiled into the same artifact. Pins
+ *   variant +   "" starts another set of pins (shapes, dims and constants), compiled into the same artifact. Pins
  *               given before the first "variant" belong to every set.
  *   state +     "OUTPUT=INPUT" feeds an output to an input of the next step, on the device
  *   output +    the name of an inner tensor, to add to the outputs
@@ -28,10 +28,14 @@
 extern "C" {
 #endif
 
-/* Compiles for one value of an input, which is copied from host memory. The input remains, starts with this value,
- * and is checked on each step. */
+/* Pins an input's shape to this tensor's. If a shape or control flow depends on the input's value, that is pinned too,
+ * and is checked on each step. The elements of a sequence are the inputs "name.0", "name.1" and so on. */
 SPRAT_API sprat_status sprat_options_pin(sprat_options *options, const char *input, const sprat_tensor *value,
                                          sprat_error *err);
+
+/* Replaces an input, which is then no port, or an initializer. Both functions copy `value` from host memory. */
+SPRAT_API sprat_status sprat_options_set_constant(sprat_options *options, const char *input, const sprat_tensor *value,
+                                                  sprat_error *err);
 
 /* Is told of each stage, and of the `done` parts of its `total` (0 if not known). Calls never overlap, but may come
  * from any thread. `context` must outlive the models. */
