@@ -1,5 +1,51 @@
-#include "target/target.h"
+#include "base/file.h"
+#include "kernel/print.h"
+#include "target/program.h"
+
+#include <string.h>
+
+static const Backend *find_backend(Job *job, const char *name) {
+    const Backend *const backends[] = {&cpu_backend};
+    for (int i = 0; i < COUNT(backends); i++)
+        if (!strncmp(name, backends[i]->prefix, strlen(backends[i]->prefix))) return backends[i];
+    job_fail(job, SPRAT_UNSUPPORTED, "there is no target '%s'", name);
+}
+
+static NodeList results_of(const Function *function) {
+    Job *job = function->graph->job;
+    NodeList results = {0};
+    for (int i = 0; i < function->outputs.count; i++) PUSH(job, results, function->outputs.items[i].node);
+    for (int i = 0; i < function->outputs.count; i++)
+        if (function->outputs.items[i].true_shape) PUSH(job, results, function->outputs.items[i].true_shape);
+    return results;
+}
+
+static void dump(const Program *p, const char *name, const char *extension, const char *contents) {
+    sprat_error err;
+    const char *path = job_format(p->job, "%s/%s-%s.%s", p->options->dump_dir, p->backend->prefix, name, extension);
+    if (make_directories(p->options->dump_dir, &err) || file_write(path, contents, strlen(contents), &err))
+        job_raise(p->job, &err);
+}
+
+static void dump_kernels(const Program *p, KernelList kernels) {
+    Text text = {.job = p->job};
+    for (int i = 0; i < kernels.count; i++) kernel_print(&text, kernels.items[i]);
+    dump(p, "kernels", "ir", text_string(&text));
+}
 
 const Plan *target_compile(const Function *function, const TargetOptions *options) {
-    job_fail(function->graph->job, SPRAT_UNSUPPORTED, "there is no target '%s'", options->name);
+    Job *job = function->graph->job;
+    Program *p = NEW(job, Program, 1);
+    *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
+    p->backend->configure(p);
+    NodeList results = results_of(function);
+    p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
+    KernelList kernels = kernels_lower(p->schedule);
+    if (options->dump_dir) dump_kernels(p, kernels);
+    p->backend->generate(p, kernels);
+    program_divide(p);
+    for (int i = 0; options->dump_dir && i < p->units.count; i++)
+        dump(p, job_format(job, "%d", i), p->backend->extension, p->units.items[i].source);
+    program_build(p);
+    return program_plan(p);
 }

@@ -4,12 +4,6 @@
 #include "artifact/plan.h"
 #include "graph/function.h"
 
-/* Source for a target's own compiler, and what it made of it. */
-typedef struct {
-    const char *source;
-    Module module;
-} Unit;
-
 typedef struct {
     const char *name;      /* fully resolved: "cpu:x86-64-v3", "cuda:sm_90" */
     const char *dump_dir;  /* where to write the IR and the source, or NULL */

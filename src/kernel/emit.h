@@ -1,0 +1,75 @@
+/* Writes expressions as source, in the C that all targets share. A target's prelude defines the short type names
+ * (f32, u8, and f16 and bf16 as their bits) and what target/common/embedded/scalar.h asks for. */
+#pragma once
+
+#include "base/text.h"
+#include "kernel/kernel.h"
+
+/* Buffer i is called p<i> in the source. */
+typedef struct {
+    Buffer buffer;
+    bool written;
+} Parameter;
+typedef LIST(Parameter) ParameterList;
+
+typedef struct Emitter Emitter;
+struct Emitter {
+    Exprs *exprs;
+    Text text;
+    ParameterList parameters;
+
+    /* A target with vector types renders the expressions that depend on the `varying` variables itself. */
+    uint64_t varying;
+    const char *(*render_varying)(Emitter *e, const Expr *value);
+    void *dialect;
+
+    int depth, temporaries;
+    LIST(const char *) names; /* by expression id */
+    LIST(int) named;          /* ids in the order named, with -1 where a block opens */
+};
+
+/* `depth` is the indentation of the first line. */
+Emitter emitter_create(Exprs *exprs, int depth);
+
+PRINTF_LIKE(2) void emit_line(Emitter *e, const char *format, ...);
+
+/* Writes the line and " {". Names given inside a block end with it. */
+PRINTF_LIKE(2) void emit_open(Emitter *e, const char *format, ...);
+void emit_close(Emitter *e);
+void emit_close_to(Emitter *e, int depth);
+
+/* Opens a loop over [0, extent) and returns its counter; for an extent of 1, opens a plain block. */
+const Expr *emit_loop(Emitter *e, const char *name, int64_t extent);
+
+/* Opens a loop over each axis, outermost first, with the axis's own variable as its counter. */
+void emit_axis_loops(Emitter *e, const Axis *axes, int count, const char *prefix);
+
+/* A new index in [0, extent) that the source already has under this name. */
+const Expr *emit_named_index(Emitter *e, const char *name, int64_t extent);
+
+/* From here to the end of the block, `value` is written as `name`. */
+void emit_bind(Emitter *e, const Expr *value, const char *name);
+
+/* Writes what the value needs, and returns source that stands for it. */
+const char *emit_value(Emitter *e, const Expr *value);
+
+/* Declares a constant of a new name, and returns the name. */
+PRINTF_LIKE(3) const char *emit_temporary(Emitter *e, const char *type, const char *format, ...);
+
+const char *emit_buffer(Emitter *e, Buffer buffer, bool written);
+void emit_store(Emitter *e, Buffer buffer, const Expr *index, const Expr *value);
+
+/* Source for an elementwise operation on scalars of type `t`, such as a reduction's step. */
+const char *render_operation(Job *job, Op op, DType t, const char *a, const char *b);
+const char *render_constant(Job *job, DType t, Scalar value);
+const char *render_operator(Op op); /* "+", "<=" and so on, or NULL */
+
+/* Source that turns an element in memory into a value, and back. */
+const char *render_loaded(Job *job, DType stored, const char *element);
+const char *render_stored(Job *job, DType stored, const char *value);
+
+static inline const char *value_type(DType t) { return dtype_info[t].short_name; }
+static inline const char *memory_type(DType t) { return value_type(t == DT_BOOL ? DT_U8 : t); }
+
+/* The whole of a line kernel for one point of its outer axes, whose variables the caller has bound. */
+void emit_line_work(Emitter *e, const Kernel *k);

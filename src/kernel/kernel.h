@@ -1,0 +1,89 @@
+/* A kernel says what to compute at each point of a few axes, and nothing about the order. A target picks the loops,
+ * tiles and lanes, and substitutes its own counters for the axes' variables. Expressions are safe to evaluate only
+ * where every variable is within its extent. */
+#pragma once
+
+#include "kernel/index.h"
+
+/* The variable of an axis of extent 1 is the constant 0. */
+typedef struct {
+    const Expr *variable;
+    int64_t extent;
+} Axis;
+typedef LIST(Axis) AxisList;
+
+/* `result` stands for `term` combined over a row. Later reductions, and what follows, may use it. */
+typedef struct {
+    Op combine;
+    const Expr *term, *result;
+} Reduction;
+
+/* sum(g, m, n) is the total over k of a(g, m, k) * b(g, k, n).
+ *
+ * In a convolution g is the group, m counts (image, y, x) of the result, and k counts (tap y, tap x, channel).
+ * Substituting such digits for m and k takes the divisions out of `a` again. A matmul looks like one row of pixels
+ * under one tap. Unless the target takes prologues, `a` is a LOAD, guarded where there is padding, or a constant. */
+typedef struct {
+    Axis g, m, n, k;
+    const Expr *a, *b, *sum;
+    DType dtype;         /* of the operands in the graph */
+    const Node *weights; /* b's values as [g, k, n] when they are constant, for the target to pack; else NULL */
+    int64_t height, width, taps[2], channels;
+    Window window;
+} Contraction;
+
+/* Ordered work on each line of a tensor, done in place in the kernel's buffer. graph.h says what each does.
+ *   SCAN, SORT   operands[0] is the element at `position`
+ *   SCATTER      operands[0] and [1] are the index and the update at `step`
+ *   SUPPRESS     operands[0] to [3] are the box at `position`, [4] its eligibility, [5] the overlap, [6] the limit */
+typedef struct {
+    Op op, combine;
+    bool descending;
+    Axis position, step;
+    const Expr *operands[7];
+} Line;
+
+typedef enum {
+    KERNEL_MAP,      /* for each point of `outer`: the reductions over `inner`, then the store */
+    KERNEL_CONTRACT, /* the store for each (g, m, n) of `product`; reductions run over k, for `a` to use */
+    KERNEL_LINE      /* `line` for each point of `outer` */
+} KernelKind;
+
+typedef struct {
+    KernelKind kind;
+    Exprs *exprs;
+    Schedule *schedule;
+    AxisList outer, inner; /* outermost first; none has extent 1 */
+    LIST(Reduction) reductions;
+    Contraction *product;
+    Contraction *scores; /* or NULL; shares g and m with `product`, its n is product's k, and `a` uses its sum */
+    Line *line;
+
+    /* target[index] = value. A map stores at each point of `inner` too if `stores_inner`. */
+    Buffer target;
+    const Expr *index, *value;
+    bool stores_inner;
+
+    const char *origins; /* the model's nodes, a line each */
+} Kernel;
+typedef LIST(Kernel *) KernelList;
+
+/* A kernel for each of the schedule's groups, in order. */
+KernelList kernels_lower(Schedule *schedule);
+
+/* Reads a constant that the target made, such as packed weights. */
+const Expr *kernel_load_constant(const Kernel *k, const Node *constant, const Expr *index);
+
+/* Every expression in the kernel, sources first. */
+ExprList kernel_expressions(const Kernel *k);
+void kernel_substitute(Kernel *k, Substitution *s);
+
+int64_t axes_points(AxisList axes);
+
+/* Has `s` replace each axis's variable with its digit of `flat`. */
+void axes_from_flat(Substitution *s, const Axis *axes, int count, const Expr *flat);
+
+/* For profiles. */
+const char *kernel_summary(const Kernel *k);
+int64_t kernel_flops(const Kernel *k);
+int64_t kernel_bytes(const Kernel *k);

@@ -1,0 +1,359 @@
+/* Cuts a graph into kernels. Nodes are visited from the outputs back, so all of a node's readers are placed before
+ * it is. It joins their kernel if they all read it the same way and that costs no repeated work; otherwise it is
+ * stored, and becomes the root of a kernel of its own. */
+#include "schedule/domain.h"
+
+enum {
+    MOST_MEMBERS = 300, /* keeps kernels quick to compile, and lowering's recursion shallow */
+    MOST_REDUCTIONS = 8,
+    MOST_INLINED_PARTS = 4,    /* each part of an inlined concatenation is a branch for every element */
+    SMALL_INPUT_ELEMENTS = 512 /* reading these from afar in every block is quicker than one more launch */
+};
+
+typedef struct {
+    int readers;
+    const Node *newest; /* the last contraction, reduction or line operation that this depends on */
+    bool follows;       /* only elementwise work and dense views lie between `newest` and this */
+
+    const Access *access;
+    bool shared; /* read in more than one way */
+    bool reread; /* some element is read many times */
+    bool must_store;
+    int free_depth; /* how many shared nodes are recomputed above this one */
+} Facts;
+
+typedef struct {
+    Schedule *schedule;
+    Job *job;
+    const Traits *traits;
+    Facts *facts;
+    Table accesses;
+} Fuser;
+
+static Facts *facts_of(const Fuser *f, const Node *node) { return &f->facts[node->id]; }
+
+static void gather_facts(Fuser *f, const Node *node) {
+    Facts *facts = facts_of(f, node);
+    bool passes_through = op_is_elementwise(node->op) || (node->op == OP_VIEW && view_is_dense(node));
+    for (int s = 0; s < node->source_count; s++) {
+        Facts *source = facts_of(f, node->sources[s]);
+        source->readers++;
+        if (source->newest && (!facts->newest || source->newest->id > facts->newest->id)) {
+            facts->newest = source->newest;
+            facts->follows = false;
+        }
+        facts->follows |= passes_through && source->follows && source->newest == facts->newest;
+    }
+    if (op_is_contraction(node->op) || op_is_line(node->op) || node->op == OP_REDUCE) {
+        facts->newest = node;
+        facts->follows = true;
+    }
+}
+
+static bool is_epilogue(const Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    return facts->follows && op_is_contraction(facts->newest->op);
+}
+
+/* ---- Accesses and groups ---- */
+
+static const Access *new_access(Fuser *f, Group *group, Reach reach) {
+    return job_copy(f->job, &(Access){.group = group, .reach = reach}, sizeof(Access));
+}
+
+static const Access *access_through(Fuser *f, const Access *parent, const Node *view, Reach reach) {
+    struct {
+        const Access *parent;
+        int64_t source_count, dims[MAX_RANK];
+        View view;
+    } key = {.parent = parent, .source_count = view->sources[0]->count, .view = view->as.view};
+    for (int i = 0; i < view->shape.rank; i++) key.dims[i] = view->shape.dims[i];
+    const void **slot = table_slot(f->job, &f->accesses, &key, sizeof key);
+    if (!*slot) *slot = job_copy(f->job, &(Access){parent->group, reach, parent, view}, sizeof(Access));
+    return *slot;
+}
+
+static void use(Fuser *f, const Node *node, const Access *access) {
+    Facts *facts = facts_of(f, node);
+    facts->shared |= facts->access && facts->access != access;
+    facts->reread |= access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE;
+    facts->access = access;
+}
+
+static const Access *new_group(Fuser *f, const Node *root, const Home *home, bool copies) {
+    Group *group = NEW(f->job, Group, 1);
+    *group = (Group){.root = root, .home = home, .copies = copies, .only_reshapes = true};
+    PUSH(f->job, f->schedule->groups, group);
+    return new_access(f, group, REACH_ALIGNED);
+}
+
+static const Home *whole_home(Fuser *f, const Tensor *tensor) {
+    return job_copy(f->job, &(Home){.tensor = tensor}, sizeof(Home));
+}
+
+static const Home *scratch_home(Fuser *f, const Node *node) {
+    DType t = f->traits->widens_halves ? dtype_widened(node->dtype) : node->dtype;
+    return whole_home(f, schedule_scratch(f->schedule, t, node->count));
+}
+
+/* ---- Contractions ---- */
+
+static bool takes_prologue(const Fuser *f, const Node *matmul) {
+    const Node *a = matmul->sources[0];
+    if (matmul->op != OP_MATMUL || !f->traits->takes_prologue) return false;
+    return (facts_of(f, a)->newest || a->count <= SMALL_INPUT_ELEMENTS) &&
+           f->traits->takes_prologue(matmul, f->traits->target);
+}
+
+static bool steps_by_one(const Node *view, int axis) {
+    return axis >= 0 && (view->as.view.strides[axis] == 1 || view->shape.dims[axis] == 1);
+}
+
+/* Tiles read an operand straight from memory, through at most one view that keeps its rows whole. */
+static void store_operand(Fuser *f, const Node *operand, bool may_be_transposed) {
+    int last = operand->shape.rank - 1;
+    bool direct = operand->op == OP_VIEW && !operand->constant &&
+                  (steps_by_one(operand, last) || (may_be_transposed && steps_by_one(operand, last - 1)));
+    Facts *facts = facts_of(f, direct ? operand->sources[0] : operand);
+    facts->must_store = facts->reread = true;
+}
+
+static void use_operands(Fuser *f, const Node *node, Group *group) {
+    if (node == group->anchor && takes_prologue(f, node))
+        use(f, node->sources[0], new_access(f, group, REACH_PROLOGUE));
+    else
+        store_operand(f, node->sources[0], false);
+    store_operand(f, node->sources[1], node->op == OP_MATMUL && f->traits->reads_b_transposed);
+}
+
+static bool could_be_scores(const Fuser *f, const Group *group, const Node *node) {
+    return node->op == OP_MATMUL && !group->scores && f->traits->takes_scores &&
+           shape_equal(node->shape, group->anchor->sources[0]->shape) &&
+           f->traits->takes_scores(group->anchor, node, f->traits->target);
+}
+
+/* ---- Reductions ---- */
+
+/* Whether a group may reduce over `domain`, with the elements of a row read at `access`. */
+static bool can_reduce(const Access *access, Domain domain) {
+    const Group *group = access->group;
+    if (group->each_element) return access == group->each_element && domain_equal(domain, group->domain);
+    if (access->reach != REACH_PROLOGUE) return access->reach == REACH_ALIGNED && !group->anchor;
+    int last = domain.shape.rank - 1;
+    return domain.reduced == 1U << last && domain.shape.dims[last] == group->anchor->sources[0]->shape.dims[2];
+}
+
+/* A reduction's result spread back over its own axes, as in softmax, keeps the reduction in the kernel. */
+static const Access *row_access(Fuser *f, const Node *view, const Access *access) {
+    const Facts *source = facts_of(f, view->sources[0]);
+    Domain domain;
+    if (!source->follows || source->newest->op != OP_REDUCE || !view_repeats_rows(view, &domain)) return NULL;
+    if (!domain_equal(domain, domain_of_reduce(source->newest)) || !can_reduce(access, domain)) return NULL;
+    Group *group = access->group;
+    if (!group->each_element) {
+        group->domain = domain;
+        group->each_element = access;
+        group->each_row = new_access(f, group, REACH_ROW);
+    }
+    return group->each_row;
+}
+
+static void join_reduction(Fuser *f, const Node *node, const Access *access) {
+    Group *group = access->group;
+    if (!group->each_element) {
+        group->domain = domain_of_reduce(node);
+        group->each_element = new_access(f, group, REACH_ONCE);
+        group->each_row = access;
+    }
+    PUSH(f->job, group->reductions, node);
+    use(f, node->sources[0], group->each_element);
+}
+
+/* A kernel that cannot take a normalisation's reductions must not take its last steps either. */
+static bool would_split_normalisation(const Fuser *f, const Node *node, const Access *access) {
+    const Node *reduce = facts_of(f, node)->newest;
+    if (!reduce || reduce->op != OP_REDUCE || reduce->sources[0]->count != node->count) return false;
+    for (int s = 0; s < node->source_count; s++) {
+        Domain domain;
+        const Node *source = node->sources[s];
+        if (source->op == OP_VIEW && facts_of(f, source)->newest == reduce && view_repeats_rows(source, &domain))
+            return !can_reduce(access, domain);
+    }
+    return false;
+}
+
+/* ---- Joining or storing ---- */
+
+/* Work that is no dearer than reading a stored copy, so any number of kernels may repeat it. */
+static bool is_free(const Node *node) {
+    if (node->op == OP_CAST) return dtype_widened(node->sources[0]->dtype) == node->dtype;
+    return node->op == OP_VIEW || node->op == OP_PAD;
+}
+
+static bool concat_is_worth_inlining(const Fuser *f, const Node *concat) {
+    for (int s = 0; s < concat->source_count; s++)
+        if (facts_of(f, concat->sources[s])->follows) return false;
+    return concat->source_count <= MOST_INLINED_PARTS;
+}
+
+static bool joins_prologue(const Fuser *f, const Node *node, const Access *access) {
+    const Facts *facts = facts_of(f, node);
+    if (node->op == OP_VIEW) return node->as.view.strides[node->shape.rank ? node->shape.rank - 1 : 0] <= 1;
+    if (node->op == OP_CONCAT) return !facts->newest && concat_is_worth_inlining(f, node);
+    if (is_free(node)) return true;
+    if (is_epilogue(f, node)) return could_be_scores(f, access->group, facts->newest);
+    return op_is_elementwise(node->op) && !would_split_normalisation(f, node, access);
+}
+
+static bool joins(const Fuser *f, const Node *node, const Access *access) {
+    const Group *group = access->group;
+    if (group->members.count >= MOST_MEMBERS || op_is_line(node->op)) return false;
+    if (node->op == OP_REDUCE && access == group->each_row)
+        return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
+    if (access->reach == REACH_PROLOGUE) return joins_prologue(f, node, access);
+    if (op_is_contraction(node->op) || node->op == OP_REDUCE)
+        return access->reach == REACH_ALIGNED && !group->anchor && !group->each_element;
+    if (is_free(node)) return true;
+    if (access->reach == REACH_REPEATED) return false;
+    if (node->op == OP_CONCAT) return !group->only_reshapes && concat_is_worth_inlining(f, node);
+    return !would_split_normalisation(f, node, access);
+}
+
+static const Access *view_access(Fuser *f, const Node *view, const Access *access) {
+    if (view_is_reshape(view)) return access;
+    const Access *row = row_access(f, view, access);
+    if (row) return row;
+    if (access->reach == REACH_ALIGNED && view_is_dense(view)) return access_through(f, access, view, REACH_ALIGNED);
+    bool repeats = access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE || view_shows_any_twice(view);
+    return access_through(f, access, view, repeats ? REACH_REPEATED : REACH_ONCE);
+}
+
+static void join(Fuser *f, const Node *node, const Access *access) {
+    Group *group = access->group;
+    PUSH(f->job, group->members, node);
+    group->only_reshapes &= node->op == OP_VIEW && view_is_reshape(node);
+    if (node->op == OP_VIEW) {
+        use(f, node->sources[0], view_access(f, node, access));
+    } else if (node->op == OP_REDUCE) {
+        join_reduction(f, node, access);
+    } else if (op_is_contraction(node->op)) {
+        *(group->anchor ? &group->scores : &group->anchor) = node;
+        if (node == group->anchor) group->anchor_access = access;
+        use_operands(f, node, group);
+    } else if (op_is_elementwise(node->op)) {
+        for (int s = 0; s < node->source_count; s++) use(f, node->sources[s], access);
+    } else {
+        for (int s = 0; s < node->source_count; s++) {
+            bool repeats = access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE ||
+                           (node->op == OP_GATHER && node->sources[s]->count < node->count);
+            use(f, node->sources[s], new_access(f, group, repeats ? REACH_REPEATED : REACH_ONCE));
+        }
+    }
+}
+
+/* Each part is computed straight into its place. */
+static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
+    View view = view_identity(concat->shape);
+    for (int s = 0; s < concat->source_count; s++) {
+        const Node *part = concat->sources[s];
+        const Home *home =
+            job_copy(f->job, &(Home){whole->tensor, whole, part->shape, view, whole->overwritten}, sizeof(Home));
+        view.offset += part->shape.dims[concat->as.axis] * view.strides[concat->as.axis];
+        bool lives_there = whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten &&
+                           facts_of(f, part)->readers > 1 && !part->constant && part->op != OP_INPUT &&
+                           part->op != OP_CONCAT && !op_is_line(part->op) && !f->schedule->homes[part->id];
+        if (lives_there)
+            f->schedule->homes[part->id] = home;
+        else
+            use(f, part, new_group(f, part, home, true));
+    }
+}
+
+static void store(Fuser *f, const Node *node) {
+    const Home **home = &f->schedule->homes[node->id];
+    if (!*home) *home = scratch_home(f, node);
+    if (node->op == OP_CONCAT) {
+        store_concat(f, node, *home);
+        return;
+    }
+    const Access *access = new_group(f, node, *home, false);
+    if (!op_is_line(node->op)) {
+        join(f, node, access);
+        return;
+    }
+    access->group->anchor = node;
+    PUSH(f->job, access->group->members, node);
+    for (int s = node->op == OP_SCATTER; s < node->source_count; s++)
+        use(f, node->sources[s], new_access(f, access->group, REACH_REPEATED));
+    if (node->op != OP_SCATTER) return;
+    const Home *start = job_copy(f->job, &(Home){.tensor = (*home)->tensor, .overwritten = true}, sizeof(Home));
+    use(f, node->sources[0], new_group(f, node->sources[0], start, true));
+}
+
+static void place_input(Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    const Tensor *port = f->schedule->inputs[node->id] =
+        schedule_port(f->schedule, TENSOR_INPUT, (int)node->as.input, node);
+    bool far = f->traits->inputs_are_distant && facts->reread && node->count > SMALL_INPUT_ELEMENTS;
+    bool narrow = f->traits->widens_halves && facts->must_store && dtype_is_half(node->dtype);
+    f->schedule->homes[node->id] = far || narrow ? scratch_home(f, node) : whole_home(f, port);
+    if (far || narrow) new_group(f, node, f->schedule->homes[node->id], false);
+}
+
+static void repeat_everywhere(Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    Facts *source = facts_of(f, node->sources[0]);
+    source->access = facts->access;
+    source->shared = true;
+    source->reread |= facts->reread || (node->op == OP_VIEW && view_shows_any_twice(node));
+    source->free_depth = (int)max64(source->free_depth, facts->free_depth + 1);
+}
+
+static void place(Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    bool stored = facts->must_store || f->schedule->homes[node->id];
+    if (node->op == OP_INPUT) {
+        place_input(f, node);
+    } else if (!stored && !facts->access) {
+        return; /* a view that only contractions read through */
+    } else if (!stored && facts->shared && is_free(node) && facts->free_depth < MOST_MEMBERS) {
+        repeat_everywhere(f, node);
+    } else if (!stored && !facts->shared && joins(f, node, facts->access)) {
+        join(f, node, facts->access);
+    } else if (!stored && !facts->shared && node->op == OP_CONCAT && facts->access->group->only_reshapes &&
+               facts->access->reach == REACH_ALIGNED) {
+        facts->access->group->dropped = true; /* it would only copy, so the parts go to its home instead */
+        store_concat(f, node, facts->access->group->home);
+    } else {
+        store(f, node);
+    }
+}
+
+Schedule *schedule_create(Graph *g, const Node *const *outputs, int count, const Traits *traits) {
+    const Node **roots = job_copy(g->job, outputs, (size_t)count * sizeof(const Node *));
+    trim_unread_rows(g, roots, count);
+    choose_layouts(g, roots, count, traits->adapt, traits->target);
+
+    Schedule *s = NEW(g->job, Schedule, 1);
+    *s = (Schedule){.graph = g, .traits = traits};
+    s->homes = NEW(g->job, const Home *, g->nodes.count);
+    s->inputs = NEW(g->job, const Tensor *, g->nodes.count);
+    Fuser f = {.schedule = s, .job = g->job, .traits = traits, .facts = NEW(g->job, Facts, g->nodes.count)};
+    NodeList nodes = live_nodes(g, roots, count);
+    for (int i = 0; i < nodes.count; i++)
+        if (!nodes.items[i]->constant) gather_facts(&f, nodes.items[i]);
+    for (int i = count - 1; i >= 0; i--) {
+        if (roots[i]->count == 0) continue;
+        facts_of(&f, roots[i])->readers++;
+        use(&f, roots[i], new_group(&f, roots[i], whole_home(&f, schedule_port(s, TENSOR_OUTPUT, i, roots[i])), true));
+    }
+    for (int i = nodes.count - 1; i >= 0; i--)
+        if (!nodes.items[i]->constant) place(&f, nodes.items[i]);
+
+    Group **backwards = job_copy(g->job, s->groups.items, (size_t)s->groups.count * sizeof(Group *));
+    int made = s->groups.count;
+    s->groups.count = 0;
+    for (int i = made - 1; i >= 0; i--)
+        if (!backwards[i]->dropped) s->groups.items[s->groups.count++] = backwards[i];
+    return s;
+}

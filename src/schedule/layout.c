@@ -1,0 +1,124 @@
+#include "schedule/rewrite.h"
+
+#include <stdlib.h>
+
+static bool steps_along(const Node *view, int axis) { return view->as.view.strides[axis] != 0; }
+
+static int64_t distinct_elements(const Node *node) {
+    int64_t count = node->count;
+    for (int i = 0; node->op == OP_VIEW && i < node->shape.rank; i++)
+        if (!steps_along(node, i)) count /= node->shape.dims[i];
+    return count;
+}
+
+static int age_of(const Node *node) { return node->op == OP_VIEW ? node->sources[0]->id : node->id; }
+
+/* The largest operand, and of those the one computed last, since this node is likely to share its kernel. */
+static const Node *leading_operand(const Node *node, const Node *const *sources) {
+    const Node *lead = NULL;
+    for (int s = 0; s < (node->op == OP_GATHER ? 1 : node->source_count); s++) {
+        if (sources[s]->constant) continue;
+        int64_t larger = lead ? distinct_elements(sources[s]) - distinct_elements(lead) : 1;
+        if (larger > 0 || (larger == 0 && age_of(sources[s]) > age_of(lead))) lead = sources[s];
+    }
+    return lead;
+}
+
+/* Sorts a view's axes from the longest stride to the shortest. Returns whether any moved. */
+static bool memory_order(const Node *view, int *order) {
+    bool moved = false;
+    for (int i = 0; i < view->shape.rank; i++) {
+        order[i] = i;
+        for (int at = i, j = i - 1; steps_along(view, i) && j >= 0; j--) {
+            if (!steps_along(view, order[j])) continue;
+            if (llabs(view->as.view.strides[order[j]]) >= llabs(view->as.view.strides[i])) break;
+            order[at] = order[j];
+            order[at = j] = i;
+            moved = true;
+        }
+    }
+    return moved;
+}
+
+static const Node *redo_in_order(Graph *g, const Node *node, const Node **sources, const int *order) {
+    int rank = node->shape.rank, inverse[MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++) inverse[order[i]] = i;
+    for (int s = 0; s < node->source_count; s++) sources[s] = node_permute(g, sources[s], order);
+    const Node *result;
+    if (node->op == OP_PAD) {
+        int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+        for (int i = 0; i < rank; i++) {
+            before[i] = node->as.pad.before[order[i]];
+            after[i] = node->shape.dims[order[i]] - sources[0]->shape.dims[i] - before[i];
+        }
+        result = node_pad(g, sources[0], before, after, node->as.pad.fill);
+    } else if (node->op == OP_REDUCE) {
+        uint32_t axes = 0;
+        for (int i = 0; i < rank; i++) axes |= (uint32_t)(node->as.axes >> order[i] & 1) << i;
+        result = node_reduce(g, (Op)node->as.combine, sources[0], axes);
+    } else if (node->op == OP_CONCAT) {
+        result = node_concat(g, sources, node->source_count, inverse[node->as.axis]);
+    } else if (node->op == OP_GATHER) {
+        result = node_gather(g, sources[0], sources[1], inverse[node->as.axis]);
+    } else {
+        result = node_with_sources(g, node, sources);
+    }
+    return node_permute(g, result, inverse);
+}
+
+static bool pads_only_the_image(const Node *pad) {
+    const int64_t *inner = pad->sources[0]->shape.dims, *outer = pad->shape.dims;
+    return pad->as.pad.fill.u == 0 && inner[0] == outer[0] && inner[3] == outer[3] &&
+           max64(outer[1], outer[2]) < 1 << 22;
+}
+
+/* Takes zero padding into the window, and turns a window of one pixel, or of the whole image, into a matmul. */
+static const Node *simplest_conv(Graph *g, const Node *conv, const Node *x, const Node *weights) {
+    Window window = conv->as.window;
+    if (x->op == OP_PAD && pads_only_the_image(x)) {
+        for (int i = 0; i < 2; i++) {
+            int64_t before = x->as.pad.before[i + 1];
+            window.pad_before[i] += before;
+            window.pad_after[i] += x->shape.dims[i + 1] - x->sources[0]->shape.dims[i + 1] - before;
+        }
+        x = x->sources[0];
+    }
+    const int64_t *w = weights->shape.dims;
+    bool padded = window.pad_before[0] || window.pad_before[1] || window.pad_after[0] || window.pad_after[1];
+    bool pointwise = w[1] * w[2] == 1 && window.stride[0] * window.stride[1] == 1;
+    bool whole = w[1] == x->shape.dims[1] && w[2] == x->shape.dims[2];
+    if (w[0] > 1 || padded || !(pointwise || whole)) return node_conv(g, x, weights, window);
+    int64_t depth = weights->count / w[4];
+    const Node *rows = node_reshape(g, x, SHAPE(x->count / depth, depth));
+    return node_reshape(g, node_matmul(g, rows, node_reshape(g, weights, SHAPE(depth, w[4]))), conv->shape);
+}
+
+static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
+    Op op = node->op;
+    if (op == OP_CONV) return simplest_conv(g, node, sources[0], sources[1]);
+    bool takes_any_order =
+        op_is_elementwise(op) || op == OP_PAD || op == OP_REDUCE || op == OP_CONCAT || op == OP_GATHER;
+    const Node *lead = takes_any_order ? leading_operand(node, sources) : NULL;
+    int order[MAX_RANK] = {0};
+    if (lead && lead->op == OP_VIEW && memory_order(lead, order)) return redo_in_order(g, node, sources, order);
+    return node_with_sources(g, node, sources);
+}
+
+static void rebuild(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
+    NodeList nodes = live_nodes(g, roots, count);
+    const Node **images = NEW(g->job, const Node *, g->nodes.count);
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = images[nodes.items[i]->id] = nodes.items[i];
+        if (node->constant || node->op == OP_INPUT) continue;
+        const Node **sources = NEW(g->job, const Node *, node->source_count);
+        for (int s = 0; s < node->source_count; s++) sources[s] = images[node->sources[s]->id];
+        g->origin = node->origin;
+        images[node->id] = adapt ? adapt(g, node_with_sources(g, node, sources), target) : lay_out(g, node, sources);
+    }
+    for (int i = 0; i < count; i++) roots[i] = images[roots[i]->id];
+}
+
+void choose_layouts(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
+    rebuild(g, roots, count, NULL, NULL);
+    if (adapt) rebuild(g, roots, count, adapt, target);
+}

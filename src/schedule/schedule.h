@@ -1,0 +1,99 @@
+/* A schedule says which nodes are stored, where, and which nodes each kernel computes. */
+#pragma once
+
+#include "schedule/rewrite.h"
+
+typedef enum { TENSOR_SCRATCH, TENSOR_CONSTANT, TENSOR_INPUT, TENSOR_OUTPUT } TensorKind;
+
+/* A stretch of memory. */
+typedef struct {
+    TensorKind kind;
+    DType dtype;
+    int64_t count;
+    int id, port;
+    const Node *constant;
+} Tensor;
+
+/* Where a stored node's elements go: all of a tensor, or a part of a concatenation's home. */
+typedef struct Home {
+    const Tensor *tensor;
+    const struct Home *whole; /* NULL for all of the tensor */
+    Shape shape;
+    View view;        /* from this part into the whole */
+    bool overwritten; /* a scatter changes it in place */
+} Home;
+
+/* How a kernel comes to read a node. Equal accesses are one pointer, and read the same element at the same time. */
+typedef enum {
+    REACH_ALIGNED,  /* one to one with the kernel's results */
+    REACH_ONCE,     /* no element twice */
+    REACH_ROW,      /* once for each row that the kernel reduces */
+    REACH_PROLOGUE, /* as the left operand of the kernel's matmul */
+    REACH_REPEATED
+} Reach;
+
+typedef struct Access {
+    struct Group *group;
+    Reach reach;
+    const struct Access *parent;
+    const Node *view; /* between the parent and here; reshapes keep the access as it is */
+} Access;
+
+/* What a reduction runs over, with neighbouring axes of one kind joined and axes of size 1 dropped. */
+typedef struct {
+    Shape shape;
+    uint32_t reduced;
+} Domain;
+
+/* The nodes of one kernel. */
+typedef struct Group {
+    const Node *root;
+    const Home *home;
+    bool copies; /* the root may be stored elsewhere, and is then read, not computed */
+
+    const Node *anchor;          /* a contraction or a line operation, or NULL */
+    const Node *scores;          /* a matmul inside the anchor's left operand, as in attention, or NULL */
+    const Access *anchor_access; /* leads from the anchor to the root */
+
+    NodeList reductions; /* last first; all over `domain` */
+    Domain domain;
+    const Access *each_element, *each_row;
+
+    NodeList members; /* last first */
+    bool only_reshapes, dropped;
+} Group;
+
+/* What a target's kernels can do. */
+typedef struct {
+    bool widens_halves;      /* keep intermediate halves as float32 */
+    bool inputs_are_distant; /* an input may be in host memory, so copy one that would be read many times */
+    bool reads_b_transposed; /* a matmul's right operand may be contiguous along either axis */
+    int argument_alignment;  /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
+    Adapter *adapt;
+    const void *target;
+
+    /* Whether this matmul's kernel may compute its left operand, row reductions included; and whether it may also
+     * compute `scores`, a matmul of that operand's shape. NULL means never. */
+    bool (*takes_prologue)(const Node *matmul, const void *target);
+    bool (*takes_scores)(const Node *matmul, const Node *scores, const void *target);
+} Traits;
+
+typedef struct {
+    Graph *graph;
+    const Traits *traits;
+    LIST(Group *) groups; /* in an order that can run */
+    LIST(const Tensor *) tensors;
+    const Home **homes;    /* by node id; NULL unless stored */
+    const Tensor **inputs; /* by node id */
+    Table constants;
+} Schedule;
+
+/* outputs[i] goes to output port i. */
+Schedule *schedule_create(Graph *g, const Node *const *outputs, int count, const Traits *traits);
+
+const Tensor *schedule_scratch(Schedule *s, DType t, int64_t count);
+const Tensor *schedule_constant(Schedule *s, const Node *constant);
+const Tensor *schedule_port(Schedule *s, TensorKind kind, int port, const Node *node);
+
+static inline bool op_is_contraction(Op op) { return op == OP_MATMUL || op == OP_CONV; }
+static inline bool op_is_line(Op op) { return op == OP_SCATTER || op == OP_SCAN || op == OP_SORT || op == OP_SUPPRESS; }

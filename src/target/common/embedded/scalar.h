@@ -1,0 +1,19 @@
+/* Scalar helpers for every target. The target's own prelude comes first, with INLINE, the short type names, the C
+ * math functions, f32_bits, f32_from_bits, their f64 twins, f16_to_f32 and f32_to_f16. */
+
+INLINE f32 bf16_to_f32(bf16 x) { return f32_from_bits((u32)x << 16); }
+
+INLINE bf16 f32_to_bf16(f32 x) {
+    const u32 bits = f32_bits(x);
+    return (bf16)((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+}
+
+/* Unlike fmin and fmax, these keep a NaN. */
+#ifndef HAS_MIN_MAX_F32
+INLINE f32 min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
+INLINE f32 max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
+#endif
+#ifndef NO_F64
+INLINE f64 min_f64(f64 a, f64 b) { return a < b || a != a ? a : b; }
+INLINE f64 max_f64(f64 a, f64 b) { return a > b || a != a ? a : b; }
+#endif

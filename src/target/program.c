@@ -1,0 +1,133 @@
+/* Collects launches, and lays out the memory that they use. */
+#include "target/program.h"
+
+#include "graph/evaluate.h"
+#include "schedule/memory.h"
+#include <string.h>
+
+enum { MOST_UNITS = 32 };
+
+static const Routine *routine_for(Program *p, const char *source) {
+    const void **slot = table_slot(p->job, &p->routine_by_source, source, strlen(source));
+    if (*slot) return *slot;
+    Routine *routine = NEW(p->job, Routine, 1);
+    *routine = (Routine){.source = source, .symbol = job_format(p->job, "kernel%d", p->routines.count)};
+    PUSH(p->job, p->routines, routine);
+    return *slot = routine;
+}
+
+void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
+                 Launch launch) {
+    Text summary = {.job = p->job}, origins = {.job = p->job};
+    for (int i = 0; i < count; i++) {
+        text_printf(&summary, "%s%s", i ? " | " : "", kernel_summary(kernels[i]));
+        text_printf(&origins, "%s%s", origins.size && *kernels[i]->origins ? "\n" : "", kernels[i]->origins);
+        launch.flops += (uint64_t)kernel_flops(kernels[i]);
+        launch.bytes += (uint64_t)kernel_bytes(kernels[i]);
+    }
+    launch.summary = text_string(&summary);
+    launch.origins = text_string(&origins);
+    PUSH(p->job, p->calls,
+         (Call){launch, routine_for(p, job_format(p->job, "/* %s */\n%s", launch.summary, source)), parameters});
+}
+
+static void append_routine(Text *text, const Routine *routine) {
+    text_append(text, "\n");
+    for (const char *rest = routine->source; *rest;) {
+        int length = (int)strcspn(rest, "$");
+        text_printf(text, "%.*s%s", length, rest, rest[length] ? routine->symbol : "");
+        rest += length + (rest[length] != 0);
+    }
+}
+
+/* The split ignores the number of cores, so that any machine makes the same artifact. */
+void program_divide(Program *p) {
+    int64_t bytes = 0;
+    for (int i = 0; i < p->routines.count; i++) bytes += (int64_t)strlen(p->routines.items[i]->source);
+    int64_t wanted = bytes < p->backend->unit_bytes / 4 ? 1 : round_up(ceil_div(bytes, p->backend->unit_bytes), 2);
+    int count = (int)min64(min64(wanted, MOST_UNITS), p->routines.count);
+    Text *texts = NEW(p->job, Text, count);
+    for (int i = 0; i < count; i++) {
+        texts[i].job = p->job;
+        text_append(&texts[i], p->prelude);
+    }
+    for (int i = 0; i < p->routines.count; i++) {
+        Routine *routine = p->routines.items[i];
+        for (int u = 0; u < count; u++)
+            if (texts[u].size < texts[routine->unit].size) routine->unit = u;
+        append_routine(&texts[routine->unit], routine);
+    }
+    for (int i = 0; i < count; i++) PUSH(p->job, p->units, (Unit){.source = text_string(&texts[i])});
+}
+
+static int64_t bytes_of(const Tensor *tensor) { return tensor->count * dtype_size(tensor->dtype); }
+
+/* Fills offsets[tensor id]. Weights lie in the order in which a step reads them. */
+static void place_tensors(Program *p, Plan *plan, int64_t *offsets) {
+    int count = p->schedule->tensors.count, used = 0;
+    Lifetime *lifetimes = NEW(p->job, Lifetime, count), **lifetime_of = NEW(p->job, Lifetime *, count);
+    bool *placed = NEW(p->job, bool, count);
+    LIST(WeightPiece) pieces = {0};
+    for (int c = 0; c < p->calls.count; c++) {
+        for (int i = 0; i < p->calls.items[c].parameters.count; i++) {
+            const Tensor *t = p->calls.items[c].parameters.items[i].buffer.tensor;
+            if (t->kind == TENSOR_SCRATCH) {
+                if (!placed[t->id])
+                    *(lifetime_of[t->id] = &lifetimes[used++]) = (Lifetime){.size = bytes_of(t), .first = c};
+                lifetime_of[t->id]->last = c;
+            } else if (t->kind == TENSOR_CONSTANT && !placed[t->id]) {
+                offsets[t->id] = (int64_t)plan->weight_bytes;
+                PUSH(p->job, pieces,
+                     (WeightPiece){plan->weight_bytes,
+                                   {node_values(p->schedule->graph, t->constant), (uint64_t)bytes_of(t)}});
+                plan->weight_bytes += (uint64_t)round_up(bytes_of(t), PLAN_ALIGNMENT);
+            }
+            placed[t->id] = true;
+        }
+    }
+    plan->scratch_bytes = (uint64_t)plan_memory(p->job, lifetimes, used, PLAN_ALIGNMENT);
+    for (int id = 0; id < count; id++)
+        if (lifetime_of[id]) offsets[id] = lifetime_of[id]->offset;
+    plan->weight_pieces = pieces.items;
+    plan->weight_piece_count = (uint32_t)pieces.count;
+}
+
+static Launch finish_launch(Program *p, const Call *call, const int64_t *offsets) {
+    static const Space spaces[] = {[TENSOR_SCRATCH] = SPACE_SCRATCH,
+                                   [TENSOR_CONSTANT] = SPACE_WEIGHTS,
+                                   [TENSOR_INPUT] = SPACE_INPUT,
+                                   [TENSOR_OUTPUT] = SPACE_OUTPUT};
+    Argument *arguments = NEW(p->job, Argument, call->parameters.count);
+    for (int i = 0; i < call->parameters.count; i++) {
+        Buffer buffer = call->parameters.items[i].buffer;
+        const Tensor *t = buffer.tensor;
+        int64_t skipped = buffer.base * dtype_size(t->dtype);
+        arguments[i] = (Argument){.space = spaces[t->kind],
+                                  .port = (uint32_t)t->port,
+                                  .offset = (uint64_t)(offsets[t->id] + skipped),
+                                  .size = (uint64_t)(bytes_of(t) - skipped)};
+    }
+    Launch launch = call->launch;
+    launch.symbol = call->routine->symbol;
+    launch.module = (uint32_t)call->routine->unit;
+    launch.arguments = arguments;
+    launch.argument_count = (uint32_t)call->parameters.count;
+    return launch;
+}
+
+const Plan *program_plan(Program *p) {
+    Plan *plan = NEW(p->job, Plan, 1);
+    Module *modules = NEW(p->job, Module, p->units.count);
+    Launch *launches = NEW(p->job, Launch, p->calls.count);
+    *plan = (Plan){.device = p->backend->device,
+                   .target = job_format(p->job, "%s", p->options->name),
+                   .modules = modules,
+                   .launches = launches,
+                   .module_count = (uint32_t)p->units.count,
+                   .launch_count = (uint32_t)p->calls.count};
+    int64_t *offsets = NEW(p->job, int64_t, p->schedule->tensors.count);
+    place_tensors(p, plan, offsets);
+    for (int i = 0; i < p->units.count; i++) modules[i] = p->units.items[i].module;
+    for (int i = 0; i < p->calls.count; i++) launches[i] = finish_launch(p, &p->calls.items[i], offsets);
+    return plan;
+}

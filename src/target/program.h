@@ -1,0 +1,70 @@
+/* What a back end fills in on the way from kernels to a plan. */
+#pragma once
+
+#include "kernel/emit.h"
+#include "target/target.h"
+
+/* Source for the target's own compiler, and what that made of it. */
+typedef struct {
+    const char *source;
+    Module module;
+} Unit;
+
+/* One entry point. Launches with the same source share it. */
+typedef struct {
+    const char *source, *symbol;
+    int unit;
+} Routine;
+
+typedef struct {
+    Launch launch;
+    const Routine *routine;
+    ParameterList parameters;
+} Call;
+
+typedef struct Program Program;
+typedef struct {
+    const char *prefix; /* of the target's name */
+    DeviceKind device;
+    const char *extension;
+    int unit_bytes; /* source worth starting the target's compiler for */
+
+    /* Sets the program's traits, prelude and compiler from the target's name. */
+    void (*configure)(Program *p);
+    void (*generate)(Program *p, KernelList kernels);
+
+    /* Runs on any thread, with that thread's job. */
+    void (*compile)(Job *job, const Program *p, Unit *unit);
+} Backend;
+
+struct Program {
+    Job *job;
+    const TargetOptions *options;
+    const Backend *backend;
+    Traits traits;        /* traits.target is the back end's own description of the device */
+    const char *prelude;  /* starts every unit */
+    const char *compiler; /* tells this compiler and its flags from any other, for the cache */
+    Schedule *schedule;
+
+    LIST(Routine *) routines;
+    Table routine_by_source;
+    LIST(Call) calls;
+    LIST(Unit) units;
+};
+
+/* Adds a launch that does these kernels' work. `source` has a $ wherever the entry point's name goes. The launch
+ * needs only its grid, block, local_bytes and starts_early. */
+void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
+                 Launch launch);
+
+/* Shares the routines out among units. */
+void program_divide(Program *p);
+
+/* Compiles the units that are not in the cache, in parallel. */
+void program_build(Program *p);
+
+/* Gives every tensor its place. */
+const Plan *program_plan(Program *p);
+
+extern const Backend cpu_backend;
+extern const char embedded_common_scalar[];
