@@ -1,0 +1,100 @@
+/* Every target agrees with the evaluator on random graphs.
+ *
+ * usage: test_random_graphs [DEVICE [FIRST_SEED [COUNT]]]
+ * A failure is shrunk to the fewest steps that still show it. $SPRAT_TEST_DUMP names a folder for its source. */
+#include "graph/evaluate.h"
+#include "support/harness.h"
+#include "support/random_graph.h"
+#include "support/run_function.h"
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { STEPS = 9, GRAPHS_IN_A_BATCH = 10 };
+
+static struct {
+    const char *device;
+    long first, count;
+    int steps;
+} trial;
+
+static void compare(Job *job, const Node *node, const void *got, const void *want) {
+    DType t = node->dtype;
+    double error = 0, size = 0, tolerance = t == DT_F64 ? 1e-11 : t == DT_F32 ? 2e-5 : 5e-3;
+    for (int64_t i = 0; i < node->count; i++) {
+        Scalar a = scalar_load(t, got, i), b = scalar_load(t, want, i);
+        if (!dtype_is_float(t) && a.i != b.i)
+            job_fail(job, SPRAT_MISMATCH, "%s element %ld is %ld, not %ld", dtype_name(t), (long)i, (long)a.i,
+                     (long)b.i);
+        error += dtype_is_float(t) ? (a.f - b.f) * (a.f - b.f) : 0;
+        size += dtype_is_float(t) ? b.f * b.f + 0.25 : 0; /* a sum that cancels keeps its terms' error */
+    }
+    if (!(error <= tolerance * tolerance * size))
+        job_fail(job, SPRAT_MISMATCH, "%s %s is off by %g", dtype_name(t), shape_text(node->shape).text,
+                 sqrt(error / size));
+}
+
+static void run_trial(Graph *g) {
+    Function function = {.graph = g};
+    for (long seed = trial.first; seed < trial.first + trial.count; seed++)
+        random_graph(&function, (uint64_t)seed, trial.steps);
+    int count = function.outputs.count;
+    const void **inputs = NEW(g->job, const void *, function.inputs.count);
+    const Node **roots = NEW(g->job, const Node *, count);
+    void **got = NEW(g->job, void *, count), **want = NEW(g->job, void *, count);
+    for (int i = 0; i < function.inputs.count; i++) {
+        const Node *node = function.inputs.items[i].node;
+        inputs[i] = random_values(g->job, node->dtype, node->count, (uint64_t)(node->count + i));
+    }
+    for (int i = 0; i < count; i++) {
+        roots[i] = function.outputs.items[i].node;
+        size_t bytes = (size_t)(roots[i]->count * dtype_size(roots[i]->dtype));
+        got[i] = memset(job_alloc(g->job, bytes, 1), 0x7f, bytes);
+        want[i] = job_alloc(g->job, bytes, 1);
+    }
+    graph_evaluate(g->job, g, roots, count, inputs, want);
+    run_function(&function, trial.device, inputs, got);
+    for (int i = 0; i < count; i++) compare(g->job, roots[i], got[i], want[i]);
+}
+
+static bool passes(long first, long count, int steps, sprat_error *err) {
+    trial.first = first;
+    trial.count = count;
+    trial.steps = steps;
+    return with_graph(run_trial, err) == SPRAT_OK;
+}
+
+static void report_smallest(long first, long count, const sprat_error *whole) {
+    sprat_error err;
+    for (long seed = first; seed < first + count; seed++)
+        if (!passes(seed, 1, STEPS, &err))
+            for (int steps = 1; steps <= STEPS; steps++)
+                if (!passes(seed, 1, steps, &err)) {
+                    print_error("seed %ld, cut to %d steps: %s\n", seed, steps, err.message);
+                    return;
+                }
+    print_error("seeds %ld to %ld together: %s\n", first, first + count - 1, whole->message);
+}
+
+static long first_seed, seed_count = 60;
+
+static void random_graphs_match_the_evaluator(void **state) {
+    (void)state;
+    int failures = 0;
+    for (long seed = first_seed, end = first_seed + seed_count; seed < end && failures < 3; seed += GRAPHS_IN_A_BATCH) {
+        sprat_error err;
+        long count = min64(GRAPHS_IN_A_BATCH, end - seed);
+        if (passes(seed, count, STEPS, &err)) continue;
+        report_smallest(seed, count, &err);
+        failures++;
+    }
+    assert_int_equal(failures, 0);
+}
+
+int main(int argc, char **argv) {
+    trial.device = argc > 1 ? argv[1] : "cpu";
+    if (argc > 2) first_seed = strtol(argv[2], NULL, 10);
+    if (argc > 3) seed_count = strtol(argv[3], NULL, 10);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(random_graphs_match_the_evaluator)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
