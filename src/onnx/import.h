@@ -5,7 +5,8 @@
 
 typedef struct OnnxModel OnnxModel;
 
-/* ---- Reading. The model lives as long as `job`, and is never changed, so other jobs and threads may import it. ---- */
+/* ---- Reading. The model lives as long as `job`, and is never changed, so other jobs and threads may import it. ----
+ */
 
 /* Maps the file and any external data in its folder. Weights stay in the mapping. */
 const OnnxModel *onnx_open(Job *job, const char *path);
@@ -13,28 +14,26 @@ const OnnxModel *onnx_open(Job *job, const char *path);
 /* `bytes` must outlive the job. External data is looked for in `folder`, and refused if that is NULL. */
 const OnnxModel *onnx_parse(Job *job, const void *bytes, size_t size, const char *folder);
 
-/* An input or output as the file declares it.
- *
- * Ports are tensors. An optional tensor is a port that may be left out. A sequence is several ports, "name.0",
- * "name.1" and so on, once it is imported; here it is one port with `is_sequence` set. */
+/* An input or output as the file declares it. An optional tensor counts as a tensor. */
 typedef struct {
     const char *name;
     sprat_dtype type;                /* 0 if the file does not say, or if sprat has no such type */
     Shape shape;                     /* rank -1 if the file does not say; a size of -1 is not fixed */
     const char *dim_names[MAX_RANK]; /* of the sizes that are not fixed; NULL if unnamed */
-    bool is_sequence, is_optional;
+    const char *unusable;            /* "a sequence" and so on, for a port that importing refuses; else NULL */
 } OnnxPort;
+
+typedef struct OnnxBytes {
+    const void *data;
+    size_t size;
+} OnnxBytes;
 
 typedef struct {
     LIST(OnnxPort) inputs, outputs; /* initializers that are listed as inputs are left out */
     LIST(FunctionMetadata) metadata;
     const char *producer;
     int opset, node_count;
-    LIST(struct OnnxBytes {
-        const void *data;
-        size_t size;
-    })
-    files; /* the model's bytes, then each file of external data: what a cache key must cover */
+    LIST(OnnxBytes) files; /* the model's bytes, then each file of external data: what a cache key must cover */
 } OnnxSummary;
 
 const OnnxSummary *onnx_summary(const OnnxModel *model);
@@ -82,7 +81,7 @@ typedef struct {
      * Each is named "node 'x' (Conv) output 'y'". */
     bool trace;
 
-    bool narrow_to_float16; /* float32 weights and inner tensors become float16; the ports keep their types */
+    bool narrow_to_float16; /* float32 convolutions and matrix products, with their weights, become float16 */
     OnnxLimits limits;
 } OnnxOptions;
 

@@ -1,0 +1,207 @@
+#include "onnx/call.h"
+
+#include "graph/evaluate.h"
+#include <inttypes.h>
+
+#define FAMILY_ENTRY(name, title) {title, onnx_##name##_operators},
+const OperatorFamily onnx_families[] = {OPERATOR_FAMILIES(FAMILY_ENTRY){0}};
+
+enum { ATTRIBUTE_FLOAT = 1, ATTRIBUTE_INT = 2, ATTRIBUTE_STRING = 3, ATTRIBUTE_FLOATS = 6, ATTRIBUTE_INTS = 7 };
+
+/* A list that sets sizes or axes. Only Split's can be long. */
+enum { LONGEST_LIST = 1 << 20 };
+
+bool has_input(const Call *c, int index) { return index < c->inputs.count && c->inputs.items[index]; }
+
+const Value *input_value(const Call *c, int index) {
+    REQUIRE(c->g, has_input(c, index), "input %d is missing", index);
+    return c->inputs.items[index];
+}
+
+const Node *input_node(const Call *c, int index) {
+    const Value *value = input_value(c, index);
+    REQUIRE(c->g, value->kind == VALUE_TENSOR, "input %d is not a tensor", index);
+    return value->node;
+}
+
+const Node *input_or_null(const Call *c, int index) { return has_input(c, index) ? input_node(c, index) : NULL; }
+
+const Node *input_of_rank(const Call *c, int index, int rank) {
+    const Node *x = input_node(c, index);
+    REQUIRE(c->g, x->shape.rank == rank, "input %d has shape %s, but must have %d axes", index,
+            shape_text(x->shape).text, rank);
+    return x;
+}
+
+const Node *input_from_rank(const Call *c, int index, int rank) {
+    const Node *x = input_node(c, index);
+    REQUIRE(c->g, x->shape.rank >= rank, "input %d has shape %s, but must have at least %d axes", index,
+            shape_text(x->shape).text, rank);
+    return x;
+}
+
+const Node *input_scalar(const Call *c, int index) {
+    const Node *x = input_node(c, index);
+    REQUIRE(c->g, x->count == 1, "input %d has shape %s, but must have one element", index, shape_text(x->shape).text);
+    return node_reshape(c->g, x, SCALAR_SHAPE);
+}
+
+static const Node *known_list(const Call *c, int index) {
+    input_node(c, index);
+    const Node *x = value_settled(c->im, input_value(c, index))->node;
+    if (x->count > LONGEST_LIST)
+        job_fail(c->g->job, SPRAT_LIMIT, "input %d is past the limit of %d sizes or axes", index, LONGEST_LIST);
+    return x->count ? specialise(c->im, x) : node_const(c->g, x->dtype, x->shape, NULL);
+}
+
+static Scalar element_as(Graph *g, const Node *x, int64_t index, DType t) {
+    return scalar_cast(x->dtype, t, scalar_load(x->dtype, node_values(g, x), index));
+}
+
+Ints known_ints(const Call *c, int index) {
+    Ints ints = {0};
+    const Node *x = has_input(c, index) ? known_list(c, index) : NULL;
+    for (int64_t i = 0; x && i < x->count; i++) PUSH(c->g->job, ints, element_as(c->g, x, i, DT_I64).i);
+    return ints;
+}
+
+Floats known_floats(const Call *c, int index) {
+    Floats floats = {0};
+    const Node *x = has_input(c, index) ? known_list(c, index) : NULL;
+    for (int64_t i = 0; x && i < x->count; i++) PUSH(c->g->job, floats, element_as(c->g, x, i, DT_F64).f);
+    return floats;
+}
+
+int64_t known_int(const Call *c, int index, int64_t otherwise) {
+    return has_input(c, index) ? element_as(c->g, specialise(c->im, input_scalar(c, index)), 0, DT_I64).i : otherwise;
+}
+
+double known_float(const Call *c, int index, double otherwise) {
+    return has_input(c, index) ? element_as(c->g, specialise(c->im, input_scalar(c, index)), 0, DT_F64).f : otherwise;
+}
+
+Ints ints_either_way(const Call *c, int index, const char *name) {
+    return has_input(c, index) ? known_ints(c, index) : attr_ints(c, name);
+}
+
+const OnnxAttribute *attr_find(const Call *c, const char *name) {
+    for (int i = 0; i < c->attributes.count; i++)
+        if (same_name(c->attributes.items[i].name, name)) return &c->attributes.items[i];
+    return NULL;
+}
+
+const OnnxAttribute *attr_required(const Call *c, const char *name) {
+    const OnnxAttribute *a = attr_find(c, name);
+    REQUIRE(c->g, a, "attribute '%s' is missing", name);
+    return a;
+}
+
+static const OnnxAttribute *find_typed(const Call *c, const char *name, int type, const char *description) {
+    const OnnxAttribute *a = attr_find(c, name);
+    REQUIRE(c->g, !a || !a->type || a->type == type, "attribute '%s' is not %s", name, description);
+    return a;
+}
+
+int64_t attr_int(const Call *c, const char *name, int64_t otherwise) {
+    const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_INT, "an integer");
+    return a ? a->i : otherwise;
+}
+
+double attr_float(const Call *c, const char *name, double otherwise) {
+    const OnnxAttribute *a = attr_find(c, name);
+    if (a && a->type == ATTRIBUTE_INT) return (double)a->i;
+    return find_typed(c, name, ATTRIBUTE_FLOAT, "a float") && a ? a->f : otherwise;
+}
+
+const char *attr_string(const Call *c, const char *name, const char *otherwise) {
+    const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_STRING, "a string");
+    return a ? a->string : otherwise;
+}
+
+Ints attr_ints(const Call *c, const char *name) {
+    const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_INTS, "a list of integers");
+    return a ? (Ints){a->ints.items, a->ints.count, a->ints.count} : (Ints){0};
+}
+
+Floats attr_floats(const Call *c, const char *name) {
+    const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_FLOATS, "a list of floats");
+    return a ? (Floats){a->floats.items, a->floats.count, a->floats.count} : (Floats){0};
+}
+
+const OnnxGraph *attr_graph(const Call *c, const char *name) {
+    const OnnxGraph *graph = attr_required(c, name)->graph;
+    REQUIRE(c->g, graph, "attribute '%s' is not a graph", name);
+    return graph;
+}
+
+sprat_dtype attr_type(const Call *c, const char *name, sprat_dtype otherwise) {
+    int64_t number = attr_int(c, name, 0);
+    REQUIRE(c->g, number || otherwise, "attribute '%s' is missing", name);
+    return number ? onnx_type(c->g->job, number) : otherwise;
+}
+
+int attr_choice(const Call *c, const char *name, const char *choices, int otherwise) {
+    const char *value = attr_string(c, name, "");
+    if (!*value) return otherwise;
+    size_t size = strlen(value);
+    int position = 0;
+    for (const char *at = choices; *at; position++) {
+        size_t length = strcspn(at, "|");
+        if (length == size && memcmp(at, value, size) == 0) return position;
+        at += length + (at[length] == '|');
+    }
+    REFUSE(c, "attribute '%s' is '%s', which is not one of %s", name, value, choices);
+}
+
+int64_t attr_count(const Call *c, const char *name, int64_t otherwise) {
+    if (otherwise < 1) attr_required(c, name);
+    int64_t count = attr_int(c, name, otherwise);
+    REQUIRE(c->g, count >= 1 && count <= INT32_MAX, "attribute '%s' cannot be %" PRId64, name, count);
+    return count;
+}
+
+int axis_within(const Call *c, int64_t axis, int rank) {
+    REQUIRE(c->g, axis >= -rank && axis < rank, "axis %" PRId64 " is out of range for %d axes", axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+int attr_axis(const Call *c, int64_t otherwise, int rank) {
+    return axis_within(c, attr_int(c, "axis", otherwise), rank);
+}
+
+uint32_t axes_mask(const Call *c, Ints axes, int rank) {
+    uint32_t mask = 0;
+    for (int i = 0; i < axes.count; i++) mask |= 1U << axis_within(c, axes.items[i], rank);
+    return mask;
+}
+
+Ints axes_or_all(const Call *c, Ints axes, int rank) {
+    REQUIRE(c->g, __builtin_popcount(axes_mask(c, axes, rank)) == axes.count, "an axis is named twice");
+    Ints result = {0};
+    for (int i = 0; i < (axes.count ? axes.count : rank); i++)
+        PUSH(c->g->job, result, axes.count ? axis_within(c, axes.items[i], rank) : i);
+    return result;
+}
+
+Shape shape_from(const Call *c, Ints sizes) {
+    Shape shape = SCALAR_SHAPE;
+    for (int i = 0; i < sizes.count; i++) shape = shape_insert(c->g, shape, i, sizes.items[i]);
+    require_shape(c->g, shape);
+    return shape;
+}
+
+bool wants_output(const Call *c, int index) { return index < c->node->outputs.count && *c->node->outputs.items[index]; }
+
+void set_output_value(Call *c, int index, const Value *value) {
+    if (index < c->node->outputs.count) c->outputs[index] = value;
+}
+
+void set_output(Call *c, int index, const Node *node) { set_output_value(c, index, value_of(c->im, node)); }
+
+void call_handler(Call *c) {
+    const Node *first = c->op->handler(c);
+    if (first && c->op->flags & MOVES)
+        set_output_value(c, 0, value_typed(c->im, first, input_value(c, 0)->type));
+    else if (first)
+        set_output(c, 0, first);
+}

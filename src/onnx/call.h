@@ -1,0 +1,120 @@
+/* One use of an operator: what its handler reads, and how the operators are listed. */
+#pragma once
+
+#include "onnx/importer.h"
+#include "ops/arithmetic.h"
+#include "ops/shaping.h"
+
+typedef struct Operator Operator;
+
+typedef struct {
+    Importer *im;
+    Graph *g;
+    Scope *scope;
+    const OnnxNode *node;
+    const Operator *op;
+    int opset;
+    OnnxAttributes attributes; /* with a function's references replaced */
+    Values inputs;             /* NULL where one is left out */
+    const Value **outputs;     /* one for each of the node's */
+} Call;
+
+typedef enum {
+    MOVES = 1,       /* takes the types narrower than 16 bits too, and its first output has its first input's */
+    ANY_TYPE = 2,    /* takes those types, and says which it gives */
+    ANY_VALUE = 4,   /* takes sequences, optionals and tensors that are sized at run time, of any type */
+    CONTRACTS = 8,   /* runs in float16 when the model is narrowed */
+    ELEMENTWISE = 16 /* its inputs broadcast to its output, and padding in them only makes padding */
+} OperatorFlags;
+
+struct Operator {
+    const char *name;
+    const Node *(*handler)(Call *c); /* returns the first output, or NULL after setting it */
+    int variant;                     /* tells a shared handler which operator this is */
+    int flags;
+    int oldest_opset; /* if it meant something else before that */
+    const char *note; /* for docs/operators.md */
+};
+
+/* Each list of operators ends with an entry that has no name. */
+typedef struct {
+    const char *title;
+    const Operator *operators;
+} OperatorFamily;
+
+/* name, title in docs/operators.md */
+#define OPERATOR_FAMILIES(X)                     \
+    X(elementwise, "Elementwise")                \
+    X(constant, "Constants and random numbers")  \
+    X(movement, "Shapes and movement")           \
+    X(indexing, "Indexing and selection")        \
+    X(reduction, "Reductions and normalisation") \
+    X(product, "Matrix products and attention")  \
+    X(window, "Convolution and pooling")         \
+    X(sampling, "Resizing and sampling")         \
+    X(quantised, "Casts and quantisation")
+#define DECLARE_FAMILY(name, title) extern const Operator onnx_##name##_operators[];
+OPERATOR_FAMILIES(DECLARE_FAMILY)
+extern const OperatorFamily onnx_families[];
+
+#define REFUSE(c, ...) job_fail((c)->g->job, SPRAT_UNSUPPORTED, __VA_ARGS__)
+
+/* ---- Inputs. One that is required and missing fails the job. ---- */
+
+bool has_input(const Call *c, int index);
+const Value *input_value(const Call *c, int index);
+const Node *input_node(const Call *c, int index);
+const Node *input_or_null(const Call *c, int index);
+
+/* A tensor of exactly this rank, or of at least it. */
+const Node *input_of_rank(const Call *c, int index, int rank);
+const Node *input_from_rank(const Call *c, int index, int rank);
+
+/* An input of one element as a scalar, whatever its rank. */
+const Node *input_scalar(const Call *c, int index);
+
+/* The elements of an input that must be known now. The lists are empty if it is left out. */
+Ints known_ints(const Call *c, int index);
+Floats known_floats(const Call *c, int index);
+int64_t known_int(const Call *c, int index, int64_t otherwise);
+double known_float(const Call *c, int index, double otherwise);
+
+/* For a list that was an attribute in older opsets and is an input in newer ones. */
+Ints ints_either_way(const Call *c, int index, const char *name);
+
+/* ---- Attributes ---- */
+
+const OnnxAttribute *attr_find(const Call *c, const char *name);
+const OnnxAttribute *attr_required(const Call *c, const char *name);
+int64_t attr_int(const Call *c, const char *name, int64_t otherwise);
+double attr_float(const Call *c, const char *name, double otherwise);
+const char *attr_string(const Call *c, const char *name, const char *otherwise);
+Ints attr_ints(const Call *c, const char *name);
+Floats attr_floats(const Call *c, const char *name);
+const OnnxGraph *attr_graph(const Call *c, const char *name);
+sprat_dtype attr_type(const Call *c, const char *name, sprat_dtype otherwise);
+
+/* The position of a string attribute's value among `choices`, as in "constant|reflect|edge". */
+int attr_choice(const Call *c, const char *name, const char *choices, int otherwise);
+
+/* An integer from 1 to INT32_MAX. */
+int64_t attr_count(const Call *c, const char *name, int64_t otherwise);
+
+/* ---- Axes, which may count from the end, and shapes ---- */
+
+int axis_within(const Call *c, int64_t axis, int rank);
+int attr_axis(const Call *c, int64_t otherwise, int rank);
+uint32_t axes_mask(const Call *c, Ints axes, int rank);
+
+/* `axes` without repeats and counted from the start, or all of them if it is empty. */
+Ints axes_or_all(const Call *c, Ints axes, int rank);
+Shape shape_from(const Call *c, Ints sizes);
+
+/* ---- Outputs. Setting one that the node does not have does nothing. ---- */
+
+bool wants_output(const Call *c, int index);
+void set_output(Call *c, int index, const Node *node);
+void set_output_value(Call *c, int index, const Value *value);
+
+/* Runs the operator's handler on the inputs as they stand, padding and all. */
+void call_handler(Call *c);

@@ -1,0 +1,91 @@
+/* The state of one import, and the values that pass between a model's nodes. */
+#pragma once
+
+#include "onnx/model.h"
+
+enum { NEWEST_OPSET = 26 };
+
+typedef enum {
+    VALUE_TENSOR,
+    VALUE_SEQUENCE,
+    VALUE_NOTHING, /* an empty optional; a full one is just its content */
+    VALUE_OMITTED  /* only inside a Scope: a function's input that its caller left out */
+} ValueKind;
+
+typedef struct Value Value;
+typedef LIST(const Value *) Values;
+
+/* For each axis whose true size is known only at run time, that size as an int64 scalar. The true elements come first
+ * along the axis, and the rest of it is padding of no particular value. */
+typedef struct {
+    const Node *of[MAX_RANK];
+} Extents;
+
+struct Value {
+    ValueKind kind;
+    sprat_dtype type;
+    const Node *node;
+    const Extents *extents; /* NULL if the node's shape is the true one */
+
+    /* A sequence is the first `length` items of a list, which longer sequences may share. */
+    Values *list;
+    int length;
+};
+
+/* The names in force inside one graph. */
+typedef struct Scope Scope;
+struct Scope {
+    const OnnxGraph *graph;
+    Scope *outer;
+    Table values;
+    int opset;
+    const OnnxAttributes *arguments; /* of the call to the function that this is inside, then its defaults */
+};
+
+typedef struct {
+    Job *job;
+    Graph *g;
+    const OnnxModel *model;
+    const OnnxOptions *options;
+    OnnxLimits limits;
+    Function *function;
+    LIST(const void *) offered; /* for each of the function's inputs, a value to specialise on, or NULL */
+    Table operators;            /* by name */
+    Table tensors;              /* OnnxTensor to Value */
+    Table specialised;          /* node to the constant that it is for the offered values */
+    Table bounds;               /* node to the most that it can be, for those that count something */
+    int depth;
+    int64_t visits;
+} Importer;
+
+/* ---- walk.c ---- */
+
+const Value *value_typed(Importer *im, const Node *node, sprat_dtype type);
+const Value *value_of(Importer *im, const Node *node);
+const Value *value_of_tensor(Importer *im, const OnnxTensor *tensor);
+
+/* NULL for an input that was left out. Fails if the name is unknown. */
+const Value *scope_lookup(Importer *im, Scope *scope, const char *name);
+void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value);
+
+/* Counts a node or a loop's trip against the limit on nodes. */
+void count_visit(Importer *im);
+
+void import_node(Importer *im, Scope *scope, const OnnxNode *node);
+
+/* Imports the nodes of a subgraph or function, given its inputs, and returns its outputs. */
+Values import_graph(Importer *im, Scope scope, Values inputs);
+
+/* ---- specialise.c ---- */
+
+/* Small constants are computed at once, so that a long chain of them is not walked again at each use. */
+const Node *fold_if_small(Graph *g, const Node *node);
+
+/* The constant that a node is. If it depends on inputs, pins them to their offered values or fails as unpinned. */
+const Node *specialise(Importer *im, const Node *node);
+
+/* Whether a node depends only on offered inputs that look like settings: a few integers or booleans. */
+bool depends_on_settings(Importer *im, const Node *node);
+
+/* The same tensor without padding, which takes specialising if it has any. */
+const Value *value_settled(Importer *im, const Value *value);

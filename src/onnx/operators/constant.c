@@ -1,0 +1,103 @@
+/* Operators that make a tensor from nothing but sizes and attributes. */
+#include "onnx/call.h"
+#include "ops/random.h"
+
+#include <math.h>
+
+static const Node *constant(Call *c) {
+    Graph *g = c->g;
+    if (attr_find(c, "value_int")) return node_int(g, DT_I64, attr_int(c, "value_int", 0));
+    if (attr_find(c, "value_float")) return node_float(g, DT_F32, attr_float(c, "value_float", 0));
+    Ints ints = attr_ints(c, "value_ints");
+    if (attr_find(c, "value_ints")) return node_const(g, DT_I64, SHAPE(ints.count), ints.items);
+    Floats floats = attr_floats(c, "value_floats");
+    if (attr_find(c, "value_floats"))
+        return node_cast(g, node_const(g, DT_F64, SHAPE(floats.count), floats.items), DT_F32);
+    if (attr_find(c, "value_string") || attr_find(c, "value_strings")) REFUSE(c, "strings are not supported");
+    const OnnxTensor *tensor = attr_required(c, attr_find(c, "sparse_value") ? "sparse_value" : "value")->tensor;
+    REQUIRE(g, tensor, "its value is not a tensor");
+    set_output_value(c, 0, value_of_tensor(c->im, tensor));
+    return NULL;
+}
+
+static const Node *constant_of_shape(Call *c) {
+    const OnnxAttribute *given = attr_find(c, "value");
+    const Value *fill =
+        given && given->tensor ? value_of_tensor(c->im, given->tensor) : value_of(c->im, node_float(c->g, DT_F32, 0));
+    input_node(c, 0);
+    const Node *filled =
+        node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c, known_ints(c, 0)));
+    set_output_value(c, 0, value_typed(c->im, filled, fill->type));
+    return NULL;
+}
+
+static DType result_type(const Call *c, sprat_dtype otherwise) {
+    sprat_dtype type = attr_type(c, "dtype", otherwise);
+    if (dtype_info[dtype_holding(type)].public_type != type) REFUSE(c, "it cannot make %s", sprat_dtype_name(type));
+    return dtype_holding(type);
+}
+
+static const Node *eye_like(Call *c) {
+    Shape shape = input_of_rank(c, 0, 2)->shape;
+    const Node *diagonal = node_int(c->g, DT_I32, clamp64(attr_int(c, "k", 0), -INT32_MAX, INT32_MAX));
+    const Node *ones = equal(c->g, ops_diagonals(c->g, shape.dims[0], shape.dims[1]), diagonal);
+    return node_cast(c->g, ones, result_type(c, input_value(c, 0)->type));
+}
+
+static const Node *range(Call *c) {
+    Graph *g = c->g;
+    const Node *start = input_scalar(c, 0), *step = input_scalar(c, 2);
+    double span = known_float(c, 1, 0) - known_float(c, 0, 0), steps = ceil(span / known_float(c, 2, 0));
+    /* Tools do this division in the inputs' own precision, so that 0 to 0.3 by 0.1 has 3 steps. */
+    if (start->dtype == DT_F32) steps = ceilf((float)span / (float)known_float(c, 2, 0));
+    REQUIRE(g, isfinite(steps), "the step is zero, or a bound is not finite");
+    const Node *counted = node_cast(g, ops_count(g, (int64_t)fmin(fmax(steps, 0), 1e18)), dtype_widened(start->dtype));
+    start = specialise(c->im, start);
+    return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, specialise(c->im, step)))), start->dtype);
+}
+
+/* Without a seed, each node of the model gets its own. */
+static uint64_t seed_of(const Call *c) {
+    if (!attr_find(c, "seed")) return (uint64_t)c->im->visits;
+    return (Scalar){.f = attr_float(c, "seed", 0)}.u;
+}
+
+enum { UNIFORM, NORMAL };
+
+static const Node *random_tensor(Call *c) {
+    Graph *g = c->g;
+    Shape shape = has_input(c, 0) ? input_node(c, 0)->shape : shape_from(c, attr_ints(c, "shape"));
+    DType t = result_type(c, has_input(c, 0) ? input_value(c, 0)->type : SPRAT_FLOAT32);
+    bool normal = c->op->variant == NORMAL;
+    double offset = attr_float(c, normal ? "mean" : "low", 0);
+    double scale = normal ? attr_float(c, "scale", 1) : attr_float(c, "high", 1) - offset;
+    const Node *x = (normal ? ops_random_normal : ops_random_uniform)(g, shape, seed_of(c));
+    return node_cast(g, plus(g, times(g, x, scale), offset), t);
+}
+
+static const Node *bernoulli(Call *c) {
+    const Node *chance = node_cast(c->g, input_node(c, 0), DT_F32);
+    const Node *hits = less(c->g, ops_random_uniform(c->g, chance->shape, seed_of(c)), chance);
+    return node_cast(c->g, hits, result_type(c, input_value(c, 0)->type));
+}
+
+static const Node *multinomial(Call *c) {
+    const Node *choices = ops_random_choice(c->g, input_of_rank(c, 0, 2), attr_count(c, "sample_size", 1), seed_of(c));
+    return node_cast(c->g, choices, result_type(c, SPRAT_INT32));
+}
+
+#define SAME_DRAW "Draws the same numbers at every step, from sprat's own generator."
+
+const Operator onnx_constant_operators[] = {
+    {"Bernoulli", bernoulli, .note = SAME_DRAW},
+    {"Constant", constant, .flags = ANY_TYPE},
+    {"ConstantOfShape", constant_of_shape, .flags = ANY_TYPE},
+    {"EyeLike", .handler = eye_like},
+    {"Multinomial", multinomial, .note = SAME_DRAW},
+    {"RandomNormal", random_tensor, NORMAL, .note = SAME_DRAW},
+    {"RandomNormalLike", random_tensor, NORMAL, .note = SAME_DRAW},
+    {"RandomUniform", random_tensor, UNIFORM, .note = SAME_DRAW},
+    {"RandomUniformLike", random_tensor, UNIFORM, .note = SAME_DRAW},
+    {"Range", .handler = range},
+    {0},
+};

@@ -1,0 +1,224 @@
+/* Operators that work on each element alone. */
+#include "onnx/operators/shared.h"
+
+#include <float.h>
+#include <math.h>
+#include <strings.h>
+
+static const Node *unary(Call *c) { return node_unary(c->g, (Op)c->op->variant, input_node(c, 0)); }
+
+static const Node *math(Call *c) {
+    const Node *x = input_node(c, 0);
+    return node_cast(c->g, node_unary(c->g, (Op)c->op->variant, ops_to_float(c->g, x)), x->dtype);
+}
+
+/* Before opset 7, the second operand could start at any axis of the first. */
+static const Node *second_operand(const Call *c) {
+    const Node *b = input_node(c, 1);
+    int rank = input_node(c, 0)->shape.rank;
+    if (c->opset >= 7 || !attr_find(c, "axis")) return b;
+    for (int end = attr_axis(c, 0, rank) + b->shape.rank; end < rank; end++) b = ops_unsqueeze(c->g, b, b->shape.rank);
+    return b;
+}
+
+static const Node *binary(Call *c) {
+    return node_binary(c->g, (Op)c->op->variant, input_node(c, 0), second_operand(c));
+}
+static const Node *swapped(Call *c) {
+    return node_binary(c->g, (Op)c->op->variant, second_operand(c), input_node(c, 0));
+}
+static const Node *power(Call *c) { return ops_pow(c->g, input_node(c, 0), second_operand(c)); }
+
+static const Node *combine_all(const Call *c) {
+    const Node *total = widen(c->g, input_node(c, 0));
+    for (int i = 1; i < c->inputs.count; i++)
+        total = node_binary(c->g, (Op)c->op->variant, total, widen(c->g, input_node(c, i)));
+    return total;
+}
+
+static const Node *variadic(Call *c) { return node_cast(c->g, combine_all(c), input_node(c, 0)->dtype); }
+
+static const Node *mean(Call *c) {
+    const Node *total = combine_all(c);
+    return node_cast(c->g, divide(c->g, total, like(c->g, total, c->inputs.count)), input_node(c, 0)->dtype);
+}
+
+static const Node *mod(Call *c) {
+    const Node *a = input_node(c, 0), *b = input_node(c, 1);
+    return attr_int(c, "fmod", 0) ? node_binary(c->g, OP_REM, a, b) : ops_mod(c->g, a, b);
+}
+
+static const Node *bit_shift(Call *c) {
+    attr_required(c, "direction");
+    Op op = attr_choice(c, "direction", "LEFT|RIGHT", 0) ? OP_SHR : OP_SHL;
+    return node_binary(c->g, op, input_node(c, 0), input_node(c, 1));
+}
+
+static const Node *inverse(Call *c) { return reciprocal(c->g, input_node(c, 0)); }
+static const Node *sign(Call *c) { return ops_sign(c->g, input_node(c, 0)); }
+static const Node *nan_test(Call *c) { return is_nan(c->g, input_node(c, 0)); }
+
+static const Node *infinity_test(Call *c) {
+    const Node *x = input_node(c, 0);
+    const Node *above = equal(c->g, x, like(c->g, x, attr_int(c, "detect_positive", 1) ? INFINITY : NAN));
+    return either(c->g, above, equal(c->g, x, like(c->g, x, attr_int(c, "detect_negative", 1) ? -INFINITY : NAN)));
+}
+
+static const Node *where(Call *c) {
+    set_output_value(c, 0,
+                     value_typed(c->im, node_select(c->g, input_node(c, 0), input_node(c, 1), input_node(c, 2)),
+                                 input_value(c, 1)->type));
+    return NULL;
+}
+
+static const Node *clip_bound(const Call *c, int index, const char *name) {
+    const Node *x = input_node(c, 0);
+    if (has_input(c, index)) return node_cast(c->g, input_scalar(c, index), x->dtype);
+    return attr_find(c, name) ? like(c->g, x, attr_float(c, name, 0)) : NULL;
+}
+
+static const Node *clip(Call *c) {
+    const Node *x = input_node(c, 0), *low = clip_bound(c, 1, "min"), *high = clip_bound(c, 2, "max");
+    if (low) x = maximum(c->g, x, low);
+    return high ? minimum(c->g, x, high) : x;
+}
+
+static const Node *prelu(Call *c) {
+    const Node *x = input_node(c, 0), *slope = input_node(c, 1);
+    if (c->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1) slope = ops_along(c->g, slope, x->shape.rank, 1);
+    return ops_prelu(c->g, x, slope);
+}
+
+typedef struct {
+    const char *name;
+    Activation defaults;
+    const char *alpha, *beta; /* the attributes that set them */
+} NamedActivation;
+
+static const NamedActivation activations[] = {
+    {"Affine", {ACTIVATION_AFFINE, 1, 0}, "alpha", "beta"},
+    {"Celu", {ACTIVATION_CELU, 1, 0}, "alpha", NULL},
+    {"Clip", {ACTIVATION_CLIP, -FLT_MAX, FLT_MAX}, "min", "max"},
+    {"Elu", {ACTIVATION_ELU, 1, 0}, "alpha", NULL},
+    {"HardSigmoid", {ACTIVATION_HARD_SIGMOID, 0.2F, 0.5}, "alpha", "beta"},
+    {"HardSwish", {ACTIVATION_HARD_SWISH, 0, 0}, NULL, NULL},
+    {"LeakyRelu", {ACTIVATION_LEAKY_RELU, 0.01F, 0}, "alpha", NULL},
+    {"Mish", {ACTIVATION_MISH, 0, 0}, NULL, NULL},
+    {"Relu", {ACTIVATION_RELU, 0, 0}, NULL, NULL},
+    {"ScaledTanh", {ACTIVATION_SCALED_TANH, 1, 1}, "alpha", "beta"},
+    {"Selu", {ACTIVATION_SELU, 1.6732632423543772, 1.0507009873554805}, "alpha", "gamma"},
+    {"Shrink", {ACTIVATION_SHRINK, 0.5, 0}, "lambd", "bias"},
+    {"Sigmoid", {ACTIVATION_SIGMOID, 0, 0}, NULL, NULL},
+    {"Softplus", {ACTIVATION_SOFTPLUS, 0, 0}, NULL, NULL},
+    {"Softsign", {ACTIVATION_SOFTSIGN, 0, 0}, NULL, NULL},
+    {"Swish", {ACTIVATION_SWISH, 1, 0}, "alpha", NULL},
+    {"Tanh", {ACTIVATION_TANH, 0, 0}, NULL, NULL},
+    {"ThresholdedRelu", {ACTIVATION_THRESHOLDED_RELU, 1, 0}, "alpha", NULL},
+};
+
+static const NamedActivation *find_activation(const Call *c, const char *name) {
+    for (int i = 0; i < COUNT(activations); i++)
+        if (strcasecmp(activations[i].name, name) == 0) return &activations[i];
+    REFUSE(c, "activation '%s' is not supported", name);
+}
+
+Activation activation_named(const Call *c, const char *name, int *parameter_count) {
+    const NamedActivation *named = find_activation(c, name);
+    *parameter_count = (named->alpha != NULL) + (named->beta != NULL);
+    return named->defaults;
+}
+
+static const Node *activate(Call *c) {
+    const NamedActivation *named = find_activation(c, c->op->name);
+    Activation activation = named->defaults;
+    if (named->alpha) activation.alpha = attr_float(c, named->alpha, activation.alpha);
+    if (named->beta) activation.beta = attr_float(c, named->beta, activation.beta);
+    return ops_activate(c->g, input_node(c, 0), activation);
+}
+
+static const Node *gelu(Call *c) {
+    ActivationKind kind = attr_choice(c, "approximate", "none|tanh", 0) ? ACTIVATION_GELU_TANH : ACTIVATION_GELU;
+    return ops_activate(c->g, input_node(c, 0), (Activation){.kind = kind});
+}
+
+static const Node *dropout(Call *c) {
+    const Node *x = input_node(c, 0);
+    if (known_int(c, 2, 0) && known_float(c, 1, 0.5) != 0) REFUSE(c, "training mode is not supported");
+    set_output(c, 1, node_expand(c->g, node_int(c->g, c->opset < 10 ? x->dtype : DT_BOOL, 1), x->shape));
+    return x;
+}
+
+#define EACH(name, handler, op) \
+    { name, handler, .variant = (op), .flags = ELEMENTWISE }
+
+const Operator onnx_elementwise_operators[] = {
+    EACH("Abs", unary, OP_ABS),
+    EACH("Acos", unary, OP_ACOS),
+    EACH("Acosh", unary, OP_ACOSH),
+    EACH("Add", binary, OP_ADD),
+    EACH("And", binary, OP_AND),
+    EACH("Asin", unary, OP_ASIN),
+    EACH("Asinh", unary, OP_ASINH),
+    EACH("Atan", unary, OP_ATAN),
+    EACH("Atanh", unary, OP_ATANH),
+    EACH("BitShift", bit_shift, 0),
+    EACH("BitwiseAnd", binary, OP_AND),
+    EACH("BitwiseNot", unary, OP_NOT),
+    EACH("BitwiseOr", binary, OP_OR),
+    EACH("BitwiseXor", binary, OP_XOR),
+    EACH("Ceil", unary, OP_CEIL),
+    EACH("Celu", activate, 0),
+    EACH("Clip", clip, 0),
+    EACH("Cos", unary, OP_COS),
+    EACH("Cosh", unary, OP_COSH),
+    {"Div", binary, OP_DIV, ELEMENTWISE, .note = "An integer divided by zero is 0."},
+    {"Dropout", dropout, .flags = MOVES, .note = "Training mode is refused, unless the ratio is 0."},
+    EACH("Elu", activate, 0),
+    EACH("Equal", binary, OP_EQ),
+    EACH("Erf", math, OP_ERF),
+    EACH("Exp", unary, OP_EXP),
+    EACH("Floor", unary, OP_FLOOR),
+    EACH("Gelu", gelu, 0),
+    EACH("Greater", swapped, OP_LT),
+    EACH("GreaterOrEqual", swapped, OP_LE),
+    EACH("HardSigmoid", activate, 0),
+    EACH("HardSwish", activate, 0),
+    EACH("IsInf", infinity_test, 0),
+    EACH("IsNaN", nan_test, 0),
+    EACH("LeakyRelu", activate, 0),
+    EACH("Less", binary, OP_LT),
+    EACH("LessOrEqual", binary, OP_LE),
+    EACH("Log", unary, OP_LOG),
+    EACH("Max", variadic, OP_MAX),
+    EACH("Mean", mean, OP_ADD),
+    EACH("Min", variadic, OP_MIN),
+    EACH("Mish", activate, 0),
+    {"Mod", mod, .flags = ELEMENTWISE, .note = "An integer modulo zero is 0."},
+    EACH("Mul", binary, OP_MUL),
+    EACH("Neg", unary, OP_NEG),
+    EACH("Not", unary, OP_NOT),
+    EACH("Or", binary, OP_OR),
+    EACH("Pow", power, 0),
+    EACH("PRelu", prelu, 0),
+    EACH("Reciprocal", inverse, 0),
+    EACH("Relu", activate, 0),
+    EACH("Round", unary, OP_ROUND),
+    EACH("Selu", activate, 0),
+    EACH("Shrink", activate, 0),
+    EACH("Sigmoid", activate, 0),
+    EACH("Sign", sign, 0),
+    EACH("Sin", unary, OP_SIN),
+    EACH("Sinh", unary, OP_SINH),
+    EACH("Softplus", activate, 0),
+    EACH("Softsign", activate, 0),
+    EACH("Sqrt", unary, OP_SQRT),
+    EACH("Sub", binary, OP_SUB),
+    EACH("Sum", variadic, OP_ADD),
+    EACH("Swish", activate, 0),
+    EACH("Tan", unary, OP_TAN),
+    EACH("Tanh", unary, OP_TANH),
+    EACH("ThresholdedRelu", activate, 0),
+    {"Where", where, .flags = ELEMENTWISE | ANY_TYPE},
+    EACH("Xor", binary, OP_XOR),
+    {0},
+};

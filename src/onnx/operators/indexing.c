@@ -1,0 +1,151 @@
+/* Operators that pick elements by position, by rank or by a condition. */
+#include "ops/indexing.h"
+#include "onnx/call.h"
+#include "onnx/extents.h"
+#include "ops/selection.h"
+
+#include <inttypes.h>
+
+static int data_axis(const Call *c, int64_t otherwise) { return attr_axis(c, otherwise, input_node(c, 0)->shape.rank); }
+
+static const Node *gather(Call *c) { return ops_take(c->g, input_node(c, 0), input_node(c, 1), data_axis(c, 0)); }
+
+static const Node *gather_elements(Call *c) {
+    return ops_gather_elements(c->g, input_node(c, 0), input_node(c, 1), data_axis(c, 0));
+}
+
+static const Node *gather_nd(Call *c) {
+    return ops_gather_nd(c->g, input_node(c, 0), input_node(c, 1),
+                         (int)clamp64(attr_int(c, "batch_dims", 0), -1, MAX_RANK));
+}
+
+static Op scatter_reduction(const Call *c) {
+    static const Op combines[] = {OP_SELECT, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
+    return combines[attr_choice(c, "reduction", "none|add|mul|max|min", 0)];
+}
+
+static const Node *scatter_elements(Call *c) {
+    return ops_scatter_elements(c->g, scatter_reduction(c), input_node(c, 0), input_node(c, 1), input_node(c, 2),
+                                data_axis(c, 0));
+}
+
+static const Node *scatter_nd(Call *c) {
+    return ops_scatter_nd(c->g, scatter_reduction(c), input_node(c, 0), input_node(c, 1), input_node(c, 2));
+}
+
+/* Each place in the cache reads the update that lands on it, if one does. */
+static const Node *tensor_scatter(Call *c) {
+    Graph *g = c->g;
+    const Node *cache = input_node(c, 0), *update = input_node(c, 1);
+    int axis = data_axis(c, -2);
+    require_same_but_axis(g, "scatter", cache, update, axis);
+    if (update->count == 0) return cache;
+    const Node *from = node_cast(g, ops_positions(g, cache->shape, axis), DT_I64);
+    if (has_input(c, 2)) from = sub(g, from, ops_along(g, input_node(c, 2), cache->shape.rank, 0));
+    if (attr_choice(c, "mode", "linear|circular", 0))
+        from = ops_mod(g, from, node_int(g, DT_I64, cache->shape.dims[axis]));
+    const Node *clamped = clamp(g, from, 0, (double)update->shape.dims[axis] - 1);
+    return node_select(g, equal(g, from, clamped), ops_gather_broadcast(g, update, node_cast(g, clamped, DT_I32), axis),
+                       cache);
+}
+
+static const Node *one_hot(Call *c) {
+    const Node *indices = input_node(c, 0), *values = ops_flatten(c->g, input_node(c, 2));
+    input_node(c, 1);
+    const Node *hot = ops_one_hot(c->g, indices, known_int(c, 1, 0), attr_axis(c, -1, indices->shape.rank + 1));
+    return node_select(c->g, hot, ops_at(c->g, values, 0, 1), ops_at(c->g, values, 0, 0));
+}
+
+static const Node *reverse_sequence(Call *c) {
+    int time_axis = axis_within(c, attr_int(c, "time_axis", 0), 2),
+        batch_axis = axis_within(c, attr_int(c, "batch_axis", 1), 2);
+    REQUIRE(c->g, time_axis != batch_axis, "its time and batch axes are the same");
+    return ops_reverse_sequence(c->g, input_from_rank(c, 0, 2), input_node(c, 1), time_axis, batch_axis);
+}
+
+static const Node *top_k(Call *c) {
+    const Node *x = input_node(c, 0);
+    int axis = data_axis(c, -1);
+    int64_t k = known_int(c, 1, attr_int(c, "k", -1));
+    REQUIRE(c->g, k >= 0 && k <= x->shape.dims[axis], "cannot take %" PRId64 " from axis %d of %s", k, axis,
+            shape_text(x->shape).text);
+    const Node *order = node_slice(c->g, node_sort(c->g, x, axis, attr_int(c, "largest", 1)), axis, 0, k, 1);
+    set_output(c, 1, node_cast(c->g, order, DT_I64));
+    return node_gather(c->g, x, order, axis);
+}
+
+static void set_counted_output(Call *c, int index, const Node *x, int axis, const Node *count) {
+    set_output_value(c, index, value_counted(c->im, value_of(c->im, x), axis, count));
+}
+
+static const Node *non_zero(Call *c) {
+    Graph *g = c->g;
+    const Node *mask = true_or(g, input_value(c, 0), node_cast(g, input_node(c, 0), DT_BOOL), ~0U, (Scalar){0});
+    Selection found = ops_select_true(g, ops_flatten(g, mask), mask->count);
+    set_counted_output(c, 0, node_cast(g, ops_coordinates(g, found.positions, mask->shape), DT_I64), 1, found.count);
+    return NULL;
+}
+
+static const Node *compress(Call *c) {
+    Graph *g = c->g;
+    const Node *x = attr_find(c, "axis") ? input_node(c, 0) : ops_flatten(g, input_node(c, 0));
+    const Node *mask = true_or(g, input_value(c, 1), node_cast(g, input_of_rank(c, 1, 1), DT_BOOL), ~0U, (Scalar){0});
+    int axis = attr_axis(c, 0, x->shape.rank);
+    int64_t size = min64(mask->count, x->shape.dims[axis]);
+    Selection kept = ops_select_true(g, node_slice(g, mask, 0, 0, size, 1), size);
+    set_counted_output(c, 0, ops_take(g, x, kept.positions, axis), axis, kept.count);
+    return NULL;
+}
+
+static const Node *unique(Call *c) {
+    Graph *g = c->g;
+    const Node *x = attr_find(c, "axis") ? input_node(c, 0) : ops_flatten(g, input_node(c, 0));
+    int axis = attr_axis(c, 0, x->shape.rank);
+    Unique found = ops_unique(g, x, axis, attr_int(c, "sorted", 1));
+    set_counted_output(c, 0, ops_take(g, x, found.first.positions, axis), axis, found.first.count);
+    set_counted_output(c, 1, node_cast(g, found.first.positions, DT_I64), 0, found.first.count);
+    set_output(c, 2, node_cast(g, found.inverse, DT_I64));
+    set_counted_output(c, 3, node_cast(g, found.counts, DT_I64), 0, found.first.count);
+    return NULL;
+}
+
+static const Node *optional_scalar(const Call *c, int index, DType t) {
+    return has_input(c, index) && input_node(c, index)->count ? node_cast(c->g, input_scalar(c, index), t) : NULL;
+}
+
+static const Node *non_max_suppression(Call *c) {
+    Graph *g = c->g;
+    const Node *scores = input_of_rank(c, 1, 3);
+    Suppression options = {.centred = attr_int(c, "center_point_box", 0),
+                           .limit = optional_scalar(c, 2, DT_I64),
+                           .overlap = optional_scalar(c, 3, DT_F32),
+                           .lowest_score = optional_scalar(c, 4, DT_F32)};
+    options.present =
+        true_or(g, input_value(c, 1), node_full(g, DT_BOOL, scores->shape, (Scalar){.i = 1}), ~0U, (Scalar){0});
+    Selection kept = ops_suppress_boxes(g, input_of_rank(c, 0, 3), scores, options);
+    const Node *coordinates = ops_transpose(g, ops_coordinates(g, kept.positions, scores->shape));
+    set_counted_output(c, 0, node_cast(g, coordinates, DT_I64), 0, kept.count);
+    return NULL;
+}
+
+#define CLAMPS "An index out of range is an error if it is a constant, and is clamped at run time."
+#define DROPS "An index out of range is an error if it is a constant, and its update is dropped at run time."
+#define COUNTED "Sized at run time."
+
+const Operator onnx_indexing_operators[] = {
+    {"Compress", compress, .note = COUNTED},
+    {"Gather", gather, .flags = MOVES, .note = CLAMPS},
+    {"GatherElements", gather_elements, .flags = MOVES, .note = CLAMPS},
+    {"GatherND", gather_nd, .flags = MOVES, .note = CLAMPS},
+    {"NonMaxSuppression", non_max_suppression, .note = COUNTED},
+    {"NonZero", non_zero, .note = COUNTED},
+    {"OneHot", .handler = one_hot},
+    {"ReverseSequence", reverse_sequence, .flags = MOVES},
+    {"Scatter", scatter_elements, .note = DROPS},
+    {"ScatterElements", scatter_elements, .note = DROPS},
+    {"ScatterND", scatter_nd, .note = DROPS},
+    {"TensorScatter", tensor_scatter, .flags = MOVES},
+    {"TopK", top_k, .note = "Always sorted. Ties go to the lower index, and NaN is the largest value."},
+    {"Unique", unique, .note = COUNTED},
+    {0},
+};

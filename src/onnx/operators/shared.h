@@ -1,0 +1,30 @@
+/* What one family of operators borrows from another. */
+#pragma once
+
+#include "onnx/call.h"
+#include "ops/activation.h"
+#include "ops/window.h"
+
+/* The activation that an attribute names, with its default parameters, and how many of alpha and beta it takes. */
+Activation activation_named(const Call *c, const char *name, int *parameter_count);
+
+/* From the attributes strides, dilations, pads, auto_pad and ceil_mode. */
+Sliding read_sliding(const Call *c, const Node *x, Ints taps);
+Sliding read_conv_sliding(const Call *c, const Node *x, const Node *weights);
+
+/* These take their operands as arguments, and the rest from the call's attributes. */
+const Node *import_conv(const Call *c, const Node *x, const Node *weights, const Node *bias);
+const Node *import_average_pool(const Call *c, const Node *x);
+const Node *import_global_average_pool(const Call *c, const Node *x);
+const Node *import_gemm(const Call *c, const Node *a, const Node *b, const Node *addend);
+
+uint32_t reduced_axes(const Call *c);
+
+/* The axes that Softmax normalises over, which changed at opset 13. */
+uint32_t softmax_axes(const Call *c, int rank, int64_t opset);
+
+/* What Slice does to one axis. */
+typedef struct {
+    int64_t start, count, step;
+} Span;
+Span slice_span(const Call *c, int64_t size, int64_t start, int64_t end, int64_t step);

@@ -1,0 +1,168 @@
+/* Convolutions and pools. */
+#include "onnx/operators/shared.h"
+#include "ops/indexing.h"
+#include "ops/reduction.h"
+
+typedef enum { PADS_GIVEN, PADS_SAME_UPPER, PADS_SAME_LOWER, PADS_VALID } AutoPad;
+
+static AutoPad auto_pad(const Call *c) {
+    return (AutoPad)attr_choice(c, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID", 0);
+}
+
+static int64_t list_item(const Call *c, const char *name, int index, int count, int64_t otherwise) {
+    Ints list = attr_ints(c, name);
+    REQUIRE(c->g, !list.count || list.count == count, "attribute '%s' has %d values, but must have %d", name,
+            list.count, count);
+    return list.count ? list.items[index] : otherwise;
+}
+
+static Sliding sliding_as_given(const Call *c, Shape input, Ints taps) {
+    if (taps.count > MAX_SPATIAL_RANK)
+        REFUSE(c, "a window has %d axes; the most supported is %d", taps.count, MAX_SPATIAL_RANK);
+    Sliding sliding = {.rank = taps.count, .keeps_partial = attr_int(c, "ceil_mode", 0)};
+    for (int i = 0, rank = taps.count; i < rank; i++) {
+        Slide *s = &sliding.axes[i];
+        *s = (Slide){taps.items[i], list_item(c, "strides", i, rank, 1), list_item(c, "dilations", i, rank, 1), 0, 0};
+        if (auto_pad(c) != PADS_GIVEN) continue;
+        s->before = list_item(c, "pads", i, 2 * rank, 0);
+        s->after = list_item(c, "pads", rank + i, 2 * rank, 0);
+    }
+    require_sliding(c->g, input, &sliding);
+    return sliding;
+}
+
+static bool pads_same(const Call *c) { return auto_pad(c) == PADS_SAME_UPPER || auto_pad(c) == PADS_SAME_LOWER; }
+
+static void share_padding(const Call *c, Slide *s, int64_t total) {
+    int64_t shared = max64(total, 0);
+    s->before = auto_pad(c) == PADS_SAME_UPPER ? shared / 2 : shared - shared / 2;
+    s->after = total - s->before;
+}
+
+Sliding read_sliding(const Call *c, const Node *x, Ints taps) {
+    Sliding sliding = sliding_as_given(c, x->shape, taps);
+    for (int i = 0; pads_same(c) && i < sliding.rank; i++) {
+        Slide *s = &sliding.axes[i];
+        int64_t size = x->shape.dims[2 + i];
+        share_padding(c, s, max64(round_up(size, s->stride) - s->stride + slide_reach(*s) - size, 0));
+    }
+    return sliding;
+}
+
+static Ints taps_of(const Call *c, const Node *weights) {
+    Ints taps = {0};
+    for (int i = 2; i < weights->shape.rank; i++) PUSH(c->g->job, taps, weights->shape.dims[i]);
+    return taps;
+}
+
+Sliding read_conv_sliding(const Call *c, const Node *x, const Node *weights) {
+    return read_sliding(c, x, taps_of(c, weights));
+}
+
+const Node *import_conv(const Call *c, const Node *x, const Node *weights, const Node *bias) {
+    return ops_conv(c->g, x, weights, bias, attr_count(c, "group", 1), read_conv_sliding(c, x, weights));
+}
+
+static const Node *conv(Call *c) { return import_conv(c, input_node(c, 0), input_node(c, 1), input_or_null(c, 2)); }
+
+static const Node *conv_transpose(Call *c) {
+    const Node *x = input_node(c, 0), *weights = input_node(c, 1);
+    Sliding sliding = sliding_as_given(c, x->shape, taps_of(c, weights));
+    Shape wanted = shape_from(c, attr_ints(c, "output_shape"));
+    REQUIRE(c->g, !wanted.rank || wanted.rank == sliding.rank || wanted.rank == x->shape.rank,
+            "output_shape %s does not fit input %s", shape_text(wanted).text, shape_text(x->shape).text);
+    for (int i = 0; i < sliding.rank; i++) {
+        Slide *s = &sliding.axes[i];
+        int64_t size = x->shape.dims[2 + i],
+                extra = clamp64(list_item(c, "output_padding", i, sliding.rank, 0), 0, INT32_MAX);
+        int64_t full = (size - 1) * s->stride + slide_reach(*s) + extra;
+        if (wanted.rank)
+            share_padding(c, s, full - wanted.dims[wanted.rank - sliding.rank + i]);
+        else if (pads_same(c))
+            share_padding(c, s, full - size * s->stride);
+        s->after -= extra;
+    }
+    return ops_conv_transpose(c->g, x, weights, input_or_null(c, 2), attr_count(c, "group", 1), sliding);
+}
+
+static Sliding pool_sliding(const Call *c, const Node *x) {
+    attr_required(c, "kernel_shape");
+    return read_sliding(c, x, attr_ints(c, "kernel_shape"));
+}
+
+static const Node *max_pool(Call *c) {
+    const Node *x = input_node(c, 0);
+    Sliding sliding = pool_sliding(c, x);
+    if (wants_output(c, 1))
+        set_output(c, 1,
+                   node_cast(c->g, ops_max_pool_positions(c->g, x, sliding, attr_int(c, "storage_order", 0)), DT_I64));
+    return ops_max_pool(c->g, x, sliding);
+}
+
+const Node *import_average_pool(const Call *c, const Node *x) {
+    return ops_average_pool(c->g, x, pool_sliding(c, x), attr_int(c, "count_include_pad", 0));
+}
+
+static uint32_t spatial_axes(const Call *c, const Node *x) {
+    REQUIRE(c->g, x->shape.rank >= 2, "shape %s has no channels", shape_text(x->shape).text);
+    return axes_between(2, x->shape.rank);
+}
+
+const Node *import_global_average_pool(const Call *c, const Node *x) {
+    return ops_reduce(c->g, REDUCE_MEAN, x, spatial_axes(c, x));
+}
+
+static const Node *average_pool(Call *c) { return import_average_pool(c, input_node(c, 0)); }
+static const Node *global_average_pool(Call *c) { return import_global_average_pool(c, input_node(c, 0)); }
+
+static const Node *global_max_pool(Call *c) {
+    return node_reduce(c->g, OP_MAX, input_node(c, 0), spatial_axes(c, input_node(c, 0)));
+}
+
+static const Node *lp_pool(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0);
+    bool global = c->op->variant;
+    double p = attr_float(c, "p", 2);
+    const Node *powers = ops_pow(g, node_unary(g, OP_ABS, widen(g, x)), node_float(g, DT_F64, p));
+    const Node *sums =
+        global ? node_reduce(g, OP_ADD, powers, spatial_axes(c, x)) : ops_sum_pool(g, powers, pool_sliding(c, x));
+    return node_cast(g, ops_pow(g, sums, node_float(g, DT_F64, 1 / p)), x->dtype);
+}
+
+static const Node *max_unpool(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0);
+    Sliding sliding = pool_sliding(c, x);
+    Shape shape = x->shape;
+    for (int i = 0; i < sliding.rank; i++) {
+        Slide s = sliding.axes[i];
+        shape.dims[2 + i] = (shape.dims[2 + i] - 1) * s.stride + s.taps - s.before - s.after;
+    }
+    if (has_input(c, 2) && !shape_equal(shape_from(c, known_ints(c, 2)), shape))
+        REFUSE(c, "output_shape is not the natural %s, and ONNX and its exporters then read the indices differently",
+               shape_text(shape).text);
+    const Node *zeros = ops_flatten(g, node_full(g, x->dtype, shape, (Scalar){0}));
+    return node_reshape(
+        g, ops_scatter_elements(g, OP_SELECT, zeros, ops_flatten(g, input_node(c, 1)), ops_flatten(g, x), 0), shape);
+}
+
+static const Node *columns_to_image(Call *c) {
+    Shape sizes = shape_from(c, known_ints(c, 1));
+    Sliding sliding = sliding_as_given(c, shape_insert(c->g, shape_insert(c->g, sizes, 0, 1), 0, 1), known_ints(c, 2));
+    return ops_fold_columns(c->g, input_node(c, 0), sizes, sliding);
+}
+
+const Operator onnx_window_operators[] = {
+    {"AveragePool", .handler = average_pool},
+    {"Col2Im", .handler = columns_to_image},
+    {"Conv", conv, .flags = CONTRACTS},
+    {"ConvTranspose", conv_transpose, .flags = CONTRACTS},
+    {"GlobalAveragePool", .handler = global_average_pool},
+    {"GlobalLpPool", lp_pool, .variant = true},
+    {"GlobalMaxPool", .handler = global_max_pool},
+    {"LpPool", lp_pool, .variant = false},
+    {"MaxPool", .handler = max_pool},
+    {"MaxUnpool", max_unpool, .note = "An output_shape other than the natural one is refused."},
+    {0},
+};

@@ -1,0 +1,176 @@
+/* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
+#include "onnx/call.h"
+#include "onnx/extents.h"
+
+#include <inttypes.h>
+
+const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
+    Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, node)};
+    return job_copy(im->job, &value, sizeof value);
+}
+
+const Value *value_of(Importer *im, const Node *node) {
+    return value_typed(im, node, dtype_info[node->dtype].public_type);
+}
+
+const Value *value_of_tensor(Importer *im, const OnnxTensor *tensor) {
+    const void **slot = table_slot(im->job, &im->tensors, &tensor, sizeof tensor);
+    if (!*slot) {
+        sprat_dtype type;
+        const Node *node = onnx_tensor_node(im->g, tensor, &type);
+        *slot = value_typed(im, node, type);
+    }
+    return *slot;
+}
+
+const Value *scope_lookup(Importer *im, Scope *scope, const char *name) {
+    for (; scope; scope = scope->outer) {
+        const Value *value = name_get(&scope->values, name);
+        if (value) return value->kind == VALUE_OMITTED ? NULL : value;
+        const OnnxTensor *tensor = name_get(&scope->graph->initializers, name);
+        if (tensor) return value_of_tensor(im, tensor);
+    }
+    job_fail(im->job, SPRAT_INVALID, "the model has no tensor '%s'", name);
+}
+
+void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value) {
+    static const Value omitted = {.kind = VALUE_OMITTED};
+    *name_slot(im->job, &scope->values, name) = value ? value : &omitted;
+}
+
+Values import_graph(Importer *im, Scope scope, Values inputs) {
+    const OnnxGraph *graph = scope.graph;
+    if (++im->depth > im->limits.nesting)
+        job_fail(im->job, SPRAT_LIMIT, "subgraphs and functions are nested past the limit of %d", im->limits.nesting);
+    REQUIRE(im->g, inputs.count <= graph->inputs.count, "its body takes %d inputs, but is given %d",
+            graph->inputs.count, inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const char *name = graph->inputs.items[i].name;
+        if (i < inputs.count || !name_get(&graph->initializers, name))
+            scope_bind(im, &scope, name, i < inputs.count ? inputs.items[i] : NULL);
+    }
+    for (int i = 0; i < graph->nodes.count; i++) import_node(im, &scope, &graph->nodes.items[i]);
+    Values outputs = {0};
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const Value *value = scope_lookup(im, &scope, graph->outputs.items[i].name);
+        REQUIRE(im->g, value, "its body's output '%s' has no value", graph->outputs.items[i].name);
+        PUSH(im->job, outputs, value);
+    }
+    im->depth--;
+    return outputs;
+}
+
+static OnnxAttributes resolve_attributes(const Call *c) {
+    OnnxAttributes own = c->node->attributes, resolved = {0};
+    const OnnxAttributes *arguments = c->scope->arguments;
+    if (!arguments) return (OnnxAttributes){own.items, own.count, own.count};
+    for (int i = 0; i < own.count; i++) {
+        const OnnxAttribute *source = own.items[i].reference ? NULL : &own.items[i];
+        for (int a = 0; !source && a < arguments->count; a++)
+            if (same_name(arguments->items[a].name, own.items[i].reference)) source = &arguments->items[a];
+        if (!source) continue;
+        PUSH(c->g->job, resolved, *source);
+        resolved.items[resolved.count - 1].name = own.items[i].name;
+    }
+    return resolved;
+}
+
+static void call_function(Call *c, const OnnxFunction *function) {
+    OnnxAttributes arguments = {c->attributes.items, c->attributes.count, c->attributes.count};
+    for (int i = 0; i < function->defaults.count; i++) PUSH(c->g->job, arguments, function->defaults.items[i]);
+    Scope scope = {.graph = &function->body, .opset = function->opset ? function->opset : c->opset};
+    scope.arguments = &arguments;
+    Values outputs = import_graph(c->im, scope, c->inputs);
+    for (int i = 0; i < outputs.count; i++) set_output_value(c, i, outputs.items[i]);
+}
+
+static void check_opset(const Call *c) {
+    if (*c->node->domain) return;
+    if (c->opset > NEWEST_OPSET)
+        REFUSE(c, "the model has opset %d; the newest supported is %d", c->opset, NEWEST_OPSET);
+    int oldest = c->op->oldest_opset ? c->op->oldest_opset : 1;
+    if (c->opset < oldest)
+        REFUSE(c, "the model has opset %d; this operator is supported from opset %d", c->opset, oldest);
+}
+
+static void check_inputs(const Call *c) {
+    for (int i = 0; i < c->inputs.count; i++) {
+        if (!has_input(c, i)) continue;
+        DType holder = input_node(c, i)->dtype;
+        sprat_dtype type = input_value(c, i)->type;
+        if (type != dtype_info[holder].public_type && !(c->op->flags & (MOVES | ANY_TYPE)))
+            REFUSE(c, "input %d is %s, which this operator does not take", i, sprat_dtype_name(type));
+    }
+}
+
+static void call_in_float16(Call *c) {
+    for (int i = 0; i < c->inputs.count; i++)
+        if (has_input(c, i) && input_node(c, i)->dtype == DT_F32)
+            c->inputs.items[i] = value_of(c->im, node_cast(c->g, input_node(c, i), DT_F16));
+    set_output(c, 0, node_cast(c->g, c->op->handler(c), DT_F32));
+}
+
+static void call_operator(Call *c) {
+    check_opset(c);
+    if (c->op->flags & ANY_VALUE) {
+        call_handler(c);
+        return;
+    }
+    check_inputs(c);
+    if (call_with_extents(c)) return;
+    for (int i = 0; i < c->inputs.count; i++)
+        if (has_input(c, i)) c->inputs.items[i] = value_settled(c->im, c->inputs.items[i]);
+    if (c->op->flags & CONTRACTS && c->im->options->narrow_to_float16 && input_node(c, 0)->dtype == DT_F32)
+        call_in_float16(c);
+    else
+        call_handler(c);
+}
+
+static void make_call(void *context) {
+    Call *c = context;
+    Importer *im = c->im;
+    const OnnxNode *node = c->node;
+    count_visit(im);
+    for (int i = 0; i < node->inputs.count; i++)
+        PUSH(im->job, c->inputs, *node->inputs.items[i] ? scope_lookup(im, c->scope, node->inputs.items[i]) : NULL);
+    c->attributes = resolve_attributes(c);
+    c->outputs = NEW(im->job, const Value *, node->outputs.count);
+
+    const OnnxFunction *function = onnx_function_of(im->job, im->model, node);
+    c->op = name_get(&im->operators, node->type);
+    if (function)
+        call_function(c, function);
+    else if (c->op)
+        call_operator(c);
+    else
+        REFUSE(c, "this operator is not supported");
+
+    for (int i = 0; i < node->outputs.count; i++) {
+        if (!wants_output(c, i)) continue;
+        if (!c->outputs[i]) REFUSE(c, "output %d is not supported", i);
+        scope_bind(im, c->scope, node->outputs.items[i], c->outputs[i]);
+    }
+}
+
+void count_visit(Importer *im) {
+    if (++im->visits > im->g->limits.nodes)
+        job_fail(im->job, SPRAT_LIMIT,
+                 "with its loops and functions expanded, the model is past the limit of %" PRId64 " nodes",
+                 im->g->limits.nodes);
+}
+
+void import_node(Importer *im, Scope *scope, const OnnxNode *node) {
+    Call call = {.im = im, .g = im->g, .scope = scope, .node = node, .opset = scope->opset};
+    const char *outer_origin = im->g->origin;
+    int depth = im->depth;
+    im->g->origin = node->name;
+    sprat_error err;
+    sprat_status status = job_try(im->job, make_call, &call, &err);
+    im->g->origin = outer_origin;
+    im->depth = depth;
+    if (status == SPRAT_OK) return;
+    /* From deep nesting, a prefix for each level would push the cause out of the message. */
+    if (depth == 0 || strlen(err.message) < sizeof err.message / 3)
+        error_prefix(&err, status, "node '%.120s' (%.60s)", node->name, node->type);
+    job_raise(im->job, &err);
+}

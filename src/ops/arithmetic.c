@@ -1,0 +1,62 @@
+#include "ops/arithmetic.h"
+
+#include "ops/shaping.h"
+#include <math.h>
+
+const Node *ops_to_float(Graph *g, const Node *x) {
+    return dtype_is_float(x->dtype) ? widen(g, x) : node_cast(g, x, dtype_size(x->dtype) < 4 ? DT_F32 : DT_F64);
+}
+
+const Node *ops_from_float(Graph *g, const Node *x, DType t) {
+    return node_cast(g, dtype_is_float(t) ? x : node_unary(g, OP_ROUND, x), t);
+}
+
+static const Node *power_by_squaring(Graph *g, const Node *x, int64_t exponent) {
+    const Node *product = node_full(g, x->dtype, x->shape, op_identity(OP_MUL, x->dtype));
+    for (; exponent; exponent >>= 1, x = square(g, x))
+        if (exponent & 1) product = mul(g, product, x);
+    return product;
+}
+
+static const Node *integer_power(Graph *g, const Node *base, const Node *exponent) {
+    const Node *power = node_binary(g, OP_POW, node_cast(g, base, DT_F64), node_cast(g, exponent, DT_F64));
+    if (dtype_is_float(exponent->dtype)) return power;
+    /* A device's pow may fall just short of a whole number. */
+    return node_select(g, is_negative(g, exponent), power, node_unary(g, OP_ROUND, power));
+}
+
+const Node *ops_pow(Graph *g, const Node *base, const Node *exponent) {
+    DType t = base->dtype;
+    const Node *x = widen(g, node_expand(g, base, shape_broadcast(g, "pow", base->shape, exponent->shape)));
+    Scalar uniform;
+    double known = node_is_uniform(exponent, &uniform) ? scalar_cast(exponent->dtype, DT_F64, uniform).f : NAN;
+    if (known >= 0 && known <= (dtype_is_float(t) ? 4 : 64) && known == floor(known))
+        return node_cast(g, power_by_squaring(g, x, (int64_t)known), t);
+    if (!dtype_is_float(t)) return node_cast(g, integer_power(g, base, exponent), t);
+    if (known == -1) return node_cast(g, reciprocal(g, x), t);
+    if (known == 0.5) {
+        const Node *root = node_select(g, equal(g, x, like(g, x, -INFINITY)), x, node_unary(g, OP_SQRT, x));
+        return node_cast(g, node_unary(g, OP_ABS, root), t);
+    }
+    return node_cast(g, node_binary(g, OP_POW, x, node_cast(g, exponent, x->dtype)), t);
+}
+
+const Node *ops_mod(Graph *g, const Node *a, const Node *b) {
+    const Node *rest = node_binary(g, OP_REM, a, b);
+    if (dtype_is_unsigned(a->dtype)) return rest;
+    const Node *signs_differ = node_binary(g, OP_XOR, is_negative(g, rest), is_negative(g, b));
+    return node_select(g, both(g, signs_differ, invert(g, equal(g, rest, like(g, rest, 0)))), add(g, rest, b), rest);
+}
+
+const Node *ops_sign(Graph *g, const Node *x) {
+    const Node *not_positive = node_select(g, is_negative(g, x), like(g, x, -1), x);
+    return node_select(g, less(g, like(g, x, 0), x), like(g, x, 1), not_positive);
+}
+
+const Node *ops_unpack_bits(Graph *g, const Node *bytes, int bits) {
+    int rank = bytes->shape.rank;
+    const Node *unused_above = plus(g, times(g, ops_count(g, 8 / bits), -bits), 8 - bits);
+    const Node *at_top =
+        node_binary(g, OP_SHL, ops_unsqueeze(g, bytes, rank), node_cast(g, unused_above, bytes->dtype));
+    return ops_merge_axes(g, node_binary(g, OP_SHR, at_top, like(g, bytes, 8 - bits)), rank - 1, rank + 1);
+}

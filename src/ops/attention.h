@@ -1,0 +1,30 @@
+/* Attention, over [batch, heads, positions, features]. */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct {
+    double scale;
+    double cap;       /* if positive, scores become cap * tanh(score / cap) after the masks */
+    const Node *bias; /* added to the scores; may be NULL */
+    const Node *mask; /* bool, true where a query may see a key; may be NULL */
+} Attention;
+
+/* The stages of [batch, heads, queries, keys] are in the order that they are computed. */
+typedef struct {
+    const Node *output, *scores, *masked, *capped, *weights;
+} AttentionResult;
+
+/* Keys and values may have fewer heads than the queries, each serving several neighbouring ones. */
+AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options);
+
+/* bool [queries, keys]: each query sees the first `past` keys, and later ones up to its own position. */
+const Node *ops_causal_mask(Graph *g, int64_t queries, int64_t keys, int64_t past);
+
+/* From [batch, positions, heads * features], and back. */
+const Node *ops_split_heads(Graph *g, const Node *x, int64_t heads);
+const Node *ops_join_heads(Graph *g, const Node *x);
+
+/* Rotates pairs of the leading features by angles whose cosines and sines broadcast to [..., pairs]. A pair is two
+ * neighbours if `interleaved`, and otherwise a feature from each half. */
+const Node *ops_rotate_pairs(Graph *g, const Node *x, const Node *cosines, const Node *sines, bool interleaved);

@@ -1,0 +1,129 @@
+/* Convolutions of any rank, forward and transposed, as the two-dimensional channels-last primitive. */
+#include "ops/arithmetic.h"
+#include "ops/shaping.h"
+#include "ops/window.h"
+
+#include <inttypes.h>
+
+/* x is [batch, spatial..., channels], and w is [groups, taps..., in, out]. Negative padding crops. */
+static const Node *convolve(Graph *g, const Node *x, const Node *w, Sliding sliding);
+
+static const Node *convolve_plane(Graph *g, const Node *x, const Node *w, const Slide *axes) {
+    Window window;
+    for (int i = 0; i < 2; i++) {
+        window.stride[i] = axes[i].stride;
+        window.dilation[i] = axes[i].dilation;
+        window.pad_before[i] = max64(axes[i].before, 0);
+        window.pad_after[i] = max64(axes[i].after, 0);
+        x = ops_pad_axis(g, x, 1 + i, min64(axes[i].before, 0), min64(axes[i].after, 0), NULL);
+    }
+    return node_conv(g, x, w, window);
+}
+
+/* A sum over the first axis's taps, with that axis's positions as part of the batch. */
+static const Node *convolve_by_layers(Graph *g, const Node *x, const Node *w, Sliding sliding) {
+    Slide first = sliding.axes[0];
+    int64_t batch = x->shape.dims[0], positions = sliding_positions(g, &sliding, 0, x->shape.dims[1]);
+    sliding.rank--;
+    for (int i = 0; i < sliding.rank; i++) sliding.axes[i] = sliding.axes[i + 1];
+    x = ops_pad_axis(g, x, 1, first.before, first.after, NULL);
+    const Node *sum = NULL;
+    for (int64_t tap = 0; tap < first.taps; tap++) {
+        const Node *layers =
+            ops_merge_axes(g, node_slice(g, x, 1, tap * first.dilation, positions, first.stride), 0, 2);
+        sum = accumulate(g, sum, widen(g, convolve(g, layers, ops_at(g, w, 1, tap), sliding)));
+    }
+    return node_cast(g, node_reshape(g, sum, shape_insert(g, shape_with(sum->shape, 0, positions), 0, batch)),
+                     x->dtype);
+}
+
+static const Node *convolve(Graph *g, const Node *x, const Node *w, Sliding sliding) {
+    if (sliding.rank > 2) return convolve_by_layers(g, x, w, sliding);
+    if (sliding.rank == 2) return convolve_plane(g, x, w, sliding.axes);
+    const Slide axes[] = {{.taps = 1, .stride = 1, .dilation = 1}, sliding.axes[0]};
+    return ops_at(g, convolve_plane(g, ops_unsqueeze(g, x, 1), ops_unsqueeze(g, w, 1), axes), 1, 0);
+}
+
+static void require_weights(Graph *g, const Node *x, const Node *weights, const Sliding *sliding) {
+    require_sliding(g, x->shape, sliding);
+    bool fits = weights->shape.rank == x->shape.rank;
+    for (int i = 0; fits && i < sliding->rank; i++) fits = weights->shape.dims[2 + i] == sliding->axes[i].taps;
+    REQUIRE(g, fits, "conv: weights of shape %s do not fit the window or the input of shape %s",
+            shape_text(weights->shape).text, shape_text(x->shape).text);
+}
+
+static const Node *channels_last(Graph *g, const Node *x) { return ops_move_axis(g, x, 1, x->shape.rank - 1); }
+
+static const Node *add_bias_and_restore(Graph *g, const Node *y, const Node *bias) {
+    int last = y->shape.rank - 1;
+    REQUIRE(g, !bias || bias->count == y->shape.dims[last],
+            "conv: a bias of shape %s does not fit %" PRId64 " channels", shape_text(bias->shape).text,
+            y->shape.dims[last]);
+    return ops_move_axis(g, bias ? add(g, y, ops_flatten(g, bias)) : y, last, 1);
+}
+
+const Node *ops_conv(Graph *g, const Node *x, const Node *weights, const Node *bias, int64_t groups, Sliding sliding) {
+    require_weights(g, x, weights, &sliding);
+    const Node *w = channels_last(g, ops_split_axis(g, ops_move_axis(g, weights, 1, x->shape.rank - 1), 0, groups));
+    return add_bias_and_restore(g, convolve(g, channels_last(g, x), w, sliding), bias);
+}
+
+/* Spreads one axis of the weights out by the dilation, with zeros between. */
+static const Node *dilate(Graph *g, const Node *w, int axis, Slide s) {
+    w = ops_pad_axis(g, ops_unsqueeze(g, w, axis + 1), axis + 1, 0, s.dilation - 1, NULL);
+    return node_slice(g, ops_merge_axes(g, w, axis, axis + 2), axis, 0, slide_reach(s), 1);
+}
+
+/* With stride s, the outputs whose positions leave the same remainder by s (a phase) all use the same taps. So one
+ * stride-1 convolution makes every phase as channels of its own, and a view then interleaves them. */
+const Node *ops_conv_transpose(Graph *g, const Node *x, const Node *weights, const Node *bias, int64_t groups,
+                               Sliding sliding) {
+    require_weights(g, x, weights, &sliding);
+    const int rank = sliding.rank;
+    REQUIRE(g, weights->shape.dims[0] == x->shape.dims[1],
+            "conv: weight has %" PRId64 " input channels, input has %" PRId64, weights->shape.dims[0],
+            x->shape.dims[1]);
+    Sliding phased = {.rank = rank};
+    int64_t skipped[MAX_SPATIAL_RANK], sizes[MAX_SPATIAL_RANK];
+    const Node *w = ops_split_axis(g, weights, 0, groups);
+    for (int i = 0; i < rank; i++) {
+        Slide s = sliding.axes[i], *p = &phased.axes[i];
+        int axis = 3 + 2 * i;
+        if (s.stride > 1 && s.dilation > 1) w = dilate(g, w, axis, s);
+        *p = (Slide){ceil_div(w->shape.dims[axis], s.stride), 1, s.stride > 1 ? 1 : s.dilation, 0, 0};
+        w = ops_pad_axis(g, w, axis, 0, p->taps * s.stride - w->shape.dims[axis], NULL);
+        w = ops_flip(g, ops_split_axis(g, w, axis, p->taps), axis);
+
+        int64_t size = x->shape.dims[2 + i], first = floor_div(s.before, s.stride);
+        sizes[i] = (size - 1) * s.stride + slide_reach(s) - s.before - s.after;
+        REQUIRE(g, sizes[i] > 0, "conv: the padding leaves nothing of spatial axis %d", i);
+        skipped[i] = s.before - first * s.stride;
+        p->before = slide_reach(*p) - 1 - first;
+        p->after = ceil_div(skipped[i] + sizes[i], s.stride) + first - size;
+    }
+
+    /* From [groups, in, out, (taps, phase)...] to [groups, taps..., in, (phase..., out)]. */
+    int order[MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++) {
+        order[1 + i] = 3 + 2 * i;
+        order[2 + rank + i] = 4 + 2 * i;
+    }
+    order[1 + rank] = 1;
+    order[2 + 2 * rank] = 2;
+    w = ops_merge_axes(g, node_permute(g, w, order), 2 + rank, 3 + 2 * rank);
+    const Node *y = convolve(g, channels_last(g, x), w, phased);
+
+    /* From [batch, position..., groups, phase..., out] to [batch, (position, phase)..., (groups, out)]. */
+    y = ops_split_axis(g, y, 1 + rank, groups);
+    for (int i = 0; i < rank; i++) {
+        y = ops_split_axis(g, y, 2 + rank + i, sliding.axes[i].stride);
+        order[1 + 2 * i] = 1 + i;
+        order[2 + 2 * i] = 2 + rank + i;
+    }
+    order[1 + 2 * rank] = 1 + rank;
+    order[2 + 2 * rank] = 2 + 2 * rank;
+    y = node_permute(g, y, order);
+    for (int i = 0; i <= rank; i++) y = ops_merge_axes(g, y, 1 + i, 3 + i);
+    for (int i = 0; i < rank; i++) y = node_slice(g, y, 1 + i, skipped[i], sizes[i], 1);
+    return add_bias_and_restore(g, y, bias);
+}
