@@ -23,15 +23,20 @@ endfunction()
 glob_sources(runtime_sources base artifact device runtime)
 glob_sources(compiler_sources graph ops onnx schedule kernel target compile tensor)
 
-# Kernel source is real files: src/target/cpu/embedded/vector.h becomes the string embedded_cpu_vector.
-file(GLOB embedded_files CONFIGURE_DEPENDS src/target/*/embedded/*)
-foreach(file IN LISTS embedded_files)
-  string(REGEX REPLACE ".*/([a-z]+)/embedded/([a-z0-9_]+)\\..*" "embedded_\\1_\\2" symbol "${file}")
+# Adds to the list `sources` a generated file that defines the string `symbol` as the contents of `file`.
+function(embed_file sources file symbol)
   set(generated "${PROJECT_BINARY_DIR}/embedded/${symbol}.c")
   add_custom_command(OUTPUT "${generated}" DEPENDS "${file}" VERBATIM
     COMMAND "${CMAKE_COMMAND}" "-DINPUT=${file}" "-DOUTPUT=${generated}" "-DSYMBOL=${symbol}"
             -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
-  list(APPEND compiler_sources "${generated}")
+  set(${sources} ${${sources}} "${generated}" PARENT_SCOPE)
+endfunction()
+
+# Kernel source is real files: src/target/cpu/embedded/vector.h becomes the string embedded_cpu_vector.
+file(GLOB embedded_files CONFIGURE_DEPENDS src/target/*/embedded/*)
+foreach(file IN LISTS embedded_files)
+  string(REGEX REPLACE ".*/([a-z]+)/embedded/([a-z0-9_]+)\\..*" "embedded_\\1_\\2" symbol "${file}")
+  embed_file(compiler_sources "${file}" ${symbol})
 endforeach()
 
 foreach(part runtime compiler)
@@ -47,6 +52,21 @@ foreach(library sprat-rt sprat sprat-static)
   target_link_libraries(${library} PRIVATE ${system_libraries})
   target_link_options(${library} PRIVATE -Wl,--gc-sections)
 endforeach()
+
+# All of libsprat as one object in which only the public names can be seen. The program and the Python extension link
+# it, and so stand alone yet can use nothing private.
+set(sealed "${PROJECT_BINARY_DIR}/sealed.o")
+add_custom_command(OUTPUT "${sealed}" DEPENDS sprat-static VERBATIM
+  COMMAND "${CMAKE_LINKER}" -r --whole-archive $<TARGET_FILE:sprat-static> -o "${sealed}"
+  COMMAND "${CMAKE_OBJCOPY}" --localize-hidden "${sealed}")
+add_library(sprat-sealed STATIC "${sealed}")
+set_target_properties(sprat-sealed PROPERTIES LINKER_LANGUAGE C)
+target_include_directories(sprat-sealed PUBLIC include)
+target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
+
+if(IS_DIRECTORY "${PROJECT_SOURCE_DIR}/src/compile")
+  add_subdirectory(cli)
+endif()
 
 option(SPRAT_TESTS "Build the tests, which need cmocka" ON)
 if(SPRAT_TESTS)

@@ -1,0 +1,99 @@
+/* The commands and their flags. Parsing and --help both follow these tables. */
+#pragma once
+
+#include "support/pool.h"
+#include <stdio.h>
+
+typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
+
+/* clang-format off */
+/* id, name, operands, usage, what it does */
+#define COMMANDS(X) \
+    X(COMPILE, compile, ONE_OPERAND,   "MODEL.onnx -o MODEL.sprat", "Compile a model to an artifact, and verify it") \
+    X(RUN,     run,     ONE_OPERAND,   "MODEL",       "Run a model on tensors from files") \
+    X(BENCH,   bench,   ONE_OPERAND,   "MODEL",       "Time whole steps, from host memory to host memory") \
+    X(PROFILE, profile, ONE_OPERAND,   "MODEL",       "Time each kernel") \
+    X(CHECK,   check,   MANY_OPERANDS, "CASE_DIR...", "Run cases in ONNX's test layout, and compare their outputs") \
+    X(INFO,    info,    ONE_OPERAND,   "MODEL",       "Show a model's inputs, outputs, metadata and targets") \
+    X(DEVICES, devices, NO_OPERAND,    "",            "List the devices here")
+
+#define TAKES_INPUTS (RUN | BENCH | PROFILE)
+#define RUNS (TAKES_INPUTS | CHECK)
+#define COMPILES (COMPILE | RUNS)
+
+/* id, spelling, its value's name, the library's key that it sets, the commands that take it, help */
+#define FLAGS(X) \
+    X(ARTIFACT,   "-o",           "FILE",      NULL,      COMPILE,        "the artifact to write") \
+    X(DEVICE,     "--device",     "D",         "device",  COMPILES | INFO | DEVICES, \
+      "auto (the default), cpu, cuda, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
+    X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \
+    X(INPUT,      "--input",      "NAME=FILE", NULL,      TAKES_INPUTS, \
+      "an input from a .npy, .npz or .pb file; NAME= may be left out if the file tells it; may be repeated") \
+    X(INPUT_DIR,  "--input-dir",  "DIR",       NULL,      TAKES_INPUTS,   "inputs from DIR/input_N.pb or .npy") \
+    X(OUTPUT_DIR, "--output-dir", "DIR",       NULL,      RUN,            "write DIR/output_N.npy, and print no summary") \
+    X(FORMAT,     "--format",     "npy|pb",    NULL,      RUN,            "the kind of file to write (default npy)") \
+    X(STEPS,      "--steps",      "N",         NULL,      TAKES_INPUTS,   "how many steps to run") \
+    X(SECONDS,    "--seconds",    "S",         NULL,      BENCH,          "how long to time for (default 1; 3 if paced)") \
+    X(RATE,       "--rate",       "HZ",        NULL,      BENCH,          "start steps at this rate, sleeping between") \
+    X(JSON,       "--json",       NULL,        NULL,      BENCH | PROFILE | CHECK | INFO | DEVICES, "print JSON") \
+    X(TRACE_FILE, "--trace",      "FILE",      NULL,      PROFILE,        "write a Perfetto trace") \
+    X(HTML,       "--html",       "FILE",      NULL,      PROFILE,        "write a self-contained page") \
+    X(MODEL,      "--model",      "FILE",      NULL,      CHECK,          "run this model or artifact, not the case's") \
+    X(TRACE,      "--trace",      NULL,        NULL,      CHECK, \
+      "name the first node at which the device departs from the evaluator, or gives NaN") \
+    X(COMPARE,    "--compare",    "norm|element", NULL,   CHECK, \
+      "judge floats by their 2-norm or one by one (default: by element if the model has few weights)") \
+    X(TOLERANCE,  "--tolerance",  "X",         NULL,      COMPILE | CHECK, "the relative error allowed (default: by type)") \
+    X(NO_VERIFY,  "--no-verify",  NULL,        NULL,      COMPILE,        "do not check the artifact against the evaluator") \
+    X(MEASURE,    "--bench",      NULL,        NULL,      DEVICES, \
+      "measure launch latency, copy rates and peak FLOP/s, and keep them for profiles") \
+    X(SHAPE,      "--shape",      "NAME=1x3x8x8", "shape", COMPILES,      "pin an input's shape; may be repeated") \
+    X(DIM,        "--dim",        "NAME=N",    "dim",     COMPILES,       "pin every size of this name; may be repeated") \
+    X(CONST,      "--const",      "NAME=FILE", NULL,      COMPILES,       "replace an input or a weight with a constant; may be repeated") \
+    X(VARIANT,    "--variant",    NULL,        NULL,      COMPILE, \
+      "start another set of --shape, --dim and --const; those before the first belong to every set") \
+    X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step; may be repeated") \
+    X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
+    X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "store float32 weights and activations as float16") \
+    X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
+    X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in OpenCL images") \
+    X(TUNE,       "--tune",       "SECONDS",   "tune",    COMPILES,       "time candidate kernels for this long") \
+    X(DUMP,       "--dump",       "DIR",       "dump",    COMPILES,       "write the IR and the generated source") \
+    X(SET,        "--set",        "KEY=VALUE", NULL,      COMPILES | INFO, \
+      "set any option of the library, such as spin_us=0 or max_nodes=2000000; may be repeated")
+/* clang-format on */
+
+#define COMMAND_INDEX(id, ...) COMMAND_##id,
+#define COMMAND_BIT(id, ...) id = 1 << COMMAND_##id,
+#define FLAG_INDEX(id, ...) FLAG_##id,
+typedef enum { COMMANDS(COMMAND_INDEX) COMMAND_COUNT } Command;
+enum { COMMANDS(COMMAND_BIT) };
+typedef enum { FLAGS(FLAG_INDEX) FLAG_COUNT } Flag;
+
+typedef struct {
+    Flag flag;
+    const char *value; /* "1" for a flag that takes none */
+} Setting;
+
+typedef struct {
+    Command command; /* COMMAND_COUNT if none was given */
+    bool wants_help, wants_version;
+    bool is_misused; /* the failure is in the command line itself */
+    Setting *settings;
+    const char **operands;
+    int setting_count, operand_count;
+} Arguments;
+
+bool arguments_parse(Pool *pool, int argc, char **argv, Arguments *arguments, sprat_error *err);
+void arguments_print_help(FILE *stream, Command command);
+
+const char *command_name(Command command);
+const char *flag_spelling(Flag flag);
+const char *flag_library_key(Flag flag);
+
+/* The last value given, or NULL. */
+const char *flag_value(const Arguments *arguments, Flag flag);
+double flag_number(const Arguments *arguments, Flag flag, double otherwise);
+int flag_count(const Arguments *arguments, Flag flag);
+
+#define MISUSE(arguments, err, ...) ((arguments)->is_misused = true, FAIL(err, SPRAT_INVALID, __VA_ARGS__))

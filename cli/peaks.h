@@ -1,0 +1,20 @@
+/* What a device can do at best, measured with small models that sprat compiles for it. */
+#pragma once
+
+#include "model.h"
+#include "support/json.h"
+
+typedef struct {
+    double launch_us;                      /* a whole step of one trivial kernel */
+    double to_device_gbs, from_device_gbs; /* 0 for the CPU */
+    double memory_gbs, float32_gflops, float16_gflops;
+} Peaks;
+
+/* Also keeps them in the cache folder, under the device's name and the --threads given. */
+bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks, sprat_error *err);
+
+/* False if none were kept for the model's device. */
+bool peaks_recall(Pool *pool, const Arguments *arguments, const sprat_model *model, Peaks *peaks);
+
+/* Writes the member "peaks". */
+void peaks_write_json(Json *json, const Peaks *peaks);

@@ -1,0 +1,51 @@
+#include "timing.h"
+#include "support/console.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { FEWEST_STEPS = 5, MOST_STEPS = 1 << 20 };
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double percentile(double *times, int count, double share) {
+    qsort(times, (size_t)count, sizeof *times, ascending);
+    return times[(int)ceil(share * count) - 1];
+}
+
+static void sleep_until(double microseconds) {
+    struct timespec until = {(time_t)(microseconds / 1e6), (long)(fmod(microseconds, 1e6) * 1e3)};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) continue;
+}
+
+bool time_steps(Pool *pool, sprat_session *session, Schedule schedule, Timing *timing, sprat_error *err) {
+    double warm_until = now_microseconds() + schedule.seconds * 1e5;
+    do {
+        if (sprat_session_run(session, err)) return false;
+    } while (now_microseconds() < warm_until);
+
+    int most = schedule.steps ? schedule.steps : MOST_STEPS, count = 0;
+    double *enqueues = POOL_NEW(pool, double, most), *steps = POOL_NEW(pool, double, most);
+    for (double first = now_microseconds(), end = first; count < most; count++) {
+        if (!schedule.steps && count >= FEWEST_STEPS && end - first >= schedule.seconds * 1e6) break;
+        if (schedule.rate > 0) sleep_until(first + (count + 1) * 1e6 / schedule.rate);
+        double start = now_microseconds();
+        if (sprat_session_enqueue(session, err)) return false;
+        double enqueued = now_microseconds();
+        if (sprat_session_wait(session, err)) return false;
+        end = now_microseconds();
+        enqueues[count] = enqueued - start;
+        steps[count] = end - start;
+    }
+    *timing = (Timing){.steps = count,
+                       .enqueue = percentile(enqueues, count, 0.5),
+                       .p50 = percentile(steps, count, 0.5),
+                       .p99 = percentile(steps, count, 0.99),
+                       .max = percentile(steps, count, 1)};
+    return true;
+}

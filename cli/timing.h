@@ -1,0 +1,19 @@
+/* Timing whole steps of a session whose inputs are set. */
+#pragma once
+
+#include "sprat/runtime.h"
+#include "support/pool.h"
+
+typedef struct {
+    int steps;      /* or 0, to go on for `seconds` */
+    double seconds; /* warming up takes a tenth as long again */
+    double rate;    /* steps a second, or 0 for one straight after another */
+} Schedule;
+
+/* In microseconds. */
+typedef struct {
+    int steps;
+    double enqueue, p50, p99, max;
+} Timing;
+
+bool time_steps(Pool *pool, sprat_session *session, Schedule schedule, Timing *timing, sprat_error *err);
