@@ -68,6 +68,11 @@ if(IS_DIRECTORY "${PROJECT_SOURCE_DIR}/src/compile")
   add_subdirectory(cli)
 endif()
 
+option(SPRAT_PYTHON "Build the Python package, if Python is here" ON)
+if(SPRAT_PYTHON AND TARGET sprat-cli)
+  add_subdirectory(python)
+endif()
+
 option(SPRAT_TESTS "Build the tests, which need cmocka" ON)
 if(SPRAT_TESTS)
   enable_testing()

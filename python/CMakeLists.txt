@@ -1,0 +1,33 @@
+# Leaves the package in build/python, so that PYTHONPATH=build/python imports it.
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "Python's headers are missing; Debian has them in python3-dev")
+  endif()
+  message(STATUS "Python 3.10 or later and its headers were not found: the Python package is not built")
+  return()
+endif()
+
+set(package "${PROJECT_BINARY_DIR}/python/sprat")
+file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
+if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
+  # The stable ABI, which has had the buffer protocol since 3.11, lets one build serve every later Python.
+  Python_add_library(sprat-python MODULE ${extension_sources})
+  target_compile_definitions(sprat-python PRIVATE Py_LIMITED_API=0x030b0000)
+  set_target_properties(sprat-python PROPERTIES SUFFIX .abi3.so)
+else()
+  Python_add_library(sprat-python MODULE WITH_SOABI ${extension_sources})
+endif()
+set_target_properties(sprat-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
+target_link_libraries(sprat-python PRIVATE cli_support sprat-sealed)
+target_link_options(sprat-python PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/sprat" sprat/*.py sprat/*.pyi sprat/py.typed)
+foreach(module IN LISTS modules)
+  configure_file("sprat/${module}" "${package}/${module}" COPYONLY)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS sprat-python DESTINATION sprat COMPONENT python)
+  install(TARGETS sprat-cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+endif()

@@ -1,0 +1,160 @@
+"""Finding the elements of whatever a caller passes: NumPy arrays of any layout, DLPack tensors, lists and scalars."""
+
+import ctypes
+import functools
+import importlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sprat import _core
+from sprat.errors import DeviceError, InvalidError, UnavailableError
+
+# sprat_dtype, by the names that NumPy and ml_dtypes use.
+NUMBERS = {
+    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
+    "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16, "float8_e4m3fn": 17, "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19, "float8_e5m2fnuz": 20, "uint4": 21, "int4": 22, "float4_e2m1fn": 23, "float8_e8m0fnu": 24,
+    "uint2": 25, "int2": 26,
+}  # fmt: skip
+NAMES = {number: name for name, number in NUMBERS.items()}
+
+# DLPack's type codes, device types and flags.
+_CODES = {
+    0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz",
+    12: "float8_e5m2", 13: "float8_e5m2fnuz", 14: "float8_e8m0fnu",
+}  # fmt: skip
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_READ_ONLY, _IS_COPY = 1, 2
+_DEFAULT_STREAM = 1
+_CUDA_ALIGNMENT = 16
+
+
+class Place(NamedTuple):
+    """Where a session runs."""
+
+    device: str
+    stream: int | None
+
+
+class Elements(NamedTuple):
+    """A sprat_tensor, and the object that keeps its memory alive."""
+
+    owner: object
+    dtype: int
+    shape: tuple[int, ...]
+    address: int
+    on_device: bool
+
+
+def numpy_dtype(number: int) -> np.dtype[Any]:
+    name = NAMES[number]
+    if number < NUMBERS["bfloat16"]:
+        return np.dtype(name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except (ImportError, AttributeError) as error:
+        raise UnavailableError(f"NumPy has no {name}: install or upgrade the package ml_dtypes") from error
+
+
+def describe(value: Any, writable: bool, place: Place | None) -> Elements:
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return _describe_dlpack(value, writable, place)
+    array = np.asarray(value)
+    if array.dtype.name not in NUMBERS:
+        raise InvalidError(f"expected an array of numbers, got {type(value).__name__} of {array.dtype}")
+    if writable:
+        if array is not value or not (array.flags.carray and array.dtype.isnative):
+            raise _unfit_buffer()
+    elif array.dtype.name in ("int4", "int2"):  # ml_dtypes does not extend their sign through the byte
+        array = array.astype(np.int8, order="C")
+    else:
+        array = np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder(), ["C", "A"])
+    return Elements(array, NUMBERS[array.dtype.name], array.shape, array.ctypes.data, False)
+
+
+def _unfit_buffer() -> InvalidError:
+    return InvalidError("an output's buffer must be a writable, aligned, C-contiguous array")
+
+
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> bool:
+    step = 1
+    for size, stride in zip(reversed(shape), reversed(strides or ())):
+        if size > 1 and stride != step:
+            return 0 in shape
+        step *= size
+    return True
+
+
+@functools.cache
+def _cuda_driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _wait_for_default_stream(index: int) -> None:
+    """The producer orders its work before the default stream, which a session's own stream does not follow."""
+    cuda, device, context = _cuda_driver(), ctypes.c_int(), ctypes.c_void_p()
+    status = cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDevicePrimaryCtxRetain(
+        ctypes.byref(context), device
+    )
+    if status == 0:
+        cuda.cuCtxPushCurrent_v2(context)
+        status = cuda.cuStreamSynchronize(ctypes.c_void_p(_DEFAULT_STREAM))
+        cuda.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+        cuda.cuDevicePrimaryCtxRelease_v2(device)
+    if status != 0:
+        raise DeviceError(f"waiting for a CUDA tensor failed with the driver's error {status}")
+
+
+def _export(value: Any, place: Place | None) -> tuple[object, bool]:
+    """The DLPack capsule, ready for the session to use, and whether it is in device memory."""
+    kind, index = value.__dlpack_device__()
+    on_device = kind in (_CUDA, _CUDA_MANAGED)
+    if not on_device and kind not in (_CPU, _CUDA_HOST):
+        raise InvalidError(f"DLPack device type {int(kind)} is neither the CPU nor CUDA")
+    if on_device and (not place or place.device != f"cuda:{index}"):
+        raise InvalidError(f"the tensor is on cuda:{index}, and is needed on {place.device if place else 'the CPU'}")
+    stream = (place and place.stream) or _DEFAULT_STREAM if on_device else None
+    try:
+        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # a producer from before version 1
+        capsule = value.__dlpack__(stream=stream)
+    if stream == _DEFAULT_STREAM:
+        _wait_for_default_stream(index)
+    return capsule, on_device
+
+
+def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: bool = False) -> Elements:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    capsule, on_device = _export(value, place)
+    address, _, (code, bits, lanes), shape, strides, flags = _core.read_dlpack(capsule)
+    dtype = NUMBERS.get(_CODES.get(code, "").format(bits))
+    if not dtype or lanes != 1 or bits < 8:
+        raise InvalidError(f"sprat has no type for DLPack's code {code} with {lanes} x {bits} bits")
+    is_fit = _is_dense(shape, strides) and address % (_CUDA_ALIGNMENT if on_device else bits // 8) == 0
+    if writable and (not is_fit or flags & (_READ_ONLY | _IS_COPY)):
+        raise _unfit_buffer()
+    if is_fit:
+        return Elements(capsule, dtype, shape, address, on_device)
+    if not on_device:
+        return _gather(address, dtype, shape, strides, bits // 8)
+    if is_copy or not hasattr(value, "contiguous"):
+        raise InvalidError(f"a CUDA tensor must be contiguous, and aligned to {_CUDA_ALIGNMENT} bytes")
+    return _describe_dlpack(value.clone() if _is_dense(shape, strides) else value.contiguous(), False, place, True)
+
+
+class Memory:
+    """Lends NumPy host memory that `owner` keeps alive."""
+
+    def __init__(self, owner: object, address: int, size: int, shape: tuple[int, ...], strides: Any = None) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3, "data": (address, False), "typestr": f"=u{size}", "shape": shape, "strides": strides,
+        }  # fmt: skip
+
+
+def _gather(address: int, dtype: int, shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Elements:
+    byte_strides = tuple(stride * size for stride in strides) if strides else None
+    dense = np.array(Memory(None, address, size, shape, byte_strides), order="C")
+    return Elements(dense, dtype, shape, dense.ctypes.data, False)

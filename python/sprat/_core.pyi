@@ -1,0 +1,39 @@
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from numpy.typing import NDArray
+
+from sprat._arrays import Place
+
+_Pairs = list[tuple[str, bytes | int | tuple[bytes, Any]]]
+_Shape = tuple[int, ...]
+_Port = tuple[str, str | None, _Shape | None, list[str | None], int]  # name, type, shape, names of sizes, state
+
+class _Description(TypedDict):
+    device: str
+    target: str
+    inputs: list[_Port]
+    outputs: list[_Port]
+    metadata: list[tuple[str, str]]
+    plans: list[tuple[str, int, int, int, int, int]]
+
+version: str
+
+def open(source: bytes, is_path: bool, options: _Pairs, /) -> object: ...
+def describe(model: object, /) -> _Description: ...
+def save(model: object, path: bytes, /) -> None: ...
+def devices() -> list[tuple[str, str | None, str | None, str | None, str | None, int, int]]: ...
+def fetch(url: str, progress: Callable[[int, int], None], /) -> str: ...
+
+# address, (device type, id), (code, bits, lanes), shape, strides, flags
+def read_dlpack(
+    capsule: object, /
+) -> tuple[int, tuple[int, int], tuple[int, int, int], _Shape, _Shape | None, int]: ...
+
+class Session:
+    def __new__(cls, model: object, options: _Pairs, place: Place, /) -> Session: ...
+    def run(self, inputs: dict[str, Any], output_buffers: dict[str, Any], /) -> dict[str, Any]: ...
+    def reset(self) -> None: ...
+    def get_state(self, input: int, /) -> NDArray[Any]: ...
+    def set_state(self, input: int, value: Any, /) -> None: ...
+    def input_buffer(self, input: int, /) -> tuple[int, int]: ...  # address, bytes

@@ -1,0 +1,275 @@
+"""Compiling, loading and calling models."""
+
+import contextlib
+import copy
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sprat import _core
+from sprat._arrays import NUMBERS, Memory, Place, numpy_dtype
+from sprat._sources import Source, is_url, locate
+from sprat.errors import DamagedError, InvalidError, UnpinnedError
+
+Options = list[tuple[str, bytes | int | tuple[bytes, Any]]]
+Shapes = Mapping[str, Sequence[int]]
+
+_POINTERS = ("stream", "cl_context")
+_RUNNING_KEYS = ("device", "threads", "pin", "spin_us", "wait", "mapped_bytes")
+_NUMPY_NAMES = {"float4_e2m1": "float4_e2m1fn", "float8_e8m0": "float8_e8m0fnu"}
+
+
+class Port(NamedTuple):
+    """An input or output. A size that is not fixed is its name, or None."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None
+    is_state: bool
+
+
+class Plan(NamedTuple):
+    """The model compiled for one target and one set of shapes."""
+
+    target: str
+    variant: int
+    nodes: int
+    kernels: int
+    weight_bytes: int
+    scratch_bytes: int
+
+
+class Device(NamedTuple):
+    name: str
+    description: str
+    target: str
+    abilities: tuple[str, ...]
+    units: int
+    memory_bytes: int
+
+
+class Model:
+    """Call it with arrays by name, and get a dict of new arrays. `compile` and `load` make one.
+
+    Calls from several threads take turns. For steps in parallel, give each thread a `copy.copy` of the model: copies
+    share code and weights, and have their own buffers and state.
+    """
+
+    device: str
+    target: str
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    metadata: dict[str, str]
+
+    def __init__(self, source: Source, options: Options) -> None:
+        located = locate(source)
+        try:
+            handle = _core.open(bytes(located), isinstance(located, Path), options)
+        except DamagedError:
+            if is_url(source) and isinstance(located, Path):  # so that the next try downloads it again
+                located.unlink(missing_ok=True)
+            raise
+        self._adopt(handle, options)
+        is_compiled = self.plans and self.device != "ref"
+        self._source = None if is_compiled else located
+
+    def _adopt(self, handle: object, options: Options) -> None:
+        """Start a session of a model that the C library has opened."""
+        description = _core.describe(handle)
+        self.device, self.target = description["device"], description["target"]
+        self.inputs = {port[0]: _port(*port) for port in description["inputs"]}
+        self.outputs = {port[0]: _port(*port) for port in description["outputs"]}
+        self.metadata = dict(description["metadata"])
+        self._handle, self._options = handle, options
+        stream = next((value for key, value in options if key == "stream" and isinstance(value, int)), None)
+        self._session = _core.Session(handle, [], Place(self.device, stream))
+        self._lock = threading.Lock()
+        self._bound_inputs: dict[str, Any] = {}
+        self._bound_outputs: dict[str, Any] = {}
+
+    def __call__(self, by_name: Mapping[str, Any] | None = None, /, **inputs: Any) -> dict[str, Any]:
+        """Run one step. Names that are no identifiers go in a mapping, as the first argument."""
+        if by_name is not None or self._bound_inputs:
+            inputs = self._merge(by_name, inputs)
+        with self._lock:
+            return self._session.run(inputs, self._bound_outputs)
+
+    def _merge(self, by_name: Mapping[str, Any] | None, inputs: dict[str, Any]) -> dict[str, Any]:
+        if by_name is None:
+            return self._bound_inputs | inputs
+        if not hasattr(by_name, "keys"):
+            raise TypeError(f"give the inputs by name: {', '.join(self.inputs)}")
+        return {**self._bound_inputs, **by_name, **inputs}
+
+    def bind(self, by_name: Mapping[str, Any] | None = None, /, **arrays: Any) -> None:
+        """Have every later step read an input from, or write an output to, the caller's array. None undoes it."""
+        for name, array in {**(by_name or {}), **arrays}.items():
+            port = self.inputs.get(name) or self.outputs.get(name)
+            if not port or port.is_state:
+                names = [port.name for port in (*self.inputs.values(), *self.outputs.values()) if not port.is_state]
+                raise InvalidError(f"{name!r} cannot be bound; the model has {', '.join(map(repr, names))}")
+            bound = self._bound_inputs if name in self.inputs else self._bound_outputs
+            with self._lock:
+                bound[name] = array
+                if array is None:
+                    del bound[name]
+
+    def input_buffers(self) -> dict[str, NDArray[Any]]:
+        """Bind the inputs to arrays of the model's own, to be filled before each call. A GPU reads these fastest."""
+        buffers = {}
+        for index, port in enumerate(self.inputs.values()):
+            if not port.is_state:
+                with self._lock:
+                    address, size = self._session.input_buffer(index)
+                raw = np.asarray(Memory(self._session, address, 1, (size,))) if size else np.empty(0, np.uint8)
+                dtype = numpy_dtype(NUMBERS[str(port.dtype)])
+                buffers[port.name] = raw.view(dtype).reshape([int(size or 0) for size in port.shape or ()])
+        self.bind(buffers)
+        return buffers
+
+    @property
+    def state(self) -> dict[str, NDArray[Any]]:
+        """A copy of each state, under its input's name. Assigning a mapping sets those that it names."""
+        with self._lock:
+            return {name: self._session.get_state(index) for name, index in self._state_indices().items()}
+
+    @state.setter
+    def state(self, values: Mapping[str, Any]) -> None:
+        indices = self._state_indices()
+        for name, value in values.items():
+            if name not in indices:
+                raise InvalidError(f"no state is named {name!r}; the model has {list(indices)}")
+            with self._lock:
+                self._session.set_state(indices[name], value)
+
+    def _state_indices(self) -> dict[str, int]:
+        return {port.name: index for index, port in enumerate(self.inputs.values()) if port.is_state}
+
+    def reset(self) -> None:
+        """Put every state back to its first value."""
+        with self._lock:
+            self._session.reset()
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [Plan(*plan) for plan in _core.describe(self._handle)["plans"]]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an artifact with every plan that has been compiled so far."""
+        _core.save(self._handle, os.fsencode(path))
+
+    def _known_state(self) -> dict[str, NDArray[Any]]:
+        with contextlib.suppress(UnpinnedError):  # no step has given the states a shape yet
+            return self.state
+        return {}
+
+    def __copy__(self) -> "Model":
+        twin = object.__new__(type(self))
+        twin._adopt(self._handle, self._options)
+        twin._source = self._source
+        twin.state = self._known_state()
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return copy.copy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled model travels as its artifact. One that compiles for each new shape travels as its ONNX file."""
+        options = [(key, value) for key, value in self._options if key not in _POINTERS]
+        if self._source is None:
+            with tempfile.TemporaryDirectory() as folder:
+                self.save(path := Path(folder, "model.sprat"))
+                running = [(key, value) for key, value in options if key in _RUNNING_KEYS and isinstance(value, bytes)]
+                return _unpickle, (path.read_bytes(), None, running, self._known_state())
+        if isinstance(self._source, bytes):
+            return _unpickle, (self._source, None, options, self._known_state())
+        return _unpickle, (self._source.read_bytes(), self._source, options, self._known_state())
+
+    def __repr__(self) -> str:
+        return f"<sprat.Model ({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}) on {self.device}>"
+
+
+def _port(name: str, dtype: str | None, shape: tuple[int, ...] | None, names: list[str | None], state: int) -> Port:
+    sizes = None if shape is None else tuple(size if size >= 0 else label for size, label in zip(shape, names))
+    return Port(name, dtype and _NUMPY_NAMES.get(dtype, dtype), sizes, state >= 0)
+
+
+def _unpickle(contents: bytes, path: Path | None, options: Options, state: Mapping[str, Any]) -> Model:
+    """The file is preferred where it is unchanged, since its external data lies beside it."""
+    model = Model(path if path and path.is_file() and path.read_bytes() == contents else contents, options)
+    model.state = state
+    return model
+
+
+def encode(text: object) -> bytes:
+    return str(int(text) if isinstance(text, bool) else text).encode(errors="surrogateescape")
+
+
+def make_options(**settings: Any) -> Options:
+    options: Options = []
+    for key, value in settings.items():
+        if value is None:
+            continue
+        if key in _POINTERS:  # CUDA's default stream is both 0 and 1, and 0 would mean none
+            address = int(getattr(value, "cuda_stream", value))
+            options.append((key, address or int(key == "stream")))
+        else:
+            options += [(key, encode(each)) for each in (value if isinstance(value, list | tuple) else [value])]
+    return options
+
+
+def _shape_options(shapes: Shapes) -> Options:
+    return make_options(shape=[f"{name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()])
+
+
+def compile(
+    source: Source,
+    device: str | Sequence[str] | None = None,
+    shapes: Shapes | Sequence[Shapes] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
+    outputs: Iterable[str] = (),
+    **options: Any,
+) -> Model:
+    """Compile an ONNX model from a path, a URL or bytes.
+
+    `shapes` pins inputs, or is a list of such sets; `dims` pins sizes by name. With sizes left open, the model compiles
+    for each new set of shapes that it is called with. `constants` replaces inputs or weights, `state` maps outputs to
+    the inputs that they feed, and `outputs` adds inner tensors. `options` are those of the C API: `threads=2`.
+    """
+    pairs = make_options(
+        device=device,
+        dim=[f"{name}={size}" for name, size in (dims or {}).items()],
+        state=[f"{output}={input}" for output, input in (state or {}).items()],
+        output=[outputs] if isinstance(outputs, str) else list(outputs),
+        **options,
+    )
+    pairs += [("constant", (encode(name), value)) for name, value in (constants or {}).items()]
+    if isinstance(shapes, Mapping):
+        pairs += _shape_options(shapes)
+    else:
+        for variant in shapes or ():
+            pairs += [("variant", b""), *_shape_options(variant)]
+    return Model(source, pairs)
+
+
+def load(source: Source, device: str | Sequence[str] | None = None, **options: Any) -> Model:
+    """Load an artifact from a path, a URL or bytes. It holds machine code: trust it as you would a library."""
+    return Model(source, make_options(device=device, **options))
+
+
+def devices() -> list[Device]:
+    """The devices that can be used here."""
+    return [
+        Device(name, description or "", target or "", tuple((abilities or "").split()), units, memory)
+        for name, missing, description, target, abilities, units, memory in _core.devices()
+        if not missing
+    ]
