@@ -55,6 +55,7 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *
  *   For sessions. Those given when loading are the defaults of the model's sessions.
  *   threads       CPU threads, the caller's included. The default, 0, follows the affinity mask and the cgroup quota.
+ *                 There are never more than the mask has cores.
  *   pin           CPUs for the worker threads, such as "2,3" or "4-7". The calling thread is left as it is.
  *   spin_us       how long CPU workers spin after a step before they sleep (default 200)
  *   wait          "spin" (the default) or "block": how the caller waits for a GPU
@@ -157,8 +158,8 @@ SPRAT_API void sprat_session_free(sprat_session *session);
 /* There are three ways to give an input; each lasts until another is used. Where sizes are not fixed, the shapes given
  * choose the variant. For a state, all three act on its present value, but it cannot be bound.
  *
- * set_input copies from host memory, now. It converts between float types, and between integer types or from integers
- * to floats if every value is kept. */
+ * set_input copies from host memory, now. It rounds float32 and float64 to a narrower float type, and converts int64 to
+ * any type that keeps every value. Any other difference of type is an error. */
 SPRAT_API sprat_status sprat_session_set_input(sprat_session *session, int index, const sprat_tensor *tensor,
                                                sprat_error *err);
 
@@ -175,7 +176,7 @@ SPRAT_API sprat_status sprat_session_input(sprat_session *session, int index, sp
 
 /* Each step writes to the caller's buffer, which must have the output's type and room for its largest shape, and must
  * not overlap another port's. If tensor->data is NULL, steps write to the session's own buffer in tensor->memory; if
- * `tensor` is NULL, to its own in host memory, as they do at first. */
+ * `tensor` is NULL, to its own in host memory, as they do at first. A state cannot be bound. */
 SPRAT_API sprat_status sprat_session_bind_output(sprat_session *session, int index, const sprat_tensor *tensor,
                                                  sprat_error *err);
 

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define UNUSED __attribute__((unused))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }

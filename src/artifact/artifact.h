@@ -1,0 +1,69 @@
+/* The .sprat file, which docs/artifact-format.md specifies. */
+#pragma once
+
+#include "artifact/plan.h"
+#include "base/job.h"
+#include "base/shape.h"
+
+typedef struct {
+    const char *name;
+    sprat_dtype type;
+    Shape shape;            /* the largest, if it is sized at run time */
+    bool sized_at_run_time; /* outputs only */
+    const void *pinned;     /* inputs only: the value that it must have, or NULL */
+} Port;
+
+/* After each step, an output becomes an input of the next. It starts as `initial`, or as zeros if that is NULL. */
+typedef struct {
+    int output, input;
+    const void *initial;
+} State;
+
+/* A stretch of the file with a checksum of its own, so that a loader reads only the plans that it runs. */
+typedef struct {
+    Bytes bytes;
+    uint64_t checksum;
+    bool checked;
+} Blob;
+
+/* A plan, with what its caller must know. All of an artifact's programs have the same port names, types and states. */
+typedef struct {
+    int variant, node_count;
+    LIST(Port) inputs, outputs;
+    LIST(State) states;
+    const Plan *plan;
+    LIST(Blob *) blobs; /* that the plan was read from */
+} Program;
+
+typedef struct {
+    const char *key, *value;
+} Metadata;
+typedef LIST(Metadata) MetadataList;
+
+typedef struct {
+    MetadataList metadata;
+    LIST(Program) programs;
+} Artifact;
+
+static inline size_t port_bytes(const Port *port) {
+    return (size_t)shape_count(port->shape) * sprat_dtype_size(port->type);
+}
+
+/* Whether the bytes begin as an artifact does. */
+bool artifact_has_magic(Bytes file);
+
+/* Validates everything but the checksums of code and weights. The result points into `file`, which must be aligned to
+ * PLAN_ALIGNMENT. */
+Artifact artifact_read(Job *job, Bytes file);
+
+/* Validates those checksums for one program, which also brings its pages into memory. */
+void artifact_check(Job *job, const Program *program);
+
+/* Whether two programs may stand in one artifact. */
+bool programs_agree(const Program *a, const Program *b);
+
+/* The file appears whole or not at all. */
+void artifact_save(Job *job, const Artifact *artifact, const char *path);
+
+/* The same bytes, in new pages that the caller gives to pages_free. */
+Bytes artifact_encode(Job *job, const Artifact *artifact);

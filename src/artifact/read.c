@@ -1,0 +1,301 @@
+#include "artifact/format.h"
+#include "base/pages.h"
+#include <inttypes.h>
+#include <string.h>
+
+/* A cursor over the directory, or over one record in it. */
+typedef struct {
+    Job *job;
+    const char *at, *end;
+    Blob *blobs;
+    uint32_t blob_count;
+} Reader;
+
+/* No buffer is this large, and sums of a few such sizes cannot overflow. */
+#define LARGEST_BUFFER ((uint64_t)1 << 48)
+
+static void require(const Reader *r, bool condition, const char *fault) {
+    if (!condition) job_fail(r->job, SPRAT_DAMAGED, "the artifact is damaged: %s", fault);
+}
+
+static const char *take(Reader *r, uint64_t size) {
+    require(r, size <= (uint64_t)(r->end - r->at), "a record ends too soon");
+    r->at += size;
+    return r->at - size;
+}
+
+static void get(Reader *r, void *value, size_t size) { memcpy(value, take(r, size), size); }
+
+static uint32_t get32(Reader *r) {
+    uint32_t value;
+    get(r, &value, sizeof value);
+    return value;
+}
+
+static uint64_t get64(Reader *r) {
+    uint64_t value;
+    get(r, &value, sizeof value);
+    return value;
+}
+
+static int get_below(Reader *r, int64_t limit, const char *fault) {
+    uint32_t value = get32(r);
+    require(r, value < limit && value <= INT32_MAX, fault);
+    return (int)value;
+}
+
+/* Every item of a list takes at least eight bytes, which bounds what a count can make us allocate. */
+static int get_count(Reader *r) { return get_below(r, (r->end - r->at) / 8 + 1, "a list is longer than its record"); }
+
+static const char *get_string(Reader *r) {
+    uint32_t size = get32(r);
+    const char *string = take(r, size);
+    require(r, size > 0 && !string[size - 1], "a string has no end");
+    return string;
+}
+
+static Reader get_record(Reader *r) {
+    uint32_t size = get32(r);
+    Reader record = *r;
+    record.end = take(r, size) + size;
+    return record;
+}
+
+static void check_blob(Job *job, Blob *blob) {
+    if (blob->checked) return;
+    pages_touch(blob->bytes.data, blob->bytes.size);
+    if (XXH3_128bits(blob->bytes.data, padded(blob->bytes.size)).low64 != blob->checksum)
+        job_fail(job, SPRAT_DAMAGED, "the artifact is damaged: its code or data do not match their checksum");
+    blob->checked = true;
+}
+
+static Blob *get_blob(Reader *r) {
+    int number = get_below(r, (int64_t)r->blob_count + 1, "it refers to a blob that it does not have");
+    return number ? &r->blobs[number - 1] : NULL;
+}
+
+static Bytes get_plan_bytes(Reader *r, Program *program) {
+    Blob *blob = get_blob(r);
+    if (!blob) return (Bytes){0};
+    PUSH(r->job, program->blobs, blob);
+    return blob->bytes;
+}
+
+static const void *get_value(Reader *r, const Port *port) {
+    Blob *blob = get_blob(r);
+    if (!blob) return NULL;
+    require(r, blob->bytes.size == port_bytes(port), "a stored value does not fit its port");
+    check_blob(r->job, blob);
+    return blob->bytes.data;
+}
+
+static Port get_port(Reader *outer) {
+    Reader r = get_record(outer);
+    Port port = {.name = get_string(&r)};
+    port.type = (sprat_dtype)get32(&r);
+    require(&r, sprat_dtype_name(port.type), "a port has an unknown type");
+    port.sized_at_run_time = get32(&r) & PORT_SIZED_AT_RUN_TIME;
+    port.shape.rank = get_below(&r, MAX_RANK + 1, "a port has too many axes");
+    get(&r, port.shape.dims, (size_t)port.shape.rank * sizeof(int64_t));
+    require(&r, (uint64_t)shape_count(port.shape) < LARGEST_BUFFER, "a port has an impossible shape");
+    port.pinned = get_value(&r, &port);
+    return port;
+}
+
+/* `roles` has a flag for each input, then each output, that a state has taken. */
+static State get_state(Reader *r, const Program *program, bool *roles) {
+    State state = {.output = get_below(r, program->outputs.count, "a state has no output")};
+    state.input = get_below(r, program->inputs.count, "a state has no input");
+    const Port *input = &program->inputs.items[state.input], *output = &program->outputs.items[state.output];
+    require(r, input->type == output->type && port_bytes(input) == port_bytes(output), "a state's ends differ");
+    require(r, !input->pinned && !output->sized_at_run_time, "a state is pinned, or sized at run time");
+    bool *input_taken = &roles[state.input], *output_taken = &roles[program->inputs.count + state.output];
+    require(r, !*input_taken && !*output_taken, "a port is in two states");
+    *input_taken = *output_taken = true;
+    state.initial = get_value(r, input);
+    return state;
+}
+
+/* The bytes in each buffer of each space. */
+typedef struct {
+    LIST(uint64_t) spaces[SPACE_OUTPUT + 1];
+} Extents;
+
+static Extents extents_of(Job *job, const Program *program, const Plan *plan) {
+    Extents e = {0};
+    PUSH(job, e.spaces[SPACE_WEIGHTS], plan->weight_bytes);
+    PUSH(job, e.spaces[SPACE_SCRATCH], plan->scratch_bytes);
+    for (int i = 0; i < program->inputs.count; i++)
+        PUSH(job, e.spaces[SPACE_INPUT], port_bytes(&program->inputs.items[i]));
+    for (int i = 0; i < program->outputs.count; i++)
+        PUSH(job, e.spaces[SPACE_OUTPUT], port_bytes(&program->outputs.items[i]));
+    for (int i = 0; i < program->outputs.count; i++)
+        if (program->outputs.items[i].sized_at_run_time)
+            PUSH(job, e.spaces[SPACE_OUTPUT], (uint64_t)program->outputs.items[i].shape.rank * sizeof(int64_t));
+    return e;
+}
+
+static Argument get_argument(Reader *outer, const Extents *extents) {
+    Reader r = get_record(outer);
+    Argument argument = {.space = (Space)get_below(&r, COUNT(extents->spaces), "an argument is in an unknown space")};
+    argument.port = get32(&r);
+    if (argument.space != SPACE_INPUT && argument.space != SPACE_OUTPUT) argument.port = 0;
+    require(&r, argument.port < (uint32_t)extents->spaces[argument.space].count, "an argument has no port");
+    argument.offset = get64(&r);
+    argument.size = get64(&r);
+    uint64_t extent = extents->spaces[argument.space].items[argument.port];
+    require(&r, argument.offset <= extent && argument.size <= extent - argument.offset,
+            "an argument lies outside its buffer");
+    return argument;
+}
+
+static Launch get_launch(Reader *outer, const Plan *plan, const Extents *extents) {
+    Reader r = get_record(outer);
+    Launch launch = {.symbol = get_string(&r)};
+    launch.module = (uint32_t)get_below(&r, plan->module_count, "a launch has no module");
+    for (int i = 0; i < 3; i++) launch.grid[i] = (uint32_t)get_below(&r, INT64_MAX, "a grid is too large");
+    get(&r, launch.block, sizeof launch.block);
+    launch.local_bytes = get32(&r);
+    launch.starts_early = get32(&r) & LAUNCH_STARTS_EARLY;
+    launch.argument_count = (uint32_t)get_count(&r);
+    Argument *arguments = NEW(r.job, Argument, launch.argument_count);
+    for (uint32_t i = 0; i < launch.argument_count; i++) arguments[i] = get_argument(&r, extents);
+    launch.arguments = arguments;
+    launch.summary = get_string(&r);
+    launch.origins = get_string(&r);
+    launch.flops = get64(&r);
+    launch.bytes = get64(&r);
+    return launch;
+}
+
+static Module get_module(Reader *outer, Program *program) {
+    Reader r = get_record(outer);
+    Module module = {.binary = get_plan_bytes(&r, program)};
+    module.portable = get_plan_bytes(&r, program);
+    const char *text = module.portable.data;
+    require(&r, !text || !text[module.portable.size - 1], "a module's text has no end");
+    return module;
+}
+
+static const Plan *get_plan(Reader *r, Program *program) {
+    Plan *plan = NEW(r->job, Plan, 1);
+    plan->device = (DeviceKind)get32(r); /* a kind that we do not know is never chosen */
+    plan->target = get_string(r);
+    WeightPiece *weights = NEW(r->job, WeightPiece, 1);
+    weights->bytes = get_plan_bytes(r, program);
+    plan->weight_pieces = weights;
+    plan->weight_piece_count = 1;
+    plan->weight_bytes = weights->bytes.size;
+    plan->scratch_bytes = get64(r);
+    require(r, plan->scratch_bytes < LARGEST_BUFFER, "its scratch memory has an impossible size");
+
+    plan->module_count = (uint32_t)get_count(r);
+    Module *modules = NEW(r->job, Module, plan->module_count);
+    for (uint32_t i = 0; i < plan->module_count; i++) modules[i] = get_module(r, program);
+    plan->modules = modules;
+
+    Extents extents = extents_of(r->job, program, plan);
+    plan->launch_count = (uint32_t)get_count(r);
+    Launch *launches = NEW(r->job, Launch, plan->launch_count);
+    for (uint32_t i = 0; i < plan->launch_count; i++) launches[i] = get_launch(r, plan, &extents);
+    plan->launches = launches;
+    return plan;
+}
+
+static Program get_program(Reader *outer, int program_count) {
+    Reader r = get_record(outer);
+    Program program = {.variant = get_below(&r, program_count, "a variant's number is out of range")};
+    program.node_count = get_below(&r, INT64_MAX, "its count of nodes is too large");
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.inputs, get_port(&r));
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.outputs, get_port(&r));
+    bool *roles = NEW(r.job, bool, program.inputs.count + program.outputs.count);
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.states, get_state(&r, &program, roles));
+    program.plan = get_plan(&r, &program);
+    return program;
+}
+
+static bool ports_agree(const Port *a, const Port *b, int count) {
+    for (int i = 0; i < count; i++)
+        if (a[i].type != b[i].type || strcmp(a[i].name, b[i].name) != 0) return false;
+    return true;
+}
+
+bool programs_agree(const Program *a, const Program *b) {
+    if (a->inputs.count != b->inputs.count || a->outputs.count != b->outputs.count ||
+        a->states.count != b->states.count)
+        return false;
+    for (int i = 0; i < a->states.count; i++)
+        if (a->states.items[i].input != b->states.items[i].input ||
+            a->states.items[i].output != b->states.items[i].output)
+            return false;
+    return ports_agree(a->inputs.items, b->inputs.items, a->inputs.count) &&
+           ports_agree(a->outputs.items, b->outputs.items, a->outputs.count);
+}
+
+bool artifact_has_magic(Bytes file) {
+    return file.size &&
+           !memcmp(file.data, ARTIFACT_MAGIC, (size_t)min64((int64_t)file.size, sizeof ARTIFACT_MAGIC - 1));
+}
+
+static Header read_header(Job *job, Bytes file) {
+    if (!file.size) job_fail(job, SPRAT_DAMAGED, "the file is empty");
+    if (!artifact_has_magic(file))
+        job_fail(job, SPRAT_DAMAGED, "this is not a sprat artifact (`sprat compile` makes one from an ONNX file)");
+    Header header;
+    if (file.size < sizeof header) job_fail(job, SPRAT_DAMAGED, "the artifact is cut short, inside its header");
+    memcpy(&header, file.data, sizeof header);
+    if (header.reader_version > ARTIFACT_VERSION)
+        job_fail(job, SPRAT_UNSUPPORTED,
+                 "the artifact is from a newer version of sprat: it has format %" PRIu32 ", and sprat " SPRAT_VERSION
+                 " reads up to format %d",
+                 header.reader_version, ARTIFACT_VERSION);
+    if (file.size != header.file_size)
+        job_fail(job, SPRAT_DAMAGED, "the artifact is %s: it has %" PRIu64 " bytes, and should have %" PRIu64,
+                 file.size < header.file_size ? "cut short" : "damaged", file.size, header.file_size);
+    if (header.directory_size > file.size || padded(sizeof header + header.directory_size) > file.size ||
+        directory_checksum(file.data, &header) != header.checksum)
+        job_fail(job, SPRAT_DAMAGED, "the artifact is damaged: its directory does not match its checksum");
+    return header;
+}
+
+/* Blobs follow one another, each padded, and fill the rest of the file. */
+static void get_blobs(Reader *r, const char *at, const char *end) {
+    r->blob_count = (uint32_t)get_count(r);
+    r->blobs = NEW(r->job, Blob, r->blob_count);
+    for (uint32_t i = 0; i < r->blob_count; i++) {
+        uint64_t size = get64(r);
+        require(r, size > 0 && size < LARGEST_BUFFER && padded(size) <= (uint64_t)(end - at),
+                "a blob lies outside the file");
+        r->blobs[i] = (Blob){.bytes = {at, size}, .checksum = get64(r)};
+        at += padded(size);
+    }
+    require(r, at == end, "its blobs do not fill the file");
+}
+
+Artifact artifact_read(Job *job, Bytes file) {
+    Header header = read_header(job, file);
+    const char *start = file.data;
+    Reader directory = {.job = job, .at = start + sizeof header, .end = start + sizeof header + header.directory_size};
+    Reader r = get_record(&directory);
+    get_blobs(&directory, start + padded(sizeof header + header.directory_size), start + file.size);
+    r.blobs = directory.blobs;
+    r.blob_count = directory.blob_count;
+
+    Artifact artifact = {0};
+    for (int n = get_count(&r); n > 0; n--) {
+        const char *key = get_string(&r);
+        PUSH(job, artifact.metadata, (Metadata){key, get_string(&r)});
+    }
+    int program_count = get_count(&r);
+    require(&r, program_count > 0, "it has no plan");
+    for (int i = 0; i < program_count; i++) {
+        PUSH(job, artifact.programs, get_program(&r, program_count));
+        require(&r, programs_agree(&artifact.programs.items[0], &artifact.programs.items[i]),
+                "its plans have different ports");
+    }
+    return artifact;
+}
+
+void artifact_check(Job *job, const Program *program) {
+    for (int i = 0; i < program->blobs.count; i++) check_blob(job, program->blobs.items[i]);
+}

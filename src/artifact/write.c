@@ -1,0 +1,244 @@
+#include "artifact/format.h"
+#include "base/file.h"
+#include "base/pages.h"
+#include <string.h>
+
+/* A blob to be written: pieces in the order of their offsets, with zeros between. */
+typedef struct {
+    const WeightPiece *pieces;
+    uint32_t piece_count;
+    uint64_t size;
+    XXH128_hash_t hash;
+} Source;
+
+typedef struct {
+    Job *job;
+    LIST(char) bytes;
+    LIST(Source) sources;
+} Writer;
+
+typedef void Sink(void *context, const void *data, size_t size);
+
+static void pour_zeros(uint64_t size, Sink *sink, void *context) {
+    static const char zeros[4096];
+    for (uint64_t done = 0; done < size; done += sizeof zeros)
+        sink(context, zeros, size - done < sizeof zeros ? size - done : sizeof zeros);
+}
+
+static void pour_source(const Source *source, Sink *sink, void *context) {
+    uint64_t at = 0;
+    for (uint32_t i = 0; i < source->piece_count; i++) {
+        const WeightPiece *piece = &source->pieces[i];
+        if (!piece->bytes.size) continue;
+        pour_zeros(piece->offset - at, sink, context);
+        sink(context, piece->bytes.data, piece->bytes.size);
+        at = piece->offset + piece->bytes.size;
+    }
+    pour_zeros(padded(source->size) - at, sink, context);
+}
+
+static void hash_sink(void *state, const void *data, size_t size) { XXH3_128bits_update(state, data, size); }
+
+static void put(Writer *w, const void *data, size_t size) {
+    for (size_t i = 0; i < size; i++) PUSH(w->job, w->bytes, ((const char *)data)[i]);
+}
+
+static void put32(Writer *w, uint32_t value) { put(w, &value, sizeof value); }
+static void put64(Writer *w, uint64_t value) { put(w, &value, sizeof value); }
+
+static void put_string(Writer *w, const char *string) {
+    size_t size = string ? strlen(string) + 1 : 1;
+    put32(w, (uint32_t)size);
+    put(w, string ? string : "", size);
+}
+
+/* A record starts with its size, so that later versions can add fields at its end. */
+static int begin_record(Writer *w) {
+    put32(w, 0);
+    return w->bytes.count;
+}
+
+static void end_record(Writer *w, int start) {
+    uint32_t size = (uint32_t)(w->bytes.count - start);
+    memcpy(w->bytes.items + start - sizeof size, &size, sizeof size);
+}
+
+static int by_offset(const void *a, const void *b) {
+    uint64_t left = ((const WeightPiece *)a)->offset, right = ((const WeightPiece *)b)->offset;
+    return (left > right) - (left < right);
+}
+
+/* Writes a blob's number. Equal blobs, such as the weights of two variants, are stored once. */
+static void put_pieces(Writer *w, const WeightPiece *pieces, uint32_t count, uint64_t size) {
+    if (!size) {
+        put32(w, 0);
+        return;
+    }
+    WeightPiece *sorted = job_copy(w->job, pieces, count * sizeof *pieces);
+    qsort(sorted, count, sizeof *sorted, by_offset);
+    for (uint64_t i = 0, end = 0; i < count; i++) {
+        if (!sorted[i].bytes.size) continue;
+        if (sorted[i].offset < end || (end = sorted[i].offset + sorted[i].bytes.size) > size)
+            job_fail(w->job, SPRAT_INVALID, "a plan's weights overlap, or lie outside their buffer");
+    }
+    Source source = {.pieces = sorted, .piece_count = count, .size = size};
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    pour_source(&source, hash_sink, &state);
+    source.hash = XXH3_128bits_digest(&state);
+
+    int index = 0;
+    while (index < w->sources.count &&
+           (w->sources.items[index].size != size || !XXH128_isEqual(w->sources.items[index].hash, source.hash)))
+        index++;
+    if (index == w->sources.count) PUSH(w->job, w->sources, source);
+    put32(w, (uint32_t)index + 1);
+}
+
+static void put_blob(Writer *w, Bytes bytes) {
+    put_pieces(w, &(WeightPiece){0, bytes}, 1, bytes.data ? bytes.size : 0);
+}
+
+static void put_ports(Writer *w, const Port *ports, int count) {
+    put32(w, (uint32_t)count);
+    for (const Port *port = ports; port && port < ports + count; port++) {
+        int record = begin_record(w);
+        put_string(w, port->name);
+        put32(w, port->type);
+        put32(w, port->sized_at_run_time ? PORT_SIZED_AT_RUN_TIME : 0);
+        put32(w, (uint32_t)port->shape.rank);
+        put(w, port->shape.dims, (size_t)port->shape.rank * sizeof(int64_t));
+        put_blob(w, (Bytes){port->pinned, port_bytes(port)});
+        end_record(w, record);
+    }
+}
+
+static void put_argument(Writer *w, const Argument *argument) {
+    int record = begin_record(w);
+    put32(w, argument->space);
+    put32(w, argument->port);
+    put64(w, argument->offset);
+    put64(w, argument->size);
+    end_record(w, record);
+}
+
+static void put_launch(Writer *w, const Launch *launch) {
+    int record = begin_record(w);
+    put_string(w, launch->symbol);
+    put32(w, launch->module);
+    put(w, launch->grid, sizeof launch->grid);
+    put(w, launch->block, sizeof launch->block);
+    put32(w, launch->local_bytes);
+    put32(w, launch->starts_early ? LAUNCH_STARTS_EARLY : 0);
+    put32(w, launch->argument_count);
+    for (uint32_t i = 0; i < launch->argument_count; i++) put_argument(w, &launch->arguments[i]);
+    put_string(w, launch->summary);
+    put_string(w, launch->origins);
+    put64(w, launch->flops);
+    put64(w, launch->bytes);
+    end_record(w, record);
+}
+
+static void put_plan(Writer *w, const Plan *plan) {
+    put32(w, plan->device);
+    put_string(w, plan->target);
+    put_pieces(w, plan->weight_pieces, plan->weight_piece_count, plan->weight_bytes);
+    put64(w, plan->scratch_bytes);
+    put32(w, plan->module_count);
+    for (uint32_t i = 0; i < plan->module_count; i++) {
+        int record = begin_record(w);
+        put_blob(w, plan->modules[i].binary);
+        put_blob(w, plan->modules[i].portable);
+        end_record(w, record);
+    }
+    put32(w, plan->launch_count);
+    for (uint32_t i = 0; i < plan->launch_count; i++) put_launch(w, &plan->launches[i]);
+}
+
+static void put_program(Writer *w, const Program *program) {
+    int record = begin_record(w);
+    put32(w, (uint32_t)program->variant);
+    put32(w, (uint32_t)program->node_count);
+    put_ports(w, program->inputs.items, program->inputs.count);
+    put_ports(w, program->outputs.items, program->outputs.count);
+    put32(w, (uint32_t)program->states.count);
+    for (int i = 0; i < program->states.count; i++) {
+        const State *state = &program->states.items[i];
+        put32(w, (uint32_t)state->output);
+        put32(w, (uint32_t)state->input);
+        put_blob(w, (Bytes){state->initial, port_bytes(&program->inputs.items[state->input])});
+    }
+    put_plan(w, program->plan);
+    end_record(w, record);
+}
+
+/* Leaves the header, the directory and its padding in w->bytes, and returns the size of the whole file. */
+static uint64_t lay_out(Writer *w, const Artifact *artifact) {
+    Header header = {.reader_version = ARTIFACT_VERSION, .writer_version = ARTIFACT_VERSION};
+    memcpy(header.magic, ARTIFACT_MAGIC, sizeof header.magic);
+    put(w, &header, sizeof header);
+    int record = begin_record(w);
+    put32(w, (uint32_t)artifact->metadata.count);
+    for (int i = 0; i < artifact->metadata.count; i++) {
+        put_string(w, artifact->metadata.items[i].key);
+        put_string(w, artifact->metadata.items[i].value);
+    }
+    put32(w, (uint32_t)artifact->programs.count);
+    for (int i = 0; i < artifact->programs.count; i++) put_program(w, &artifact->programs.items[i]);
+    end_record(w, record);
+
+    put32(w, (uint32_t)w->sources.count);
+    for (int i = 0; i < w->sources.count; i++) {
+        put64(w, w->sources.items[i].size);
+        put64(w, w->sources.items[i].hash.low64);
+        header.file_size += padded(w->sources.items[i].size);
+    }
+    header.directory_size = (uint64_t)w->bytes.count - sizeof header;
+    while (w->bytes.count % PLAN_ALIGNMENT) put(w, "", 1);
+    header.file_size += (uint64_t)w->bytes.count;
+    memcpy(w->bytes.items, &header, sizeof header);
+    header.checksum = directory_checksum(w->bytes.items, &header);
+    memcpy(w->bytes.items, &header, sizeof header);
+    return header.file_size;
+}
+
+static void pour_file(const Writer *w, Sink *sink, void *context) {
+    sink(context, w->bytes.items, (size_t)w->bytes.count);
+    for (int i = 0; i < w->sources.count; i++) pour_source(&w->sources.items[i], sink, context);
+}
+
+typedef struct {
+    NewFile file;
+    sprat_error error;
+} Saving;
+
+static void file_sink(void *context, const void *data, size_t size) {
+    Saving *saving = context;
+    if (!saving->error.status) file_append(&saving->file, data, size, &saving->error);
+}
+
+void artifact_save(Job *job, const Artifact *artifact, const char *path) {
+    Writer w = {.job = job};
+    lay_out(&w, artifact);
+    Saving saving = {0};
+    if (file_begin(path, &saving.file, &saving.error)) job_raise(job, &saving.error);
+    pour_file(&w, file_sink, &saving);
+    if (!saving.error.status && !file_commit(&saving.file, true, &saving.error)) return;
+    file_abandon(&saving.file);
+    job_raise(job, &saving.error);
+}
+
+static void memory_sink(void *context, const void *data, size_t size) {
+    char **cursor = context;
+    *cursor = mempcpy(*cursor, data, size);
+}
+
+Bytes artifact_encode(Job *job, const Artifact *artifact) {
+    Writer w = {.job = job};
+    uint64_t size = lay_out(&w, artifact);
+    char *file = pages_allocate(size), *cursor = file;
+    if (!file) job_fail(job, SPRAT_NO_MEMORY, "out of memory: could not get %zu bytes", (size_t)size);
+    pour_file(&w, memory_sink, &cursor);
+    return (Bytes){file, size};
+}

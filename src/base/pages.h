@@ -1,0 +1,16 @@
+/* Whole pages of memory, for buffers that a step must never wait for. */
+#pragma once
+
+#include "base/common.h"
+
+/* Zeroed, already in memory, and on huge pages where that fits. NULL when out of memory. */
+void *pages_allocate(size_t size);
+
+/* `size` is as it was allocated. Accepts NULL. */
+void pages_free(void *pages, size_t size);
+
+/* Brings mapped pages in at once, which is faster than a fault for each. */
+void pages_touch(const void *data, size_t size);
+
+/* Gives back the memory behind the whole pages in a part of an allocation, which is never read again. */
+void pages_discard(const void *data, size_t size);

@@ -1,0 +1,407 @@
+#include "compile/build.h"
+
+#include "base/file.h"
+#include "base/pages.h"
+#include "compile/oracle.h"
+#include "device/cpu/host.h"
+#include "target/target.h"
+#include <stdlib.h>
+#include <string.h>
+
+static void end_job(void *job) { job_destroy(*(Job **)job); }
+
+Job **job_create_within(Job *owner) {
+    Job **job = NEW(owner, Job *, 1);
+    job_defer(owner, end_job, job);
+    if (!(*job = job_create())) job_fail(owner, SPRAT_NO_MEMORY, "out of memory");
+    return job;
+}
+
+void job_nest(Job *outer, Job *inner, void (*body)(void *), void *context) {
+    sprat_error err;
+    if (job_try(inner, body, context, &err) != SPRAT_OK) job_raise(outer, &err);
+}
+
+void report_stage(const sprat_options *options, const char *stage, int done, int total) {
+    if (options && options->progress) options->progress(options->progress_context, stage, done, total);
+}
+
+/* ---- One function for one target ---- */
+
+static const char *cache_folder(Job *job, const sprat_options *options) {
+    const char *folder = option_text(options, OPTION_CACHE, NULL);
+    const char *base = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    if (!folder && base && *base == '/') folder = job_format(job, "%s/sprat", base);
+    if (!folder && home && *home) folder = job_format(job, "%s/.cache/sprat", home);
+    if (!folder || !*folder) return NULL;
+    sprat_error err;
+    if (make_directories(folder, &err) == SPRAT_OK) return folder;
+    options_log(options, "not caching kernels: %s", err.message);
+    return NULL;
+}
+
+static TargetOptions target_options(Job *job, const sprat_options *options, const char *target) {
+    int64_t jobs = option_number(options, OPTION_JOBS, 0);
+    return (TargetOptions){
+        .name = target,
+        .cache_dir = cache_folder(job, options),
+        .compile_threads = jobs ? (int)min64(jobs, 256) : host_usable_cores(),
+        .tf32 = option_number(options, OPTION_TF32, 0),
+        .progress = options ? options->progress : NULL,
+        .progress_context = options ? options->progress_context : NULL,
+    };
+}
+
+static Port port_of(const FunctionPort *port) {
+    return (Port){port->name, port->type, port->node->shape, port->true_shape != NULL, port->pinned};
+}
+
+static Program program_of(const Function *function, int variant, const Plan *plan) {
+    Job *job = function->graph->job;
+    Program program = {.variant = variant, .node_count = function->model_node_count, .plan = plan};
+    for (int i = 0; i < function->inputs.count; i++) PUSH(job, program.inputs, port_of(&function->inputs.items[i]));
+    for (int i = 0; i < function->outputs.count; i++) PUSH(job, program.outputs, port_of(&function->outputs.items[i]));
+    for (int i = 0; i < function->states.count; i++) {
+        const FunctionState *state = &function->states.items[i];
+        const Port *input = &program.inputs.items[state->input], *output = &program.outputs.items[state->output];
+        if (input->pinned || output->sized_at_run_time)
+            job_fail(job, SPRAT_UNSUPPORTED, "state '%s' cannot set a shape, or be sized at run time", input->name);
+        PUSH(job, program.states, (State){state->output, state->input, state->initial});
+    }
+    return program;
+}
+
+/* ---- Every variant for every target ---- */
+
+typedef struct {
+    Job *job;
+    const sprat_options *options;
+    Variants variants;
+    RequestList requests; /* being tried */
+    Artifact artifact;
+
+    FrontEnd *front_end;
+    void *context;
+    bool tries_code; /* no model is about to load it */
+    sprat_model *model;
+    Bytes *encoded;
+} Build;
+
+static void add_program(Build *b, int index, const Plan *plan) {
+    Program program = program_of(b->variants.items[index], index, plan);
+    if (b->artifact.programs.count && !programs_agree(&b->artifact.programs.items[0], &program))
+        job_fail(b->job, SPRAT_INVALID, "variant %d does not have the same inputs and outputs as the first", index);
+    PUSH(b->job, b->artifact.programs, program);
+}
+
+static void start_artifact(Build *b) {
+    const Function *first = b->variants.items[0];
+    b->artifact = (Artifact){0};
+    for (int i = 0; i < first->metadata.count; i++)
+        PUSH(b->job, b->artifact.metadata, (Metadata){first->metadata.items[i].key, first->metadata.items[i].value});
+}
+
+static void free_binaries(void *list) {
+    for (Bytes *binary = list; binary->data; binary++) free((void *)binary->data);
+}
+
+/* Loads a plan's code to see that it can be, and keeps what the driver built from its source. */
+static const Plan *try_on_device(Job *job, const DeviceRequest *request, const Plan *plan) {
+    Plan *built = job_copy(job, plan, sizeof *plan);
+    Module *modules = job_copy(job, plan->modules, plan->module_count * sizeof *modules);
+    Bytes *binaries = NEW(job, Bytes, plan->module_count + 1);
+    job_defer(job, free_binaries, binaries);
+    built->modules = modules;
+
+    const DeviceOps *ops = request->ops;
+    Device *device = NULL;
+    void *code = NULL;
+    sprat_error err;
+    sprat_status status = ops->open(request, &device, &err);
+    if (status == SPRAT_OK) status = ops->load(device, plan, &code, &err);
+    for (uint32_t i = 0; status == SPRAT_OK && ops->built_binary && i < plan->module_count; i++) {
+        status = ops->built_binary(device, code, i, binaries, &err);
+        modules[i].binary = *binaries;
+        if (binaries->data) binaries++;
+    }
+    if (code) ops->unload(device, code);
+    ops->close(device);
+    if (status != SPRAT_OK) job_raise(job, &err);
+    return built;
+}
+
+static const char *resolve_target(Job *job, const DeviceRequest *request) {
+    if (request->target) return request->target;
+    DeviceFacts *facts = NEW(job, DeviceFacts, 1);
+    sprat_error err;
+    if (request->ops->describe(request, facts, &err) != SPRAT_OK) job_raise(job, &err);
+    return facts->target;
+}
+
+/* With several plans, each has a folder of its own. */
+static const char *dump_folder(const Build *b, const char *target, int variant) {
+    const char *folder = option_text(b->options, OPTION_DUMP, NULL);
+    if (!folder || !*folder) return NULL;
+    if (b->requests.count > 1 || b->variants.count > 1)
+        folder = job_format(b->job, "%s/%s-%d", folder, target, variant);
+    sprat_error err;
+    if (make_directories(folder, &err) != SPRAT_OK) job_raise(b->job, &err);
+    return folder;
+}
+
+static bool has_target(const Artifact *artifact, const char *target) {
+    for (int i = 0; i < artifact->programs.count; i++)
+        if (!strcmp(artifact->programs.items[i].plan->target, target)) return true;
+    return false;
+}
+
+static void compile_all(void *context) {
+    Build *b = context;
+    start_artifact(b);
+    const char **targets = NEW(b->job, const char *, b->requests.count);
+    for (int r = 0; r < b->requests.count; r++) targets[r] = resolve_target(b->job, &b->requests.items[r]);
+    for (int r = 0; r < b->requests.count; r++) {
+        const DeviceRequest *request = &b->requests.items[r];
+        if (has_target(&b->artifact, targets[r])) continue;
+        TargetOptions options = target_options(b->job, b->options, targets[r]);
+        bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
+        for (int v = 0; v < b->variants.count; v++) {
+            options.dump_dir = dump_folder(b, targets[r], v);
+            const Plan *plan = target_compile(b->variants.items[v], &options);
+            if (may_fall_back || (request->ops->built_binary && !request->target))
+                plan = try_on_device(b->job, request, plan);
+            add_program(b, v, plan);
+        }
+    }
+}
+
+/* A machine with no driver, or with no OpenCL GPU, has nothing to pass over. */
+static bool is_candidate(const DeviceRequest *request) {
+    bool installed = false;
+    request->ops->count(&(int){0}, &installed, NULL);
+    return installed &&
+           (request->ops != &opencl_device || request->ops->describe(request, &(DeviceFacts){0}, NULL) == SPRAT_OK);
+}
+
+/* Runs `attempt` inside `job` for all the devices that were asked for by name, or else for each in turn. */
+static void try_devices(Job *job, Build *b, void (*attempt)(void *build)) {
+    RequestList all = b->requests = device_requests(job, b->options);
+    if (!all.count) job_fail(job, SPRAT_INVALID, "there is nothing to compile for device 'none'");
+    for (int i = 0; all.items[0].automatic; i++) {
+        b->requests = (RequestList){.items = &all.items[i], .count = 1};
+        if (i == all.count - 1) break;
+        if (!is_candidate(&all.items[i])) continue;
+        sprat_error err;
+        if (job_try(job, attempt, b, &err) == SPRAT_OK) return;
+        options_log(b->options, "not using %s: %s", all.items[i].ops->name, err.message);
+    }
+    attempt(b);
+}
+
+void variants_save(Variants variants, const sprat_options *options, const char *path) {
+    Build b = {.job = variants.items[0]->graph->job, .options = options, .variants = variants, .tries_code = true};
+    try_devices(b.job, &b, compile_all);
+    report_stage(options, "writing", 0, 0);
+    artifact_save(b.job, &b.artifact, path);
+}
+
+/* ---- Into a model, by way of an artifact in memory ---- */
+
+static void run_front_end(void *context) {
+    Build *b = context;
+    b->variants = b->front_end(b->job, b->context);
+}
+
+static void compile_and_encode(void *context) {
+    Build *b = context;
+    compile_all(b);
+    *b->encoded = artifact_encode(b->job, &b->artifact);
+}
+
+static void describe_for_oracle(void *context) {
+    Build *b = context;
+    start_artifact(b);
+    for (int v = 0; v < b->variants.count; v++) add_program(b, v, oracle_plan(b->variants.items[v]));
+}
+
+/* The evaluator runs the graphs as they are. Device "none" lists them in the same way. */
+static void load_into_oracle(Build *b) {
+    sprat_model *model = b->model;
+    job_nest(model->job, b->job, describe_for_oracle, b);
+    if (device_is(b->options, "ref")) model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
+    for (int i = 0; i < b->artifact.programs.count; i++) {
+        ModelPlan *plan = model_add_program(model, &b->artifact.programs.items[i]);
+        if (model->device) model_ready_plan(model, plan);
+    }
+    model->metadata = b->artifact.metadata;
+    model_describe_ports(model);
+}
+
+static void compile_and_load(void *context) {
+    Build *b = context;
+    sprat_model *model = b->model;
+    model->plans.count = model->inputs.count = model->outputs.count = model->states.count = 0; /* of an earlier try */
+    b->encoded = model_hold_pages(model);
+    job_nest(model->job, b->job, compile_and_encode, b);
+    model_load_artifact(model, *b->encoded, b->requests, b->options);
+}
+
+static void end_early(Job **job) {
+    job_destroy(*job);
+    *job = NULL;
+}
+
+bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
+                   sprat_error *unpinned) {
+    Job **job = job_create_within(model->job);
+    Build b = {.job = *job, .options = options, .front_end = front_end, .context = context, .model = model};
+    sprat_status status = job_try(b.job, run_front_end, &b, unpinned);
+    if (status != SPRAT_OK && status != SPRAT_UNPINNED) job_raise(model->job, unpinned);
+    if (status == SPRAT_OK && (device_is(options, "ref") || device_is(options, "none"))) {
+        load_into_oracle(&b);
+        return true;
+    }
+    if (status == SPRAT_OK) try_devices(model->job, &b, compile_and_load);
+    end_early(job);
+    return status == SPRAT_OK;
+}
+
+/* Variants mostly have the same packed weights, and then one copy is enough. */
+static void share_weights(const sprat_model *model, const Program *program) {
+    Bytes *weights = (Bytes *)&program->plan->weight_pieces[0].bytes;
+    for (int i = 0; i < model->plans.count; i++) {
+        Bytes other = model->plans.items[i]->program.plan->weight_pieces[0].bytes;
+        if (other.size != weights->size || !other.size || memcmp(other.data, weights->data, other.size) != 0) continue;
+        for (int p = 0; p < program->inputs.count; p++) /* equal blobs are stored once */
+            if (program->inputs.items[p].pinned == weights->data) return;
+        for (int s = 0; s < program->states.count; s++)
+            if (program->states.items[s].initial == weights->data) return;
+        pages_discard(weights->data, weights->size);
+        *weights = other;
+        return;
+    }
+}
+
+static void require_same_ports(const sprat_model *model, const Program *program) {
+    bool same = program->inputs.count == model->inputs.count && program->outputs.count == model->outputs.count &&
+                program->states.count == model->states.count &&
+                (!model->plans.count || programs_agree(&model->plans.items[0]->program, program));
+    for (int i = 0; same && i < program->inputs.count; i++)
+        same = program->inputs.items[i].type == model->inputs.items[i].dtype &&
+               !strcmp(program->inputs.items[i].name, model->inputs.items[i].name);
+    if (!same)
+        job_fail(model->job, SPRAT_UNPINNED, "the model's ports depend on its inputs: pin those before opening it");
+}
+
+static void add_variant(void *context) {
+    Build *b = context;
+    sprat_model *model = b->model;
+    job_nest(model->job, b->job, run_front_end, b);
+    Program program;
+    if (model->device->ops == &oracle_device) {
+        job_nest(model->job, b->job, describe_for_oracle, b);
+        program = b->artifact.programs.items[0];
+    } else {
+        b->encoded = model_hold_pages(model);
+        job_nest(model->job, b->job, compile_and_encode, b);
+        program = artifact_read(model->job, *b->encoded).programs.items[0];
+        artifact_check(model->job, &program);
+        share_weights(model, &program);
+    }
+    require_same_ports(model, &program);
+    program.variant = model->plans.count;
+    ModelPlan *plan = model_add_program(model, &program);
+    model->plans.count--; /* it is listed only once it is ready */
+    model_ready_plan(model, plan);
+    model->plans.count++;
+}
+
+ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options) {
+    Job **job = job_create_within(model->job);
+    DeviceRequest request = model->request;
+    if (!request.target) request.target = model->device->facts.target;
+    Build b = {.job = *job,
+               .options = options,
+               .front_end = front_end,
+               .context = context,
+               .model = model,
+               .requests = {.items = &request, .count = 1}};
+    sprat_error err;
+    sprat_status status = job_try(model->job, add_variant, &b, &err);
+    if (status != SPRAT_OK || model->device->ops != &oracle_device) end_early(job);
+    if (status != SPRAT_OK) job_raise(model->job, &err);
+    return model->plans.items[model->plans.count - 1];
+}
+
+static Variants smallest_function(Job *job, UNUSED void *context) {
+    Function *function = NEW(job, Function, 1);
+    Graph *g = function->graph = graph_create(job);
+    const Node *x = node_input(g, 0, DT_F32, SHAPE(1));
+    PUSH(job, function->inputs, (FunctionPort){.name = "x", .type = SPRAT_FLOAT32, .node = x});
+    PUSH(job, function->outputs, (FunctionPort){.name = "y", .type = SPRAT_FLOAT32, .node = node_unary(g, OP_NEG, x)});
+    Variants variants = {0};
+    PUSH(job, variants, function);
+    return variants;
+}
+
+/* A device that may be passed over must show now that it can compile and load, since later it is too late. */
+static void take_first_device(void *context) {
+    Build *b = context;
+    const DeviceRequest *request = &b->requests.items[0];
+    if (request->automatic && !request->ops->runs_on_host) {
+        job_nest(b->model->job, b->job, run_front_end, b);
+        job_nest(b->model->job, b->job, compile_all, b);
+    }
+    model_open_device(b->model, request);
+    if (request->target && !request->ops->rank(b->model->device, request->target))
+        job_fail(b->model->job, SPRAT_UNAVAILABLE, "%s cannot run here: the device is %s", request->target,
+                 b->model->device->facts.target);
+    b->model->request = *request;
+    if (request->target) b->model->request.target = job_format(b->model->job, "%s", request->target);
+}
+
+void model_await_inputs(sprat_model *model, const sprat_options *options) {
+    model->waits_for_inputs = true;
+    if (device_is(options, "ref")) model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
+    if (device_is(options, "ref") || device_is(options, "none")) return;
+    Job **job = job_create_within(model->job);
+    sprat_options *quiet = options_copy(model->job, options, 1U << OPTION_DUMP);
+    quiet->progress = NULL;
+    Build b = {.job = *job, .options = quiet, .front_end = smallest_function, .model = model, .tries_code = true};
+    try_devices(model->job, &b, take_first_device);
+    end_early(job);
+}
+
+typedef struct {
+    const sprat_model *model;
+    const char *path;
+    Job *job;
+} Saving;
+
+static void write_plans(void *context) {
+    const Saving *saving = context;
+    Artifact artifact = {.metadata = saving->model->metadata};
+    for (int i = 0; i < saving->model->plans.count; i++) {
+        const Program *program = &saving->model->plans.items[i]->program;
+        if (!strcmp(program->plan->target, oracle_device.name))
+            job_fail(saving->job, SPRAT_UNSUPPORTED, "the model was not compiled, so it cannot be saved");
+        artifact_check(saving->job, program);
+        PUSH(saving->job, artifact.programs, *program);
+    }
+    if (!artifact.programs.count)
+        job_fail(saving->job, SPRAT_UNPINNED, "the model has no plan to save: pin its inputs, or run it first");
+    artifact_save(saving->job, &artifact, saving->path);
+}
+
+static void save_plans(void *context) {
+    Saving *saving = context;
+    job_nest(saving->model->job, saving->job, write_plans, saving);
+}
+
+sprat_status sprat_model_save(const sprat_model *model, const char *path, sprat_error *err) {
+    if (!model || !path) return error_set(err, SPRAT_INVALID, "the model or the path is NULL");
+    Saving saving = {model, path, job_create()};
+    sprat_status status = saving.job ? model_try(model, save_plans, &saving, err) : out_of_memory(err);
+    job_destroy(saving.job);
+    return status;
+}

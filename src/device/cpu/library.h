@@ -1,0 +1,8 @@
+/* Loading a shared object from memory. */
+#pragma once
+
+#include "artifact/plan.h"
+#include "base/error.h"
+
+/* *library is a handle for dlsym and dlclose. */
+sprat_status library_load(Bytes object, void **library, sprat_error *err);

@@ -1,0 +1,285 @@
+/* The CUDA device: the driver, modules, streams and memory. step.c has the graphs. */
+#include "device/cuda/state.h"
+#include "device/driver.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_DRIVER = 12000, OLDEST_FOR_EARLY_STARTS = 12030, POINTER_ALIGNMENT = 16 };
+
+#define CUDA_SLOT(name, parameters) {#name, offsetof(Cuda, name)},
+static const SymbolSlot slots[] = {CUDA_FUNCTIONS(CUDA_SLOT)};
+
+sprat_status cuda_check(const Cuda *cu, int result, const char *call, sprat_error *err) {
+    if (!result) return SPRAT_OK;
+    const char *name = NULL, *text = NULL;
+    cu->cuGetErrorName(result, &name);
+    cu->cuGetErrorString(result, &text);
+    sprat_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? SPRAT_NO_MEMORY : SPRAT_DEVICE_FAILED;
+    error_set(err, status, "%s failed: %s (%s, %d)", call, text ? text : "unknown error", name ? name : "code", result);
+    return status;
+}
+
+static sprat_status start_driver(Cuda *cu, int *count, bool *installed, sprat_error *err) {
+    void *library;
+    TRY(driver_open((const char *const[]){"libcuda.so.1", NULL}, "CUDA", &library, err));
+    *installed = true;
+    const char *missing = driver_bind(library, slots, COUNT(slots), cu);
+    int version = 0;
+    if (cu->cuDriverGetVersion && !cu->cuDriverGetVersion(&version) && version < OLDEST_DRIVER)
+        return error_set(err, SPRAT_UNAVAILABLE, "the CUDA driver is too old: it is for CUDA %d.%d, and %d.0 is needed",
+                         version / 1000, version % 1000 / 10, OLDEST_DRIVER / 1000);
+    if (missing) return error_set(err, SPRAT_UNAVAILABLE, "the CUDA driver is too old: it has no %s", missing);
+    if (CUDA(cuInit, 0) || CUDA(cuDeviceGetCount, count))
+        return error_prefix(err, SPRAT_UNAVAILABLE, "the CUDA driver has no device to offer");
+    return *count ? SPRAT_OK : error_set(err, SPRAT_UNAVAILABLE, "the CUDA driver has no device to offer");
+}
+
+static sprat_status cuda_count(int *count, bool *installed, sprat_error *err) {
+    return start_driver(&(Cuda){0}, count, installed, err);
+}
+
+static sprat_status find_device(const DeviceRequest *request, CudaDevice *gpu, int *handle, sprat_error *err) {
+    const Cuda *cu = &gpu->cu;
+    DeviceFacts *facts = &gpu->device.facts;
+    int count = 0, index = request->index < 0 ? 0 : request->index, major = 0, minor = 0, version = 0, integrated = 0;
+    size_t memory = 0;
+    TRY(start_driver(&gpu->cu, &count, &(bool){false}, err));
+    if (index >= count)
+        return error_set(err, SPRAT_UNAVAILABLE, "there is no cuda:%d: the last is cuda:%d", index, count - 1);
+    TRY(CUDA(cuDriverGetVersion, &version));
+    TRY(CUDA(cuDeviceGet, handle, index));
+    TRY(CUDA(cuDeviceGetName, facts->description, (int)sizeof facts->description, *handle));
+    TRY(CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, *handle));
+    TRY(CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, *handle));
+    TRY(CUDA(cuDeviceGetAttribute, &facts->units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, *handle));
+    TRY(CUDA(cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, *handle));
+    TRY(CUDA(cuDeviceTotalMem_v2, &memory, *handle));
+    gpu->architecture = 10 * major + minor;
+    gpu->integrated = integrated;
+    gpu->starts_early = gpu->architecture >= 90 && version >= OLDEST_FOR_EARLY_STARTS;
+    facts->memory_bytes = memory;
+    snprintf(facts->name, sizeof facts->name, "cuda:%d", index);
+    snprintf(facts->target, sizeof facts->target, "cuda:sm_%d", gpu->architecture);
+    snprintf(facts->abilities, sizeof facts->abilities, "gpu fp16 fp64%s%s",
+             gpu->architecture >= 75 ? " tensor-cores" : "", gpu->starts_early ? " dependent-launch" : "");
+    return SPRAT_OK;
+}
+
+static sprat_status cuda_describe(const DeviceRequest *request, DeviceFacts *facts, sprat_error *err) {
+    CudaDevice gpu = {0};
+    TRY(find_device(request, &gpu, &(int){0}, err));
+    *facts = gpu.device.facts;
+    return SPRAT_OK;
+}
+
+static sprat_status cuda_open(const DeviceRequest *request, Device **device, sprat_error *err) {
+    CudaDevice *gpu = calloc(1, sizeof *gpu);
+    if (!(*device = (Device *)gpu)) return out_of_memory(err);
+    gpu->device.ops = &cuda_device;
+    const Cuda *cu = &gpu->cu;
+    int handle = 0;
+    TRY(find_device(request, gpu, &handle, err));
+    return CUDA(cuDevicePrimaryCtxRetain, &gpu->context, handle);
+}
+
+/* The context is kept until the process ends, as the CUDA runtime keeps it: making it again is slow. */
+static void cuda_close(Device *device) { free(device); }
+
+/* Code for an older architecture runs through its PTX, unless it uses features of that one alone ("sm_90a"). */
+static int cuda_rank(const Device *device, const char *target) {
+    if (strncmp(target, "cuda:sm_", 8) != 0) return 0;
+    char *suffix;
+    long architecture = strtol(target + 8, &suffix, 10), here = ((const CudaDevice *)device)->architecture;
+    if (architecture <= 0 || architecture > here || (*suffix && architecture != here)) return 0;
+    return 2 * (int)architecture + (*suffix != 0);
+}
+
+static sprat_status load_module(const Cuda *cu, const Module *module, void **result, sprat_error *err) {
+    sprat_status status = error_set(err, SPRAT_DAMAGED, "the plan has a module with no code");
+    const void *images[] = {module->binary.data, module->portable.data};
+    for (int i = 0; status != SPRAT_OK && i < COUNT(images); i++) {
+        if (!images[i]) continue;
+        char log[512] = "";
+        int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+        void *values[] = {log, (void *)(sizeof log - 1)}, *loaded = NULL;
+        status = CUDA(cuModuleLoadDataEx, &loaded, images[i], 2, options, values);
+        if (status == SPRAT_OK) *result = loaded;
+        if (status != SPRAT_OK && *log && err) error_set(err, status, "%s: %s", err->message, log);
+    }
+    return status;
+}
+
+static sprat_status load_function(const Cuda *cu, const Launch *launch, void *module, void **function,
+                                  sprat_error *err) {
+    TRY(CUDA(cuModuleGetFunction, function, module, launch->symbol));
+    if (!launch->local_bytes) return SPRAT_OK;
+    int allowed = 0, needed = (int)min64(launch->local_bytes, INT32_MAX);
+    TRY(CUDA(cuFuncGetAttribute, &allowed, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, *function));
+    if (allowed >= needed) return SPRAT_OK;
+    return CUDA(cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, needed);
+}
+
+static sprat_status cuda_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
+    CudaCode *code = *result = calloc(1, sizeof *code);
+    if (!code) return out_of_memory(err);
+    code->plan = plan;
+    code->modules = calloc(plan->module_count + 1, sizeof *code->modules);
+    code->functions = calloc(plan->launch_count + 1, sizeof *code->functions);
+    if (!code->modules || !code->functions) return out_of_memory(err);
+    ENTER((CudaDevice *)device);
+    for (uint32_t i = 0; i < plan->module_count; i++) TRY(load_module(cu, &plan->modules[i], &code->modules[i], err));
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        const Launch *launch = &plan->launches[i];
+        sprat_status status = load_function(cu, launch, code->modules[launch->module], &code->functions[i], err);
+        if (status != SPRAT_OK) return error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary);
+    }
+    return SPRAT_OK;
+}
+
+static void cuda_unload(Device *device, void *handle) {
+    CudaCode *code = handle;
+    if (!code) return;
+    ENTER((CudaDevice *)device);
+    for (int i = 0; code->modules && code->modules[i]; i++) cu->cuModuleUnload(code->modules[i]);
+    free(code->modules);
+    free(code->functions);
+    free(code);
+}
+
+sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error *err) {
+    uint64_t address = 0;
+    sprat_status status = CUDA(cuMemAlloc_v2, &address, size ? size : 1);
+    if (status != SPRAT_OK) return error_prefix(err, status, "could not get %zu bytes on the GPU", size);
+    *memory = (void *)address;
+    return SPRAT_OK;
+}
+
+static sprat_status cuda_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
+    ENTER((CudaDevice *)device);
+    TRY(cuda_malloc(cu, bytes.size, weights, err));
+    if (bytes.size) TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)*weights, bytes.data, bytes.size, NULL));
+    return CUDA(cuStreamSynchronize, NULL);
+}
+
+static void cuda_discard(Device *device, void *weights) {
+    ENTER((CudaDevice *)device);
+    if (weights) cu->cuMemFree_v2((uint64_t)weights);
+}
+
+static sprat_status cuda_queue_create(Device *device, const QueueSettings *settings, void **result, sprat_error *err) {
+    CudaQueue *queue = *result = calloc(1, sizeof *queue);
+    if (!queue) return out_of_memory(err);
+    *queue = (CudaQueue){.gpu = (CudaDevice *)device, .mapped_bytes = (size_t)settings->mapped_bytes};
+    ENTER(queue->gpu);
+    TRY(CUDA(cuStreamCreate, &queue->own_stream, CU_STREAM_NON_BLOCKING));
+    queue->stream = settings->has_stream ? settings->stream : queue->own_stream;
+    if (settings->blocks)
+        return CUDA(cuEventCreate, &queue->finished, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+    unsigned flags = 0;
+    TRY(CUDA(cuCtxGetFlags, &flags));
+    flags &= CU_CTX_SCHED_MASK; /* left to itself, the driver spins, except on a Tegra */
+    queue->polls = flags ? flags != CU_CTX_SCHED_SPIN : queue->gpu->integrated;
+    return SPRAT_OK;
+}
+
+static void cuda_queue_destroy(void *handle) {
+    CudaQueue *queue = handle;
+    if (!queue) return;
+    ENTER(queue->gpu);
+    if (queue->finished) cu->cuEventDestroy_v2(queue->finished);
+    if (queue->own_stream) cu->cuStreamDestroy_v2(queue->own_stream);
+    free(queue);
+}
+
+static sprat_status cuda_wait(void *handle, sprat_error *err) {
+    const CudaQueue *queue = handle;
+    ENTER(queue->gpu);
+    if (queue->finished) {
+        TRY(CUDA(cuEventRecord, queue->finished, queue->stream));
+        return CUDA(cuEventSynchronize, queue->finished);
+    }
+    if (!queue->polls) return CUDA(cuStreamSynchronize, queue->stream);
+    int result;
+    do result = cu->cuStreamQuery(queue->stream);
+    while (result == CUDA_ERROR_NOT_READY);
+    return cuda_check(cu, result, "cuStreamQuery", err);
+}
+
+/* A copy node costs as much as ten kernels, so kernels reach small host buffers over the bus instead. */
+static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err) {
+    const CudaQueue *queue = handle;
+    ENTER(queue->gpu);
+    *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size > queue->mapped_bytes};
+    if (memory == SPRAT_HOST) {
+        TRY(CUDA(cuMemHostAlloc, &buffer->host, size ? size : 1, buffer->copied ? 0 : CU_MEMHOSTALLOC_DEVICEMAP));
+        memset(buffer->host, 0, size);
+    }
+    if (memory == SPRAT_HOST && !buffer->copied) {
+        uint64_t address = 0;
+        TRY(CUDA(cuMemHostGetDevicePointer_v2, &address, buffer->host, 0));
+        buffer->device = (void *)address;
+        return SPRAT_OK;
+    }
+    TRY(cuda_malloc(cu, size, &buffer->device, err));
+    if (size) TRY(CUDA(cuMemsetD8Async, (uint64_t)buffer->device, 0, size, queue->own_stream));
+    return CUDA(cuStreamSynchronize, queue->own_stream);
+}
+
+static void cuda_release(void *queue, Buffer *buffer) {
+    ENTER(((CudaQueue *)queue)->gpu);
+    if (buffer->device && (buffer->copied || !buffer->host)) cu->cuMemFree_v2((uint64_t)buffer->device);
+    if (buffer->host) cu->cuMemFreeHost(buffer->host);
+}
+
+static sprat_status cuda_write(void *handle, const Buffer *to, const void *from, sprat_error *err) {
+    const CudaQueue *queue = handle;
+    ENTER(queue->gpu);
+    if (to->size) TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device, from, to->size, queue->stream));
+    return CUDA(cuStreamSynchronize, queue->stream);
+}
+
+static sprat_status cuda_read(void *handle, const Buffer *from, void *to, sprat_error *err) {
+    const CudaQueue *queue = handle;
+    ENTER(queue->gpu);
+    if (from->size) TRY(CUDA(cuMemcpyDtoHAsync_v2, to, (uint64_t)from->device, from->size, queue->stream));
+    return CUDA(cuStreamSynchronize, queue->stream);
+}
+
+/* A bad address in a kernel would ruin the context for the whole process. */
+static sprat_status cuda_accept(void *queue, const Buffer *buffer, sprat_error *err) {
+    if ((uintptr_t)buffer->device % POINTER_ALIGNMENT)
+        return error_set(err, SPRAT_INVALID, "the device pointer is not aligned to %d bytes", POINTER_ALIGNMENT);
+    ENTER(((CudaQueue *)queue)->gpu);
+    uint64_t address = 0;
+    if (!CUDA(cuPointerGetAttribute, &address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (uint64_t)buffer->device))
+        return SPRAT_OK;
+    return error_prefix(err, SPRAT_INVALID, "the pointer is not to memory that this GPU can reach");
+}
+
+const DeviceOps cuda_device = {
+    .name = "cuda",
+    .kind = DEVICE_CUDA,
+    .count = cuda_count,
+    .describe = cuda_describe,
+    .open = cuda_open,
+    .close = cuda_close,
+    .rank = cuda_rank,
+    .load = cuda_load,
+    .unload = cuda_unload,
+    .upload = cuda_upload,
+    .discard = cuda_discard,
+    .queue_create = cuda_queue_create,
+    .queue_destroy = cuda_queue_destroy,
+    .wait = cuda_wait,
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .write = cuda_write,
+    .read = cuda_read,
+    .accept = cuda_accept,
+    .step_create = cuda_step_create,
+    .step_destroy = cuda_step_destroy,
+    .bind = cuda_bind,
+    .enqueue = cuda_enqueue,
+    .profile = cuda_profile,
+};

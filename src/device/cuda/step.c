@@ -1,0 +1,245 @@
+/* A step on CUDA is one graph, captured once. Binding other addresses patches the kernels that take them. */
+#include "device/cuda/state.h"
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    void *graph, *executable;
+} Graph;
+
+typedef struct {
+    Graph graph;
+    void **nodes;      /* by launch; NULL where the driver did not say */
+    void **addresses;  /* every launch's arguments, end to end */
+    void **parameters; /* a pointer to each of those, as the driver takes them */
+    Buffer *ports;     /* as they were recorded: the inputs, then the outputs */
+} Recording;
+
+typedef struct {
+    const CudaQueue *queue;
+    const CudaCode *code;
+    void *weights, *scratch;
+    Recording recordings[2]; /* by parity */
+} CudaStep;
+
+sprat_status cuda_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err) {
+    CudaStep *step = *result = calloc(1, sizeof *step);
+    if (!step) return out_of_memory(err);
+    *step = (CudaStep){.queue = queue, .code = code, .weights = weights};
+    ENTER(step->queue->gpu);
+    size_t size = step->code->plan->scratch_bytes;
+    TRY(cuda_malloc(cu, size, &step->scratch, err));
+    if (size) TRY(CUDA(cuMemsetD8Async, (uint64_t)step->scratch, 0, size, step->queue->own_stream));
+    return CUDA(cuStreamSynchronize, step->queue->own_stream);
+}
+
+static void drop_graph(const Cuda *cu, Graph *graph) {
+    if (graph->executable) cu->cuGraphExecDestroy(graph->executable);
+    if (graph->graph) cu->cuGraphDestroy(graph->graph);
+    *graph = (Graph){0};
+}
+
+void cuda_step_destroy(void *handle) {
+    CudaStep *step = handle;
+    if (!step) return;
+    ENTER(step->queue->gpu);
+    for (Recording *recording = step->recordings; recording < step->recordings + 2; recording++) {
+        drop_graph(cu, &recording->graph);
+        free(recording->nodes);
+        free(recording->ports);
+    }
+    if (step->scratch) cu->cuMemFree_v2((uint64_t)step->scratch);
+    free(step);
+}
+
+static bool is_empty(const Launch *launch) { return !launch->grid[0] || !launch->grid[1] || !launch->grid[2]; }
+
+/* Only a launch that follows another kernel can start early. */
+static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **parameters, bool follows_kernel,
+                                  sprat_error *err) {
+    const Cuda *cu = &step->queue->gpu->cu;
+    const Launch *launch = &step->code->plan->launches[index];
+    CudaLaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.room = {0}};
+    early.value.number = 1;
+    CudaLaunchConfig config = {.shared_bytes = launch->local_bytes, .stream = step->queue->own_stream};
+    memcpy(config.grid, launch->grid, sizeof config.grid);
+    memcpy(config.block, launch->block, sizeof config.block);
+    if (follows_kernel && launch->starts_early && step->queue->gpu->starts_early) {
+        config.attributes = &early;
+        config.attribute_count = 1;
+    }
+    sprat_status status = CUDA(cuLaunchKernelEx, &config, step->code->functions[index], parameters, NULL);
+    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+}
+
+static void *last_captured_node(const CudaQueue *queue) {
+    void *const *last = NULL;
+    size_t count = 0;
+    int failure = queue->gpu->cu.cuStreamGetCaptureInfo_v2(queue->own_stream, &(int){0}, NULL, NULL, &last, &count);
+    return !failure && count == 1 ? last[0] : NULL;
+}
+
+static sprat_status copy_inputs(const CudaQueue *queue, const Ports *ports, sprat_error *err) {
+    const Cuda *cu = &queue->gpu->cu;
+    for (const Buffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
+        if (port->copied)
+            TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)port->device, port->host, port->size, queue->own_stream));
+    return SPRAT_OK;
+}
+
+static sprat_status issue_step(const CudaStep *step, const Ports *ports, sprat_error *err) {
+    const CudaQueue *queue = step->queue;
+    const Cuda *cu = &queue->gpu->cu;
+    const Plan *plan = step->code->plan;
+    const Recording *recording = &step->recordings[ports->parity];
+    TRY(copy_inputs(queue, ports, err));
+    void **parameters = recording->parameters;
+    for (uint32_t i = 0, launched = 0; i < plan->launch_count; parameters += plan->launches[i++].argument_count) {
+        if (is_empty(&plan->launches[i])) continue;
+        TRY(launch_kernel(step, i, parameters, launched++ > 0, err));
+        recording->nodes[i] = last_captured_node(queue);
+    }
+    for (const Buffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
+        if (port->copied)
+            TRY(CUDA(cuMemcpyDtoHAsync_v2, port->host, (uint64_t)port->device, port->size, queue->own_stream));
+    return SPRAT_OK;
+}
+
+static sprat_status begin_capture(const CudaQueue *queue, sprat_error *err) {
+    const Cuda *cu = &queue->gpu->cu;
+    return CUDA(cuStreamBeginCapture_v2, queue->own_stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+}
+
+/* `status` is that of what was issued. The capture ends either way. */
+static sprat_status end_capture(const CudaQueue *queue, sprat_status status, Graph *graph, sprat_error *err) {
+    const Cuda *cu = &queue->gpu->cu;
+    int ending = cu->cuStreamEndCapture(queue->own_stream, &graph->graph);
+    if (!status) status = cuda_check(cu, ending, "cuStreamEndCapture", err);
+    if (!status) status = CUDA(cuGraphInstantiateWithFlags, &graph->executable, graph->graph, 0);
+    if (!status) status = CUDA(cuGraphUpload, graph->executable, queue->own_stream); /* or the first step would */
+    if (!status) status = CUDA(cuStreamSynchronize, queue->own_stream);
+    if (status) drop_graph(cu, graph);
+    return status;
+}
+
+static sprat_status start_recording(Recording *recording, const Plan *plan, const Ports *ports, sprat_error *err) {
+    size_t arguments = plan_argument_count(plan);
+    if (!recording->ports)
+        recording->ports = calloc((size_t)(ports->input_count + ports->output_count) + 1, sizeof(Buffer));
+    if (!recording->ports || !(recording->nodes = calloc(plan->launch_count + 2 * arguments + 1, sizeof(void *))))
+        return out_of_memory(err);
+    recording->addresses = recording->nodes + plan->launch_count;
+    recording->parameters = recording->addresses + arguments;
+    for (size_t i = 0; i < arguments; i++) recording->parameters[i] = &recording->addresses[i];
+    return SPRAT_OK;
+}
+
+/* Notes the ports, and returns whether the graph's copies are still the right ones. */
+static bool note_ports(Buffer *recorded, const Buffer *ports, int count) {
+    bool same = true;
+    for (int i = 0; i < count; i++) {
+        if (recorded[i].copied || ports[i].copied)
+            same &= recorded[i].copied == ports[i].copied && recorded[i].host == ports[i].host &&
+                    recorded[i].device == ports[i].device;
+        recorded[i] = ports[i];
+    }
+    return same;
+}
+
+/* Returns whether any of them changed. */
+static bool note_addresses(const CudaStep *step, const Launch *launch, const Ports *ports, void **addresses) {
+    bool changed = false;
+    for (uint32_t a = 0; a < launch->argument_count; a++) {
+        const Argument *argument = &launch->arguments[a];
+        void *address = (char *)argument_buffer(argument, ports, step->weights, step->scratch) + argument->offset;
+        changed |= addresses[a] != address;
+        addresses[a] = address;
+    }
+    return changed;
+}
+
+static bool patch_kernel(const CudaStep *step, const Recording *recording, uint32_t index, void **parameters) {
+    const Launch *launch = &step->code->plan->launches[index];
+    CudaKernelNode kernel = {
+        .function = step->code->functions[index], .shared_bytes = launch->local_bytes, .parameters = parameters};
+    memcpy(kernel.grid, launch->grid, sizeof kernel.grid);
+    memcpy(kernel.block, launch->block, sizeof kernel.block);
+    return recording->nodes[index] && !step->queue->gpu->cu.cuGraphExecKernelNodeSetParams_v2(
+                                          recording->graph.executable, recording->nodes[index], &kernel);
+}
+
+sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
+    CudaStep *step = handle;
+    const Plan *plan = step->code->plan;
+    Recording *recording = &step->recordings[ports->parity];
+    if (!recording->nodes) TRY(start_recording(recording, plan, ports, err));
+    ENTER(step->queue->gpu);
+
+    bool usable = recording->graph.executable;
+    usable &= note_ports(recording->ports, ports->inputs, ports->input_count);
+    usable &= note_ports(recording->ports + ports->input_count, ports->outputs, ports->output_count);
+    for (uint32_t i = 0, at = 0; i < plan->launch_count; at += plan->launches[i++].argument_count)
+        if (note_addresses(step, &plan->launches[i], ports, recording->addresses + at) && !is_empty(&plan->launches[i]))
+            usable = usable && patch_kernel(step, recording, i, recording->parameters + at);
+    if (usable) return SPRAT_OK;
+
+    drop_graph(cu, &recording->graph);
+    TRY(begin_capture(step->queue, err));
+    return end_capture(step->queue, issue_step(step, ports, err), &recording->graph, err);
+}
+
+sprat_status cuda_enqueue(void *handle, const Ports *ports, sprat_error *err) {
+    const CudaStep *step = handle;
+    ENTER(step->queue->gpu);
+    return CUDA(cuGraphLaunch, step->recordings[ports->parity].graph.executable, step->queue->stream);
+}
+
+/* Events cannot time a kernel of 2 us, so we time a graph of this many in a row, which is what it costs in a step. */
+enum { PROFILE_COPIES = 32, PROFILE_SAMPLES = 5 };
+
+static sprat_status time_graph(const CudaQueue *queue, const Graph *graph, void *const events[2], double *microseconds,
+                               sprat_error *err) {
+    const Cuda *cu = &queue->gpu->cu;
+    TRY(CUDA(cuGraphLaunch, graph->executable, queue->own_stream)); /* keeps the GPU busy while we enqueue the rest */
+    TRY(CUDA(cuEventRecord, events[0], queue->own_stream));
+    TRY(CUDA(cuGraphLaunch, graph->executable, queue->own_stream));
+    TRY(CUDA(cuEventRecord, events[1], queue->own_stream));
+    TRY(CUDA(cuEventSynchronize, events[1]));
+    float milliseconds = 0;
+    TRY(CUDA(cuEventElapsedTime, &milliseconds, events[0], events[1]));
+    *microseconds = 1000.0 * milliseconds / PROFILE_COPIES;
+    return SPRAT_OK;
+}
+
+static sprat_status time_kernel(const CudaStep *step, uint32_t index, void **parameters, void *const events[2],
+                                int repeats, double *microseconds, sprat_error *err) {
+    Graph graph = {0};
+    TRY(begin_capture(step->queue, err));
+    sprat_status status = SPRAT_OK;
+    for (int i = 0; !status && i < PROFILE_COPIES; i++) status = launch_kernel(step, index, parameters, i > 0, err);
+    TRY(end_capture(step->queue, status, &graph, err));
+    for (int i = 0; !status && i < repeats; i++)
+        if (i < PROFILE_SAMPLES)
+            status = time_graph(step->queue, &graph, events, &microseconds[i], err);
+        else
+            microseconds[i] = microseconds[i % PROFILE_SAMPLES];
+    drop_graph(&step->queue->gpu->cu, &graph);
+    const Launch *launch = &step->code->plan->launches[index];
+    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+}
+
+sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err) {
+    const CudaStep *step = handle;
+    const Plan *plan = step->code->plan;
+    ENTER(step->queue->gpu);
+    void *events[2] = {0}, **parameters = step->recordings[ports->parity].parameters;
+    sprat_status status = CUDA(cuStreamSynchronize, step->queue->stream);
+    for (int i = 0; !status && i < 2; i++) status = CUDA(cuEventCreate, &events[i], 0);
+    if (!status) status = copy_inputs(step->queue, ports, err);
+    for (uint32_t i = 0; !status && i < plan->launch_count; parameters += plan->launches[i++].argument_count)
+        if (!is_empty(&plan->launches[i]))
+            status = time_kernel(step, i, parameters, events, repeats, microseconds + (size_t)i * (size_t)repeats, err);
+    for (int i = 0; i < 2; i++)
+        if (events[i]) cu->cuEventDestroy_v2(events[i]);
+    return status;
+}

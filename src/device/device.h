@@ -1,0 +1,131 @@
+/* A kind of device is one small table of functions. Its driver is found at run time, so one binary runs anywhere. */
+#pragma once
+
+#include "artifact/plan.h"
+#include "base/error.h"
+#include "sprat/runtime.h"
+#include <sched.h>
+
+typedef struct DeviceOps DeviceOps;
+
+/* Which device to open. */
+typedef struct {
+    const DeviceOps *ops;
+    int index;          /* -1 for the best */
+    bool automatic;     /* nobody asked for it by name, so it may be passed over */
+    bool gpu_only;      /* OpenCL */
+    const char *target; /* the one target that was asked for, or NULL */
+    void *context;      /* the caller's cl_context, or NULL */
+} DeviceRequest;
+
+/* What can be learnt of a device without opening it. */
+typedef struct {
+    char name[24], description[160], target[32], abilities[96];
+    int units;
+    uint64_t memory_bytes;
+} DeviceFacts;
+
+/* The start of each driver's own struct. */
+typedef struct {
+    const DeviceOps *ops;
+    DeviceFacts facts;
+} Device;
+
+/* How one session uses its device. runtime.h describes these as options. */
+typedef struct {
+    int threads;
+    cpu_set_t pinned_cpus;
+    int64_t spin_us, mapped_bytes;
+    bool blocks, has_stream;
+    void *stream;
+} QueueSettings;
+
+/* The memory of one port. */
+typedef struct {
+    void *host;   /* NULL if the host cannot reach it */
+    void *device; /* what kernels are given: an address, or a cl_mem */
+    size_t size;
+    bool copied;   /* the two are separate, and each step copies between them */
+    void *backing; /* the driver's own */
+} Buffer;
+
+/* Every port of one step. Outputs are numbered as in plan.h. */
+typedef struct {
+    const Buffer *inputs, *outputs;
+    int input_count, output_count;
+    int parity; /* states swap buffers on each step, so a driver that records steps keeps one for each parity */
+} Ports;
+
+/* `code`, `weights`, `queue` and `step` are the driver's own. A function that makes one leaves whatever it made in
+ * its result even when it fails, and the caller then frees it; one that frees accepts NULL. */
+struct DeviceOps {
+    const char *name;
+    DeviceKind kind;
+    bool runs_on_host; /* kernels can use any host address */
+
+    /* SPRAT_UNAVAILABLE, with the reason, if there is none. *installed says whether there is a driver at all. */
+    sprat_status (*count)(int *count, bool *installed, sprat_error *err);
+    sprat_status (*describe)(const DeviceRequest *request, DeviceFacts *facts, sprat_error *err);
+    sprat_status (*open)(const DeviceRequest *request, Device **device, sprat_error *err);
+    void (*close)(Device *device);
+
+    /* How well a target suits the device; the highest is taken. 0 if it cannot run. */
+    int (*rank)(const Device *device, const char *target);
+
+    /* Shared by a model's sessions. The plan and the bytes outlive the results. */
+    sprat_status (*load)(Device *device, const Plan *plan, void **code, sprat_error *err);
+    void (*unload)(Device *device, void *code);
+    sprat_status (*upload)(Device *device, Bytes bytes, void **weights, sprat_error *err);
+    void (*discard)(Device *device, void *weights);
+
+    /* Optional: what the driver made of a module's source, to be stored as Module.binary. The caller frees it. */
+    sprat_status (*built_binary)(Device *device, void *code, uint32_t module, Bytes *binary, sprat_error *err);
+
+    /* One for each session: its threads, or its stream. */
+    sprat_status (*queue_create)(Device *device, const QueueSettings *settings, void **queue, sprat_error *err);
+    void (*queue_destroy)(void *queue);
+    sprat_status (*wait)(void *queue, sprat_error *err);
+
+    /* New buffers hold zeros. `write` and `read` are for those in device memory, and finish before they return. */
+    sprat_status (*allocate)(void *queue, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err);
+    void (*release)(void *queue, Buffer *buffer);
+    sprat_status (*write)(void *queue, const Buffer *to, const void *from, sprat_error *err);
+    sprat_status (*read)(void *queue, const Buffer *from, void *to, sprat_error *err);
+
+    /* Unless it runs on the host: whether kernels can use a buffer of the caller's in device memory. */
+    sprat_status (*accept)(void *queue, const Buffer *buffer, sprat_error *err);
+
+    /* One for each variant that a session has run: scratch memory, and the recorded launches. */
+    sprat_status (*step_create)(void *queue, void *code, void *weights, void **step, sprat_error *err);
+    void (*step_destroy)(void *step);
+
+    /* Points the step at these ports. It is called before the first enqueue of a parity, and after any change. */
+    sprat_status (*bind)(void *step, const Ports *ports, sprat_error *err);
+    sprat_status (*enqueue)(void *step, const Ports *ports, sprat_error *err); /* allocates nothing */
+
+    /* Fills in microseconds[launch * repeats + i], for bound ports. */
+    sprat_status (*profile)(void *step, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
+};
+
+extern const DeviceOps cpu_device, cuda_device, opencl_device;
+
+/* The buffer that holds an argument, given the two that are not ports. */
+static inline void *argument_buffer(const Argument *argument, const Ports *ports, void *weights, void *scratch) {
+    switch (argument->space) {
+    case SPACE_WEIGHTS: return weights;
+    case SPACE_SCRATCH: return scratch;
+    case SPACE_INPUT: return ports->inputs[argument->port].device;
+    default: return ports->outputs[argument->port].device;
+    }
+}
+
+static inline size_t plan_argument_count(const Plan *plan) {
+    size_t count = 0;
+    for (uint32_t i = 0; i < plan->launch_count; i++) count += plan->launches[i].argument_count;
+    return count;
+}
+
+static inline sprat_status out_of_memory(sprat_error *err) {
+    error_set(err, SPRAT_NO_MEMORY, "out of memory");
+    return SPRAT_NO_MEMORY;
+}

@@ -1,0 +1,142 @@
+/* The OpenCL device: its table, queues and memory. */
+#include "device/opencl/state.h"
+#include <stdlib.h>
+#include <string.h>
+
+static int opencl_rank(UNUSED const Device *device, const char *target) { return !strcmp(target, "opencl"); }
+
+static sprat_status opencl_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
+    const ClDevice *gpu = (const ClDevice *)device;
+    const OpenCl *cl = &gpu->cl;
+    if (!bytes.size) bytes = (Bytes){"", 1};
+    return CL_MAKE(*weights, clCreateBuffer, gpu->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes.size,
+                   (void *)bytes.data);
+}
+
+static void opencl_discard(Device *device, void *weights) {
+    if (weights) ((ClDevice *)device)->cl.clReleaseMemObject(weights);
+}
+
+static sprat_status check_callers_queue(const ClDevice *gpu, void *queue, sprat_error *err) {
+    const OpenCl *cl = &gpu->cl;
+    void *context = NULL, *id = NULL;
+    uint64_t properties = 0;
+    TRY(CL(clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL));
+    TRY(CL(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof id, &id, NULL));
+    TRY(CL(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL));
+    if (context != gpu->context || id != gpu->id)
+        return error_set(err, SPRAT_INVALID,
+                         "the queue is for another context or device: load the model with its cl_context");
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return error_set(err, SPRAT_INVALID, "the queue must be in order");
+    return SPRAT_OK;
+}
+
+static sprat_status opencl_queue_create(Device *device, const QueueSettings *settings, void **result,
+                                        sprat_error *err) {
+    ClQueue *queue = *result = calloc(1, sizeof *queue);
+    if (!queue) return out_of_memory(err);
+    const ClDevice *gpu = queue->gpu = (const ClDevice *)device;
+    const OpenCl *cl = &gpu->cl;
+    if (!settings->stream) return CL_MAKE(queue->queue, clCreateCommandQueue, gpu->context, gpu->id, 0);
+    TRY(check_callers_queue(gpu, settings->stream, err));
+    TRY(CL(clRetainCommandQueue, settings->stream));
+    queue->queue = settings->stream;
+    return SPRAT_OK;
+}
+
+static void opencl_queue_destroy(void *handle) {
+    ClQueue *queue = handle;
+    if (queue && queue->queue) {
+        queue->gpu->cl.clFinish(queue->queue);
+        queue->gpu->cl.clReleaseCommandQueue(queue->queue);
+    }
+    free(queue);
+}
+
+static sprat_status opencl_wait(void *handle, sprat_error *err) {
+    const ClQueue *queue = handle;
+    const OpenCl *cl = &queue->gpu->cl;
+    return CL(clFinish, queue->queue);
+}
+
+/* The host's side is a mapped buffer of the driver's, since drivers copy fastest from memory that they have pinned. */
+static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err) {
+    const ClQueue *queue = handle;
+    const OpenCl *cl = &queue->gpu->cl;
+    size_t room = (size_t)round_up((int64_t)size + !size, 4);
+    *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size};
+    TRY(CL_MAKE(buffer->device, clCreateBuffer, queue->gpu->context, CL_MEM_READ_WRITE, room, NULL));
+    TRY(CL(clEnqueueFillBuffer, queue->queue, buffer->device, &(uint32_t){0}, 4, 0, room, 0, NULL, NULL));
+    if (memory == SPRAT_DEVICE) return CL(clFinish, queue->queue);
+    TRY(CL_MAKE(buffer->backing, clCreateBuffer, queue->gpu->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, room,
+                NULL));
+    TRY(CL_MAKE(buffer->host, clEnqueueMapBuffer, queue->queue, buffer->backing, true, CL_MAP_READ | CL_MAP_WRITE, 0,
+                room, 0, NULL, NULL));
+    memset(buffer->host, 0, size);
+    return SPRAT_OK;
+}
+
+static void opencl_release(void *handle, Buffer *buffer) {
+    const ClQueue *queue = handle;
+    const OpenCl *cl = &queue->gpu->cl;
+    if (buffer->host) cl->clEnqueueUnmapMemObject(queue->queue, buffer->backing, buffer->host, 0, NULL, NULL);
+    if (buffer->backing) cl->clReleaseMemObject(buffer->backing);
+    if (buffer->device) cl->clReleaseMemObject(buffer->device);
+}
+
+static sprat_status opencl_write(void *handle, const Buffer *to, const void *from, sprat_error *err) {
+    const ClQueue *queue = handle;
+    const OpenCl *cl = &queue->gpu->cl;
+    return to->size ? CL(clEnqueueWriteBuffer, queue->queue, to->device, true, 0, to->size, from, 0, NULL, NULL)
+                    : SPRAT_OK;
+}
+
+static sprat_status opencl_read(void *handle, const Buffer *from, void *to, sprat_error *err) {
+    const ClQueue *queue = handle;
+    const OpenCl *cl = &queue->gpu->cl;
+    return from->size ? CL(clEnqueueReadBuffer, queue->queue, from->device, true, 0, from->size, to, 0, NULL, NULL)
+                      : SPRAT_OK;
+}
+
+static sprat_status opencl_accept(void *handle, const Buffer *buffer, sprat_error *err) {
+    const ClDevice *gpu = ((ClQueue *)handle)->gpu;
+    const OpenCl *cl = &gpu->cl;
+    void *context = NULL;
+    size_t size = 0;
+    TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_CONTEXT, sizeof context, &context, NULL));
+    TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_SIZE, sizeof size, &size, NULL));
+    if (context != gpu->context)
+        return error_set(err, SPRAT_INVALID, "the cl_mem is from another context: load the model with its cl_context");
+    if (size < buffer->size)
+        return error_set(err, SPRAT_INVALID, "the cl_mem has %zu bytes, and the tensor needs %zu", size, buffer->size);
+    return SPRAT_OK;
+}
+
+const DeviceOps opencl_device = {
+    .name = "opencl",
+    .kind = DEVICE_OPENCL,
+    .count = opencl_count,
+    .describe = opencl_describe,
+    .open = opencl_open,
+    .close = opencl_close,
+    .rank = opencl_rank,
+    .load = opencl_load,
+    .unload = opencl_unload,
+    .upload = opencl_upload,
+    .discard = opencl_discard,
+    .built_binary = opencl_built_binary,
+    .queue_create = opencl_queue_create,
+    .queue_destroy = opencl_queue_destroy,
+    .wait = opencl_wait,
+    .allocate = opencl_allocate,
+    .release = opencl_release,
+    .write = opencl_write,
+    .read = opencl_read,
+    .accept = opencl_accept,
+    .step_create = opencl_step_create,
+    .step_destroy = opencl_step_destroy,
+    .bind = opencl_bind,
+    .enqueue = opencl_enqueue,
+    .profile = opencl_profile,
+};

@@ -1,0 +1,206 @@
+/* Finding and opening OpenCL devices. They are numbered through all platforms, in the order that those are listed. */
+#include "device/driver.h"
+#include "device/opencl/state.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_DEVICES = 64 };
+
+typedef struct {
+    void *ids[MOST_DEVICES];
+    int count;
+} DeviceList;
+
+#define OPENCL_SLOT(Result, name, parameters) {#name, offsetof(OpenCl, name)},
+static const SymbolSlot slots[] = {OPENCL_FUNCTIONS(OPENCL_SLOT)};
+static const SymbolSlot recording_slots[] = {OPENCL_RECORDING_FUNCTIONS(OPENCL_SLOT)};
+
+static const char *result_name(int result) {
+    switch (result) {
+    case -2: return "the device is not available";
+    case -3: return "the driver has no compiler";
+    case -4: return "out of device memory";
+    case -5: return "out of resources";
+    case -6: return "out of host memory";
+    case -11: return "the program did not build";
+    case -13: return "a misaligned offset";
+    case -30: return "an invalid value";
+    case -34: return "an invalid context";
+    case -36: return "an invalid queue";
+    case -38: return "an invalid memory object";
+    case -46: return "no kernel of that name";
+    case -54:
+    case -55: return "the work-group is too large";
+    case -61: return "the buffer is too large";
+    default: return "an error";
+    }
+}
+
+sprat_status cl_check(int result, const char *call, sprat_error *err) {
+    if (!result) return SPRAT_OK;
+    bool no_memory = result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY;
+    sprat_status status = no_memory ? SPRAT_NO_MEMORY : SPRAT_DEVICE_FAILED;
+    error_set(err, status, "%s failed: %s (OpenCL error %d)", call, result_name(result), result);
+    return status;
+}
+
+static sprat_status start_driver(OpenCl *cl, bool *installed, sprat_error *err) {
+    void *library;
+    TRY(driver_open((const char *const[]){"libOpenCL.so.1", "libOpenCL.so", NULL}, "OpenCL", &library, err));
+    *installed = true;
+    const char *missing = driver_bind(library, slots, COUNT(slots), cl);
+    if (!missing) return SPRAT_OK;
+    return error_set(err, SPRAT_UNAVAILABLE, "the OpenCL driver is older than 1.2: it has no %s", missing);
+}
+
+/* A platform that fails, or that has no device, does not hide the others. */
+static sprat_status list_devices(const OpenCl *cl, DeviceList *list, sprat_error *err) {
+    void *platforms[MOST_DEVICES];
+    unsigned platform_count = 0;
+    if (cl->clGetPlatformIDs(MOST_DEVICES, platforms, &platform_count) || !platform_count)
+        return error_set(err, SPRAT_UNAVAILABLE, "no OpenCL platform is installed");
+    for (int i = 0; i < min64(platform_count, MOST_DEVICES) && list->count < MOST_DEVICES; i++) {
+        unsigned room = (unsigned)(MOST_DEVICES - list->count), found = 0;
+        if (!cl->clGetDeviceIDs(platforms[i], UINT32_MAX, room, list->ids + list->count, &found))
+            list->count += (int)min64(found, room);
+    }
+    return list->count ? SPRAT_OK : error_set(err, SPRAT_UNAVAILABLE, "no OpenCL platform has a device");
+}
+
+static sprat_status list_context(const OpenCl *cl, void *context, DeviceList *list, sprat_error *err) {
+    size_t size = 0;
+    TRY(CL(clGetContextInfo, context, CL_CONTEXT_DEVICES, sizeof list->ids, list->ids, &size));
+    list->count = (int)(size / sizeof(void *));
+    return SPRAT_OK;
+}
+
+sprat_status opencl_count(int *count, bool *installed, sprat_error *err) {
+    OpenCl cl;
+    DeviceList list = {0};
+    TRY(start_driver(&cl, installed, err));
+    TRY(list_devices(&cl, &list, err));
+    *count = list.count;
+    return SPRAT_OK;
+}
+
+/* For any integer of up to 64 bits. 0 if the driver does not say. */
+static uint64_t device_number(const OpenCl *cl, void *id, unsigned what, size_t size) {
+    uint64_t value = 0;
+    return cl->clGetDeviceInfo(id, what, size, &value, NULL) ? 0 : value;
+}
+
+static bool is_gpu(const OpenCl *cl, void *id) { return device_number(cl, id, CL_DEVICE_TYPE, 8) & CL_DEVICE_TYPE_GPU; }
+
+typedef struct {
+    char text[160];
+} Name;
+
+static Name name_of(int (*query)(void *, CL_QUERY), void *object, unsigned what) {
+    Name name = {""};
+    if (query(object, what, sizeof name.text - 1, name.text, NULL)) *name.text = 0;
+    return name;
+}
+
+static bool has_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; (at = strstr(at, word)); at += length)
+        if ((at == words || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return true;
+    return false;
+}
+
+static bool find_recording_functions(ClDevice *gpu) {
+    for (int i = 0; i < COUNT(recording_slots); i++) {
+        void *address = gpu->cl.clGetExtensionFunctionAddressForPlatform(gpu->platform, recording_slots[i].name);
+        memcpy((char *)&gpu->cl + recording_slots[i].offset, &address, sizeof address);
+        if (!address) return false;
+    }
+    return true;
+}
+
+static sprat_status read_abilities(ClDevice *gpu, sprat_error *err) {
+    const OpenCl *cl = &gpu->cl;
+    size_t size = 0;
+    TRY(CL(clGetDeviceInfo, gpu->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size));
+    char *extensions = calloc(size + 1, 1);
+    if (!extensions) return out_of_memory(err);
+    sprat_status status = CL(clGetDeviceInfo, gpu->id, CL_DEVICE_EXTENSIONS, size, extensions, NULL);
+    gpu->records = has_word(extensions, "cl_khr_command_buffer") && find_recording_functions(gpu);
+    DeviceFacts *facts = &gpu->device.facts;
+    snprintf(facts->abilities, sizeof facts->abilities, "%s%s%s%s%s", is_gpu(cl, gpu->id) ? "gpu" : "cpu",
+             has_word(extensions, "cl_khr_fp16") ? " fp16" : "", has_word(extensions, "cl_khr_fp64") ? " fp64" : "",
+             device_number(cl, gpu->id, CL_DEVICE_IMAGE_SUPPORT, 4) ? " images" : "",
+             gpu->records ? " command-buffers" : "");
+    free(extensions);
+    return status;
+}
+
+static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
+    const OpenCl *cl = &gpu->cl;
+    DeviceFacts *facts = &gpu->device.facts;
+    snprintf(facts->name, sizeof facts->name, "opencl:%d", index);
+    snprintf(facts->target, sizeof facts->target, "opencl");
+    TRY(CL(clGetDeviceInfo, gpu->id, CL_DEVICE_PLATFORM, sizeof gpu->platform, &gpu->platform, NULL));
+    Name name = name_of(cl->clGetDeviceInfo, gpu->id, CL_DEVICE_NAME),
+         version = name_of(cl->clGetDeviceInfo, gpu->id, CL_DEVICE_VERSION);
+    snprintf(facts->description, sizeof facts->description, "%.90s (%.60s)", name.text,
+             name_of(cl->clGetPlatformInfo, gpu->platform, CL_PLATFORM_NAME).text);
+    snprintf(gpu->driver, sizeof gpu->driver, "%s\n%s\n%s", name.text,
+             name_of(cl->clGetDeviceInfo, gpu->id, CL_DRIVER_VERSION).text,
+             name_of(cl->clGetPlatformInfo, gpu->platform, CL_PLATFORM_VERSION).text);
+    if (!strncmp(version.text, "OpenCL 1.0", 10) || !strncmp(version.text, "OpenCL 1.1", 10))
+        return error_set(err, SPRAT_UNAVAILABLE, "%s is too old: it has %.10s, and 1.2 is needed", name.text,
+                         version.text);
+    facts->units = (int)device_number(cl, gpu->id, CL_DEVICE_MAX_COMPUTE_UNITS, 4);
+    facts->memory_bytes = device_number(cl, gpu->id, CL_DEVICE_GLOBAL_MEM_SIZE, 8);
+    gpu->largest_group = device_number(cl, gpu->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t));
+    gpu->offset_alignment = (size_t)max64((int64_t)device_number(cl, gpu->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN, 4) / 8, 1);
+    gpu->divides_exactly =
+        device_number(cl, gpu->id, CL_DEVICE_SINGLE_FP_CONFIG, 8) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    return read_abilities(gpu, err);
+}
+
+/* With no index, the first GPU, wherever its platform stands in the list. */
+static sprat_status find_device(const DeviceRequest *request, ClDevice *gpu, sprat_error *err) {
+    const OpenCl *cl = &gpu->cl;
+    DeviceList list = {0};
+    TRY(start_driver(&gpu->cl, &(bool){false}, err));
+    TRY(request->context ? list_context(cl, request->context, &list, err) : list_devices(cl, &list, err));
+    int index = request->index;
+    for (int i = 0; index < 0 && i < list.count; i++)
+        if (is_gpu(cl, list.ids[i])) index = i;
+    if (index < 0 && request->gpu_only) return error_set(err, SPRAT_UNAVAILABLE, "no OpenCL device is a GPU");
+    if (index < 0) index = 0;
+    if (index >= list.count)
+        return error_set(err, SPRAT_UNAVAILABLE, "there is no opencl:%d: the last is opencl:%d", index, list.count - 1);
+    gpu->id = list.ids[index];
+    return read_facts(gpu, index, err);
+}
+
+sprat_status opencl_describe(const DeviceRequest *request, DeviceFacts *facts, sprat_error *err) {
+    ClDevice gpu = {0};
+    sprat_status status = find_device(request, &gpu, err);
+    *facts = gpu.device.facts;
+    return status;
+}
+
+sprat_status opencl_open(const DeviceRequest *request, Device **device, sprat_error *err) {
+    ClDevice *gpu = calloc(1, sizeof *gpu);
+    if (!(*device = (Device *)gpu)) return out_of_memory(err);
+    gpu->device.ops = &opencl_device;
+    TRY(find_device(request, gpu, err));
+    const OpenCl *cl = &gpu->cl;
+    if (!request->context) {
+        const intptr_t properties[] = {CL_CONTEXT_PLATFORM, (intptr_t)gpu->platform, 0};
+        return CL_MAKE(gpu->context, clCreateContext, properties, 1, &gpu->id, NULL, NULL);
+    }
+    TRY(CL(clRetainContext, request->context));
+    gpu->context = request->context;
+    return SPRAT_OK;
+}
+
+void opencl_close(Device *device) {
+    ClDevice *gpu = (ClDevice *)device;
+    if (gpu && gpu->context) gpu->cl.clReleaseContext(gpu->context);
+    free(gpu);
+}

@@ -1,0 +1,126 @@
+/* Building a plan's modules: from the stored binary if this very driver made it, or else from source. */
+#include "device/opencl/state.h"
+#include <stdlib.h>
+#include <string.h>
+
+static int build(const ClDevice *gpu, void *program) {
+    const char *options =
+        gpu->divides_exactly ? "-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2";
+    return gpu->cl.clBuildProgram(program, 1, &gpu->id, options, NULL, NULL);
+}
+
+static void *build_from_binary(const ClDevice *gpu, Bytes stored) {
+    size_t prefix = strlen(gpu->driver) + 1, size = stored.size - prefix;
+    if (stored.size <= prefix || memcmp(stored.data, gpu->driver, prefix) != 0) return NULL;
+    const unsigned char *binary = (const unsigned char *)stored.data + prefix;
+    void *program = gpu->cl.clCreateProgramWithBinary(gpu->context, 1, &gpu->id, &size, &binary, NULL, &(int){0});
+    if (!program || !build(gpu, program)) return program;
+    gpu->cl.clReleaseProgram(program);
+    return NULL;
+}
+
+/* Compilers write "file:LINE:COLUMN: error". Returns the start of the log's first such line, or of the log. */
+static const char *first_error(const char *log, long *line) {
+    const char *error = strstr(log, "error"), *start = error ? error : log;
+    while (start > log && start[-1] != '\n') start--;
+    for (const char *colon = start; (colon = strchr(colon, ':')) && !*line; colon++)
+        *line = strtol(colon + 1, NULL, 10);
+    return start;
+}
+
+/* The module's kernel that is defined last before a line of its source, or else its first. */
+static const Launch *kernel_at_line(const Plan *plan, uint32_t module, long line) {
+    const char *source = plan->modules[module].portable.data, *end = source, *latest = NULL;
+    while (line-- > 0 && *end) end = strchrnul(end + 1, '\n');
+    const Launch *found = NULL;
+    for (const Launch *launch = plan->launches; launch < plan->launches + plan->launch_count; launch++) {
+        if (launch->module != module) continue;
+        const char *at = source;
+        while (*launch->symbol && (at = strstr(at, launch->symbol)) && at[strlen(launch->symbol)] != '(') at++;
+        bool is_later = at && at <= end && (!latest || at > latest);
+        if (is_later) latest = at;
+        if (is_later || !found) found = launch;
+    }
+    return found;
+}
+
+static sprat_status report_build(const ClDevice *gpu, const Plan *plan, uint32_t module, void *program, int result,
+                                 sprat_error *err) {
+    size_t size = 0;
+    gpu->cl.clGetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = calloc(size + 1, 1);
+    if (!log) return out_of_memory(err);
+    gpu->cl.clGetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    long line = 0;
+    const char *reason = first_error(log, &line);
+    const Launch *launch = kernel_at_line(plan, module, line);
+    error_set(err, SPRAT_DEVICE_FAILED, "%s cannot build kernel %s (%s), with OpenCL error %d: %s",
+              gpu->device.facts.description, launch ? launch->symbol : "?", launch ? launch->summary : "", result,
+              reason);
+    free(log);
+    return SPRAT_DEVICE_FAILED;
+}
+
+static sprat_status build_module(const ClDevice *gpu, const Plan *plan, uint32_t module, void **program,
+                                 sprat_error *err) {
+    const OpenCl *cl = &gpu->cl;
+    if ((*program = build_from_binary(gpu, plan->modules[module].binary))) return SPRAT_OK;
+    const char *source = plan->modules[module].portable.data;
+    if (!source) return error_set(err, SPRAT_DAMAGED, "the plan has a module with no source");
+    TRY(CL_MAKE(*program, clCreateProgramWithSource, gpu->context, 1, &source, NULL));
+    int result = build(gpu, *program);
+    return result ? report_build(gpu, plan, module, *program, result, err) : SPRAT_OK;
+}
+
+/* What would otherwise fail only in a session, too late to take another device. */
+static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, sprat_error *err) {
+    if ((double)launch->block[0] * launch->block[1] * launch->block[2] > (double)gpu->largest_group)
+        return error_set(err, SPRAT_UNAVAILABLE,
+                         "kernel %s needs work-groups of %ux%ux%u, and the device allows %zu items", launch->symbol,
+                         launch->block[0], launch->block[1], launch->block[2], gpu->largest_group);
+    for (uint32_t a = 0; a < launch->argument_count; a++)
+        if (launch->arguments[a].size && launch->arguments[a].offset % gpu->offset_alignment)
+            return error_set(err, SPRAT_UNAVAILABLE,
+                             "kernel %s has an argument that is not aligned to the device's %zu bytes", launch->symbol,
+                             gpu->offset_alignment);
+    return SPRAT_OK;
+}
+
+sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
+    const ClDevice *gpu = (const ClDevice *)device;
+    ClCode *code = *result = calloc(1, sizeof *code);
+    if (!code || !(code->programs = calloc(plan->module_count + 1, sizeof *code->programs))) return out_of_memory(err);
+    code->plan = plan;
+    for (uint32_t i = 0; i < plan->launch_count; i++) TRY(check_launch(gpu, &plan->launches[i], err));
+    for (uint32_t i = 0; i < plan->module_count; i++) TRY(build_module(gpu, plan, i, &code->programs[i], err));
+    return SPRAT_OK;
+}
+
+void opencl_unload(Device *device, void *handle) {
+    ClCode *code = handle;
+    if (!code) return;
+    for (int i = 0; code->programs && code->programs[i]; i++)
+        ((ClDevice *)device)->cl.clReleaseProgram(code->programs[i]);
+    free(code->programs);
+    free(code);
+}
+
+/* The binary only saves time, so there is none, and no error, if the driver will not give one. */
+sprat_status opencl_built_binary(Device *device, void *handle, uint32_t module, Bytes *binary, sprat_error *err) {
+    const ClDevice *gpu = (const ClDevice *)device;
+    const OpenCl *cl = &gpu->cl;
+    void *program = ((ClCode *)handle)->programs[module];
+    unsigned devices = 0;
+    size_t size = 0, prefix = strlen(gpu->driver) + 1;
+    if (cl->clGetProgramInfo(program, CL_PROGRAM_NUM_DEVICES, sizeof devices, &devices, NULL) || devices != 1 ||
+        cl->clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) || !size)
+        return SPRAT_OK;
+    char *stored = malloc(prefix + size);
+    if (!stored) return out_of_memory(err);
+    char *rest = mempcpy(stored, gpu->driver, prefix);
+    if (cl->clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof rest, &rest, NULL))
+        free(stored);
+    else
+        *binary = (Bytes){stored, prefix + size};
+    return SPRAT_OK;
+}

@@ -1,0 +1,214 @@
+/* A step on OpenCL: a kernel object for each launch, with its arguments set once, and recorded in a command buffer
+ * where the device has those. */
+#include "device/opencl/state.h"
+#include <stdlib.h>
+
+/* What a kernel's argument was last set to. We hold a reference, so the parent's handle cannot come to mean another. */
+typedef struct {
+    void *parent, *memory;
+} Binding;
+
+typedef struct {
+    void **kernels;
+    Binding *bindings; /* every launch's, end to end */
+    void *commands;    /* NULL if kernels are enqueued one by one */
+    bool is_bound;
+} Recording;
+
+typedef struct {
+    const ClQueue *queue;
+    const ClCode *code;
+    void *weights;
+    Buffer scratch;
+    Recording recordings[2]; /* by parity */
+} ClStep;
+
+sprat_status opencl_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err) {
+    ClStep *step = *result = calloc(1, sizeof *step);
+    if (!step) return out_of_memory(err);
+    *step = (ClStep){.queue = queue, .code = code, .weights = weights};
+    return opencl_device.allocate(queue, step->code->plan->scratch_bytes, SPRAT_DEVICE, &step->scratch, err);
+}
+
+static void drop_commands(const OpenCl *cl, Recording *recording) {
+    if (recording->commands) cl->clReleaseCommandBufferKHR(recording->commands);
+    recording->commands = NULL;
+}
+
+void opencl_step_destroy(void *handle) {
+    ClStep *step = handle;
+    if (!step) return;
+    const OpenCl *cl = &step->queue->gpu->cl;
+    size_t arguments = plan_argument_count(step->code->plan);
+    for (Recording *recording = step->recordings; recording < step->recordings + 2; recording++) {
+        drop_commands(cl, recording);
+        for (int i = 0; recording->kernels && recording->kernels[i]; i++) cl->clReleaseKernel(recording->kernels[i]);
+        for (size_t i = 0; recording->bindings && i < arguments; i++)
+            if (recording->bindings[i].memory) cl->clReleaseMemObject(recording->bindings[i].memory);
+        free(recording->kernels);
+        free(recording->bindings);
+    }
+    opencl_device.release((void *)step->queue, &step->scratch);
+    free(step);
+}
+
+typedef struct {
+    size_t global[3], local[3];
+    bool is_empty;
+} Range;
+
+static Range range_of(const Launch *launch) {
+    Range range = {0};
+    for (int i = 0; i < 3; i++) {
+        range.local[i] = launch->block[i];
+        range.global[i] = (size_t)launch->grid[i] * launch->block[i];
+        range.is_empty |= !range.global[i];
+    }
+    return range;
+}
+
+static sprat_status name_kernel(const Launch *launch, sprat_status status, sprat_error *err) {
+    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+}
+
+static sprat_status set_argument(const OpenCl *cl, void *kernel, unsigned index, const Argument *argument, void *parent,
+                                 Binding *binding, sprat_error *err) {
+    void *memory = parent;
+    if (argument->offset && argument->size) {
+        const size_t region[] = {argument->offset, argument->size};
+        TRY(CL_MAKE(memory, clCreateSubBuffer, parent, 0, CL_BUFFER_CREATE_TYPE_REGION, region));
+    } else {
+        TRY(CL(clRetainMemObject, parent));
+    }
+    if (binding->memory) cl->clReleaseMemObject(binding->memory);
+    *binding = (Binding){.memory = memory};
+    TRY(CL(clSetKernelArg, kernel, index, sizeof memory, &memory));
+    binding->parent = parent;
+    return SPRAT_OK;
+}
+
+static sprat_status bind_launch(const ClStep *step, Recording *recording, uint32_t index, Binding *bindings,
+                                const Ports *ports, sprat_error *err) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    const Launch *launch = &step->code->plan->launches[index];
+    void **kernel = &recording->kernels[index];
+    if (!*kernel) TRY(CL_MAKE(*kernel, clCreateKernel, step->code->programs[launch->module], launch->symbol));
+    for (uint32_t a = 0; a < launch->argument_count; a++) {
+        void *parent = argument_buffer(&launch->arguments[a], ports, step->weights, step->scratch.device);
+        if (bindings[a].parent == parent) continue;
+        recording->is_bound = false;
+        drop_commands(cl, recording);
+        TRY(set_argument(cl, *kernel, a, &launch->arguments[a], parent, &bindings[a], err));
+    }
+    return SPRAT_OK;
+}
+
+/* Recording only saves time, so a driver that refuses is no error. */
+static void record_commands(const ClStep *step, Recording *recording) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    const Plan *plan = step->code->plan;
+    int failure = 0;
+    unsigned recorded = 0, previous = 0, point = 0;
+    recording->commands = cl->clCreateCommandBufferKHR(1, &step->queue->queue, NULL, &failure);
+    for (uint32_t i = 0; !failure && i < plan->launch_count; i++) {
+        Range range = range_of(&plan->launches[i]);
+        if (range.is_empty) continue;
+        failure =
+            cl->clCommandNDRangeKernelKHR(recording->commands, NULL, NULL, recording->kernels[i], 3, NULL, range.global,
+                                          range.local, recorded > 0, recorded ? &previous : NULL, &point, NULL);
+        previous = point;
+        recorded++;
+    }
+    if (failure || !recorded || cl->clFinalizeCommandBufferKHR(recording->commands)) drop_commands(cl, recording);
+}
+
+sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err) {
+    ClStep *step = handle;
+    const Plan *plan = step->code->plan;
+    Recording *recording = &step->recordings[ports->parity];
+    if (!recording->kernels) recording->kernels = calloc(plan->launch_count + 1, sizeof *recording->kernels);
+    if (!recording->bindings) recording->bindings = calloc(plan_argument_count(plan) + 1, sizeof *recording->bindings);
+    if (!recording->kernels || !recording->bindings) return out_of_memory(err);
+    Binding *bindings = recording->bindings;
+    for (uint32_t i = 0; i < plan->launch_count; bindings += plan->launches[i++].argument_count)
+        TRY(name_kernel(&plan->launches[i], bind_launch(step, recording, i, bindings, ports, err), err));
+    if (!recording->is_bound && step->queue->gpu->records) record_commands(step, recording);
+    recording->is_bound = true;
+    return SPRAT_OK;
+}
+
+/* `events`, unless NULL, gets one for each launch that is not empty. */
+static sprat_status enqueue_kernels(const ClStep *step, void *queue, int parity, void **events, sprat_error *err) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    const Plan *plan = step->code->plan;
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        Range range = range_of(&plan->launches[i]);
+        if (range.is_empty) continue;
+        sprat_status status = CL(clEnqueueNDRangeKernel, queue, step->recordings[parity].kernels[i], 3, NULL,
+                                 range.global, range.local, 0, NULL, events ? &events[i] : NULL);
+        TRY(name_kernel(&plan->launches[i], status, err));
+    }
+    return SPRAT_OK;
+}
+
+static sprat_status copy_inputs(const OpenCl *cl, void *queue, const Ports *ports, sprat_error *err) {
+    for (const Buffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
+        if (port->copied)
+            TRY(CL(clEnqueueWriteBuffer, queue, port->device, false, 0, port->size, port->host, 0, NULL, NULL));
+    return SPRAT_OK;
+}
+
+static sprat_status issue_step(const ClStep *step, const Ports *ports, sprat_error *err) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    void *queue = step->queue->queue, *commands = step->recordings[ports->parity].commands;
+    TRY(copy_inputs(cl, queue, ports, err));
+    if (!commands || cl->clEnqueueCommandBufferKHR(0, NULL, commands, 0, NULL, NULL)) /* it may still be running */
+        TRY(enqueue_kernels(step, queue, ports->parity, NULL, err));
+    for (const Buffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
+        if (port->copied)
+            TRY(CL(clEnqueueReadBuffer, queue, port->device, false, 0, port->size, port->host, 0, NULL, NULL));
+    return CL(clFlush, queue);
+}
+
+sprat_status opencl_enqueue(void *handle, const Ports *ports, sprat_error *err) {
+    const ClStep *step = handle;
+    sprat_status status = issue_step(step, ports, err);
+    if (status != SPRAT_OK) step->queue->gpu->cl.clFinish(step->queue->queue); /* nobody will wait for half a step */
+    return status;
+}
+
+static sprat_status time_step(const ClStep *step, void *queue, const Ports *ports, void **events, double *microseconds,
+                              size_t stride, sprat_error *err) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    sprat_status status = copy_inputs(cl, queue, ports, err);
+    if (!status) status = enqueue_kernels(step, queue, ports->parity, events, err);
+    int finish = cl->clFinish(queue);
+    if (!status) status = cl_check(finish, "clFinish", err);
+    for (uint32_t i = 0; i < step->code->plan->launch_count; i++) {
+        if (!events[i]) continue;
+        uint64_t start = 0, end = 0;
+        if (!status)
+            status = CL(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
+        if (!status) status = CL(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+        microseconds[i * stride] = (double)(end - start) / 1000;
+        cl->clReleaseEvent(events[i]);
+        events[i] = NULL;
+    }
+    return status;
+}
+
+sprat_status opencl_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err) {
+    const ClStep *step = handle;
+    const ClDevice *gpu = step->queue->gpu;
+    const OpenCl *cl = &gpu->cl;
+    void *queue;
+    TRY(CL(clFinish, step->queue->queue));
+    TRY(CL_MAKE(queue, clCreateCommandQueue, gpu->context, gpu->id, CL_QUEUE_PROFILING_ENABLE));
+    void **events = calloc(step->code->plan->launch_count + 1, sizeof *events);
+    sprat_status status = events ? SPRAT_OK : out_of_memory(err);
+    for (int i = -1; !status && i < repeats; i++) /* the first run only warms up */
+        status = time_step(step, queue, ports, events, microseconds + max64(i, 0), (size_t)repeats, err);
+    free(events);
+    cl->clReleaseCommandQueue(queue);
+    return status;
+}

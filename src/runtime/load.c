@@ -1,0 +1,200 @@
+/* Loading an artifact: choosing a device for it, and putting its plans there. */
+#include "base/file.h"
+#include "base/pages.h"
+#include "base/text.h"
+#include "runtime/model.h"
+#include <string.h>
+
+void model_open_device(sprat_model *model, const DeviceRequest *request) {
+    sprat_error err;
+    if (request->ops->open(request, &model->device, &err) == SPRAT_OK) return;
+    request->ops->close(model->device);
+    model->device = NULL;
+    job_raise(model->job, &err);
+}
+
+static void unready(Device *device, ModelPlan *plan) {
+    device->ops->unload(device, plan->code);
+    if (plan->owns_weights) device->ops->discard(device, plan->weights);
+    plan->ready = plan->owns_weights = false;
+    plan->code = plan->weights = NULL;
+}
+
+void model_close_device(sprat_model *model) {
+    if (!model->device) return;
+    for (int i = 0; i < model->plans.count; i++) unready(model->device, model->plans.items[i]);
+    model->device->ops->close(model->device);
+    model->device = NULL;
+}
+
+static Bytes weights_of(const ModelPlan *plan) {
+    const Plan *stored = plan->program.plan;
+    return stored->weight_piece_count ? stored->weight_pieces[0].bytes : (Bytes){0};
+}
+
+void model_ready_plan(sprat_model *model, ModelPlan *plan) {
+    artifact_check(model->job, &plan->program);
+    plan->owns_weights = true;
+    for (int i = 0; i < model->plans.count; i++) {
+        const ModelPlan *other = model->plans.items[i];
+        if (!other->ready || weights_of(other).data != weights_of(plan).data) continue;
+        plan->owns_weights = false;
+        plan->weights = other->weights;
+    }
+    Device *device = model->device;
+    sprat_error err;
+    plan->ready =
+        device->ops->load(device, plan->program.plan, &plan->code, &err) == SPRAT_OK &&
+        (!plan->owns_weights || device->ops->upload(device, weights_of(plan), &plan->weights, &err) == SPRAT_OK);
+    if (plan->ready) return;
+    unready(device, plan);
+    job_raise(model->job, &err);
+}
+
+static bool is_requested(const DeviceRequest *request, const Plan *plan) {
+    return plan->device == request->ops->kind && (!request->target || !strcmp(request->target, plan->target));
+}
+
+static bool has_plan_for(const sprat_model *model, const DeviceRequest *request) {
+    for (int i = 0; i < model->plans.count; i++)
+        if (is_requested(request, model->plans.items[i]->program.plan)) return true;
+    return false;
+}
+
+static const char *list_targets(const sprat_model *model) {
+    Text text = {.job = model->job};
+    for (int i = 0; i < model->plans.count; i++) {
+        const char *target = model->plans.items[i]->info.target;
+        int first = 0;
+        while (strcmp(model->plans.items[first]->info.target, target) != 0) first++;
+        if (first == i) text_printf(&text, "%s%s", i ? " or " : "", target);
+    }
+    return text_string(&text);
+}
+
+static ModelPlan *best_plan(const sprat_model *model, const DeviceRequest *request, int variant) {
+    ModelPlan *best = NULL;
+    int best_rank = 0;
+    for (int i = 0; i < model->plans.count; i++) {
+        ModelPlan *plan = model->plans.items[i];
+        if (plan->program.variant != variant || !is_requested(request, plan->program.plan)) continue;
+        int rank = request->ops->rank(model->device, plan->info.target);
+        if (rank > best_rank) best = plan, best_rank = rank;
+    }
+    return best;
+}
+
+typedef struct {
+    sprat_model *model;
+    const DeviceRequest *request;
+} Attempt;
+
+static void take_device(void *context) {
+    const Attempt *attempt = context;
+    sprat_model *model = attempt->model;
+    if (!has_plan_for(model, attempt->request)) job_fail(model->job, SPRAT_UNAVAILABLE, "it has no such plan");
+    model_open_device(model, attempt->request);
+    for (int i = 0; i < model->plans.count; i++) {
+        ModelPlan *plan = best_plan(model, attempt->request, model->plans.items[i]->program.variant);
+        if (!plan) job_fail(model->job, SPRAT_UNAVAILABLE, "the device here is %s", model->device->facts.target);
+        if (!plan->ready) model_ready_plan(model, plan);
+    }
+}
+
+/* "auto" tries only what the artifact has, so a CPU artifact opens no GPU driver. An OpenCL device that is not a GPU
+ * comes last, for an artifact that has nothing else. */
+static RequestList narrow_automatic(const sprat_model *model, RequestList requests) {
+    if (!requests.items[0].automatic) return requests;
+    RequestList narrowed = {0};
+    bool only_opencl = true;
+    for (int i = 0; i < model->plans.count; i++)
+        only_opencl &= model->plans.items[i]->program.plan->device == DEVICE_OPENCL;
+    for (int i = 0; i < requests.count; i++) {
+        requests.items[i].gpu_only = !only_opencl;
+        if (has_plan_for(model, &requests.items[i])) PUSH(model->job, narrowed, requests.items[i]);
+    }
+    return narrowed;
+}
+
+static void choose_device(sprat_model *model, RequestList requests, const sprat_options *options) {
+    requests = narrow_automatic(model, requests);
+    Text reasons = {.job = model->job};
+    sprat_error err = {.status = SPRAT_UNAVAILABLE};
+    for (int i = 0; i < requests.count; i++) {
+        const DeviceRequest *request = &requests.items[i];
+        if (job_try(model->job, take_device, &(Attempt){model, request}, &err) == SPRAT_OK) return;
+        model_close_device(model);
+        if (err.status == SPRAT_DAMAGED) job_raise(model->job, &err);
+        const char *name = request->target ? request->target : request->ops->name;
+        if (i + 1 < requests.count) options_log(options, "not using %s: %s", name, err.message);
+        text_printf(&reasons, "; %s: %s", name, err.message);
+    }
+    job_fail(model->job, err.status, "the artifact needs %s%s", list_targets(model), text_string(&reasons));
+}
+
+void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, const sprat_options *options) {
+    Artifact artifact = artifact_read(model->job, file);
+    model->metadata = artifact.metadata;
+    for (int i = 0; i < artifact.programs.count; i++) {
+        model_add_program(model, &artifact.programs.items[i]);
+        if (!requests.count) artifact_check(model->job, &artifact.programs.items[i]);
+    }
+    model_describe_ports(model);
+    if (requests.count) choose_device(model, requests, options);
+}
+
+static void free_pages(void *pages) { pages_free((void *)((Bytes *)pages)->data, ((Bytes *)pages)->size); }
+
+Bytes *model_hold_pages(sprat_model *model) {
+    Bytes *pages = NEW(model->job, Bytes, 1);
+    job_defer(model->job, free_pages, pages);
+    return pages;
+}
+
+void model_load_bytes(sprat_model *model, Bytes file, const sprat_options *options) {
+    if ((uintptr_t)file.data % PLAN_ALIGNMENT) {
+        Bytes *copy = model_hold_pages(model);
+        void *pages = pages_allocate(file.size);
+        if (!pages) job_fail(model->job, SPRAT_NO_MEMORY, "out of memory: could not copy the artifact");
+        file = *copy = (Bytes){memcpy(pages, file.data, file.size), file.size};
+    }
+    model_load_artifact(model, file, device_requests(model->job, options), options);
+}
+
+static void unmap(void *file) { file_unmap(file); }
+
+Bytes map_for_job(Job *job, const char *path) {
+    if (!path) job_fail(job, SPRAT_INVALID, "the path is NULL");
+    MappedFile *file = NEW(job, MappedFile, 1);
+    job_defer(job, unmap, file);
+    sprat_error err;
+    if (file_map(path, file, &err) != SPRAT_OK) job_raise(job, &err);
+    return (Bytes){file->data, file->size};
+}
+
+typedef struct {
+    const char *path;
+    Bytes bytes;
+    const sprat_options *options;
+} Loading;
+
+static void load_file(sprat_model *model, void *context) {
+    const Loading *loading = context;
+    model_load_bytes(model, map_for_job(model->job, loading->path), loading->options);
+}
+
+static void load_memory(sprat_model *model, void *context) {
+    const Loading *loading = context;
+    if (!loading->bytes.data && loading->bytes.size) job_fail(model->job, SPRAT_INVALID, "the data is NULL");
+    model_load_bytes(model, loading->bytes, loading->options);
+}
+
+sprat_status sprat_model_load(const char *path, const sprat_options *options, sprat_model **model, sprat_error *err) {
+    sprat_status status = model_build(options, load_file, &(Loading){.path = path, .options = options}, model, err);
+    return status == SPRAT_DAMAGED ? error_prefix(err, status, "'%s'", path) : status;
+}
+
+sprat_status sprat_model_load_memory(const void *data, size_t size, const sprat_options *options, sprat_model **model,
+                                     sprat_error *err) {
+    return model_build(options, load_memory, &(Loading){.bytes = {data, size}, .options = options}, model, err);
+}

@@ -1,0 +1,62 @@
+/* Timing a session's kernels one by one. */
+#include "runtime/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
+static void describe_kernels(sprat_session *s, const Plan *plan, double *times, int repeats) {
+    sprat_span *span = s->spans;
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        const Launch *launch = &plan->launches[i];
+        sprat_kernel *kernel = &s->kernels[s->kernel_count++];
+        *kernel = (sprat_kernel){
+            .name = launch->symbol,
+            .summary = launch->summary,
+            .origins = launch->origins,
+            .flops = launch->flops,
+            .bytes = launch->bytes,
+            .microseconds = median(times + (size_t)i * (size_t)repeats, repeats),
+            .scratch = span,
+        };
+        memcpy(kernel->grid, launch->grid, sizeof kernel->grid);
+        memcpy(kernel->block, launch->block, sizeof kernel->block);
+        for (uint32_t a = 0; a < launch->argument_count; a++)
+            if (launch->arguments[a].space == SPACE_SCRATCH)
+                *span++ = (sprat_span){launch->arguments[a].offset, launch->arguments[a].size};
+        kernel->scratch_count = (int)(span - kernel->scratch);
+    }
+}
+
+sprat_status sprat_session_profile(sprat_session *s, int repeats, sprat_error *err) {
+    if (!s) return no_session(err);
+    if (repeats < 1) return error_set(err, SPRAT_INVALID, "a profile needs at least one run, not %d", repeats);
+    TRY(sprat_session_wait(s, err));
+    TRY(session_ready(s, err));
+    const Plan *plan = s->steps[0].plan->program.plan;
+    free(s->kernels);
+    free(s->spans);
+    s->kernel_count = 0;
+    s->kernels = calloc(plan->launch_count + 1, sizeof *s->kernels);
+    s->spans = calloc(plan_argument_count(plan) + 1, sizeof *s->spans);
+    double *times = calloc((size_t)plan->launch_count * (size_t)repeats + 1, sizeof *times);
+    sprat_status status = s->kernels && s->spans && times
+                              ? s->ops->profile(s->steps[0].handle, &s->ports[s->parity], repeats, times, err)
+                              : out_of_memory(err);
+    if (status == SPRAT_OK) describe_kernels(s, plan, times, repeats);
+    free(times);
+    s->has_run = false;
+    return status;
+}
+
+const sprat_kernel *sprat_session_kernel(const sprat_session *s, int index) {
+    return s && index >= 0 && index < s->kernel_count ? &s->kernels[index] : NULL;
+}

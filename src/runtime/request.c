@@ -1,0 +1,91 @@
+#include "runtime/request.h"
+
+#include "device/cpu/host.h"
+#include <stdlib.h>
+#include <string.h>
+
+static const DeviceOps *const back_ends[] = {&cuda_device, &opencl_device, &cpu_device};
+
+static bool is_number(const char *text, const char *optional_suffix) {
+    size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits < 5 && (!text[digits] || !strcmp(text + digits, optional_suffix));
+}
+
+static bool parse_request(const char *name, DeviceRequest *request) {
+    size_t length = strcspn(name, ":");
+    *request = (DeviceRequest){.index = -1};
+    for (int i = 0; i < COUNT(back_ends); i++)
+        if (strlen(back_ends[i]->name) == length && !strncmp(back_ends[i]->name, name, length))
+            request->ops = back_ends[i];
+    if (!request->ops || !name[length]) return request->ops;
+    const char *detail = name + length + 1;
+    if (is_number(detail, "")) {
+        request->index = (int)strtol(detail, NULL, 10);
+        return true;
+    }
+    request->target = name;
+    return is_cpu_target(name) ||
+           (request->ops == &cuda_device && !strncmp(detail, "sm_", 3) && is_number(detail + 3, "a"));
+}
+
+bool is_device_name(const char *name) {
+    return !strcmp(name, "auto") || !strcmp(name, "none") || !strcmp(name, "ref") ||
+           parse_request(name, &(DeviceRequest){0});
+}
+
+static const char *default_device(void) {
+    const char *name = secure_getenv("SPRAT_DEVICE");
+    return name && *name ? name : "auto";
+}
+
+bool device_is(const sprat_options *options, const char *name) {
+    return !strcmp(option_text(options, OPTION_DEVICE, default_device()), name);
+}
+
+static void add_requests(Job *job, RequestList *requests, const char *name, bool alone) {
+    DeviceRequest request;
+    if (parse_request(name, &request)) {
+        PUSH(job, *requests, request);
+    } else if (!is_device_name(name)) {
+        job_fail(job, SPRAT_INVALID, "SPRAT_DEVICE is '%s', which is not the name of a device", name);
+    } else if (!alone) {
+        job_fail(job, SPRAT_INVALID, "device '%s' cannot be given together with others", name);
+    } else if (!strcmp(name, "ref")) {
+        job_fail(job, SPRAT_UNSUPPORTED, "device 'ref' evaluates ONNX files; it neither runs nor makes artifacts");
+    } else if (!strcmp(name, "auto")) {
+        for (int i = 0; i < COUNT(back_ends); i++)
+            PUSH(job, *requests,
+                 (DeviceRequest){.ops = back_ends[i], .index = -1, .automatic = true, .gpu_only = true});
+    }
+}
+
+RequestList device_requests(Job *job, const sprat_options *options) {
+    LIST(const char *) names = {0};
+    FOR_OPTIONS (option, options)
+        if (option->key == OPTION_DEVICE) PUSH(job, names, option->text);
+    if (!names.count) PUSH(job, names, default_device());
+
+    RequestList requests = {0};
+    for (int i = 0; i < names.count; i++) add_requests(job, &requests, names.items[i], names.count == 1);
+    const Option *context = option_find(options, OPTION_CL_CONTEXT);
+    for (int i = 0; context && i < requests.count; i++) requests.items[i].context = context->pointer;
+    return requests;
+}
+
+static void visit_back_end(const DeviceOps *ops, void (*visit)(void *, const sprat_device_info *), void *context) {
+    sprat_error err;
+    int count = 0;
+    if (ops->count(&count, &(bool){false}, &err) != SPRAT_OK)
+        visit(context, &(sprat_device_info){ops->name, err.message, "", "", "", 0, 0});
+    for (int i = 0; i < count; i++) {
+        DeviceFacts facts = {0};
+        bool usable = ops->describe(&(DeviceRequest){.ops = ops, .index = i}, &facts, &err) == SPRAT_OK;
+        visit(context,
+              &(sprat_device_info){*facts.name ? facts.name : ops->name, usable ? NULL : err.message, facts.description,
+                                   facts.target, facts.abilities, facts.units, facts.memory_bytes});
+    }
+}
+
+void sprat_devices_visit(void (*visit)(void *context, const sprat_device_info *device), void *context) {
+    for (int i = 0; visit && i < COUNT(back_ends); i++) visit_back_end(back_ends[i], visit, context);
+}
