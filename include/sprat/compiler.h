@@ -29,7 +29,7 @@ extern "C" {
 #endif
 
 /* Pins an input's shape to this tensor's. If a shape or control flow depends on the input's value, that is pinned too,
- * and is checked on each step. The elements of a sequence are the inputs "name.0", "name.1" and so on. */
+ * and is checked on each step. */
 SPRAT_API sprat_status sprat_options_pin(sprat_options *options, const char *input, const sprat_tensor *value,
                                          sprat_error *err);
 
@@ -48,7 +48,8 @@ SPRAT_API sprat_status sprat_compile(const char *onnx_path, const char *artifact
 
 /* Opens an artifact as sprat_model_load does, or compiles an ONNX file; the contents tell which. If the ONNX model's
  * shapes depend on inputs that were not pinned, it starts with no plans: sessions compile a variant for each new set
- * of shapes and values that they are given, and the model keeps them. */
+ * of shapes and values that they are given, and the model keeps them. Under device "none", an ONNX file is only read,
+ * and its ports are as it declares them. */
 SPRAT_API sprat_status sprat_model_open(const char *path, const sprat_options *options, sprat_model **model,
                                         sprat_error *err);
 

@@ -224,15 +224,13 @@ static void describe_for_oracle(void *context) {
     for (int v = 0; v < b->variants.count; v++) add_program(b, v, oracle_plan(b->variants.items[v]));
 }
 
-/* The evaluator runs the graphs as they are. Device "none" lists them in the same way. */
+/* The evaluator runs the graphs as they are. */
 static void load_into_oracle(Build *b) {
     sprat_model *model = b->model;
     job_nest(model->job, b->job, describe_for_oracle, b);
-    if (device_is(b->options, "ref")) model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
-    for (int i = 0; i < b->artifact.programs.count; i++) {
-        ModelPlan *plan = model_add_program(model, &b->artifact.programs.items[i]);
-        if (model->device) model_ready_plan(model, plan);
-    }
+    model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
+    for (int i = 0; i < b->artifact.programs.count; i++)
+        model_ready_plan(model, model_add_program(model, &b->artifact.programs.items[i]));
     model->metadata = b->artifact.metadata;
     model_describe_ports(model);
 }
@@ -246,23 +244,33 @@ static void compile_and_load(void *context) {
     model_load_artifact(model, *b->encoded, b->requests, b->options);
 }
 
-static void end_early(Job **job) {
+void job_end_early(Job **job) {
     job_destroy(*job);
     *job = NULL;
+}
+
+static void load_variants(sprat_model *model, void *context) {
+    Build *b = context;
+    b->model = model;
+    if (device_is(b->options, "ref"))
+        load_into_oracle(b);
+    else
+        try_devices(model->job, b, compile_and_load);
+}
+
+sprat_status variants_load(Variants variants, const sprat_options *options, sprat_model **model, sprat_error *err) {
+    Build b = {.job = variants.items[0]->graph->job, .options = options, .variants = variants};
+    return model_build(options, load_variants, &b, model, err);
 }
 
 bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
                    sprat_error *unpinned) {
     Job **job = job_create_within(model->job);
-    Build b = {.job = *job, .options = options, .front_end = front_end, .context = context, .model = model};
+    Build b = {.job = *job, .options = options, .front_end = front_end, .context = context};
     sprat_status status = job_try(b.job, run_front_end, &b, unpinned);
     if (status != SPRAT_OK && status != SPRAT_UNPINNED) job_raise(model->job, unpinned);
-    if (status == SPRAT_OK && (device_is(options, "ref") || device_is(options, "none"))) {
-        load_into_oracle(&b);
-        return true;
-    }
-    if (status == SPRAT_OK) try_devices(model->job, &b, compile_and_load);
-    end_early(job);
+    if (status == SPRAT_OK) load_variants(model, &b);
+    if (status != SPRAT_OK || !device_is(options, "ref")) job_end_early(job);
     return status == SPRAT_OK;
 }
 
@@ -328,7 +336,7 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
                .requests = {.items = &request, .count = 1}};
     sprat_error err;
     sprat_status status = job_try(model->job, add_variant, &b, &err);
-    if (status != SPRAT_OK || model->device->ops != &oracle_device) end_early(job);
+    if (status != SPRAT_OK || model->device->ops != &oracle_device) job_end_early(job);
     if (status != SPRAT_OK) job_raise(model->job, &err);
     return model->plans.items[model->plans.count - 1];
 }
@@ -369,7 +377,7 @@ void model_await_inputs(sprat_model *model, const sprat_options *options) {
     quiet->progress = NULL;
     Build b = {.job = *job, .options = quiet, .front_end = smallest_function, .model = model, .tries_code = true};
     try_devices(model->job, &b, take_first_device);
-    end_early(job);
+    job_end_early(job);
 }
 
 typedef struct {

@@ -10,6 +10,9 @@ typedef LIST(const Function *) Variants;
 /* Compiles for the devices in the options and writes an artifact. It runs inside the variants' job. */
 void variants_save(Variants variants, const sprat_options *options, const char *path);
 
+/* Compiles into a model. The variants' job may end once this returns, except under device "ref". */
+sprat_status variants_load(Variants variants, const sprat_options *options, sprat_model **model, sprat_error *err);
+
 /* Runs a front end in `job`. */
 typedef Variants FrontEnd(Job *job, void *context);
 
@@ -23,8 +26,9 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
 /* Takes a device for a model that has no plan yet. */
 void model_await_inputs(sprat_model *model, const sprat_options *options);
 
-/* A new job, which ends with `owner` unless the caller ends it first and sets the result to NULL. */
+/* A new job, which ends with `owner` at the latest. */
 Job **job_create_within(Job *owner);
+void job_end_early(Job **job);
 
 /* Calls body(context) inside `inner`, and passes a failure on to `outer`. */
 void job_nest(Job *outer, Job *inner, void (*body)(void *context), void *context);

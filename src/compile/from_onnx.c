@@ -39,16 +39,11 @@ static void read_onnx(void *context) {
 
 /* ---- From our options to the importer's ---- */
 
-/* The type of an input, or of the sequence that it is an element of; 0 if the file does not say. */
+/* 0 if the file has no such input. */
 static sprat_dtype declared_type(const OnnxSummary *summary, const char *name) {
-    sprat_dtype type = 0;
-    for (int i = 0; i < summary->inputs.count; i++) {
-        const OnnxPort *port = &summary->inputs.items[i];
-        size_t length = strlen(port->name);
-        if (!strcmp(port->name, name)) return port->type;
-        if (port->is_sequence && !strncmp(port->name, name, length) && name[length] == '.') type = port->type;
-    }
-    return type;
+    for (int i = 0; i < summary->inputs.count; i++)
+        if (!strcmp(summary->inputs.items[i].name, name)) return summary->inputs.items[i].type;
+    return 0;
 }
 
 /* A later word on an input replaces an earlier one. */
@@ -149,17 +144,16 @@ static bool is_replaced(const sprat_options *options, const char *name) {
     return false;
 }
 
-/* False if not even the list of ports is known yet. */
-static bool declare_ports(sprat_model *model, const OnnxSummary *summary, const sprat_options *options) {
+static void declare_ports(sprat_model *model, const OnnxSummary *summary, const sprat_options *options) {
     for (int i = 0; i < summary->inputs.count; i++) {
         const OnnxPort *port = &summary->inputs.items[i];
-        if (port->is_sequence || !port->type) return false;
+        if (port->unusable || !port->type)
+            job_fail(model->job, SPRAT_UNSUPPORTED, "input '%s' is %s, which is not supported", port->name,
+                     port->unusable ? port->unusable : "of no stated type");
         if (!is_replaced(options, port->name)) PUSH(model->job, model->inputs, declared_port(port));
     }
-    for (int i = 0; i < summary->outputs.count; i++) {
-        if (summary->outputs.items[i].is_sequence) return false;
+    for (int i = 0; i < summary->outputs.count; i++)
         PUSH(model->job, model->outputs, declared_port(&summary->outputs.items[i]));
-    }
     FOR_OPTIONS (option, options)
         if (option->key == OPTION_OUTPUT && sprat_model_find_output(model, option->text) < 0)
             PUSH(model->job, model->outputs, (sprat_port){.name = option->text, .rank = -1, .state = -1});
@@ -174,7 +168,6 @@ static bool declare_ports(sprat_model *model, const OnnxSummary *summary, const 
     }
     for (int i = 0; i < summary->metadata.count; i++)
         PUSH(model->job, model->metadata, (Metadata){summary->metadata.items[i].key, summary->metadata.items[i].value});
-    return true;
 }
 
 static ModelPlan *specialise(sprat_model *model, const sprat_tensor *inputs) {
@@ -191,16 +184,16 @@ static void open_onnx(sprat_model *model, Source *source) {
     source->model = model;
     job_nest(model->job, source->job, read_onnx, source);
     sprat_error unpinned;
-    if (model_compile(model, import_variants, source, source->options, &unpinned)) {
-        if (device_is(source->options, "ref") || device_is(source->options, "none")) return;
-        job_destroy(*job); /* the plans have their own copy of the weights */
-        *job = NULL;
-        return;
+    if (!device_is(source->options, "none")) {
+        if (model_compile(model, import_variants, source, source->options, &unpinned)) {
+            if (!device_is(source->options, "ref")) job_end_early(job); /* the plans have their own weights */
+            return;
+        }
+        if (count_sets(source->options) || option_number(source->options, OPTION_TRACE, 0))
+            job_raise(model->job, &unpinned);
     }
     source->options = options_copy(model->job, source->options, 0);
-    if (count_sets(source->options) || option_number(source->options, OPTION_TRACE, 0) ||
-        !declare_ports(model, onnx_summary(source->onnx), source->options))
-        job_raise(model->job, &unpinned);
+    declare_ports(model, onnx_summary(source->onnx), source->options);
     model->source = job_copy(model->job, source, sizeof *source);
     model->specialise = specialise;
     model_await_inputs(model, source->options);
