@@ -168,7 +168,9 @@ static const char *render_conversion(Emitter *e, const Expr *value, const char *
     if (value->op == OP_CAST)
         return dtype_is_half(via) ? render_loaded(job, via, render_stored(job, via, a))
                                   : FORMAT("(%s)%s", value_type(to), a);
-    if (dtype_is_half(via)) return (to == DT_F32 ? render_loaded : render_stored)(job, via, a);
+    if (dtype_is_half(via))
+        return to == DT_F32 ? render_loaded(job, via, FORMAT("(%s)%s", value_type(via), a))
+                            : render_stored(job, via, a);
     return dtype_is_float(to) ? FORMAT("%s_from_bits(%s)", value_type(to), a)
                               : FORMAT("(%s)%s_bits(%s)", value_type(to), value_type(from), a);
 }

@@ -133,7 +133,11 @@ static void suppress(const Writer *w) {
     emit_line(e, "%s = !%s;", element(w, "j"), struck);
 }
 
-void emit_line_work(Emitter *e, const Kernel *k) {
+void emit_line_work(Emitter *e, const Kernel *k, const Expr *line_number) {
+    Substitution s = {.exprs = e->exprs};
+    axes_from_flat(&s, k->outer.items, k->outer.count, line_number);
+    for (int i = 0; i < k->outer.count; i++)
+        emit_bind(e, k->outer.items[i].variable, emit_value(e, substitute(&s, k->outer.items[i].variable)));
     int64_t extent = k->line->position.extent;
     Writer w = {e, e->exprs->job, k, k->line, index_variable(e->exprs, extent), index_variable(e->exprs, extent)};
     int depth = e->depth;

@@ -6,8 +6,9 @@
 enum {
     MOST_MEMBERS = 300, /* keeps kernels quick to compile, and lowering's recursion shallow */
     MOST_REDUCTIONS = 8,
-    MOST_INLINED_PARTS = 4,    /* each part of an inlined concatenation is a branch for every element */
-    SMALL_INPUT_ELEMENTS = 512 /* reading these from afar in every block is quicker than one more launch */
+    MOST_INLINED_PARTS = 4,          /* each part of an inlined concatenation is a branch for every element */
+    LARGE_INPUT_ELEMENTS = 16 << 10, /* reading more from afar out of order is slower than copying first */
+    SMALL_INPUT_ELEMENTS = 512       /* reading these from afar in every block is quicker than one more launch */
 };
 
 typedef struct {
@@ -294,7 +295,11 @@ static void place_input(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     const Tensor *port = f->schedule->inputs[node->id] =
         schedule_port(f->schedule, TENSOR_INPUT, (int)node->as.input, node);
-    bool far = f->traits->inputs_are_distant && facts->reread && node->count > SMALL_INPUT_ELEMENTS;
+    bool in_order = facts->access && !facts->shared && facts->access->reach == REACH_ALIGNED && !facts->access->view;
+    bool far = node->count * dtype_size(node->dtype) <= f->traits->distant_input_bytes &&
+               node->count > (facts->reread ? SMALL_INPUT_ELEMENTS
+                              : in_order    ? INT32_MAX
+                                            : LARGE_INPUT_ELEMENTS);
     bool narrow = f->traits->widens_halves && facts->must_store && dtype_is_half(node->dtype);
     f->schedule->homes[node->id] = far || narrow ? scratch_home(f, node) : whole_home(f, port);
     if (far || narrow) new_group(f, node, f->schedule->homes[node->id], false);

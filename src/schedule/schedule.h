@@ -66,7 +66,7 @@ typedef struct Group {
 /* What a target's kernels can do. */
 typedef struct {
     bool widens_halves;      /* keep intermediate halves as float32 */
-    bool inputs_are_distant; /* an input may be in host memory, so copy one that would be read many times */
+    int distant_input_bytes; /* inputs up to this size may be in host memory, to be read once and in order */
     bool reads_b_transposed; /* a matmul's right operand may be contiguous along either axis */
     int argument_alignment;  /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     Adapter *adapt;

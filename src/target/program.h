@@ -57,6 +57,9 @@ struct Program {
 void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
                  Launch launch);
 
+/* Which of a kernel's candidate tiles to use: the cheapest by these estimates, unless a tuner asks for another. */
+int program_choose(Program *p, const Kernel *k, const double *costs, int count);
+
 /* Shares the routines out among units. */
 void program_divide(Program *p);
 
@@ -66,5 +69,5 @@ void program_build(Program *p);
 /* Gives every tensor its place. */
 const Plan *program_plan(Program *p);
 
-extern const Backend cpu_backend;
+extern const Backend cpu_backend, cuda_backend;
 extern const char embedded_common_scalar[];

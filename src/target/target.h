@@ -12,6 +12,12 @@ typedef struct {
     bool tf32;             /* float32 contractions may round their operands to TF32 */
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;
+
+    /* For a tuner; may be NULL. Asked once for each kernel that has a choice of tiles, which are ranked from 0, the
+     * best by estimate. Returns the rank to use. Kernels that compute the same thing have the same `kernel`, and
+     * `launch` is the first of the plan's launches that will do this one's work. */
+    int (*choose)(void *context, const char *kernel, int launch, int candidates);
+    void *choose_context;
 } TargetOptions;
 
 /* Runs every stage from the graph to machine code. The plan lives in the graph's job, and may point into the

@@ -130,11 +130,6 @@ void cpu_line(Program *p, const Kernel *k) {
     int64_t tasks;
     const Expr *item =
         open_items(r, axes_points(k->outer), 16 * (k->line->position.extent + k->line->step.extent), &tasks);
-    Substitution s = {.exprs = k->exprs};
-    axes_from_flat(&s, k->outer.items, k->outer.count, item);
-    for (int i = 0; i < k->outer.count; i++)
-        emit_bind(&r->emitter, k->outer.items[i].variable,
-                  emit_value(&r->emitter, substitute(&s, k->outer.items[i].variable)));
-    emit_line_work(&r->emitter, k);
+    emit_line_work(&r->emitter, k, item);
     routine_end(r, tasks, 0);
 }

@@ -1,0 +1,82 @@
+/* A warp's tile of a matmul on tensor cores, fed straight from global memory.
+ *
+ * A step covers 64 bytes of depth. Lane 4 * r + q holds bytes [16 * q, 16 * q + 16) of row r of each operand. That is
+ * not the order of k that mma expects, but a sum does not care as long as both operands agree, and it makes each
+ * fragment one 16-byte load. The weights take mma's 16-row side and the activations its 8-column side, so a batch of
+ * one wastes little, and weights packed in fragment order need no moves. */
+
+#define MMA_OPERANDS : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x0), "r"(x1)
+#define MMA(shape, type) "mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "
+
+#if __CUDA_ARCH__ >= 800
+INLINE void mma(f16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
+    asm(MMA("m16n8k16", "f16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+}
+INLINE void mma(bf16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
+    asm(MMA("m16n8k16", "bf16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+}
+INLINE u32 to_tf32(u32 x) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(f32_from_bits(x)));
+    return x;
+}
+INLINE void mma(f32, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
+    w = {to_tf32(w.x), to_tf32(w.y), to_tf32(w.z), to_tf32(w.w)};
+    x0 = to_tf32(x0), x1 = to_tf32(x1);
+    asm(MMA("m16n8k8", "tf32") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+}
+#elif __CUDA_ARCH__ >= 750
+INLINE void mma(f16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
+    asm(MMA("m16n8k8", "f16") "{%4, %5}, {%8}, {%0, %1, %2, %3};" MMA(
+        "m16n8k8", "f16") "{%6, %7}, {%9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+}
+#endif
+
+/* 8 * ROWS by 16 * COLUMNS sums over STEPS steps, with the loads of AHEAD steps in flight.
+ * load_a(step, row) gives a lane's 16 bytes. load_b(step, column, half) does too: of the upper or lower 8 columns, or
+ * if PACKED, the fragment for the first or second half of the step. */
+template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> struct WarpTile {
+    uint4 a[AHEAD][ROWS], b[AHEAD][COLUMNS][2];
+    f32 sums[ROWS][COLUMNS][4] = {};
+
+    template <class A> METHOD void fetch_a(i32 slot, i32 step, A load_a) {
+        UNROLL for (i32 r = 0; r < ROWS; r++) a[slot][r] = load_a(step, r);
+    }
+    template <class B> METHOD void fetch_b(i32 slot, i32 step, B load_b) {
+        UNROLL for (i32 c = 0; c < 2 * COLUMNS; c++) b[slot][c / 2][c % 2] = load_b(step, c / 2, c % 2);
+    }
+    template <class B> METHOD void start_b(B load_b) { UNROLL for (i32 s = 0; s < AHEAD; s++) fetch_b(s, s, load_b); }
+
+    METHOD void multiply(i32 slot) {
+        UNROLL for (i32 half = 0; half < 2; half++) UNROLL for (i32 c = 0; c < COLUMNS; c++) {
+            const uint4 low = b[slot][c][0], high = b[slot][c][1];
+            const uint4 w = PACKED ? b[slot][c][half]
+                            : half ? uint4{low.z, high.z, low.w, high.w}
+                                   : uint4{low.x, high.x, low.y, high.y};
+            UNROLL for (i32 r = 0; r < ROWS; r++)
+                mma(T(), sums[r][c], w, half ? a[slot][r].z : a[slot][r].x, half ? a[slot][r].w : a[slot][r].y);
+        }
+    }
+
+    /* After start_b. */
+    template <class A, class B> METHOD void run(A load_a, B load_b) {
+        constexpr i32 REFILLS = STEPS - AHEAD, LOOPED = REFILLS / AHEAD * AHEAD;
+        UNROLL for (i32 s = 0; s < AHEAD; s++) fetch_a(s, s, load_a);
+        _Pragma("unroll 1") for (i32 first = 0; first < LOOPED; first += AHEAD) UNROLL for (i32 s = 0; s < AHEAD; s++) {
+            multiply(s);
+            fetch_b(s, first + s + AHEAD, load_b);
+            fetch_a(s, first + s + AHEAD, load_a);
+        }
+        UNROLL for (i32 step = LOOPED; step < STEPS; step++) {
+            multiply(step % AHEAD);
+            if (step < REFILLS)
+                fetch_b(step % AHEAD, step + AHEAD, load_b), fetch_a(step % AHEAD, step + AHEAD, load_a);
+        }
+    }
+
+    /* A stride of 4 modulo 16 keeps the lanes on different banks. */
+    METHOD void store(f32 *tile, i32 stride) const {
+        tile += threadIdx.x % 4 * 2 * stride + threadIdx.x % 32 / 4;
+        UNROLL for (i32 r = 0; r < ROWS; r++) UNROLL for (i32 c = 0; c < COLUMNS; c++)
+            UNROLL for (i32 i = 0; i < 4; i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] = sums[r][c][i];
+    }
+};

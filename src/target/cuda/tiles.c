@@ -1,0 +1,75 @@
+/* Chooses the tile of a tensor-core contraction, from a rough model of its time in cycles. */
+#include "target/cuda/cuda.h"
+
+#include <math.h>
+
+enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 450, L2_BYTES_A_CYCLE = 40 };
+
+static int64_t steps_ahead(const MmaTile *t) {
+    return clamp64((REGISTER_BUDGET - 4 * t->rows * t->columns) / (4 * t->rows + 8 * t->columns), 1, t->steps);
+}
+
+static MmaTile finished(MmaTile t, const Contraction *c) {
+    t.steps = ceil_div(c->k.extent, t.splits * step_depth(c->dtype));
+    t.ahead = steps_ahead(&t);
+    return t;
+}
+
+MmaTile scores_tile(const Kernel *k, const MmaTile *product) {
+    MmaTile t = {.rows = product->rows * product->warp_rows, .warp_rows = 1, .warp_columns = WARPS, .splits = 1};
+    t.columns = ceil_div(k->scores->n.extent, 16LL * WARPS);
+    return finished(t, k->scores);
+}
+
+static bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }
+
+static int64_t shared_bytes(const Kernel *k, const MmaTile *t) {
+    int64_t row = 4 * t->splits * (tile_width(t) + 4);
+    if (is_staged(k)) row += 64 * t->splits * t->steps + 128;
+    if (k->scores) row += 4 * (round_up(k->scores->n.extent, 16LL * WARPS) + 4);
+    return row * tile_height(t);
+}
+
+static double cycles(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
+    const Contraction *c = k->product;
+    int64_t height = tile_height(t), width = tile_width(t), used_rows = min64(height, c->m.extent);
+    int64_t blocks = c->g.extent * ceil_div(c->m.extent, height) * ceil_div(c->n.extent, width);
+    double per_unit = (double)ceil_div(blocks, cuda->gpu.units), waves = ceil(per_unit / 2), steps = (double)t->steps;
+    double row_bytes = (double)(c->k.extent * dtype_size(c->dtype)), taps = (double)(c->taps[0] * c->taps[1]);
+
+    /* Weights that are loaded while the launch before still runs are nearly free. */
+    double late_weights = c->weights && waves == 1 ? 1 - 0.8 * (double)t->ahead / steps : 1;
+    double from_l2 = ((double)used_rows / sqrt(taps) + (double)width * late_weights) * row_bytes / L2_BYTES_A_CYCLE;
+    double through_l1 = WARPS * steps * 8 * ((double)t->rows + (double)t->columns * late_weights);
+    double issue = 2 * steps * (double)(t->rows * t->columns * 22 + t->rows * (taps > 1 ? 12 : 2));
+    double finish = (double)(height * width * t->splits) / 14 + (double)(used_rows * width) / 6;
+    double prologue = is_staged(k) ? (double)(height * c->k.extent) / (k->scores ? 4 : 10) : 0;
+    return per_unit * (fmax(fmax(from_l2, through_l1), issue) + finish + prologue) +
+           waves * LOAD_LATENCY * (1 + ceil(steps / (double)t->ahead));
+}
+
+static bool is_sensible(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
+    const Contraction *c = k->product;
+    int64_t height = tile_height(t), width = tile_width(t);
+    bool least = height == 8 && t->columns == 1; /* always a choice, however little of it is used */
+    bool oversized = height >= 2 * round_up(c->m.extent, 8) || width >= 2 * round_up(c->n.extent, 16) ||
+                     t->splits >= 2 * ceil_div(c->k.extent, step_depth(c->dtype));
+    if (t->rows * t->columns > 16 || (is_staged(k) && height > (k->scores ? 16 : 64))) return false;
+    return (least || !oversized) && shared_bytes(k, t) <= cuda->shared_bytes;
+}
+
+MmaTile choose_mma_tile(Program *p, const Kernel *k) {
+    LIST(MmaTile) tiles = {0};
+    LIST(double) costs = {0};
+    for (int64_t splits = 1; splits <= WARPS; splits *= 2)
+        for (int64_t warp_rows = 1; warp_rows * splits <= WARPS; warp_rows *= 2)
+            for (int64_t rows = 1; rows <= 8; rows *= 2)
+                for (int64_t columns = 1; columns <= 4; columns++) {
+                    MmaTile t = finished(
+                        (MmaTile){rows, columns, warp_rows, WARPS / splits / warp_rows, .splits = splits}, k->product);
+                    if (!is_sensible(cuda_of(p), k, &t)) continue;
+                    PUSH(p->job, tiles, t);
+                    PUSH(p->job, costs, cycles(cuda_of(p), k, &t));
+                }
+    return tiles.items[program_choose(p, k, costs.items, costs.count)];
+}

@@ -1,0 +1,96 @@
+/* Elementwise work, reductions and line kernels. */
+#include "target/gpu/part.h"
+
+#include <inttypes.h>
+
+enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4 };
+
+/* How many of the kernel's large accesses step by one element along an axis. */
+static int contiguous_accesses(const Kernel *k, ExprList all, Axis axis) {
+    int count = 0;
+    for (int i = 0; i < all.count; i++) {
+        const Expr *e = all.items[i], *base;
+        int64_t stride;
+        if (e->op == OP_LOAD && e->buffer.tensor->kind != TENSOR_CONSTANT)
+            count += index_split(k->exprs, e->sources[0], axis.variable, &base, &stride) && stride == 1;
+    }
+    return count;
+}
+
+static Axis last_of(const Kernel *k, AxisList axes) {
+    return axes.count ? axes.items[axes.count - 1] : (Axis){index_const(k->exprs, 0), 1};
+}
+
+typedef struct {
+    bool lanes_are_rows;
+    int64_t lanes, threads; /* in a vector, and sharing a row */
+} Split;
+
+static Split choose_split(const Kernel *k, const Gpu *gpu) {
+    ExprList all = kernel_expressions(k);
+    Axis outer = last_of(k, k->outer), inner = last_of(k, k->inner);
+    int64_t rows = axes_points(k->outer), length = axes_points(k->inner),
+            wanted = (int64_t)gpu->units * gpu->threads / 2;
+    Split split = {.lanes_are_rows =
+                       length == 1 || contiguous_accesses(k, all, outer) > contiguous_accesses(k, all, inner),
+                   .threads = 1};
+    split.lanes = lanes_dividing(split.lanes_are_rows ? outer.extent : inner.extent, MOST_LANES);
+    if (split.lanes_are_rows && length > 1) split.lanes = min64(split.lanes, rows * length > 16 * wanted ? 4 : 2);
+    int64_t items = split.lanes_are_rows ? rows / split.lanes : rows,
+            vectors = split.lanes_are_rows ? length : length / split.lanes;
+    if (split.lanes_are_rows && length <= SHORT_ROW) return split;
+
+    /* Threads share a row to read it in whole sectors, to hold it in registers, and to fill the device. */
+    int64_t most = split.lanes_are_rows && items > 1 ? max64(gpu->threads / NEIGHBOURS, 1) : gpu->threads;
+    for (; split.threads < min64(most, vectors); split.threads *= 2) {
+        int64_t steps = ceil_div(vectors, split.threads);
+        bool idle = items * split.threads<wanted, needs_barrier = 2 * split.threads> gpu->warp;
+        if (split.lanes_are_rows ? !idle || steps <= 2 : needs_barrier && steps <= 4) break;
+    }
+    return split;
+}
+
+Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
+    Exprs *x = k->exprs;
+    Split split = choose_split(k, gpu);
+    int64_t points = axes_points(k->outer), per_block = gpu->threads / split.threads;
+    Part *part = part_begin(p, k, gpu, ceil_div(split.lanes_are_rows ? points / split.lanes : points, per_block));
+    Rows rows = rows_create(part, axes_points(k->inner), split.threads, split.lanes_are_rows ? per_block : 1,
+                            split.lanes, split.lanes_are_rows);
+
+    const Expr *own =
+        split.lanes_are_rows ? index_mod(x, part->thread, per_block) : index_div(x, part->thread, split.threads);
+    const Expr *row = index_scale_add(x, part->block, per_block, own), *wanted = expr_bool(x, true);
+    if (split.lanes_are_rows) row = index_scale_add(x, row, split.lanes, rows.lanes.lane);
+    Substitution s = {.exprs = x};
+    axes_from_flat(&s, k->outer.items, k->outer.count, keep_inside(x, row, &rows.lanes, points, &wanted));
+    axes_from_flat(&s, k->inner.items, k->inner.count, rows.element);
+    const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
+
+    preload_row_constants(part, &rows, &s, value);
+    emit_line(&part->emitter, "WAIT();");
+    emit_reductions(part, &rows, &s, value, NULL, NULL);
+    if (k->stores_inner) {
+        open_row_steps(part, &rows, value);
+        emit_lane_store(part, &rows.lanes, index, value, expr_binary(x, OP_AND, wanted, rows.inside));
+    } else {
+        const Expr *is_first = index_below(x, index_mod(x, index_div(x, part->thread, rows.stride), rows.threads), 1);
+        Lanes single = lanes_create(part, 1, 1);
+        emit_lane_store(part, split.lanes_are_rows ? &rows.lanes : &single, index, value,
+                        expr_binary(x, OP_AND, wanted, is_first));
+    }
+    emit_close_to(&part->emitter, 1);
+    return part;
+}
+
+Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu) {
+    int64_t lines = axes_points(k->outer);
+    Part *part = part_begin(p, k, gpu, ceil_div(lines, gpu->threads));
+    Emitter *e = &part->emitter;
+    emit_line(e, "WAIT();");
+    emit_line(e, "const i32 line = block * %d + thread;", gpu->threads);
+    emit_open(e, "if (line < %" PRId64 ")", lines);
+    emit_line_work(e, k, emit_named_index(e, "line", lines));
+    emit_close(e);
+    return part;
+}
