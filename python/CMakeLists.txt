@@ -21,6 +21,7 @@ endif()
 set_target_properties(sprat-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_link_libraries(sprat-python PRIVATE cli_support sprat-sealed)
 target_link_options(sprat-python PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
+add_dependencies(product sprat-python)
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/sprat" sprat/*.py sprat/*.pyi sprat/py.typed)
 foreach(module IN LISTS modules)

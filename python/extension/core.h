@@ -7,6 +7,7 @@
 
 #include "sprat/compiler.h"
 #include <stdbool.h>
+#include <string.h>
 
 /* Calls a function of sprat._hooks. `format` builds the tuple of its arguments. */
 PyObject *call_hook(const char *name, const char *format, ...);

@@ -52,9 +52,10 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
     if number < NUMBERS["bfloat16"]:
         return np.dtype(name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
     except (ImportError, AttributeError) as error:
         raise UnavailableError(f"NumPy has no {name}: install or upgrade the package ml_dtypes") from error
+    return np.dtype(scalar)
 
 
 def describe(value: Any, writable: bool, place: Place | None) -> Elements:

@@ -31,7 +31,7 @@ class SpratRep(BackendRep):
                 raise InvalidError(f"got {len(values)} inputs; the model has {names}")
             inputs = dict(zip(names, values))
         outputs = namedtupledict("Outputs", [port.name for port in self.session.get_outputs()])
-        return outputs(*self.session.run(None, inputs))  # type: ignore[no-any-return]
+        return outputs(*self.session.run(None, inputs))
 
 
 class SpratBackend(Backend):

@@ -166,7 +166,7 @@ class InferenceSession:
             raise InvalidError(f"no output is named {error}; the model has {list(results)}") from None
 
     def _run_containers(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name, value in feed.items():
             if value is not None and name in self._declared and self._declared[name].is_sequence:
                 arrays |= {f"{name}.{i}": np.asarray(element) for i, element in enumerate(value)}
