@@ -1,0 +1,147 @@
+"""How each engine runs a case: a function from the case to one step, from host memory to host memory.
+
+Every engine gets its inputs where it reads them fastest, before the clock starts, and runs them all again each step.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+Step = Callable[[], Iterable[Any]]
+
+
+@dataclass
+class Task:
+    case: Path
+    inputs: list[NDArray[Any]]
+    device: str
+    threads: int
+    options: dict[str, str]  # sprat's
+    kernels: int | None = None  # set by an engine that knows
+
+    @property
+    def model(self) -> Path:
+        return self.case / "model.onnx"
+
+
+def run_sprat(task: Task) -> Step:
+    import sprat
+
+    options: dict[str, Any] = {"threads": task.threads, **task.options}
+    model = sprat.compile(task.model, task.device, **options)
+    feed = dict(zip(model.inputs, task.inputs))
+    model(feed)
+    task.kernels = model.plans[0].kernels
+    try:
+        for name, buffer in model.input_buffers().items():
+            buffer[...] = feed[name]
+    except ValueError:  # its shapes are not fixed
+        model.bind(feed)
+    return lambda: model().values()
+
+
+def run_onnxruntime(task: Task) -> Step:
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = task.threads, 3
+    session = ort.InferenceSession(task.model, options, providers=["CPUExecutionProvider"])
+    feed = {port.name: x for port, x in zip(session.get_inputs(), task.inputs)}
+    return lambda: session.run(None, feed)
+
+
+def run_openvino(task: Task) -> Step:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # importing would report usage otherwise
+    import openvino as ov
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": task.threads,
+        "ENABLE_HYPER_THREADING": True,  # or else it may use fewer threads than it is given
+    }
+    request = ov.Core().compile_model(task.model, "CPU", settings).create_infer_request()
+    request.infer(task.inputs)  # copies them to its own tensors, where they stay
+    return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+def run_tinygrad(task: Task) -> Step:
+    os.environ.setdefault("DEV", {"cpu": "CPU", "cuda": "CUDA", "opencl": "CL"}[task.device.split(":")[0]])
+    os.environ["CPU_COUNT"] = str(task.threads)
+    from tinygrad import Device, Tensor, TinyJit
+    from tinygrad.nn.onnx import OnnxRunner
+
+    runner = OnnxRunner(task.model)
+
+    def forward(*inputs: Any) -> list[Any]:
+        outputs = runner({name: x.to(Device.DEFAULT) for name, x in zip(runner.graph_inputs, inputs)})
+        return [y.contiguous().realize() for y in outputs.values()]
+
+    captured = TinyJit(forward, prune=True)
+    inputs = [Tensor(x, device="NPY").realize() for x in task.inputs]
+    return lambda: [y.numpy() for y in captured(*inputs)]
+
+
+def run_torch(task: Task) -> Step:
+    """torch.compile, captured as one CUDA graph together with the copies from and to pinned memory."""
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")  # other models are compiling beside this one
+    import make
+    import torch
+
+    torch.set_num_threads(2)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = task.options.get("tf32") == "1"
+    index = task.device.partition(":")[2]
+    torch.cuda.set_device(int(index) if index.isdigit() else 0)
+    name, _, suffix = task.case.name.rpartition("-")
+    module = make.build(name)[0].to("cuda", torch.float16 if suffix == "f16" else torch.float32)
+    compiled = torch.compile(module, dynamic=False)
+    pinned_inputs = [torch.from_numpy(x).pin_memory() for x in task.inputs]
+    inputs = [x.cuda() for x in pinned_inputs]
+
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(stream)
+    for _ in range(3):
+        output = compiled(*inputs)
+    pinned_output = torch.empty(output.shape, dtype=output.dtype, pin_memory=True)
+    stream.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        for on_device, pinned in zip(inputs, pinned_inputs):
+            on_device.copy_(pinned, non_blocking=True)
+        output = compiled(*inputs)
+        pinned_output.copy_(output, non_blocking=True)
+    results = [pinned_output.numpy()]
+
+    # The graph holds addresses only, so the step keeps their owners alive.
+    def step(_owners: object = (compiled, pinned_inputs, inputs, output)) -> list[Any]:
+        graph.replay()
+        stream.synchronize()
+        return results
+
+    return step
+
+
+@dataclass
+class Engine:
+    title: str
+    package: str
+    devices: tuple[str, ...]
+    prepare: Callable[[Task], Step]
+
+
+ENGINES = {
+    "sprat": Engine("sprat", "numpy", ("cpu", "cuda", "opencl"), run_sprat),
+    "onnxruntime": Engine("ONNX Runtime", "onnxruntime", ("cpu",), run_onnxruntime),
+    "openvino": Engine("OpenVINO", "openvino", ("cpu",), run_openvino),
+    "tinygrad": Engine("tinygrad", "tinygrad", ("cpu", "cuda", "opencl"), run_tinygrad),
+    "torch": Engine("torch.compile", "torch", ("cuda",), run_torch),
+}

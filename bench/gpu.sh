@@ -1,0 +1,65 @@
+#!/bin/bash
+# Runs every GPU test and benchmark, or the stages named, with the programs in $SPRAT_BUILD (default build/).
+# It builds and installs nothing, goes on after a failure, and fails if any stage did.
+#
+# usage: bench/gpu.sh [tests] [check] [sanitize] [opencl] [bench]
+set -u
+cd "$(dirname "$0")/.." || exit
+export SPRAT_BUILD=${SPRAT_BUILD:-build} PYTHONUNBUFFERED=1
+sprat=$SPRAT_BUILD/sprat
+workloads=$SPRAT_BUILD/workloads
+shared=${SPRAT_SHARED:-../shared}
+python=${PYTHON:-python3}
+jobs=$((($(nproc) + 1) / 2))
+
+write_workloads() {
+    [ "$(compgen -G "$workloads/*/test_data_set_0/output_0.pb" | wc -l)" -ge 10 ] || "$python" bench/make.py "$workloads"
+}
+
+check_cases() {
+    write_workloads || return
+    shopt -s nullglob
+    printf '%s\0' "$workloads"/*/ "$shared"/{models,regressions}/*/ | xargs -0 -n 2 -P "$jobs" "$sprat" check "$@" |
+        grep -v '^[0-9]* passed'
+    return "${PIPESTATUS[1]}"
+}
+
+stage_tests() {
+    local parallel=()
+    "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$jobs")
+    "$python" -m pytest -q "${parallel[@]}" -k cuda || return
+    "$SPRAT_BUILD/tests/test_random_graphs" cuda
+}
+
+stage_check() { check_cases --device cuda; }
+
+stage_sanitize() {
+    write_workloads || return
+    for tool in memcheck racecheck; do
+        printf '%s\0' "$workloads"/*-f16 | xargs -0 -n 1 -P "$jobs" \
+            compute-sanitizer --tool "$tool" --error-exitcode 1 "$sprat" check --device cuda || return
+    done
+}
+
+stage_opencl() {
+    if ! "$sprat" devices --device opencl --json | grep -q '"gpu"'; then
+        echo "skipped: there is no OpenCL GPU"
+        return
+    fi
+    check_cases --device opencl && check_cases --device opencl --images
+}
+
+stage_bench() {
+    "$sprat" devices --device cuda --bench
+    "$python" bench/compare.py --device cuda --rate 0 20
+}
+
+"$sprat" devices || exit
+[ $# -gt 0 ] || set -- tests check sanitize opencl bench
+failed=()
+for stage in "$@"; do
+    echo "== $stage (at $SECONDS s)"
+    "stage_$stage" || failed+=("$stage")
+done
+echo "== done at $SECONDS s; failed: ${failed[*]:-none}"
+[ ${#failed[@]} = 0 ]
