@@ -11,3 +11,20 @@ foreach(source IN LISTS test_sources)
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# Stand-ins for the GPU drivers, under the real ones' names.
+foreach(driver cuda OpenCL)
+  string(TOLOWER ${driver} lower)
+  string(TOUPPER ${driver} upper)
+  add_library(fake_${lower} SHARED fakes/${lower}.c)
+  target_include_directories(fake_${lower} PRIVATE "${PROJECT_SOURCE_DIR}/src" .)
+  set_target_properties(fake_${lower} PROPERTIES OUTPUT_NAME ${driver} SOVERSION 1 C_VISIBILITY_PRESET default
+                                                 LIBRARY_OUTPUT_DIRECTORY fakes)
+  target_compile_definitions(test_drivers PRIVATE FAKE_${upper}="$<TARGET_FILE:fake_${lower}>")
+  add_dependencies(test_drivers fake_${lower})
+endforeach()
+
+find_path(CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include)
+if(CUDA_HEADERS)
+  target_include_directories(test_declarations SYSTEM PRIVATE "${CUDA_HEADERS}")
+endif()

@@ -105,8 +105,7 @@ static void free_binaries(void *list) {
     for (Bytes *binary = list; binary->data; binary++) free((void *)binary->data);
 }
 
-/* Loads a plan's code to see that it can be, and keeps what the driver built from its source. */
-static const Plan *try_on_device(Job *job, const DeviceRequest *request, const Plan *plan) {
+const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *plan) {
     Plan *built = job_copy(job, plan, sizeof *plan);
     Module *modules = job_copy(job, plan->modules, plan->module_count * sizeof *modules);
     Bytes *binaries = NEW(job, Bytes, plan->module_count + 1);
@@ -169,7 +168,7 @@ static void compile_all(void *context) {
             options.dump_dir = dump_folder(b, targets[r], v);
             const Plan *plan = target_compile(b->variants.items[v], &options);
             if (may_fall_back || (request->ops->built_binary && !request->target))
-                plan = try_on_device(b->job, request, plan);
+                plan = plan_built_by(b->job, request, plan);
             add_program(b, v, plan);
         }
     }

@@ -15,7 +15,7 @@ sprat_status with_graph(void (*body)(Graph *g), sprat_error *err);
     static void name##_body(Graph *g);                                  \
     static void name(void **state) {                                    \
         (void)state;                                                    \
-        sprat_error err;                                                \
-        if (with_graph(name##_body, &err)) fail_msg("%s", err.message); \
+        sprat_error why;                                                \
+        if (with_graph(name##_body, &why)) fail_msg("%s", why.message); \
     }                                                                   \
     static void name##_body(Graph *g)

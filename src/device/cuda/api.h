@@ -1,5 +1,6 @@
 /* The part of CUDA's driver API that we use, declared here so that building needs no toolkit. Handles are void *,
- * enums and devices are int, and device addresses are uint64_t. tests/test_cuda_api.c checks this against cuda.h. */
+ * enums and devices are int, and device addresses are uint64_t. tests/test_declarations.c checks this against cuda.h.
+ */
 #pragma once
 
 #include "base/common.h"

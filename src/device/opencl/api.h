@@ -1,5 +1,5 @@
 /* The part of OpenCL 1.2 that we use, declared here so that building needs no headers. Objects are void *.
- * tests/test_opencl_api.c checks this against Khronos's. */
+ * tests/test_declarations.c checks this against Khronos's. */
 #pragma once
 
 #include "base/common.h"

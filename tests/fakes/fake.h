@@ -1,0 +1,65 @@
+/* Drivers that stand in for libcuda.so.1 and libOpenCL.so.1. Their memory is the host's, their kernels are those of
+ * support/sample.h, and they count what a test wants to know. Each exports its settings under the name `fake`. */
+#pragma once
+
+#include "base/common.h"
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    /* Set by the test. */
+    int fail_at;           /* the call, counting from 1, that fails; 0 for none */
+    const char *fail_call; /* a function that always fails */
+    int failure;           /* with this result */
+    int version;           /* of the driver */
+    int device_count;      /* CUDA */
+    int architecture;      /* CUDA */
+    bool refuses_binaries;
+    const char *platforms;  /* OpenCL: a letter for each, "c" with a CPU, "g" with a GPU, "-" with no device */
+    const char *extensions; /* OpenCL */
+
+    /* Counted by the driver. */
+    int calls, live_objects, misuses;
+    int recordings, replays, patches, kernels, early_kernels, copies, source_builds, arguments_set, blocking_waits;
+    void *last_stream;
+} Fake;
+
+#ifdef FAKE_DRIVER
+Fake fake;
+
+static inline int fake_result(const char *call) {
+    bool fails = ++fake.calls == fake.fail_at || (fake.fail_call && !strcmp(fake.fail_call, call));
+    return fails ? fake.failure : 0;
+}
+
+/* Opens a function that can fail. Those that free something cannot. */
+#define MAY_FAIL()                                      \
+    do {                                                \
+        if (fake_result(__func__)) return fake.failure; \
+    } while (0)
+
+static inline void *fake_new(size_t size) {
+    fake.live_objects++;
+    return calloc(1, size);
+}
+
+static inline int fake_delete(void *object) {
+    fake.live_objects--;
+    fake.misuses += !object;
+    free(object);
+    return 0;
+}
+
+static const char *const fake_kernels[] = {"scale", "add_head", "shift"};
+
+static inline int fake_find_kernel(const char *name) {
+    for (int i = 0; i < COUNT(fake_kernels); i++)
+        if (!strcmp(fake_kernels[i], name)) return i;
+    return -1;
+}
+
+static inline void fake_run_kernel(int kernel, size_t threads, float *const p[3]) {
+    for (size_t i = 0; i < threads; i++)
+        p[2][i] = kernel == 0 ? p[0][i] * p[1][i] : kernel == 1 ? p[0][i] + p[1][0] : i < 3 ? p[0][i + 1] : p[1][0];
+}
+#endif

@@ -1,0 +1,247 @@
+#define FAKE_DRIVER
+#include "device/opencl/api.h"
+#include "fakes/fake.h"
+#include <stdio.h>
+
+#define DECLARE(Result, name, parameters) Result name parameters;
+OPENCL_FUNCTIONS(DECLARE)
+OPENCL_RECORDING_FUNCTIONS(DECLARE)
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters): the signatures are OpenCL's */
+
+enum { NO_DEVICE = -1, INVALID = -30, NO_KERNEL = -46, NO_PLATFORM = -1001 };
+
+typedef struct {
+    int kernel;
+    size_t threads;
+    float *pointers[3];
+} Work;
+
+/* Every kind of object. A platform and its one device are both a pointer to its letter in fake.platforms. */
+typedef struct Object {
+    int references;
+    struct Object *parent; /* the context; for a sub-buffer, its buffer */
+    void *device;
+    char *memory;
+    size_t size;
+    bool owns_memory, is_source;
+    Work work[4]; /* a kernel's is the first */
+    int work_count;
+} Object;
+
+static int retain(void *object) { return ((Object *)object)->references++, 0; }
+
+static int release(void *handle) {
+    Object *object = handle;
+    if (--object->references) return 0;
+    if (object->parent) release(object->parent);
+    if (object->owns_memory) free(object->memory);
+    return fake_delete(object);
+}
+
+static Object *make(const char *call, Object *parent, int *result) {
+    if ((*result = fake_result(call))) return NULL;
+    Object *object = fake_new(sizeof *object);
+    *object = (Object){.references = 1, .parent = parent, .device = parent ? parent->device : NULL};
+    if (parent) retain(parent);
+    return object;
+}
+
+static int answer(const void *data, size_t data_size, size_t size, void *value, size_t *needed) {
+    if (needed) *needed = data_size;
+    if (value && size < data_size) return INVALID;
+    if (value) memcpy(value, data, data_size);
+    return 0;
+}
+#define ANSWER(Type, data) answer(&(Type){data}, sizeof(Type), size, value, needed)
+#define ANSWER_TEXT(text) answer(text, strlen(text) + 1, size, value, needed)
+
+int clGetPlatformIDs(unsigned room, void **platforms, unsigned *count) {
+    MAY_FAIL();
+    for (*count = 0; fake.platforms[*count]; ++*count) platforms[*count] = (char *)fake.platforms + *count;
+    return *count ? 0 : NO_PLATFORM;
+}
+
+int clGetPlatformInfo(void *platform, CL_QUERY) { return ANSWER_TEXT("Fake platform"); }
+
+int clGetDeviceIDs(void *platform, uint64_t type, unsigned room, void **devices, unsigned *count) {
+    MAY_FAIL();
+    if (*(char *)platform == '-') return NO_DEVICE;
+    return *devices = platform, *count = 1, 0;
+}
+
+int clGetDeviceInfo(void *device, CL_QUERY) {
+    MAY_FAIL();
+    bool is_gpu = *(char *)device == 'g';
+    char version[32];
+    snprintf(version, sizeof version, "OpenCL %d.%d", fake.version / 10, fake.version % 10);
+    switch (what) {
+    case CL_DEVICE_TYPE: return ANSWER(uint64_t, is_gpu ? CL_DEVICE_TYPE_GPU : 2);
+    case CL_DEVICE_PLATFORM: return ANSWER(void *, device);
+    case CL_DEVICE_NAME: return ANSWER_TEXT(is_gpu ? "Fake GPU" : "Fake CPU");
+    case CL_DEVICE_VERSION:
+    case CL_DRIVER_VERSION: return ANSWER_TEXT(version);
+    case CL_DEVICE_EXTENSIONS: return ANSWER_TEXT(fake.extensions);
+    case CL_DEVICE_MAX_WORK_GROUP_SIZE: return ANSWER(size_t, 256);
+    case CL_DEVICE_MEM_BASE_ADDR_ALIGN: return ANSWER(uint32_t, 4096);
+    default: return INVALID;
+    }
+}
+
+void *clGetExtensionFunctionAddressForPlatform(void *platform, const char *wanted) {
+#define OFFER(Result, name, parameters) \
+    if (!strcmp(wanted, #name)) return (void *)name;
+    OPENCL_RECORDING_FUNCTIONS(OFFER)
+    return NULL;
+}
+
+void *clCreateContext(const intptr_t *properties, unsigned count, void *const *devices, void *notify, void *data,
+                      int *result) {
+    Object *context = make(__func__, NULL, result);
+    if (context) context->device = *devices;
+    return context;
+}
+
+int clGetContextInfo(void *context, CL_QUERY) { return ANSWER(void *, ((Object *)context)->device); }
+void *clCreateCommandQueue(void *context, void *device, uint64_t properties, int *result) {
+    return make(__func__, context, result);
+}
+
+int clGetCommandQueueInfo(void *queue, CL_QUERY) {
+    if (what == CL_QUEUE_PROPERTIES) return ANSWER(uint64_t, 0);
+    return ANSWER(void *, what == CL_QUEUE_CONTEXT ? ((Object *)queue)->parent : ((Object *)queue)->device);
+}
+
+void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *result) {
+    if (!size) return *result = INVALID, NULL;
+    Object *buffer = make(__func__, context, result);
+    if (!buffer) return NULL;
+    buffer->memory = host ? memcpy(malloc(size), host, size) : memset(malloc(size), 0xff, size);
+    buffer->size = size;
+    buffer->owns_memory = true;
+    return buffer;
+}
+
+void *clCreateSubBuffer(void *handle, uint64_t flags, unsigned type, const void *region, int *result) {
+    Object *buffer = handle, *part = make(__func__, buffer, result);
+    const size_t *span = region;
+    fake.misuses += span[0] % 512 || span[0] + span[1] > buffer->size;
+    if (part) part->memory = buffer->memory + span[0];
+    return part;
+}
+
+int clGetMemObjectInfo(void *buffer, CL_QUERY) {
+    return what == CL_MEM_SIZE ? ANSWER(size_t, ((Object *)buffer)->size) : ANSWER(void *, ((Object *)buffer)->parent);
+}
+
+void *clCreateProgramWithSource(void *context, unsigned count, const char **texts, const size_t *sizes, int *result) {
+    Object *program = make(__func__, context, result);
+    if (program) program->is_source = true;
+    return program;
+}
+
+void *clCreateProgramWithBinary(void *context, unsigned count, void *const *devices, const size_t *sizes,
+                                const unsigned char **binaries, int *results, int *result) {
+    fake.misuses += *sizes != sizeof "binary" || strcmp((const char *)*binaries, "binary") != 0;
+    return fake.refuses_binaries ? (*result = INVALID, NULL) : make(__func__, context, result);
+}
+
+int clBuildProgram(void *program, unsigned count, void *const *devices, const char *options, void *notify, void *data) {
+    MAY_FAIL();
+    return fake.source_builds += ((Object *)program)->is_source, 0;
+}
+
+int clGetProgramInfo(void *program, CL_QUERY) {
+    if (what == CL_PROGRAM_BINARIES) return memcpy(*(char **)value, "binary", sizeof "binary"), 0;
+    return what == CL_PROGRAM_NUM_DEVICES ? ANSWER(unsigned, 1) : ANSWER(size_t, sizeof "binary");
+}
+
+int clGetProgramBuildInfo(void *program, void *device, CL_QUERY) {
+    return ANSWER_TEXT("<source>:1:1: warning: harmless\n<source>:3:9: error: 'half' needs cl_khr_fp16\n");
+}
+
+void *clCreateKernel(void *program, const char *name, int *result) {
+    if (fake_find_kernel(name) < 0) return *result = NO_KERNEL, NULL;
+    Object *kernel = make(__func__, program, result);
+    if (kernel) kernel->work->kernel = fake_find_kernel(name);
+    return kernel;
+}
+
+int clSetKernelArg(void *kernel, unsigned index, size_t size, const void *value) {
+    MAY_FAIL();
+    ((Object *)kernel)->work->pointers[index] = (float *)(*(Object *const *)value)->memory;
+    return fake.arguments_set++, 0;
+}
+
+int clEnqueueNDRangeKernel(void *queue, CL_RANGE, CL_EVENTS) {
+    MAY_FAIL();
+    int result = *global ? 0 : INVALID;
+    if (event && !result) *event = make(__func__, NULL, &result);
+    fake_run_kernel(((Object *)kernel)->work->kernel, *global, ((Object *)kernel)->work->pointers);
+    fake.last_stream = queue;
+    return fake.kernels++, result;
+}
+
+int clEnqueueWriteBuffer(void *queue, void *to, unsigned blocks, size_t offset, size_t size, const void *from,
+                         CL_EVENTS) {
+    return memcpy(((Object *)to)->memory + offset, from, size), fake_result(__func__);
+}
+
+int clEnqueueReadBuffer(void *queue, void *from, unsigned blocks, size_t offset, size_t size, void *to, CL_EVENTS) {
+    return memcpy(to, ((Object *)from)->memory + offset, size), fake_result(__func__);
+}
+
+int clEnqueueFillBuffer(void *queue, void *to, const void *pattern, size_t pattern_size, size_t offset, size_t size,
+                        CL_EVENTS) {
+    return memset(((Object *)to)->memory + offset, *(const char *)pattern, size), fake_result(__func__);
+}
+
+void *clEnqueueMapBuffer(void *queue, void *buffer, unsigned blocks, uint64_t flags, size_t offset, size_t size,
+                         CL_EVENTS, int *result) {
+    if ((*result = fake_result(__func__))) return NULL;
+    return retain(buffer), ((Object *)buffer)->memory;
+}
+
+int clEnqueueUnmapMemObject(void *queue, void *buffer, void *host, CL_EVENTS) { return release(buffer); }
+int clGetEventProfilingInfo(void *event, CL_QUERY) {
+    return ANSWER(uint64_t, what == CL_PROFILING_COMMAND_END ? 3000 : 1000);
+}
+int clFlush(void *queue) { return fake_result(__func__); }
+int clFinish(void *queue) { return fake_result(__func__); }
+
+void *clCreateCommandBufferKHR(unsigned count, void *const *queues, const uint64_t *properties, int *result) {
+    return make(__func__, *queues, result);
+}
+
+int clCommandNDRangeKernelKHR(void *handle, void *queue, const uint64_t *properties, CL_RANGE, unsigned wait_count,
+                              const unsigned *waits, unsigned *point, void **command) {
+    MAY_FAIL();
+    Object *commands = handle;
+    fake.misuses += commands->work_count && (wait_count != 1 || *waits != (unsigned)commands->work_count);
+    commands->work[commands->work_count] = *((Object *)kernel)->work;
+    commands->work[commands->work_count].threads = *global;
+    return *point = (unsigned)++commands->work_count, 0;
+}
+
+int clFinalizeCommandBufferKHR(void *commands) { return fake.recordings++, fake_result(__func__); }
+
+int clEnqueueCommandBufferKHR(unsigned count, void **queues, void *handle, CL_EVENTS) {
+    MAY_FAIL();
+    const Object *commands = handle;
+    for (const Work *work = commands->work; work < commands->work + commands->work_count; work++)
+        fake_run_kernel(work->kernel, work->threads, work->pointers);
+    return fake.replays++, 0;
+}
+
+int clRetainContext(void *context) { return retain(context); }
+int clRetainCommandQueue(void *queue) { return retain(queue); }
+int clRetainMemObject(void *buffer) { return retain(buffer); }
+int clReleaseContext(void *context) { return release(context); }
+int clReleaseCommandQueue(void *queue) { return release(queue); }
+int clReleaseMemObject(void *buffer) { return release(buffer); }
+int clReleaseProgram(void *program) { return release(program); }
+int clReleaseKernel(void *kernel) { return release(kernel); }
+int clReleaseEvent(void *event) { return release(event); }
+int clReleaseCommandBufferKHR(void *commands) { return release(commands); }
+/* NOLINTEND(misc-unused-parameters) */

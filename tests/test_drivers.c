@@ -1,0 +1,349 @@
+/* The CUDA and OpenCL devices, and the choice among devices, on fake drivers. */
+#include "base/text.h"
+#include "compile/build.h"
+#include "device/cpu/host.h"
+#include "device/opencl/api.h"
+#include "fakes/fake.h"
+#include "support/sample.h"
+#include <dlfcn.h>
+#include <stdalign.h>
+
+static Fake *cuda, *opencl;
+static OpenCl cl;
+static sprat_error err;
+
+static int reset_fakes(UNUSED void **state) {
+    *cuda = (Fake){.failure = 719, .version = 13000, .device_count = 2, .architecture = 90};
+    *opencl =
+        (Fake){.failure = -5, .version = 12, .platforms = "c-g", .extensions = "cl_khr_fp64 cl_khr_command_buffer"};
+    return unsetenv("SPRAT_DEVICE");
+}
+
+static int check_fakes(UNUSED void **state) {
+    return cuda->live_objects || cuda->misuses || opencl->live_objects || opencl->misuses;
+}
+
+static void log_line(void *text, const char *line) { text_printf(text, "%s\n", line); }
+
+/* Returns "device target", or the error; then a newline and the log. */
+static const char *choice(Graph *g, Bytes file, sprat_options *options) {
+    Text log = {.job = g->job};
+    sprat_options_set_log(options, log_line, &log);
+    sprat_model *model;
+    if (sprat_model_load_memory(file.data, file.size, options, &model, &err))
+        return job_format(g->job, "%s\n%s", err.message, text_string(&log));
+    const char *taken =
+        job_format(g->job, "%s %s\n%s", sprat_model_device(model), sprat_model_target(model), text_string(&log));
+    sprat_model_free(model);
+    return taken;
+}
+
+static void contains(const char *text, const char *part) {
+    if (!strstr(text, part)) fail_msg("'%s' does not contain '%s'", text, part);
+}
+
+#define AUTO OPTIONS_OF(g->job, "threads=1")
+
+/* ---- CUDA ---- */
+
+GRAPH_TEST(a_cuda_step_is_one_graph_with_no_copies) {
+    sprat_session *session = start_session(encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90")), NULL);
+    assert_int_equal(cuda->recordings, 2); /* one for each parity of the state */
+    assert_int_equal(cuda->kernels, 2 * 3);
+    assert_int_equal(cuda->early_kernels, 2 * 1); /* never the first */
+    OK(sample_exercise(session, &err));
+    assert_int_equal(cuda->replays, 6);
+    assert_int_equal(cuda->recordings, 2);
+    assert_int_equal(cuda->copies + cuda->patches + cuda->source_builds + cuda->blocking_waits, 0);
+    OK(sprat_session_profile(session, 7, &err));
+    assert_true(sprat_session_kernel(session, 0)->microseconds == 62.5 / 32);
+    sprat_session_free(session);
+}
+
+GRAPH_TEST(cuda_copies_large_ports_and_can_block_on_a_callers_stream) {
+    sprat_options *options = OPTIONS_OF(g->job, "mapped_bytes=100", "wait=block");
+    void *stream[1] = {0};
+    OK(sprat_options_set_pointer(options, "stream", stream, &err));
+    sprat_session *session = start_session(encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90")), options);
+    OK(sample_exercise(session, &err));
+    assert_int_equal(cuda->copies, 2 * 2);
+    assert_int_equal(cuda->blocking_waits, 6);
+    assert_ptr_equal(cuda->last_stream, stream);
+    sprat_session_free(session);
+}
+
+static void run_on_device_pointers(sprat_session *session) {
+    alignas(16) float x[2][SAMPLE_SIZE] = {{1, 1}, {2, 2}}, y[2][SAMPLE_SIZE];
+    OK(sprat_session_reset(session, &err));
+    for (int step = 0; step < 4; step++) {
+        sprat_tensor input = floats(x[step / 2], SAMPLE_SIZE), output = floats(y[step % 2], SAMPLE_SIZE);
+        input.memory = output.memory = SPRAT_DEVICE;
+        OK(sprat_session_bind_input(session, 0, &input, &err));
+        OK(sprat_session_bind_output(session, 0, &output, &err));
+        OK(sprat_session_run(session, &err));
+        assert_true(y[step % 2][1] == 2 * x[step / 2][1] + 10 * (float)(step + 1));
+    }
+}
+
+GRAPH_TEST(rebinding_device_pointers_patches_the_graph) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90"));
+    sprat_session *session = start_session(file, NULL);
+    run_on_device_pointers(session);
+    assert_int_equal(cuda->recordings, 2);
+    assert_int_not_equal(cuda->patches, 0);
+
+    cuda->fail_call = "cuGraphExecKernelNodeSetParams_v2"; /* then it is recorded again */
+    run_on_device_pointers(session);
+    assert_int_not_equal(cuda->recordings, 2);
+
+    alignas(16) float x[SAMPLE_SIZE + 1];
+    sprat_tensor input = floats(x + 1, SAMPLE_SIZE);
+    input.memory = SPRAT_DEVICE;
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "aligned to 16");
+    input.data = x;
+    cuda->fail_call = "cuPointerGetAttribute";
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "this GPU can reach");
+    sprat_session_free(session);
+
+    cuda->fail_call = NULL;
+    session =
+        start_session(file, OPTIONS_OF(g->job, "mapped_bytes=0")); /* the copies must leave the graph, and come back */
+    run_on_device_pointers(session);
+    OK(sample_exercise(session, &err));
+    sprat_session_free(session);
+}
+
+GRAPH_TEST(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_75", "cuda:sm_90a", "cuda:sm_80"));
+    assert_string_equal(choice(g, file, AUTO), "cuda:0 cuda:sm_90a\n");
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=cuda:sm_75")), "cuda:0 cuda:sm_75\n");
+    cuda->architecture = 100;
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=cuda:1")), "cuda:1 cuda:sm_80\n");
+    cuda->architecture = 61;
+    contains(choice(g, file, AUTO),
+             "needs cuda:sm_75 or cuda:sm_90a or cuda:sm_80; cuda: the device here is cuda:sm_61");
+    cuda->architecture = 86;
+    cuda->refuses_binaries = true;
+    OK(sample_cycle(file, NULL, &err));
+    assert_int_equal(cuda->source_builds, 1);
+    assert_int_equal(cuda->early_kernels, 0);
+}
+
+GRAPH_TEST(cuda_failures_come_with_the_drivers_reason) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90"));
+    cuda->fail_call = "cuGraphLaunch";
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_DEVICE_FAILED, "cuGraphLaunch failed: the fake driver says no");
+    cuda->fail_call = "cuLaunchKernelEx";
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_DEVICE_FAILED, "kernel scale (map)");
+    cuda->fail_call = "cuMemAlloc_v2";
+    cuda->failure = 2;
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_NO_MEMORY, "bytes on the GPU");
+}
+
+/* ---- OpenCL ---- */
+
+GRAPH_TEST(opencl_sets_arguments_once_and_records_where_it_can) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+    sprat_session *session = start_session(file, NULL);
+    int arguments_set = opencl->arguments_set;
+    OK(sample_exercise(session, &err));
+    assert_int_equal(opencl->arguments_set, arguments_set);
+    assert_int_equal(opencl->recordings, 2);
+    assert_int_equal(opencl->replays, 6);
+    assert_int_equal(opencl->kernels, 0);
+    OK(sprat_session_profile(session, 3, &err));
+    assert_true(sprat_session_kernel(session, 3)->microseconds == 2);
+    sprat_session_free(session);
+
+    opencl->extensions = "cl_khr_command_buffer_mutable_dispatch";
+    OK(sample_cycle(file, NULL, &err));
+    assert_int_equal(opencl->replays, 6);
+}
+
+GRAPH_TEST(an_opencl_binary_serves_only_the_driver_that_built_it) {
+    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl");
+    Program *program = &artifact.programs.items[0];
+    program->plan = plan_built_by(g->job, &(DeviceRequest){.ops = &opencl_device, .index = -1}, program->plan);
+    Bytes file = encoded(g, artifact);
+    OK(sample_cycle(file, NULL, &err));
+    assert_int_equal(opencl->source_builds, 1);
+    opencl->refuses_binaries = true;
+    OK(sample_cycle(file, NULL, &err));
+    assert_int_equal(opencl->source_builds, 2);
+    opencl->refuses_binaries = false;
+    opencl->version = 30;
+    OK(sample_cycle(file, NULL, &err));
+    assert_int_equal(opencl->source_builds, 3);
+}
+
+GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
+    void *device = (char *)opencl->platforms, *context = cl.clCreateContext(NULL, 1, &device, NULL, NULL, &(int){0});
+    float x[SAMPLE_SIZE] = {1, 2};
+    void *queue = cl.clCreateCommandQueue(context, device, 0, &(int){0});
+    void *memory = cl.clCreateBuffer(context, 0, sizeof x, x, &(int){0}),
+         *small = cl.clCreateBuffer(context, 0, 4, x, &(int){0});
+    sprat_tensor input = floats(memory, SAMPLE_SIZE), output;
+    input.memory = SPRAT_DEVICE;
+    opencl->extensions = "";
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+
+    sprat_session *session = start_session(file, NULL);
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "another context");
+    sprat_session_free(session);
+    sprat_options *options = AUTO;
+    OK(sprat_options_set_pointer(options, "stream", queue, &err));
+    FAILS(sample_cycle(file, options, &err), SPRAT_INVALID, "another context");
+
+    OK(sprat_options_set_pointer(options, "cl_context", context, &err));
+    session = start_session(file, options);
+    OK(sprat_session_bind_input(session, 0, &input, &err));
+    OK(sprat_session_run(session, &err));
+    OK(sprat_session_output(session, 0, &output, &err));
+    assert_true(((float *)output.data)[1] == 2 * 2 + 10);
+    assert_ptr_equal(opencl->last_stream, queue);
+    input.data = small;
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "has 4 bytes");
+    sprat_session_free(session);
+    cl.clReleaseMemObject(memory);
+    cl.clReleaseMemObject(small);
+    cl.clReleaseCommandQueue(queue);
+    cl.clReleaseContext(context);
+}
+
+/* ---- Choosing ---- */
+
+GRAPH_TEST(auto_moves_on_and_says_why) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl", "cuda:sm_90"));
+    assert_string_equal(choice(g, file, AUTO), "cuda:0 cuda:sm_90\n");
+    cuda->version = 11040;
+    assert_string_equal(
+        choice(g, file, AUTO), /* the GPU, although a CPU platform is listed first */
+        "opencl:1 opencl\nnot using cuda: the CUDA driver is too old: it is for CUDA 11.4, and 12.0 is needed\n");
+    cuda->version = 12000;
+    cuda->device_count = 0;
+    contains(choice(g, file, AUTO),
+             "not using cuda: the CUDA driver has no device to offer: cuInit failed: no CUDA-capable");
+
+    opencl->fail_call = "clBuildProgram";
+    contains(choice(g, file, AUTO), job_format(g->job, "cpu %s\n", host_target()));
+    contains(
+        choice(g, file, AUTO),
+        "cannot build kernel add_head (map), with OpenCL error -5: <source>:3:9: error: 'half' needs cl_khr_fp16\n");
+    opencl->fail_call = NULL;
+    opencl->version = 11;
+    contains(choice(g, file, AUTO), "not using opencl: Fake GPU is too old");
+    opencl->version = 12;
+    opencl->platforms = "c";
+    contains(choice(g, file, AUTO), "not using opencl: no OpenCL device is a GPU");
+    assert_string_equal(choice(g, encoded(g, SAMPLE_ARTIFACT(g, "opencl")), AUTO), "opencl:0 opencl\n");
+}
+
+GRAPH_TEST(a_named_device_never_falls_back) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl", "cuda:sm_90"));
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:0")), "opencl:0 opencl\n");
+    FAILS(sample_cycle(file, OPTIONS_OF(g->job, "device=cuda:2"), &err), SPRAT_UNAVAILABLE, "there is no cuda:2");
+    contains(choice(g, file, OPTIONS_OF(g->job, "device=cuda:2", "device=opencl")), "opencl:1 opencl\nnot using cuda");
+    setenv("SPRAT_DEVICE", "opencl:5", 1);
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_UNAVAILABLE, "there is no opencl:5");
+    OK(sample_cycle(file, OPTIONS_OF(g->job, "device=cpu"), &err));
+    setenv("SPRAT_DEVICE", "gpu", 1);
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_INVALID, "SPRAT_DEVICE is 'gpu'");
+}
+
+GRAPH_TEST(a_cpu_artifact_calls_no_gpu_driver) {
+    OK(sample_cycle(encoded(g, SAMPLE_ARTIFACT(g, host_target())), NULL, &err));
+    assert_int_equal(cuda->calls + opencl->calls, 0);
+}
+
+/* Generated kernels are not those that the fakes know, so neither GPU can load them. */
+GRAPH_TEST(compiling_for_auto_ends_on_the_cpu_when_the_gpus_fail) {
+    opencl->fail_call = "clBuildProgram";
+    Variants variants = {0};
+    PUSH(g->job, variants, sample_function(g, SAMPLE_SIZE));
+    Text log = {.job = g->job};
+    sprat_options *options = AUTO;
+    sprat_options_set_log(options, log_line, &log);
+    sprat_model *model;
+    OK(variants_load(variants, options, &model, &err));
+    assert_string_equal(sprat_model_device(model), "cpu");
+    assert_null(sprat_model_plan(model, 1));
+    assert_int_equal(sprat_model_input_count(model), 2);
+    sprat_model_free(model);
+    contains(text_string(&log), "not using cuda: ");
+    contains(text_string(&log), "\nnot using opencl: ");
+    assert_int_not_equal(variants_load(variants, OPTIONS_OF(g->job, "device=opencl"), &model, &err), SPRAT_OK);
+}
+
+static void list_device(void *text, const sprat_device_info *device) {
+    text_printf(text, "%s [%s] %s\n", device->name, device->abilities,
+                device->missing ? device->missing : device->target);
+}
+
+GRAPH_TEST(devices_are_listed_with_abilities_or_reasons) {
+    Text list = {.job = g->job};
+    cuda->device_count = 1;
+    sprat_devices_visit(list_device, &list);
+    contains(list.data,
+             "cuda:0 [gpu fp16 fp64 tensor-cores dependent-launch] cuda:sm_90\n"
+             "opencl:0 [cpu fp64 command-buffers] opencl\nopencl:1 [gpu fp64 command-buffers] opencl\ncpu [");
+    cuda->version = 10020;
+    opencl->platforms = "";
+    sprat_devices_visit(list_device, &list);
+    contains(list.data, "cuda [] the CUDA driver is too old");
+    contains(list.data, "opencl [] no OpenCL platform is installed\n");
+}
+
+/* ---- Faults ---- */
+
+static void fail_each_call(Fake *driver, Bytes file, const sprat_options *options) {
+    OK(sample_cycle(file, options, &err));
+    int failures = 0, calls = driver->calls;
+    for (driver->fail_at = 1; driver->fail_at <= calls; driver->fail_at++) {
+        driver->calls = 0;
+        err = (sprat_error){0};
+        sprat_status status = sample_cycle(file, options, &err);
+        if (status) assert_true(err.status == status && *err.message);
+        failures += status != SPRAT_OK;
+        assert_int_equal(driver->live_objects, 0);
+    }
+    assert_in_range(failures, calls / 2, calls);
+}
+
+GRAPH_TEST(any_driver_call_may_fail) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl"));
+    fail_each_call(cuda, file, OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=100", "wait=block"));
+    fail_each_call(opencl, file, OPTIONS_OF(g->job, "device=opencl"));
+}
+
+/* A library that is already loaded answers to its own name, so these take the place of any real drivers. */
+static int load_fakes(UNUSED void **state) {
+    void *cuda_library = dlopen(FAKE_CUDA, RTLD_NOW), *opencl_library = dlopen(FAKE_OPENCL, RTLD_NOW);
+    if (!cuda_library || !opencl_library) return -1;
+    cuda = dlsym(cuda_library, "fake");
+    opencl = dlsym(opencl_library, "fake");
+#define FIND(Result, name, parameters) cl.name = (Result(*) parameters)dlsym(opencl_library, #name);
+    OPENCL_FUNCTIONS(FIND)
+    return 0;
+}
+
+#define ON_FAKES(test) cmocka_unit_test_setup_teardown(test, reset_fakes, check_fakes)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        ON_FAKES(a_cuda_step_is_one_graph_with_no_copies),
+        ON_FAKES(cuda_copies_large_ports_and_can_block_on_a_callers_stream),
+        ON_FAKES(rebinding_device_pointers_patches_the_graph),
+        ON_FAKES(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx),
+        ON_FAKES(cuda_failures_come_with_the_drivers_reason),
+        ON_FAKES(opencl_sets_arguments_once_and_records_where_it_can),
+        ON_FAKES(an_opencl_binary_serves_only_the_driver_that_built_it),
+        ON_FAKES(opencl_takes_a_callers_context_queue_and_buffers),
+        ON_FAKES(auto_moves_on_and_says_why),
+        ON_FAKES(a_named_device_never_falls_back),
+        ON_FAKES(a_cpu_artifact_calls_no_gpu_driver),
+        ON_FAKES(compiling_for_auto_ends_on_the_cpu_when_the_gpus_fail),
+        ON_FAKES(devices_are_listed_with_abilities_or_reasons),
+        ON_FAKES(any_driver_call_may_fail),
+    };
+    return cmocka_run_group_tests(tests, load_fakes, NULL);
+}
