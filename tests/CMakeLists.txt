@@ -28,3 +28,7 @@ find_path(CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include)
 if(CUDA_HEADERS)
   target_include_directories(test_declarations SYSTEM PRIVATE "${CUDA_HEADERS}")
 endif()
+
+foreach(function malloc calloc posix_memalign free mmap munmap pthread_create)
+  target_link_options(test_memory PRIVATE -Wl,--wrap=${function})
+endforeach()

@@ -1,0 +1,160 @@
+/* What the runtime allocates, and what happens when it cannot. The linker sends the library's calls here. */
+#include "compile/build.h"
+#include "device/cpu/host.h"
+#include "support/sample.h"
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static sprat_error err;
+static atomic_long allocations, fail_at, live;
+
+/* `live` counts heap blocks and mapped pages. */
+static bool may_allocate(long units) {
+    if (++allocations == fail_at) return errno = ENOMEM, false;
+    live += units;
+    return true;
+}
+
+static long pages(size_t size) { return (long)ceil_div((int64_t)size, getpagesize()); }
+
+void *__real_malloc(size_t size), *__real_calloc(size_t count, size_t size), __real_free(void *memory);
+int __real_posix_memalign(void **memory, size_t alignment, size_t size), __real_munmap(void *address, size_t size);
+void *__real_mmap(void *address, size_t size, int protection, int flags, int descriptor, off_t offset);
+int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *context);
+
+void *__wrap_malloc(size_t size) { return may_allocate(1) ? __real_malloc(size) : NULL; }
+void *__wrap_calloc(size_t count, size_t size) { return may_allocate(1) ? __real_calloc(count, size) : NULL; }
+
+void __wrap_free(void *memory) {
+    live -= memory != NULL;
+    __real_free(memory);
+}
+
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
+    return may_allocate(1) ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
+}
+
+void *__wrap_mmap(void *address, size_t size, int protection, int flags, int descriptor, off_t offset) {
+    return may_allocate(pages(size)) ? __real_mmap(address, size, protection, flags, descriptor, offset) : MAP_FAILED;
+}
+
+int __wrap_munmap(void *address, size_t size) {
+    live -= pages(size);
+    return __real_munmap(address, size);
+}
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *context) {
+    return may_allocate(0) ? __real_pthread_create(thread, attributes, body, context) : EAGAIN;
+}
+
+enum { LARGE = 1 << 20 }; /* enough for worker threads and for mapped buffers */
+
+static const char *save_sample(Graph *g, int size) {
+    char *path = job_format(g->job, "/tmp/sprat-test-XXXXXX");
+    close(mkstemp(path));
+    Variants variants = {0};
+    PUSH(g->job, variants, sample_function(g, size));
+    variants_save(variants, OPTIONS_OF(g->job, "device=cpu"), path);
+    return path;
+}
+
+static sprat_status load_and_run(const char *path, int steps, long *allocated_by_steps) {
+    sprat_options *options = sprat_options_create();
+    sprat_model *model = NULL;
+    sprat_session *session = NULL;
+    sprat_status status = options ? sprat_options_set(options, "threads", "2", &err) : out_of_memory(&err);
+    if (!status) status = sprat_model_load(path, options, &model, &err);
+    if (!status) status = sprat_session_create(model, NULL, &session, &err);
+    long before = allocations;
+    for (int i = 0; !status && i < steps; i++) status = sprat_session_run(session, &err);
+    if (allocated_by_steps) *allocated_by_steps = allocations - before;
+    if (!status) status = sprat_session_profile(session, 1, &err);
+    sprat_session_free(session);
+    sprat_model_free(model);
+    sprat_options_free(options);
+    return status;
+}
+
+GRAPH_TEST(a_step_allocates_nothing) {
+    const char *small = save_sample(g, 4), *large = save_sample(g, LARGE);
+    long allocated = -1;
+    OK(load_and_run(small, 1000000, &allocated));
+    assert_int_equal(allocated, 0);
+    OK(load_and_run(large, 10, &allocated));
+    assert_int_equal(allocated, 0);
+    remove(small);
+    remove(large);
+
+    sprat_session *session = start_session(encoded(g, SAMPLE_ARTIFACT(g, host_target())), NULL);
+    long before = allocations;
+    OK(sample_exercise(session, &err)); /* nor does giving inputs, binding or resetting */
+    assert_int_equal(allocations, before);
+    sprat_session_free(session);
+}
+
+static int count_entries(const char *folder) {
+    DIR *entries = opendir(folder);
+    int count = 0;
+    while (entries && readdir(entries)) count++;
+    if (entries) closedir(entries);
+    return count;
+}
+
+static int count_loaded_kernels(void) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    int count = 0;
+    for (char line[512]; maps && fgets(line, sizeof line, maps);) count += strstr(line, "sprat-kernels") != NULL;
+    if (maps) fclose(maps);
+    return count;
+}
+
+GRAPH_TEST(loading_and_unloading_leave_nothing_behind) {
+    const char *small = save_sample(g, 4), *large = save_sample(g, LARGE);
+    OK(load_and_run(large, 1, NULL)); /* a sanitizer starts a thread of its own with our first */
+    usleep(20000);                    /* a joined thread is listed a moment longer */
+    long before = live;
+    int descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
+    for (int i = 0; i < 1000; i++) OK(load_and_run(i % 100 ? small : large, 1, NULL));
+    assert_int_equal(live, before);
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+    assert_in_range(count_entries("/proc/self/task"), 1, threads);
+    assert_int_equal(count_loaded_kernels(), 0);
+    remove(small);
+    remove(large);
+}
+
+/* Returns how many allocations the work makes. */
+static long fail_each_allocation(sprat_status (*work)(const void *), const void *context) {
+    long before = live;
+    for (long n = 1;; n++) {
+        long start = allocations;
+        fail_at = start + n;
+        sprat_status status = work(context);
+        fail_at = 0;
+        assert_int_equal(live, before);
+        if (allocations - start < n) return assert_int_equal(status, SPRAT_OK), n - 1;
+        if (status != SPRAT_NO_MEMORY) fail_msg("allocation %ld gave status %d: %s", n, status, err.message);
+    }
+}
+
+static sprat_status load_and_step(const void *path) { return load_and_run(path, 1, NULL); }
+
+GRAPH_TEST(any_allocation_of_the_runtime_may_fail) {
+    const char *path = save_sample(g, LARGE);
+    assert_in_range(fail_each_allocation(load_and_step, path), 20, 1000);
+    remove(path);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_step_allocates_nothing),
+        cmocka_unit_test(loading_and_unloading_leave_nothing_behind),
+        cmocka_unit_test(any_allocation_of_the_runtime_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
