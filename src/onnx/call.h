@@ -52,7 +52,12 @@ typedef struct {
     X(product, "Matrix products and attention")  \
     X(window, "Convolution and pooling")         \
     X(sampling, "Resizing and sampling")         \
-    X(quantised, "Casts and quantisation")
+    X(recurrent, "Recurrent layers")             \
+    X(signal, "Signals")                         \
+    X(quantised, "Casts and quantisation")       \
+    X(control, "Control flow")                   \
+    X(sequence, "Sequences and optionals")       \
+    X(fused, "What optimisers leave behind")
 #define DECLARE_FAMILY(name, title) extern const Operator onnx_##name##_operators[];
 OPERATOR_FAMILIES(DECLARE_FAMILY)
 extern const OperatorFamily onnx_families[];

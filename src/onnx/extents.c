@@ -1,6 +1,7 @@
 #include "onnx/extents.h"
 
 #include "graph/evaluate.h"
+#include "onnx/sizes.h"
 #include "ops/indexing.h"
 
 const Value *value_counted(Importer *im, const Value *value, int axis, const Node *count) {
@@ -14,8 +15,7 @@ const Value *value_counted(Importer *im, const Value *value, int axis, const Nod
         result->node = fold_if_small(g, node_slice(g, value->node, axis, 0, size, 1));
     } else if (count && room > 0) {
         extents.of[axis] = node_cast(g, count, DT_I64);
-        const void **bound = table_slot(im->job, &im->bounds, &extents.of[axis]->id, sizeof count->id);
-        if (!*bound || *(const int64_t *)*bound > room) *bound = job_copy(im->job, &room, sizeof room);
+        size_declare(im, extents.of[axis], room);
     }
     result->extents = NULL;
     for (int i = 0; i < MAX_RANK && !result->extents; i++)
@@ -65,9 +65,4 @@ const Node *pack_true_elements(Graph *g, const Value *value) {
         rest = divide(g, rest, size);
     }
     return node_reshape(g, node_gather(g, ops_flatten(g, value->node), from, 0), shape);
-}
-
-bool call_with_extents(Call *c) {
-    (void)c;
-    return false;
 }

@@ -23,3 +23,15 @@ const Node *pack_true_elements(Graph *g, const Value *value);
 
 /* Imports a call that involves run-time sizes without knowing them, or returns false if it has none or needs them. */
 bool call_with_extents(Call *c);
+
+/* Whether call_with_extents has a rule for the operator. */
+bool carries_extents(const Operator *op);
+
+/* Its rules for the operators whose inputs give sizes. */
+bool counted_constant_of_shape(Call *c);
+bool counted_expand(Call *c);
+bool counted_flatten(Call *c);
+bool counted_range(Call *c);
+bool counted_reshape(Call *c);
+bool counted_slice(Call *c);
+bool counted_tile(Call *c);

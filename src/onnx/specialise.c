@@ -2,7 +2,7 @@
 #include "graph/evaluate.h"
 #include "onnx/importer.h"
 
-enum { SMALL_COUNT = 64, SETTING_COUNT = 16, LONGEST_SETTING_CHAIN = 256 };
+enum { SMALL_COUNT = 64, KEPT_COUNT = 1 << 14, SETTING_COUNT = 16, LONGEST_SETTING_CHAIN = 256 };
 
 static const Node *fold(Graph *g, const Node *node) {
     return node->op == OP_CONST ? node : node_const(g, node->dtype, node->shape, node_values(g, node));
@@ -79,7 +79,8 @@ const Node *specialise(Importer *im, const Node *node) {
         const Node **sources = NEW(im->job, const Node *, n->source_count);
         for (int s = 0; s < n->source_count; s++) sources[s] = known(im, n->sources[s]);
         const Node *constant = node_with_sources(im->g, n, sources);
-        remember(im, n, n == node ? fold(im->g, constant) : constant);
+        /* Keeping the modest results saves a loop's next trip from starting again at the inputs. */
+        remember(im, n, n == node || n->count <= KEPT_COUNT ? fold(im->g, constant) : constant);
     }
     return known(im, node);
 }

@@ -1,6 +1,7 @@
 /* Turns a TensorProto into a constant. Data that is already in the machine's form stays where it is in the file. */
 #include "onnx/model.h"
 #include "ops/indexing.h"
+#include "ops/narrow.h"
 
 #include <inttypes.h>
 
@@ -8,11 +9,6 @@ sprat_dtype onnx_type(Job *job, int64_t number) {
     if (number > 0 && number < 256 && sprat_dtype_name((sprat_dtype)number)) return (sprat_dtype)number;
     if (number == 8) job_fail(job, SPRAT_UNSUPPORTED, "strings are not supported");
     job_fail(job, SPRAT_UNSUPPORTED, "element type %" PRId64 " is not supported", number);
-}
-
-static int packed_bits(sprat_dtype type) {
-    if (type == SPRAT_UINT4 || type == SPRAT_INT4 || type == SPRAT_FLOAT4_E2M1) return 4;
-    return type == SPRAT_UINT2 || type == SPRAT_INT2 ? 2 : 8 * (int)sprat_dtype_size(type);
 }
 
 static uint64_t typed_field(sprat_dtype type) {
@@ -79,7 +75,7 @@ const Node *onnx_tensor_node(Graph *g, const OnnxTensor *tensor, sprat_dtype *ty
     int64_t count = shape_count(shape);
     if (count == 0) return node_const(g, holder, shape, NULL);
 
-    int bits = packed_bits(*type);
+    int bits = type_bits(*type);
     size_t size = (size_t)ceil_div(count * bits, 8);
     bool has_raw = wire_size(tensor->raw) > 0;
     if (has_raw && (wire_size(tensor->raw) < size || (wire_size(tensor->raw) > size && !tensor->external)))

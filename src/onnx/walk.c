@@ -1,11 +1,13 @@
 /* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
 #include "onnx/call.h"
 #include "onnx/extents.h"
+#include "onnx/sizes.h"
+#include "ops/narrow.h"
 
 #include <inttypes.h>
 
 const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
-    Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, node)};
+    Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, size_simplify(im, node))};
     return job_copy(im->job, &value, sizeof value);
 }
 
@@ -96,9 +98,9 @@ static void check_opset(const Call *c) {
 static void check_inputs(const Call *c) {
     for (int i = 0; i < c->inputs.count; i++) {
         if (!has_input(c, i)) continue;
-        DType holder = input_node(c, i)->dtype;
+        input_node(c, i);
         sprat_dtype type = input_value(c, i)->type;
-        if (type != dtype_info[holder].public_type && !(c->op->flags & (MOVES | ANY_TYPE)))
+        if (type_is_narrow(type) && !(c->op->flags & (MOVES | ANY_TYPE)))
             REFUSE(c, "input %d is %s, which this operator does not take", i, sprat_dtype_name(type));
     }
 }

@@ -1,6 +1,5 @@
 #include "ops/arithmetic.h"
 
-#include "ops/shaping.h"
 #include <math.h>
 
 const Node *ops_to_float(Graph *g, const Node *x) {
@@ -51,12 +50,4 @@ const Node *ops_mod(Graph *g, const Node *a, const Node *b) {
 const Node *ops_sign(Graph *g, const Node *x) {
     const Node *not_positive = node_select(g, is_negative(g, x), like(g, x, -1), x);
     return node_select(g, less(g, like(g, x, 0), x), like(g, x, 1), not_positive);
-}
-
-const Node *ops_unpack_bits(Graph *g, const Node *bytes, int bits) {
-    int rank = bytes->shape.rank;
-    const Node *unused_above = plus(g, times(g, ops_count(g, 8 / bits), -bits), 8 - bits);
-    const Node *at_top =
-        node_binary(g, OP_SHL, ops_unsqueeze(g, bytes, rank), node_cast(g, unused_above, bytes->dtype));
-    return ops_merge_axes(g, node_binary(g, OP_SHR, at_top, like(g, bytes, 8 - bits)), rank - 1, rank + 1);
 }

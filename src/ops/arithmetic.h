@@ -55,6 +55,3 @@ const Node *ops_pow(Graph *g, const Node *base, const Node *exponent);
 const Node *ops_mod(Graph *g, const Node *a, const Node *b);
 
 const Node *ops_sign(Graph *g, const Node *x);
-
-/* Splits each byte of the last axis into elements of 2 or 4 bits, lowest first, extended by the type's sign. */
-const Node *ops_unpack_bits(Graph *g, const Node *bytes, int bits);

@@ -1,5 +1,6 @@
 /* Operators that make a tensor from nothing but sizes and attributes. */
 #include "onnx/call.h"
+#include "ops/narrow.h"
 #include "ops/random.h"
 
 #include <math.h>
@@ -33,7 +34,7 @@ static const Node *constant_of_shape(Call *c) {
 
 static DType result_type(const Call *c, sprat_dtype otherwise) {
     sprat_dtype type = attr_type(c, "dtype", otherwise);
-    if (dtype_info[dtype_holding(type)].public_type != type) REFUSE(c, "it cannot make %s", sprat_dtype_name(type));
+    if (type_is_narrow(type)) REFUSE(c, "it cannot make %s", sprat_dtype_name(type));
     return dtype_holding(type);
 }
 

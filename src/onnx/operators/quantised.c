@@ -1,13 +1,291 @@
 /* Casts, and operators on quantised tensors. */
+#include "onnx/extents.h"
 #include "onnx/operators/shared.h"
+#include "ops/indexing.h"
+#include "ops/product.h"
+#include "ops/quantise.h"
+#include "ops/reduction.h"
 
-static const Node *cast(Call *c) {
-    sprat_dtype to = attr_type(c, "to", 0);
-    if (to > SPRAT_BFLOAT16) REFUSE(c, "it cannot make %s", sprat_dtype_name(to));
-    return node_cast(c->g, input_node(c, 0), dtype_holding(to));
+static const Node *numbers(const Call *c, int index) {
+    return has_input(c, index) ? ops_decode(c->g, input_node(c, index), input_value(c, index)->type) : NULL;
+}
+
+static const Node *set_typed_output(Call *c, const Node *y, sprat_dtype type) {
+    set_output_value(c, 0, value_typed(c->im, y, type));
+    return NULL;
+}
+
+static const Node *cast_to(Call *c, sprat_dtype type) {
+    if (type == input_value(c, 0)->type) return set_typed_output(c, input_node(c, 0), type);
+    Narrowing narrowing = {attr_int(c, "saturate", 1),
+                           (PowerRounding)attr_choice(c, "round_mode", "up|down|nearest", 0)};
+    return set_typed_output(c, ops_encode(c->g, numbers(c, 0), type, narrowing), type);
+}
+
+static const Node *cast(Call *c) { return cast_to(c, attr_type(c, "to", 0)); }
+
+static const Node *cast_like(Call *c) {
+    input_node(c, 1);
+    const Extents *extents = input_value(c, 0)->extents;
+    cast_to(c, input_value(c, 1)->type);
+    for (int axis = 0; extents && wants_output(c, 0) && axis < input_node(c, 0)->shape.rank; axis++)
+        c->outputs[0] = value_counted(c->im, c->outputs[0], axis, extents->of[axis]);
+    return NULL;
+}
+
+static const Node *bit_cast(Call *c) {
+    const Node *x = input_node(c, 0);
+    sprat_dtype from = input_value(c, 0)->type, to = attr_type(c, "to", 0);
+    REQUIRE(c->g, type_bits(from) == type_bits(to), "cannot read %s as %s", sprat_dtype_name(from),
+            sprat_dtype_name(to));
+    if (type_bits(to) > 8) return node_bitcast(c->g, x, dtype_holding(to));
+    return set_typed_output(c, ops_keep_low_bits(c->g, node_cast(c->g, x, dtype_holding(to)), type_bits(to)), to);
+}
+
+/* ---- QuantizeLinear and DequantizeLinear ---- */
+
+/* A scale or zero point for the whole of x, for each position on an axis, or for each block along it. */
+static const Node *spread(const Call *c, const Node *parameter, const Node *x) {
+    if (!parameter) return NULL;
+    if (parameter->count == 1) return node_reshape(c->g, parameter, SCALAR_SHAPE);
+    int axis = attr_axis(c, x->shape.rank > 1, x->shape.rank);
+    if (!attr_int(c, "block_size", 0)) return ops_along(c->g, parameter, x->shape.rank, axis);
+    int64_t size = x->shape.dims[axis];
+    return node_slice(c->g, ops_repeat(c->g, parameter, axis, min64(attr_count(c, "block_size", 0), size)), axis, 0,
+                      size, 1);
+}
+
+static const Node *quantise(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0);
+    input_node(c, 1);
+    const Node *scale = node_expand(g, spread(c, numbers(c, 1), x), x->shape);
+    DType precision = dtype_holding(
+        attr_type(c, "precision", dtype_info[dtype_is_float(scale->dtype) ? scale->dtype : DT_F32].public_type));
+    const Node *ratio = divide(g, widen(g, node_cast(g, x, precision)), widen(g, node_cast(g, scale, precision)));
+    sprat_dtype type = has_input(c, 2) ? input_value(c, 2)->type : attr_type(c, "output_dtype", SPRAT_UINT8);
+    const Node *y = ops_quantise(g, node_cast(g, ratio, precision), spread(c, input_or_null(c, 2), x), type,
+                                 attr_int(c, "saturate", 1));
+    return set_typed_output(c, y, type);
+}
+
+static const Node *dequantise(Call *c) {
+    const Node *x = input_node(c, 0);
+    input_node(c, 1);
+    const Node *scale = spread(c, numbers(c, 1), x);
+    const Node *y = ops_dequantise(c->g, x, scale, spread(c, input_or_null(c, 2), x), input_value(c, 0)->type);
+    return node_cast(c->g, y, dtype_holding(attr_type(c, "output_dtype", dtype_info[scale->dtype].public_type)));
+}
+
+static const Node *quantise_to_range(Call *c) {
+    Quantised q = ops_quantise_to_range(c->g, input_node(c, 0));
+    set_output(c, 1, q.scale);
+    set_output(c, 2, q.zero);
+    return q.stored;
+}
+
+/* ---- Integer products ---- */
+
+/* An input that is one value, or a vector for the axis that is `from_end` before the last. */
+static const Node *parameter_for(const Call *c, int index, int from_end) {
+    const Node *x = numbers(c, index);
+    if (!x || (x->count != 1 && x->shape.rank > 1)) return x;
+    return x->count == 1 ? node_reshape(c->g, x, SCALAR_SHAPE) : ops_along(c->g, x, from_end + 1, 0);
+}
+
+static const Node *scale_for(const Call *c, int index, int from_end) {
+    input_node(c, index);
+    return node_cast(c->g, parameter_for(c, index, from_end), DT_F32);
+}
+
+static Factor factor_of(const Call *c, int index, int zero, int from_end) {
+    input_node(c, index);
+    return (Factor){numbers(c, index), parameter_for(c, zero, from_end)};
+}
+
+static const Node *integer_matmul(const Call *c, Factor a, Factor b) {
+    ops_centre_factors(c->g, &a, &b, b.stored->shape.rank ? 1U << max64(b.stored->shape.rank - 2, 0) : 0);
+    return ops_matmul(c->g, a.stored, b.stored);
+}
+
+static const Node *integer_conv(const Call *c, Factor x, int weights, int zero) {
+    int rank = input_from_rank(c, weights, 3)->shape.rank;
+    Factor w = factor_of(c, weights, zero, rank - 1);
+    ops_centre_factors(c->g, &x, &w, axes_between(1, rank));
+    return import_conv(c, x.stored, w.stored, NULL);
+}
+
+static const Node *matmul_integer(Call *c) {
+    return node_cast(c->g, integer_matmul(c, factor_of(c, 0, 2, 1), factor_of(c, 1, 3, 0)), DT_I32);
+}
+static const Node *conv_integer(Call *c) {
+    return node_cast(c->g, integer_conv(c, factor_of(c, 0, 2, 0), 1, 3), DT_I32);
+}
+
+/* (sums + bias) * scale, in float32. The sums are whole numbers of either type. */
+static const Node *rescale(const Call *c, const Node *sums, const Node *bias, const Node *scale) {
+    if (bias) sums = add(c->g, sums, node_cast(c->g, bias, sums->dtype));
+    return mul(c->g, node_cast(c->g, sums, DT_F32), scale);
+}
+
+/* To the type of a zero point, or of the input `like_input` if that is left out. x is already divided by the scale. */
+static const Node *store(Call *c, const Node *x, int zero, int like_input) {
+    sprat_dtype type = input_value(c, has_input(c, zero) ? zero : like_input)->type;
+    return set_typed_output(c, ops_quantise(c->g, x, has_input(c, zero) ? input_scalar(c, zero) : NULL, type, true),
+                            type);
+}
+
+static const Node *linear_matmul(Call *c) {
+    const Node *scale = divide(c->g, mul(c->g, scale_for(c, 1, 1), scale_for(c, 4, 0)), scale_for(c, 6, 1));
+    return store(c, rescale(c, integer_matmul(c, factor_of(c, 0, 2, 1), factor_of(c, 3, 5, 0)), NULL, scale), 7, 0);
+}
+
+static const Node *to_channels_first(const Call *c, const Node *x) {
+    return attr_int(c, "channels_last", 0) ? ops_move_axis(c->g, x, x->shape.rank - 1, 1) : x;
+}
+
+static const Node *from_channels_first(const Call *c, const Node *x) {
+    return attr_int(c, "channels_last", 0) ? ops_move_axis(c->g, x, 1, x->shape.rank - 1) : x;
+}
+
+static const Node *linear_conv(Call *c) {
+    Factor x = factor_of(c, 0, 2, 0);
+    x.stored = to_channels_first(c, x.stored);
+    const Node *sums = integer_conv(c, x, 3, 5);
+    int spatial = sums->shape.rank - 2;
+    const Node *scale = divide(c->g, mul(c->g, scale_for(c, 1, 0), scale_for(c, 4, spatial)), scale_for(c, 6, 0));
+    return store(c, from_channels_first(c, rescale(c, sums, parameter_for(c, 8, spatial), scale)), 7, 0);
+}
+
+static const Node *linear_gemm(Call *c) {
+    Graph *g = c->g;
+    Factor a = factor_of(c, 0, 2, 0), b = factor_of(c, 3, 5, 0);
+    if (attr_int(c, "transA", 0)) a.stored = ops_transpose(g, a.stored);
+    if (attr_int(c, "transB", 0)) b.stored = ops_transpose(g, b.stored);
+    const Node *scale = mul(g, times(g, scale_for(c, 1, 0), attr_float(c, "alpha", 1)), scale_for(c, 4, 0));
+    const Node *y = rescale(c, integer_matmul(c, a, b), input_or_null(c, 6),
+                            has_input(c, 7) ? divide(g, scale, scale_for(c, 7, 0)) : scale);
+    return has_input(c, 7) ? store(c, y, 8, 0) : y;
+}
+
+static const Node *matmul_to_float(Call *c) {
+    const Node *sums = integer_matmul(c, factor_of(c, 0, 4, 1), factor_of(c, 1, 5, 0));
+    const Node *y = rescale(c, sums, NULL, mul(c->g, scale_for(c, 2, 1), scale_for(c, 3, 0)));
+    return node_cast(c->g, accumulate(c->g, y, widen(c->g, input_or_null(c, 6))), input_node(c, 2)->dtype);
+}
+
+static const Node *dynamic_matmul(Call *c) {
+    Quantised a = ops_quantise_to_range(c->g, input_node(c, 0));
+    const Node *sums = integer_matmul(c, (Factor){a.stored, a.zero}, factor_of(c, 1, 3, 0));
+    return accumulate(c->g, rescale(c, sums, NULL, mul(c->g, a.scale, scale_for(c, 2, 0))), input_or_null(c, 4));
+}
+
+/* [columns, count], from bytes that hold each column's elements packed together. */
+static const Node *unpack_columns(const Call *c, const Node *bytes, int64_t columns, int64_t count, int bits) {
+    return node_slice(c->g, ops_unpack_bits(c->g, ops_split_axis(c->g, ops_flatten(c->g, bytes), 0, columns), bits), 1,
+                      0, count, 1);
+}
+
+static const Node *matmul_of_packed_weights(Call *c) {
+    enum { ACTIVATIONS, WEIGHTS, SCALES, ZEROS, BLOCK_OF_ROW, BIAS };
+    Graph *g = c->g;
+    int64_t depth = attr_count(c, "K", 0), columns = attr_count(c, "N", 0), block = attr_count(c, "block_size", 0);
+    int bits = (int)attr_count(c, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8) REFUSE(c, "weights of %d bits are not supported", bits);
+    Shape per_block = SHAPE(columns, ceil_div(depth, block));
+    const Node *scales = node_reshape(g, input_node(c, SCALES), per_block), *zeros = input_or_null(c, ZEROS);
+    if (!zeros) zeros = node_full(g, DT_I32, per_block, (Scalar){.i = 1 << (bits - 1)});
+    zeros = zeros->dtype == DT_U8 ? unpack_columns(c, zeros, columns, per_block.dims[1], bits)
+                                  : node_reshape(g, zeros, per_block);
+    const Node *block_of_row = has_input(c, BLOCK_OF_ROW) ? input_node(c, BLOCK_OF_ROW)
+                                                          : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
+    const Node *weights =
+        ops_dequantise(g, unpack_columns(c, input_node(c, WEIGHTS), columns, depth, bits),
+                       ops_take(g, scales, block_of_row, 1), ops_take(g, zeros, block_of_row, 1), SPRAT_UINT8);
+    const Node *x = input_node(c, ACTIVATIONS);
+    return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_cast(g, weights, x->dtype))), input_or_null(c, BIAS));
+}
+
+/* ---- The rest of the QLinear family: dequantise, compute in float32, and quantise ---- */
+
+/* An input, followed by its scale and zero point. */
+static const Node *load(const Call *c, int index) {
+    const Node *zero = has_input(c, index + 2) ? input_scalar(c, index + 2) : NULL;
+    return ops_dequantise(c->g, input_node(c, index), input_scalar(c, index + 1), zero, input_value(c, index)->type);
+}
+
+static const Node *requantise(Call *c, const Node *y, int scale, int like_input) {
+    return store(c, divide(c->g, y, input_scalar(c, scale)), scale + 1, like_input);
+}
+
+static const Node *linear_binary(Call *c) {
+    return requantise(c, node_binary(c->g, (Op)c->op->variant, load(c, 0), load(c, 3)), 6, 0);
+}
+static const Node *linear_where(Call *c) {
+    return requantise(c, node_select(c->g, input_node(c, 0), load(c, 1), load(c, 4)), 7, 1);
+}
+
+static const Node *linear_activation(Call *c) {
+    Activation activation = {(ActivationKind)c->op->variant, attr_float(c, "alpha", 0.01F), 0};
+    return requantise(c, ops_activate(c->g, load(c, 0), activation), 3, 0);
+}
+
+static const Node *linear_pool(Call *c) {
+    const Node *x = to_channels_first(c, load(c, 0));
+    return requantise(
+        c, from_channels_first(c, (c->op->variant ? import_global_average_pool : import_average_pool)(c, x)), 3, 0);
+}
+
+static const Node *linear_softmax(Call *c) {
+    const Node *x = load(c, 0);
+    int axis = attr_axis(c, -1, x->shape.rank);
+    uint32_t axes = axes_between(axis, attr_count(c, "opset", 0) < 13 ? x->shape.rank : axis + 1);
+    return requantise(c, ops_softmax(c->g, x, axes), 3, 0);
+}
+
+static const Node *linear_mean(Call *c) {
+    const Node *x = load(c, 0);
+    uint32_t axes = axes_mask(c, axes_or_all(c, attr_ints(c, "axes"), x->shape.rank), x->shape.rank);
+    return requantise(
+        c, ops_squeeze(c->g, ops_reduce(c->g, REDUCE_MEAN, x, axes), attr_int(c, "keepdims", 1) ? 0 : axes), 3, 0);
+}
+
+static const Node *linear_concat(Call *c) {
+    NodeList parts = {0};
+    int axis = attr_axis(c, 0, input_node(c, 2)->shape.rank);
+    for (int i = 2; i < c->inputs.count; i += 3) PUSH(c->g->job, parts, load(c, i));
+    return requantise(c, node_concat(c->g, parts.items, parts.count, axis), 0, 2);
 }
 
 const Operator onnx_quantised_operators[] = {
-    {"Cast", cast, .flags = ELEMENTWISE, .oldest_opset = 6},
+    {"BitCast", bit_cast, .flags = ANY_TYPE | ELEMENTWISE},
+    {"Cast", cast, .flags = ANY_TYPE | ELEMENTWISE, .oldest_opset = 6,
+     .note = "A float that an integer type cannot hold saturates, and NaN becomes 0."},
+    {"CastLike", cast_like, .flags = ANY_VALUE},
+    {"ConvInteger", .handler = conv_integer},
+    {"DequantizeLinear", dequantise, .flags = ANY_TYPE},
+    {"DynamicQuantizeLinear", .handler = quantise_to_range},
+    {"MatMulInteger", .handler = matmul_integer},
+    {"QLinearConv", .handler = linear_conv},
+    {"QLinearMatMul", linear_matmul, .flags = ANY_TYPE},
+    {"QuantizeLinear", quantise, .flags = ANY_TYPE},
+    {"com.microsoft.DequantizeLinear", dequantise, .flags = ANY_TYPE},
+    {"com.microsoft.DynamicQuantizeMatMul", .handler = dynamic_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", .handler = matmul_to_float},
+    {"com.microsoft.MatMulNBits", matmul_of_packed_weights,
+     .note = "2, 4 or 8 bits. The weights are expanded when compiling."},
+    {"com.microsoft.QGemm", .handler = linear_gemm},
+    {"com.microsoft.QLinearAdd", linear_binary, .variant = OP_ADD},
+    {"com.microsoft.QLinearAveragePool", linear_pool, .variant = false},
+    {"com.microsoft.QLinearConcat", .handler = linear_concat},
+    {"com.microsoft.QLinearConv", .handler = linear_conv},
+    {"com.microsoft.QLinearGlobalAveragePool", linear_pool, .variant = true},
+    {"com.microsoft.QLinearLeakyRelu", linear_activation, .variant = ACTIVATION_LEAKY_RELU},
+    {"com.microsoft.QLinearMul", linear_binary, .variant = OP_MUL},
+    {"com.microsoft.QLinearReduceMean", .handler = linear_mean},
+    {"com.microsoft.QLinearSigmoid", linear_activation, .variant = ACTIVATION_SIGMOID},
+    {"com.microsoft.QLinearSoftmax", .handler = linear_softmax},
+    {"com.microsoft.QLinearWhere", .handler = linear_where},
+    {"com.microsoft.QuantizeLinear", quantise, .flags = ANY_TYPE},
     {0},
 };

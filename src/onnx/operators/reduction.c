@@ -34,20 +34,14 @@ static const Node *running(Call *c) {
                        attr_int(c, "exclusive", 0), attr_int(c, "reverse", 0));
 }
 
-uint32_t softmax_axes(const Call *c, int rank, int64_t opset) {
-    if (opset >= 13) return 1U << attr_axis(c, -1, rank);
+uint32_t softmax_axes(const Call *c) {
+    int rank = input_node(c, 0)->shape.rank;
+    if (c->opset >= 13) return 1U << attr_axis(c, -1, rank);
     return attr_int(c, "axis", 1) == rank ? 0 : axes_between(attr_axis(c, 1, rank), rank);
 }
 
-static const Node *softmax(Call *c) {
-    const Node *x = input_node(c, 0);
-    return ops_softmax(c->g, x, softmax_axes(c, x->shape.rank, c->opset));
-}
-
-static const Node *log_softmax(Call *c) {
-    const Node *x = input_node(c, 0);
-    return ops_log_softmax(c->g, x, softmax_axes(c, x->shape.rank, c->opset));
-}
+static const Node *softmax(Call *c) { return ops_softmax(c->g, input_node(c, 0), softmax_axes(c)); }
+static const Node *log_softmax(Call *c) { return ops_log_softmax(c->g, input_node(c, 0), softmax_axes(c)); }
 
 static const Node *hardmax(Call *c) {
     Graph *g = c->g;

@@ -1,6 +1,6 @@
 /* Operators that read an image between its pixels. */
+#include "ops/sampling.h"
 #include "onnx/operators/shared.h"
-#include "ops/resize.h"
 
 #include <math.h>
 
@@ -93,8 +93,66 @@ static const Node *resize(Call *c) {
     return ops_resize(c->g, x, &r);
 }
 
+static const Node *grid_sample(Call *c) {
+    static const Interpolation modes[] = {INTERPOLATE_LINEAR, INTERPOLATE_LINEAR, INTERPOLATE_NEAREST,
+                                          INTERPOLATE_CUBIC, INTERPOLATE_CUBIC};
+    return ops_grid_sample(c->g, input_node(c, 0), input_node(c, 1),
+                           modes[attr_choice(c, "mode", "linear|bilinear|nearest|cubic|bicubic", 0)],
+                           (Border)attr_choice(c, "padding_mode", "zeros|border|reflection", 0),
+                           attr_int(c, "align_corners", 0));
+}
+
+static const Node *affine_grid(Call *c) {
+    Shape image = shape_from(c, known_ints(c, 1));
+    REQUIRE(c->g, image.rank > 2, "size %s has no spatial axes", shape_text(image).text);
+    return ops_affine_grid(c->g, input_node(c, 0), shape_remove(shape_remove(image, 0), 0),
+                           attr_int(c, "align_corners", 0));
+}
+
+static const Node *deformable_conv(Call *c) {
+    const Node *x = input_node(c, 0), *weights = input_node(c, 1);
+    DeformableConv conv = {.weights = weights,
+                           .offsets = input_node(c, 2),
+                           .bias = input_or_null(c, 3),
+                           .mask = input_or_null(c, 4),
+                           .groups = attr_count(c, "group", 1),
+                           .offset_groups = attr_count(c, "offset_group", 1),
+                           .sliding = read_conv_sliding(c, x, weights)};
+    return ops_deformable_conv(c->g, x, &conv);
+}
+
+static const Node *region_align(Call *c) {
+    Regions regions = {input_node(c, 1),
+                       input_node(c, 2),
+                       attr_float(c, "spatial_scale", 1),
+                       {attr_count(c, "output_height", 1), attr_count(c, "output_width", 1)}};
+    Alignment alignment = {
+        .samples = max64(attr_int(c, "sampling_ratio", 0), 0),
+        .half_pixel = attr_choice(c, "coordinate_transformation_mode", "output_half_pixel|half_pixel", c->opset >= 16),
+        .maximum = attr_choice(c, "mode", "avg|max", 0)};
+    if (alignment.maximum && !alignment.samples) REFUSE(c, "mode 'max' needs a sampling_ratio");
+    return ops_region_align(c->g, input_node(c, 0), &regions, alignment);
+}
+
+static const Node *region_max_pool(Call *c) {
+    const Node *rows = input_of_rank(c, 1, 2);
+    Shape bins = shape_from(c, attr_ints(c, "pooled_shape"));
+    REQUIRE(c->g, bins.rank == 2, "pooled_shape %s is not a height and a width", shape_text(bins).text);
+    Regions regions = {node_slice(c->g, rows, 1, 1, 4, 1),
+                       ops_at(c->g, rows, 1, 0),
+                       attr_float(c, "spatial_scale", 1),
+                       {bins.dims[0], bins.dims[1]}};
+    return ops_region_max_pool(c->g, input_node(c, 0), &regions);
+}
+
 const Operator onnx_sampling_operators[] = {
+    {"AffineGrid", .handler = affine_grid},
+    {"DeformConv", .handler = deformable_conv},
+    {"GridSample", .handler = grid_sample},
+    {"MaxRoiPool", .handler = region_max_pool},
     {"Resize", resize, .note = "Integer images are rounded to nearest."},
+    {"RoiAlign", region_align, .note = "Mode `max` is refused without a `sampling_ratio`."},
     {"Upsample", upsample, .oldest_opset = 7},
+    {"com.microsoft.GridSample", .handler = grid_sample},
     {0},
 };

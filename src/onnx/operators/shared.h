@@ -18,10 +18,15 @@ const Node *import_average_pool(const Call *c, const Node *x);
 const Node *import_global_average_pool(const Call *c, const Node *x);
 const Node *import_gemm(const Call *c, const Node *a, const Node *b, const Node *addend);
 
-uint32_t reduced_axes(const Call *c);
+/* Fails if unrolling this many trips is past the limit. */
+void require_trips(const Call *c, int64_t trips);
 
-/* The axes that Softmax normalises over, which changed at opset 13. */
-uint32_t softmax_axes(const Call *c, int rank, int64_t opset);
+/* Imports a subgraph, which sees the names around the call. */
+Values import_body(const Call *c, const OnnxGraph *body, Values inputs);
+
+/* The axes of input 0 that a Reduce or a Softmax works over. */
+uint32_t reduced_axes(const Call *c);
+uint32_t softmax_axes(const Call *c);
 
 /* What Slice does to one axis. */
 typedef struct {

@@ -1,0 +1,158 @@
+/* Sequences and optionals. They exist only while importing: their lengths are known, and their items are values. */
+#include "onnx/operators/shared.h"
+
+#include <inttypes.h>
+
+static const Value *sequence_of(const Call *c, Values items) {
+    Value value = {.kind = VALUE_SEQUENCE, .list = job_copy(c->g->job, &items, sizeof items), .length = items.count};
+    return job_copy(c->g->job, &value, sizeof value);
+}
+
+static const Node *give(Call *c, const Value *value) {
+    set_output_value(c, 0, value);
+    return NULL;
+}
+
+static const Value *input_sequence(const Call *c) {
+    REQUIRE(c->g, input_value(c, 0)->kind == VALUE_SEQUENCE, "input 0 is not a sequence");
+    return input_value(c, 0);
+}
+
+/* One of `places`, counted from the sequence's end if it is negative. */
+static int position_in(const Call *c, int index, int places) {
+    int length = input_sequence(c)->length;
+    int64_t position = known_int(c, index, places - 1);
+    REQUIRE(c->g, position >= -length && position < places, "position %" PRId64 " is outside a sequence of %d",
+            position, length);
+    return (int)(position < 0 ? position + length : position);
+}
+
+static void append_items(const Call *c, Values *items, const Value *sequence, int first, int end) {
+    for (int i = first; i < end; i++) {
+        count_visit(c->im);
+        PUSH(c->g->job, *items, sequence->list->items[i]);
+    }
+}
+
+static const Node *construct(Call *c) {
+    for (int i = 0; i < c->inputs.count; i++) input_node(c, i);
+    return give(c, sequence_of(c, c->inputs));
+}
+
+static const Node *length(Call *c) { return node_int(c->g, DT_I64, input_sequence(c)->length); }
+
+static const Node *item_at(Call *c) {
+    input_node(c, 1);
+    return give(c, input_sequence(c)->list->items[position_in(c, 1, input_sequence(c)->length)]);
+}
+
+static const Node *insert(Call *c) {
+    const Value *old = input_sequence(c);
+    input_node(c, 1);
+    int position = position_in(c, 2, old->length + 1);
+    if (position == old->list->count && position == old->length) { /* so that a loop of appends copies nothing */
+        Value *longer = job_copy(c->g->job, old, sizeof *old);
+        PUSH(c->g->job, *longer->list, input_value(c, 1));
+        longer->length++;
+        return give(c, longer);
+    }
+    Values items = {0};
+    append_items(c, &items, old, 0, position);
+    PUSH(c->g->job, items, input_value(c, 1));
+    append_items(c, &items, old, position, old->length);
+    return give(c, sequence_of(c, items));
+}
+
+static const Node *erase(Call *c) {
+    const Value *old = input_sequence(c);
+    REQUIRE(c->g, old->length > 0, "the sequence is empty");
+    int position = position_in(c, 1, old->length);
+    Values items = {0};
+    append_items(c, &items, old, 0, position);
+    append_items(c, &items, old, position + 1, old->length);
+    return give(c, sequence_of(c, items));
+}
+
+static const Node *split(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0);
+    int axis = attr_axis(c, 0, x->shape.rank);
+    bool listed = has_input(c, 1) && input_node(c, 1)->shape.rank > 0,
+         drops_axis = !has_input(c, 1) && !attr_int(c, "keepdims", 1);
+    Ints sizes = known_ints(c, 1);
+    int64_t total = x->shape.dims[axis], each = listed ? 1 : known_int(c, 1, 1), start = 0;
+    REQUIRE(g, each > 0, "a part cannot have size %" PRId64, each);
+    Values items = {0};
+    while (listed ? items.count < sizes.count : start < total) {
+        count_visit(c->im);
+        int64_t size = listed ? sizes.items[items.count] : min64(each, total - start);
+        const Node *part = ops_squeeze(g, node_slice(g, x, axis, start, size, 1), (uint32_t)drops_axis << axis);
+        PUSH(g->job, items, value_typed(c->im, part, input_value(c, 0)->type));
+        start += size;
+    }
+    REQUIRE(g, start == total, "the parts add up to %" PRId64 ", but the axis has %" PRId64, start, total);
+    return give(c, sequence_of(c, items));
+}
+
+static const Node *join(Call *c) {
+    const Value *sequence = input_sequence(c);
+    REQUIRE(c->g, sequence->length > 0, "the sequence is empty");
+    NodeList parts = {0};
+    for (int i = 0; i < sequence->length; i++)
+        PUSH(c->g->job, parts, value_settled(c->im, sequence->list->items[i])->node);
+    bool stacks = attr_int(c, "new_axis", 0);
+    int axis = attr_axis(c, 0, parts.items[0]->shape.rank + stacks);
+    const Node *y = (stacks ? ops_stack : node_concat)(c->g, parts.items, parts.count, axis);
+    return give(c, value_typed(c->im, y, sequence->list->items[0]->type));
+}
+
+static const Node *map(Call *c) {
+    const OnnxGraph *body = attr_graph(c, "body");
+    int count = input_sequence(c)->length;
+    Values *results = NEW(c->g->job, Values, body->outputs.count);
+    for (int n = 0; n < count; n++) {
+        Values inputs = {0};
+        for (int i = 0; i < c->inputs.count; i++) {
+            const Value *value = input_value(c, i);
+            REQUIRE(c->g, value->kind != VALUE_SEQUENCE || value->length == count, "the sequences differ in length");
+            PUSH(c->g->job, inputs, value->kind == VALUE_SEQUENCE ? value->list->items[n] : value);
+        }
+        Values outputs = import_body(c, body, inputs);
+        for (int i = 0; i < outputs.count; i++) {
+            REQUIRE(c->g, outputs.items[i]->kind == VALUE_TENSOR, "its body's output %d is not a tensor", i);
+            PUSH(c->g->job, results[i], outputs.items[i]);
+        }
+    }
+    for (int i = 0; i < body->outputs.count; i++) set_output_value(c, i, sequence_of(c, results[i]));
+    return NULL;
+}
+
+static bool has_element(const Call *c) { return has_input(c, 0) && input_value(c, 0)->kind != VALUE_NOTHING; }
+
+static const Node *optional(Call *c) {
+    static const Value nothing = {.kind = VALUE_NOTHING};
+    return give(c, has_input(c, 0) ? input_value(c, 0) : &nothing);
+}
+
+static const Node *optional_has_element(Call *c) { return node_int(c->g, DT_BOOL, has_element(c)); }
+
+static const Node *optional_element(Call *c) {
+    REQUIRE(c->g, has_element(c), "the optional is empty");
+    return give(c, input_value(c, 0));
+}
+
+const Operator onnx_sequence_operators[] = {
+    {"ConcatFromSequence", join, .flags = ANY_VALUE},
+    {"Optional", optional, .flags = ANY_VALUE},
+    {"OptionalGetElement", optional_element, .flags = ANY_VALUE},
+    {"OptionalHasElement", optional_has_element, .flags = ANY_VALUE},
+    {"SequenceAt", item_at, .flags = ANY_VALUE},
+    {"SequenceConstruct", construct, .flags = ANY_VALUE},
+    {"SequenceEmpty", construct, .flags = ANY_VALUE},
+    {"SequenceErase", erase, .flags = ANY_VALUE},
+    {"SequenceInsert", insert, .flags = ANY_VALUE},
+    {"SequenceLength", length, .flags = ANY_VALUE},
+    {"SequenceMap", map, .flags = ANY_VALUE},
+    {"SplitToSequence", split, .flags = ANY_TYPE},
+    {0},
+};
