@@ -25,7 +25,7 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
         launch.flops += (uint64_t)kernel_flops(kernels[i]);
         launch.bytes += (uint64_t)kernel_bytes(kernels[i]);
     }
-    launch.summary = text_string(&summary);
+    if (count) launch.summary = text_string(&summary);
     launch.origins = text_string(&origins);
     PUSH(p->job, p->calls,
          (Call){launch, routine_for(p, job_format(p->job, "/* %s */\n%s", launch.summary, source)), parameters});

@@ -53,7 +53,7 @@ struct Program {
 };
 
 /* Adds a launch that does these kernels' work. `source` has a $ wherever the entry point's name goes. The launch
- * needs only its grid, block, local_bytes and starts_early. */
+ * needs only its grid, block, local_bytes and starts_early, and a summary if `count` is 0. */
 void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
                  Launch launch);
 

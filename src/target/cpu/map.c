@@ -1,37 +1,47 @@
 /* Elementwise work, reductions and line kernels. The lanes run along whichever axis is most nearly contiguous. */
-#include "target/cpu/cpu.h"
+#include "target/cpu/vector.h"
 
-#include <inttypes.h>
-
-enum { BLOCKS_IN_AN_ITEM = 256 };
-
-static int64_t cost_of_access(Exprs *x, const Expr *index, const Expr *variable, int lanes) {
-    const Expr *base;
-    int64_t stride;
-    return index_split(x, index, variable, &base, &stride) && (stride == 0 || stride == 1) ? 1 : 2 * lanes;
-}
-
-static double cost_with_lanes_on(const CpuRoutine *r, ExprList all, Axis axis) {
-    const Kernel *k = r->kernel;
-    int lanes = r->target->lanes;
-    double cost = (double)cost_of_access(k->exprs, k->index, axis.variable, lanes) /
-                  (double)(k->stores_inner ? 1 : axes_points(k->inner));
-    for (int i = 0; i < all.count; i++)
-        cost += all.items[i]->op == OP_LOAD
-                    ? (double)cost_of_access(k->exprs, all.items[i]->sources[0], axis.variable, lanes)
-                    : 0.25;
-    if (axis.extent % lanes) cost += (double)lanes / (double)ceil_div(axis.extent, lanes); /* the last vector is slow */
-    return cost * (double)ceil_div(axis.extent, lanes) / (double)axis.extent;
-}
+enum {
+    BLOCKS_IN_AN_ITEM = 256,
+    LEAST_CHAINED_STEPS = 16, /* a row this long keeps four totals, so that a step need not wait for the last */
+    MOST_UNROLLED_STEPS = 9,
+    LEAST_KEPT_COST = 12, /* a dearer term is kept for the row's later passes, as softmax's exponentials are */
+    MOST_KEPT_STEPS = 8 << 10
+};
 
 /* A kernel's axes, with the one that the lanes run along taken out. */
 typedef struct {
     AxisList outer, inner;
     Axis lanes;
     bool lanes_are_inner;
+    int64_t blocks; /* vectors along `lanes` */
+    int64_t steps;  /* vectors in one pass over a row */
+    const Expr *row_block;
+    ExprList kept; /* terms whose values are in kept0, kept1 and so on */
 } Loops;
 
-static Loops choose_loops(const CpuRoutine *r, ExprList all) {
+static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
+    const Kernel *k = r->kernel;
+    Exprs *x = k->exprs;
+    int64_t blocks = ceil_div(axis.extent, r->target->lanes);
+    Substitution s = {.exprs = x};
+    substitution_set(&s, axis.variable, lanes_of_block(r, index_variable(x, blocks), axis.extent));
+    double cost = vector_access_cost(r, substitute(&s, k->index), true);
+    if (!k->stores_inner) cost = (expr_depends(k->index, axis.variable) ? cost : 16) / (double)axes_points(k->inner);
+    for (int i = 0; i < all.count; i++) {
+        const Expr *e = all.items[i];
+        if (e->op != OP_LOAD) {
+            cost += expr_depends(e, axis.variable) ? 0.5 : 0.25;
+            continue;
+        }
+        int access = vector_access_cost(r, substitute(&s, e->sources[0]), false);
+        bool masked = substitute(&s, e->sources[1])->variables & r->lane->variables;
+        cost += !masked ? access : access == 1 && e->buffer.tensor->dtype == DT_F32 ? 3 : 3 * r->target->lanes;
+    }
+    return cost * (double)blocks / (double)axis.extent;
+}
+
+static Loops choose_loops(CpuRoutine *r, ExprList all) {
     const Kernel *k = r->kernel;
     Loops loops = {.lanes = {index_const(k->exprs, 0), 1}};
     const AxisList lists[] = {k->outer, k->inner};
@@ -47,63 +57,117 @@ static Loops choose_loops(const CpuRoutine *r, ExprList all) {
         for (int i = 0; i < lists[inner].count; i++)
             if (lists[inner].items[i].variable != loops.lanes.variable)
                 PUSH(k->exprs->job, *(inner ? &loops.inner : &loops.outer), lists[inner].items[i]);
+    loops.blocks = ceil_div(loops.lanes.extent, r->target->lanes);
+    loops.steps = axes_points(loops.inner) * (loops.lanes_are_inner ? loops.blocks : 1);
+    loops.row_block = index_variable(k->exprs, loops.lanes_are_inner ? loops.blocks : 1);
     return loops;
 }
 
-/* Opens the loops over one row. Lanes that run along the row need a loop of their own. */
-static Substitution open_row(CpuRoutine *r, const Loops *loops) {
-    Substitution s = {.exprs = r->kernel->exprs};
-    emit_open(&r->emitter, "%s", "");
-    emit_axis_loops(&r->emitter, loops->inner.items, loops->inner.count, "r");
-    if (loops->lanes_are_inner) {
-        const Expr *block = emit_loop(&r->emitter, "block", ceil_div(loops->lanes.extent, r->target->lanes));
-        substitution_set(&s, loops->lanes.variable, lanes_of_block(r, block, loops->lanes.extent));
+typedef struct {
+    Substitution lanes;
+    const Expr *step;
+} Pass;
+
+/* Opens the loops of one pass over a row. Lanes that run along the row need a loop of their own. */
+static Pass open_row(CpuRoutine *r, const Loops *loops) {
+    Emitter *e = &r->emitter;
+    Pass pass = {{.exprs = e->exprs}, index_const(e->exprs, 0)};
+    emit_open(e, "%s", "");
+    for (int i = 0; i < loops->inner.count; i++) {
+        Axis axis = loops->inner.items[i];
+        if (loops->steps <= MOST_UNROLLED_STEPS && !r->kernel->stores_inner) emit_line(e, "UNROLL");
+        emit_axis_loops(e, &axis, 1, FORMAT("r%d_", i));
+        pass.step = index_scale_add(e->exprs, pass.step, axis.extent, axis.variable);
     }
-    return s;
+    if (loops->lanes_are_inner) {
+        if (loops->blocks > 1) emit_axis_loops(e, &(Axis){loops->row_block, loops->blocks}, 1, "block");
+        substitution_set(&pass.lanes, loops->lanes.variable, lanes_of_block(r, loops->row_block, loops->lanes.extent));
+        pass.step = index_scale_add(e->exprs, pass.step, loops->blocks, loops->row_block);
+    }
+    for (int i = 0; i < loops->kept.count; i++)
+        emit_bind(e, substitute(&pass.lanes, loops->kept.items[i]), FORMAT("kept%d[%s]", i, emit_value(e, pass.step)));
+    return pass;
 }
 
-static void emit_reduction(CpuRoutine *r, const Loops *loops, int number, const Expr *term) {
+static bool is_worth_keeping(const CpuRoutine *r, const Loops *loops, const Expr *term, const Expr *stored) {
+    if (!r->kernel->stores_inner || loops->steps > MOST_KEPT_STEPS || term->dtype != DT_F32) return false;
+    if (!expr_depends(term, loops->lanes_are_inner ? loops->lanes.variable : r->lane)) return false;
+    ExprList all = expr_reach(r->kernel->exprs, &stored, 1);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i] == term) return vector_cost(r, term, ~(uint64_t)0) >= LEAST_KEPT_COST;
+    return false;
+}
+
+/* The lanes that are inside the row, and that the vector before did not count. */
+static const char *render_fresh_lanes(CpuRoutine *r, const Loops *loops) {
+    int64_t overlap = loops->blocks * r->target->lanes - loops->lanes.extent;
+    if (loops->blocks == 1) return FORMAT("lane_numbers < %d", r->active);
+    return FORMAT("lane_numbers >= (%s == %" PRId64 " ? %" PRId64 " : 0)", emit_value(&r->emitter, loops->row_block),
+                  loops->blocks - 1, overlap);
+}
+
+/* Leaves the combination of all lanes in each. */
+static void emit_fold(CpuRoutine *r, Op combine, DType t, const char *totals) {
+    for (int distance = r->target->lanes / 2; distance; distance /= 2) {
+        int64_t order[MOST_LANES];
+        for (int i = 0; i < MOST_LANES; i++) order[i] = i ^ distance;
+        const char *swapped =
+            emit_temporary(&r->emitter, FORMAT("v_%s", value_type(t)), "%s", render_shuffle(r, totals, totals, order));
+        emit_line(&r->emitter, "%s = %s;", totals,
+                  render_vector_operation(r->program->job, combine, t, totals, swapped));
+    }
+}
+
+static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *term, bool keep) {
     Emitter *e = &r->emitter;
     Job *job = r->program->job;
     const Reduction *reduction = &r->kernel->reductions.items[number];
     DType t = reduction->result->dtype;
-    const char *type = value_type(t), *totals = job_format(job, "totals%d", number),
-               *total = job_format(job, "total%d", number);
+    const char *type = FORMAT("v_%s", value_type(t)), *totals[4];
     const char *start =
-        job_format(job, "splat_%s(%s)", type, render_constant(job, t, op_identity(reduction->combine, t)));
-    emit_line(e, "v_%s %s = %s;", type, totals, start);
+        FORMAT("splat_%s(%s)", value_type(t), render_constant(job, t, op_identity(reduction->combine, t)));
+    int chains = loops->steps >= LEAST_CHAINED_STEPS ? COUNT(totals) : 1;
+    for (int i = 0; i < chains; i++)
+        emit_line(e, "%s %s = %s;", type, totals[i] = FORMAT("total%d_%d", number, i), start);
+    if (keep) emit_workspace(r, type, 4 * r->target->lanes, FORMAT("kept%d", loops->kept.count), loops->steps);
+
     int depth = e->depth;
-    Substitution s = open_row(r, loops);
-    const char *terms = emit_vector(r, substitute(&s, term));
-    if (loops->lanes_are_inner && loops->lanes.extent % r->target->lanes)
-        terms =
-            emit_temporary(e, job_format(job, "v_%s", type), "%s",
-                           render_vector_select(job, t, job_format(job, "lane_numbers < %s", r->active), terms, start));
-    emit_line(e, "%s = %s;", totals, render_vector_operation(job, reduction->combine, t, totals, terms));
-    emit_close_to(e, depth);
-    if (!loops->lanes_are_inner) {
-        bind_vector(r, reduction->result, totals);
-        return;
+    Pass pass = open_row(r, loops);
+    const char *terms = emit_vector(r, substitute(&pass.lanes, term));
+    if (keep) {
+        emit_line(e, "kept%d[%s] = %s;", loops->kept.count, emit_value(e, pass.step), terms);
+        PUSH(job, loops->kept, term);
     }
-    emit_line(e, "%s %s = %s[0];", type, total, totals);
-    emit_line(e, "for (i32 i = 1; i < LANES; i++) %s = %s;", total,
-              render_operation(job, reduction->combine, t, total, job_format(job, "(%s)%s[i]", type, totals)));
-    emit_bind(e, reduction->result, total);
+    if (loops->lanes_are_inner && loops->lanes.extent % r->target->lanes)
+        terms = emit_temporary(e, type, "%s", render_vector_select(job, t, render_fresh_lanes(r, loops), terms, start));
+    const char *next =
+        emit_temporary(e, type, "%s", render_vector_operation(job, reduction->combine, t, totals[0], terms));
+    for (int i = 0; i < chains; i++) emit_line(e, "%s = %s;", totals[i], i + 1 < chains ? totals[i + 1] : next);
+    emit_close_to(e, depth);
+
+    for (int i = chains - 1; i > 0; i--)
+        emit_line(e, "%s = %s;", totals[i / 2],
+                  render_vector_operation(job, reduction->combine, t, totals[i / 2], totals[i]));
+    if (loops->lanes_are_inner) {
+        emit_fold(r, reduction->combine, t, totals[0]);
+        emit_bind(e, reduction->result, emit_temporary(e, value_type(t), "%s[0]", totals[0]));
+    } else {
+        bind_vector(r, reduction->result, totals[0]);
+    }
 }
 
-void cpu_map(Program *p, const Kernel *k) {
+CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
     Exprs *x = k->exprs;
-    ExprList all = kernel_expressions(k);
-    Loops loops = choose_loops(r, all);
+    Loops loops = choose_loops(r, kernel_expressions(k));
+    int64_t cost = 1 + vector_cost(r, k->value, ~(uint64_t)0);
+    for (int i = 0; i < k->reductions.count; i++) cost += 1 + vector_cost(r, k->reductions.items[i].term, ~(uint64_t)0);
 
     /* An item is one point of the other outer axes, and a run of vectors if the lanes are on an outer axis too. */
-    int64_t blocks = loops.lanes_are_inner ? 1 : ceil_div(loops.lanes.extent, r->target->lanes),
-            row = axes_points(k->inner);
-    int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, row)), run = ceil_div(blocks, runs), tasks;
-    int64_t cost = run * (loops.lanes_are_inner ? ceil_div(row, r->target->lanes) : row) * all.count;
-    const Expr *item = open_items(r, axes_points(loops.outer) * runs, cost, &tasks);
+    int64_t blocks = loops.lanes_are_inner ? 1 : loops.blocks;
+    int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
+    const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
     Substitution s = {.exprs = x};
     axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
     if (!loops.lanes_are_inner) {
@@ -113,23 +177,22 @@ void cpu_map(Program *p, const Kernel *k) {
         substitution_set(&s, loops.lanes.variable,
                          lanes_of_block(r, emit_named_index(e, "block", blocks), loops.lanes.extent));
     }
-    for (int i = 0; i < k->reductions.count; i++)
-        emit_reduction(r, &loops, i, substitute(&s, k->reductions.items[i].term));
-
     const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
-    s = k->stores_inner ? open_row(r, &loops) : (Substitution){.exprs = x};
+    for (int i = 0; i < k->reductions.count; i++) {
+        const Expr *term = substitute(&s, k->reductions.items[i].term);
+        emit_reduction(r, &loops, i, term, is_worth_keeping(r, &loops, term, value));
+    }
+    s = k->stores_inner ? open_row(r, &loops).lanes : (Substitution){.exprs = x};
     if (loops.lanes_are_inner && !k->stores_inner)
         emit_store(e, k->target, index, value);
     else
         emit_vector_store(r, k->target, substitute(&s, index), substitute(&s, value));
-    routine_end(r, tasks, 0);
+    return r;
 }
 
-void cpu_line(Program *p, const Kernel *k) {
+CpuRoutine *cpu_line(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
-    int64_t tasks;
-    const Expr *item =
-        open_items(r, axes_points(k->outer), 16 * (k->line->position.extent + k->line->step.extent), &tasks);
+    const Expr *item = open_items(r, axes_points(k->outer), 16 * (k->line->position.extent + k->line->step.extent));
     emit_line_work(&r->emitter, k, item);
-    routine_end(r, tasks, 0);
+    return r;
 }

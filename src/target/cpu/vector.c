@@ -1,14 +1,19 @@
-/* Renders the expressions that differ between lanes, with the helpers of embedded/vector.h. */
-#include "target/cpu/cpu.h"
+#include "target/cpu/vector.h"
 
-#include <inttypes.h>
 #include <math.h>
-
-#define FORMAT(...) job_format(r->program->job, __VA_ARGS__)
 
 static bool varies(const CpuRoutine *r, const Expr *value) { return value->variables & r->emitter.varying; }
 
 static const char *element_type(DType stored) { return dtype_is_half(stored) ? "u16" : memory_type(stored); }
+
+const Expr *lanes_of_block(CpuRoutine *r, const Expr *block, int64_t extent) {
+    Exprs *x = r->kernel->exprs;
+    int64_t lanes = r->target->lanes, unit = min64(extent & -extent, lanes); /* every start is a multiple of this */
+    r->active = (int)min64(extent, lanes);
+    if (extent <= lanes) return extent == 1 ? index_const(x, 0) : r->lane;
+    const Expr *units = index_scale_add(x, block, lanes / unit, index_const(x, 0));
+    return index_scale_add(x, index_min(x, units, (extent - lanes) / unit), unit, r->lane);
+}
 
 void bind_vector(CpuRoutine *r, const Expr *variable, const char *name) {
     r->emitter.varying |= variable->variables;
@@ -24,9 +29,28 @@ const char *render_vector_select(Job *job, DType t, const char *mask, const char
     return job_format(job, "blend(v_i%d, %s, %s, %s)", t == DT_BOOL ? 32 : 8 * dtype_size(t), mask, a, b);
 }
 
+/* The instructions in math.h's version of a function, or 0 if it has none. */
+static const int function_costs[OP_COUNT] = {
+    [OP_ABS] = 1,  [OP_FLOOR] = 1,  [OP_CEIL] = 1, [OP_ROUND] = 1,  [OP_SQRT] = 8, [OP_EXP] = 14,
+    [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20, [OP_LOG1P] = 36, [OP_TANH] = 18};
+
+int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables) {
+    ExprList all = expr_reach(r->kernel->exprs, &value, 1);
+    int64_t cost = 0;
+    for (int i = 0; i < all.count; i++) {
+        const Expr *e = all.items[i];
+        if (!(e->variables & variables) || e->op == OP_VAR || e->op == OP_SUM) continue;
+        bool is_call = op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM;
+        cost += function_costs[e->op] ? function_costs[e->op]
+                : is_call             ? 30 * r->target->lanes
+                : e->op == OP_DIV     ? 4
+                                      : 1;
+    }
+    return cost;
+}
+
 static const char *render_float_function(Job *job, Op op, DType t, const char *a, const char *b) {
-    if (t == DT_F32 && (op == OP_EXP || op == OP_TANH || op == OP_ABS))
-        return job_format(job, "v_%s(%s)", op_info[op].name, a);
+    if (t == DT_F32 && function_costs[op]) return job_format(job, "v_%s(%s)", op_info[op].name, a);
     if (t == DT_F32 && (op == OP_MIN || op == OP_MAX)) return job_format(job, "v_%s(%s, %s)", op_info[op].name, a, b);
     const char *lane = render_operation(job, op, t, job_format(job, "%s[i]", a), job_format(job, "%s[i]", b));
     return job_format(job, "each_lane(v_%s, %s)", value_type(t), lane);
@@ -43,7 +67,7 @@ const char *render_vector_operation(Job *job, Op op, DType t, const char *a, con
 }
 
 static const char *widen(const CpuRoutine *r, DType stored, const char *elements) {
-    if (stored == DT_BOOL) return FORMAT("convert(%s, v_i32) != 0", elements);
+    if (stored == DT_BOOL) return FORMAT("v_u8_to_i32(%s) != 0", elements);
     return dtype_is_half(stored) ? FORMAT("v_%s_to_f32(%s)", value_type(stored), elements) : elements;
 }
 
@@ -52,26 +76,98 @@ static const char *narrow(const CpuRoutine *r, DType stored, const char *vector)
     return dtype_is_half(stored) ? FORMAT("v_f32_to_%s(%s)", value_type(stored), vector) : vector;
 }
 
-/* Whether the lanes' elements lie side by side, from *start. */
-static bool is_contiguous(const CpuRoutine *r, const Expr *index, const Expr **start) {
-    int64_t stride;
-    return index_split(r->kernel->exprs, index, r->lane, start, &stride) && stride == 1 && !varies(r, *start);
+const char *render_vector_at(const CpuRoutine *r, DType stored, const char *pointer) {
+    return widen(r, stored, FORMAT("load_%s(%s)", element_type(stored), pointer));
+}
+
+const char *render_shuffle(const CpuRoutine *r, const char *a, const char *b, const int64_t *order) {
+    Text text = {.job = r->program->job};
+    for (int i = 0; i < r->target->lanes; i++) text_printf(&text, ", %" PRId64, order[i]);
+    return FORMAT("shuffle(%s, %s%s)", a, b, text_string(&text));
+}
+
+/* An index whose lanes lie at known distances from a start that they share. */
+typedef struct {
+    const Expr *start;           /* NULL if the distances are not known */
+    int64_t offsets[MOST_LANES]; /* the least is 0 */
+    int64_t span;                /* the greatest, plus 1 */
+    bool even;                   /* offsets[i] is i * offsets[1] */
+} Pattern;
+
+static Pattern pattern_of(const CpuRoutine *r, const Expr *index) {
+    Exprs *x = r->kernel->exprs;
+    const Expr *first = expr_replace(x, index, r->lane, index_const(x, 0));
+    Pattern pattern = {.even = true};
+    int64_t least = 0, most = 0;
+    if (varies(r, first)) return pattern;
+    for (int i = 1; i < r->active; i++) {
+        const Expr *distance = index_scale_add(x, first, -1, expr_replace(x, index, r->lane, index_const(x, i)));
+        if (distance->op != OP_CONST) return pattern;
+        pattern.offsets[i] = distance->value.i;
+        pattern.even &= distance->value.i == i * pattern.offsets[1];
+        least = min64(least, distance->value.i);
+        most = max64(most, distance->value.i);
+    }
+    for (int i = 0; i < r->active; i++) pattern.offsets[i] -= least;
+    pattern.even &= least == 0;
+    pattern.start = index_offset(x, first, least);
+    pattern.span = most - least + 1;
+    return pattern;
+}
+
+static bool is_contiguous(const CpuRoutine *r, const Pattern *pattern) {
+    return pattern->start && pattern->even && pattern->span == r->active;
+}
+
+int vector_access_cost(const CpuRoutine *r, const Expr *index, bool written) {
+    Pattern pattern = pattern_of(r, index);
+    if (!pattern.start) return 3 * r->target->lanes;
+    if (pattern.span == 1 || is_contiguous(r, &pattern)) return 1;
+    return written ? 2 * r->active : pattern.span <= 2 * r->target->lanes ? 4 : r->active;
+}
+
+/* Reads nothing before the first element of the pattern, or after the last. */
+static const char *render_pattern(const CpuRoutine *r, DType stored, const char *pointer, Pattern pattern) {
+    const char *type = element_type(stored);
+    int64_t lanes = r->target->lanes, second = pattern.span - lanes;
+    const char *low = FORMAT("load_%s(%s)", type, pointer);
+    if (second < 0 && stored == DT_F32 && lanes > 4)
+        low = FORMAT("load_where(%s, lane_numbers < %" PRId64 ")", pointer, pattern.span);
+    else if (second < 0 || second > lanes)
+        low = NULL;
+    if (low && is_contiguous(r, &pattern)) return low;
+    if (low) {
+        for (int i = 0; i < lanes; i++)
+            if (pattern.offsets[i] >= lanes) pattern.offsets[i] += lanes - second;
+        return render_shuffle(r, low, second > 0 ? FORMAT("load_%s(%s + %" PRId64 ")", type, pointer, second) : low,
+                              pattern.offsets);
+    }
+    Text elements = {.job = r->program->job};
+    for (int i = 0; i < r->active; i++)
+        text_printf(&elements, "%s(%s)[%" PRId64 "]", i ? ", " : "", pointer, pattern.offsets[i]);
+    return FORMAT("((v_%s){%s})", type, text_string(&elements));
 }
 
 static const char *render_load(CpuRoutine *r, const Expr *load) {
     Emitter *e = &r->emitter;
     DType stored = load->buffer.tensor->dtype;
     const char *type = element_type(stored), *buffer = emit_buffer(e, load->buffer, false);
-    const Expr *start, *guard = load->sources[1];
-    if (varies(r, guard) || !is_contiguous(r, load->sources[0], &start)) {
-        const char *index = emit_vector(r, load->sources[0]);
+    const Expr *index = load->sources[0], *guard = load->sources[1];
+    Pattern pattern = pattern_of(r, index);
+    if (pattern.start && !varies(r, guard)) {
+        const char *elements =
+            render_pattern(r, stored, FORMAT("%s + %s", buffer, emit_value(e, pattern.start)), pattern);
         return widen(r, stored,
-                     FORMAT("gather_%s(%s, %s, %s, %s)", type, buffer, index, emit_vector(r, guard), r->active));
+                     expr_is_guarded(load) ? FORMAT("%s ? %s : (v_%s){0}", emit_value(e, guard), elements, type)
+                                           : elements);
     }
-    const char *elements = FORMAT("load_%s(%s + %s, %s)", type, buffer, emit_value(e, start), r->active);
-    return widen(r, stored,
-                 expr_is_guarded(load) ? FORMAT("%s ? %s : (v_%s){0}", emit_value(e, guard), elements, type)
-                                       : elements);
+    const char *wanted = emit_vector(r, guard);
+    if (stored != DT_F32)
+        return widen(r, stored,
+                     FORMAT("gather_%s(%s, %s, %s, %d)", type, buffer, emit_vector(r, index), wanted, r->active));
+    if (r->active < r->target->lanes) wanted = FORMAT("%s & (lane_numbers < %d)", wanted, r->active);
+    return is_contiguous(r, &pattern) ? FORMAT("load_where(%s + %s, %s)", buffer, emit_value(e, pattern.start), wanted)
+                                      : FORMAT("gather_where(%s, %s, %s)", buffer, emit_vector(r, index), wanted);
 }
 
 static const char *render_conversion(CpuRoutine *r, const Expr *value, const char *a) {
@@ -82,7 +178,9 @@ static const char *render_conversion(CpuRoutine *r, const Expr *value, const cha
     if (dtype_is_half(value->via)) return widen(r, value->via, narrow(r, value->via, a));
     DType from = value->sources[0]->dtype;
     if (from == DT_BOOL) a = FORMAT("-%s", a);
-    if (dtype_is_float(from) != dtype_is_float(value->dtype) && min64(dtype_size(from), dtype_size(value->dtype)) < 4)
+    if (from != DT_BOOL && dtype_size(from) < 4 && dtype_size(value->dtype) >= 4)
+        a = FORMAT("v_%s_to_i32(%s)", value_type(from), a);
+    if (dtype_is_float(from) && dtype_size(value->dtype) < 4)
         a = FORMAT("convert(%s, v_i32)", a); /* compilers do the two steps well, and the one step lane by lane */
     return FORMAT("convert(%s, v_%s)", a, type);
 }
@@ -126,11 +224,13 @@ void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Ex
     Emitter *e = &r->emitter;
     DType stored = buffer.tensor->dtype;
     const char *elements = narrow(r, stored, emit_vector(r, value)), *name = emit_buffer(e, buffer, true);
-    const Expr *start;
-    if (is_contiguous(r, index, &start))
-        emit_line(e, "store_%s(%s + %s, %s, %s);", element_type(stored), name, emit_value(e, start), elements,
-                  r->active);
+    const char *type = element_type(stored);
+    Pattern pattern = pattern_of(r, index);
+    if (is_contiguous(r, &pattern))
+        emit_line(e, "store_%s(%s + %s, %s, %d);", type, name, emit_value(e, pattern.start), elements, r->active);
+    else if (pattern.start && pattern.even)
+        emit_line(e, "spread_%s(%s + %s, %" PRId64 ", %s, %d);", type, name, emit_value(e, pattern.start),
+                  pattern.offsets[1], elements, r->active);
     else
-        emit_line(e, "scatter_%s(%s, %s, %s, %s);", element_type(stored), name, emit_vector(r, index), elements,
-                  r->active);
+        emit_line(e, "scatter_%s(%s, %s, %s, %d);", type, name, emit_vector(r, index), elements, r->active);
 }

@@ -1,0 +1,232 @@
+/* Matrix products and convolutions. A tile broadcasts single elements of its rows, straight from the tensor, and
+ * multiplies them by a packed panel of the right operand. */
+#include "target/cpu/tile.h"
+
+enum { LEAST_SHARED_STRIPS = 16 };
+
+typedef struct {
+    CpuRoutine *r;
+    const Contraction *c;
+    Tiling tiling;
+
+    int64_t run;        /* elements of a row that lie side by side; the depth is whole runs */
+    bool copies_a;      /* none do, so each strip is copied to the workspace */
+    const Node *packed; /* constant weights; other right operands are packed in the workspace, or read in place */
+    int64_t b_step;     /* between the rows of a right operand that is read in place, or 0 */
+
+    bool strips_outermost; /* an item is one strip under every panel; else it is one panel over a block of strips */
+    int64_t block_strips;
+    int sharers;
+
+    /* The variables of loops that more than one place opens. */
+    const Expr *element, *tap[2];
+    const Expr *group, *panel;
+} Dense;
+
+static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *row, const Expr *step,
+                              const Expr *column) {
+    Substitution s = {.exprs = d->r->kernel->exprs};
+    substitution_set(&s, d->c->g.variable, d->group);
+    if (row) substitution_set(&s, d->c->m.variable, row);
+    substitution_set(&s, d->c->k.variable, step);
+    if (column) substitution_set(&s, d->c->n.variable, column);
+    return substitute(&s, operand);
+}
+
+/* How far a load moves for each step of a variable, or -1 if it does not move evenly or the guard may change. */
+static int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
+    const Expr *base;
+    int64_t stride = 1;
+    if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype || expr_depends(load->sources[1], variable))
+        return -1;
+    return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
+}
+
+static const Expr *depth_step(const Dense *d, const Expr *element) {
+    Exprs *x = d->r->kernel->exprs;
+    const Expr *rest = index_scale_add(x, d->tap[1], d->c->channels, element);
+    return index_scale_add(x, d->tap[0], d->c->taps[1] * d->c->channels, rest);
+}
+
+/* A row of the window is one run where nothing lies between its pixels. */
+static void choose_runs(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
+    const Contraction *c = d->c;
+    d->tap[0] = index_variable(x, c->taps[0]);
+    for (int joined = 1; joined >= 0; joined--) {
+        d->run = c->channels * (joined ? c->taps[1] : 1);
+        d->tap[1] = index_variable(x, joined ? 1 : c->taps[1]);
+        d->element = index_variable(x, d->run);
+        if (stride_along(x, expr_replace(x, c->a, c->k.variable, depth_step(d, d->element)), d->element) == 1) return;
+    }
+    d->copies_a = true;
+    d->run = c->k.extent;
+    d->tap[0] = d->tap[1] = index_const(x, 0);
+}
+
+static void choose_right_operand(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
+    const Contraction *c = d->c;
+    if (c->weights)
+        d->packed = pack_panels(d->r, c->weights, d->tiling.width);
+    else if (d->tiling.strips <= 2 && c->n.extent % d->tiling.width == 0 && stride_along(x, c->b, c->n.variable) == 1)
+        d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
+}
+
+/* Weights that stay in the cache let each strip be finished in turn, so that a thread keeps to the same rows from
+ * layer to layer. Larger ones pass once over each block of rows that does. */
+static void choose_order(Dense *d) {
+    const Contraction *c = d->c;
+    const Tiling *t = &d->tiling;
+    int64_t weight_bytes = d->packed ? d->packed->count / c->g.extent * dtype_size(d->packed->dtype) : 0;
+    int64_t row_bytes =
+        min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(t->type);
+    d->strips_outermost = d->packed && weight_bytes <= CACHE_BUDGET && t->strips >= LEAST_SHARED_STRIPS;
+    int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
+    d->block_strips = ceil_div(t->strips, ceil_div(t->strips, fitting));
+    d->sharers = d->packed && !d->strips_outermost ? (int)d->block_strips : 0;
+}
+
+static void emit_panel_copy(const Dense *d) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    const char *type = value_type(t->type);
+    emit_workspace(r, type, dtype_size(t->type), "panel_copy", d->c->k.extent * t->width);
+    int depth = e->depth;
+    const Expr *step = emit_loop(e, "k", d->c->k.extent);
+    for (int v = 0; v < t->vectors; v++) {
+        const Expr *block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, v));
+        const char *vector =
+            emit_vector(r, operand_at(d, d->c->b, NULL, step, lanes_of_block(r, block, d->c->n.extent)));
+        const Expr *at =
+            index_scale_add(e->exprs, step, t->width, index_const(e->exprs, (int64_t)v * r->target->lanes));
+        emit_line(e, "store_%s(panel_copy + %s, %s, LANES);", type, emit_value(e, at), vector);
+    }
+    emit_close_to(e, depth);
+}
+
+static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    int depth = e->depth;
+    const Expr *row = emit_loop(e, "row", rows);
+    const Expr *step = lanes_of_block(r, emit_loop(e, "block", ceil_div(d->run, r->target->lanes)), d->run);
+    const char *vector = emit_vector(r, operand_at(d, d->c->a, index_add(e->exprs, first_row, row), step, NULL));
+    const Expr *at =
+        expr_replace(e->exprs, index_scale_add(e->exprs, row, d->run, step), r->lane, index_const(e->exprs, 0));
+    emit_line(e, "store_%s(strip_copy + %s, %s, %d);", value_type(d->tiling.type), emit_value(e, at), vector,
+              r->active);
+    emit_close_to(e, depth);
+}
+
+/* Declares `b`, and returns the run that reads it. */
+static Run emit_panel_pointer(const Dense *d, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    Run run = {rows, d->run, d->packed ? d->packed->dtype : t->type, d->b_step ? d->b_step : t->width, d->sharers};
+    const Expr *zero = index_const(e->exprs, 0);
+    const char *pointer = "panel_copy";
+    int64_t panel_size = d->c->k.extent * t->width;
+    if (d->packed) {
+        const Expr *number = index_scale_add(e->exprs, d->group, t->panels, d->panel);
+        pointer = emit_constant_at(r, d->packed, index_scale_add(e->exprs, number, panel_size, zero));
+    } else if (d->b_step) {
+        const Expr *load = operand_at(d, d->c->b, NULL, zero, index_scale_add(e->exprs, d->panel, t->width, zero));
+        pointer = FORMAT("%s + %s", emit_buffer(e, load->buffer, false), emit_value(e, load->sources[0]));
+    }
+    emit_line(e, "const %s *b = %s;", memory_type(run.stored), pointer);
+    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "strip - first_strip");
+    return run;
+}
+
+/* A row that is in the padding reads zeros. */
+static const char *emit_row_pointer(const Dense *d, const Expr *row) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Expr *load = operand_at(d, d->c->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
+    if (load->op != OP_LOAD) return "zeros";
+    const char *pointer = FORMAT("%s + %s", emit_buffer(e, load->buffer, false), emit_value(e, load->sources[0]));
+    return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(e, load->sources[1]), pointer) : pointer;
+}
+
+static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    if (d->copies_a) emit_strip_copy(d, first_row, rows);
+    Run run = emit_panel_pointer(d, rows);
+    emit_sums(r, t->type, rows, t->vectors);
+    int depth = e->depth;
+    for (int i = 0; i < 2; i++) {
+        if (d->tap[i]->op == OP_CONST) continue;
+        emit_line(e, "ROLL");
+        emit_axis_loops(e, &(Axis){d->tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
+    }
+    for (int row = 0; row < rows; row++) {
+        const char *pointer = d->copies_a ? FORMAT("strip_copy + %" PRId64, row * d->run)
+                                          : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
+        emit_line(e, "const %s *const a%d = %s;", value_type(t->type), row, pointer);
+    }
+    emit_run(r, t, run);
+    emit_close_to(e, depth);
+    const Expr *first_block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, 0));
+    emit_tile_results(r, (Placement){rows, t->vectors, first_row, first_block, d->group});
+}
+
+static void emit_strip(const Dense *d, const Expr *strip) {
+    Emitter *e = &d->r->emitter;
+    const Tiling *t = &d->tiling;
+    emit_line(e, "const i32 first_row = %s;", emit_value(e, strip_start(e->exprs, t, strip)));
+    for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
+        if (t->tall < t->strips && !thin)
+            emit_open(e, "if (%s < %" PRId64 ")", emit_value(e, strip), t->tall);
+        else
+            emit_open(e, "%s", thin ? "else" : "");
+        emit_tile(d, emit_named_index(e, "first_row", d->c->m.extent - (t->rows - thin) + 1), t->rows - thin);
+        emit_close(e);
+    }
+}
+
+CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
+    CpuRoutine *r = routine_begin(p, k);
+    Emitter *e = &r->emitter;
+    Exprs *x = k->exprs;
+    const Contraction *c = k->product;
+    Dense d = {.r = r, .c = c, .tiling = choose_tiling(r->target, c->sum->dtype, c->m.extent, c->n.extent)};
+    const Tiling *t = &d.tiling;
+    choose_runs(&d);
+    choose_right_operand(&d);
+    choose_order(&d);
+    if (d.copies_a)
+        emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
+    else if (expr_is_guarded(c->a))
+        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(t->type), d.run);
+
+    /* Each vector of weights is counted twice more, for coming from memory. */
+    int64_t tile_cost =
+        t->vectors * (c->k.extent * (t->rows + 2) + t->rows * vector_cost(r, k->value, c->sum->variables));
+    if (d.strips_outermost) {
+        const Expr *item = open_items(r, c->g.extent * t->strips, t->panels * tile_cost);
+        d.group = index_div(x, item, t->strips);
+        emit_line(e, "ROLL");
+        emit_open(e, "for (i32 panel = 0; panel < %" PRId64 "; panel++)", t->panels);
+        d.panel = emit_named_index(e, "panel", t->panels);
+        emit_strip(&d, index_mod(x, item, t->strips));
+        return r;
+    }
+    int64_t blocks = ceil_div(t->strips, d.block_strips);
+    const Expr *item = open_items(r, c->g.extent * blocks * t->panels, d.block_strips * tile_cost);
+    const Expr *block = index_div(x, item, t->panels);
+    d.group = index_div(x, block, blocks);
+    d.panel = index_mod(x, item, t->panels);
+    if (!d.packed && !d.b_step) emit_panel_copy(&d);
+    const Expr *first = index_scale_add(x, index_mod(x, block, blocks), d.block_strips, index_const(x, 0));
+    const char *end = emit_value(e, index_min(x, index_offset(x, first, d.block_strips), t->strips));
+    emit_line(e, "const i32 first_strip = %s;", emit_value(e, first));
+    emit_line(e, "ROLL");
+    emit_open(e, "for (i32 strip = first_strip; strip < %s; strip++)", end);
+    emit_strip(&d, emit_named_index(e, "strip", t->strips));
+    return r;
+}

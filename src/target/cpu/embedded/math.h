@@ -1,0 +1,108 @@
+/* float32 functions of vectors. Each is within a few units in the last place, and treats NaN and infinity as C does.
+ * The polynomials are minimax fits of the relative error over the range that each comment gives. */
+
+#define INFINITE f32_from_bits(0x7f800000u)
+
+INLINE v_f32 v_abs(v_f32 x) { return (v_f32)((v_i32)x & 0x7fffffff); }
+INLINE v_f32 with_sign_of(v_f32 magnitude, v_f32 x) { return (v_f32)((v_u32)magnitude | ((v_u32)x & 0x80000000u)); }
+
+/* at_most and at_least keep a NaN in x. `limit` is not NaN. */
+#if AVX512 || AVX2
+INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return instruction(v_f32, "vminps %1, %2, %0", x, limit); }
+INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return instruction(v_f32, "vmaxps %1, %2, %0", x, limit); }
+INLINE v_f32 v_sqrt(v_f32 x) { return instruction(v_f32, "vsqrtps %1, %0", x, x); }
+#elif SSE2
+INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return sse_instruction("minps", limit, x); }
+INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return sse_instruction("maxps", limit, x); }
+INLINE v_f32 v_sqrt(v_f32 x) { return sse_instruction("sqrtps", x, x); }
+#elif NEON
+INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return instruction(v_f32, "fmin %0.4s, %1.4s, %2.4s", x, limit); }
+INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return instruction(v_f32, "fmax %0.4s, %1.4s, %2.4s", x, limit); }
+INLINE v_f32 v_sqrt(v_f32 x) { return instruction(v_f32, "fsqrt %0.4s, %1.4s", x, x); }
+#else
+INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return select_f32(limit < x, limit, x); }
+INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return select_f32(limit > x, limit, x); }
+INLINE v_f32 v_sqrt(v_f32 x) { return each_lane(v_f32, sqrtf(x[i])); }
+#endif
+
+#if NEON
+#define v_min at_most
+#define v_max at_least
+#else
+INLINE v_f32 v_min(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_most(a, b) | (b != b)); } /* all ones is a NaN */
+INLINE v_f32 v_max(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_least(a, b) | (b != b)); }
+#endif
+
+INLINE v_f32 within(v_f32 x, f32 low, f32 high) { return at_most(at_least(x, splat_f32(low)), splat_f32(high)); }
+
+#if AVX512
+#define rounded(x, x86_mode, arm_mode) instruction(v_f32, "vrndscaleps $" x86_mode ", %1, %0", x, x)
+#elif AVX2
+#define rounded(x, x86_mode, arm_mode) instruction(v_f32, "vroundps $" x86_mode ", %1, %0", x, x)
+#elif NEON
+#define rounded(x, x86_mode, arm_mode) instruction(v_f32, "frint" arm_mode " %0.4s, %1.4s", x, x)
+#endif
+#ifdef rounded
+INLINE v_f32 v_rint(v_f32 x) { return rounded(x, "8", "n"); }
+INLINE v_f32 v_floor(v_f32 x) { return rounded(x, "9", "m"); }
+INLINE v_f32 v_ceil(v_f32 x) { return rounded(x, "10", "p"); }
+#else
+INLINE v_f32 v_rint(v_f32 x) {
+    return select_f32(v_abs(x) < 0x1p23f, with_sign_of(v_abs(x) + 0x1p23f - 0x1p23f, x), x);
+}
+INLINE v_f32 v_floor(v_f32 x) { return select_f32(v_rint(x) > x, v_rint(x) - 1.0f, v_rint(x)); }
+INLINE v_f32 v_ceil(v_f32 x) { return -v_floor(-x); }
+#endif
+
+/* 2^(n - 1) * 2e^r, with |r| <= ln 2 / 2. The sum's low bits are the first factor's exponent field, so the product
+ * overflows by itself, and is 0 where it would be denormal or nearly so. */
+INLINE v_f32 v_exp(v_f32 x) {
+    x = within(x, -87.5f, 89.0f);
+    const v_f32 shifted = x * 1.44269504f + (0x1.8p23f + 126), n = shifted - (0x1.8p23f + 126);
+    const v_f32 r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    const v_f32 twice =
+        ((((r * 0.0165806543f + 0.0837960244f) * r + 0.333352744f) * r + 0.999982954f) * r + 1.9999994f) * r + 2.0f;
+    return twice * (v_f32)((v_u32)shifted << 23);
+}
+
+/* The polynomial holds for |x| <= ln 2 / 2. */
+INLINE v_f32 v_expm1(v_f32 x) {
+    const v_f32 ratio =
+        ((((x * 0.00138825376f + 0.00836652517f) * x + 0.0416672006f) * x + 0.166665435f) * x + 0.49999997f) * x + 1.0f;
+    return select_f32(v_abs(x) < 0.3466f, x * ratio, v_exp(x) - 1.0f);
+}
+
+/* n ln 2 + 2 atanh((m - 1) / (m + 1)), with m between the square roots of 1/2 and 2. */
+INLINE v_f32 v_log(v_f32 x) {
+    const v_i32 n = ((v_i32)x - 0x3f3504f3) >> 23;
+    const v_f32 m = (v_f32)((v_i32)x - (n << 23)), z = (m - 1.0f) / (m + 1.0f), s = z * z;
+    const v_f32 y =
+        (z + z) * (((s * 0.149357513f + 0.199887767f) * s + 0.33333388f) * s + 1.0f) + convert(n, v_f32) * 0.693147181f;
+    const v_f32 edge = select_f32(x == 0.0f, splat_f32(-INFINITE), (v_f32)((v_i32)x | (x < 0.0f)));
+    return select_f32((x > 0.0f) & (x < INFINITE), y, edge);
+}
+
+/* The quotient makes up for what the sum rounded away. */
+INLINE v_f32 v_log1p(v_f32 x) {
+    const v_f32 sum = x + 1.0f;
+    return select_f32((sum == 1.0f) | (x == INFINITE), x, v_log(sum) * (x / (sum - 1.0f)));
+}
+
+/* Fitted up to 8.7. The quotient is past 1 at the clamp, so large arguments give exactly 1. */
+INLINE v_f32 v_tanh(v_f32 x) {
+    x = within(x, -9.4f, 9.4f);
+    const v_f32 s = x * x;
+    const v_f32 p = (((s * 1.39617136e-08f + 2.10435064e-05f) * s + 0.00352192344f) * s + 0.134032026f) * s + 1.0f;
+    const v_f32 q = (((s * 8.023747e-07f + 0.000332873198f) * s + 0.0259771682f) * s + 0.467365265f) * s + 1.0f;
+    return within(x * p / q, -1.0f, 1.0f);
+}
+
+/* Fitted up to 3.9, and likewise. */
+INLINE v_f32 v_erf(v_f32 x) {
+    x = within(x, -4.1f, 4.1f);
+    const v_f32 s = x * x;
+    const v_f32 p =
+        (((s * 2.07036214e-06f + 0.00028456343f) * s + 0.00371664832f) * s + 0.0526020229f) * s + 0.189162388f;
+    const v_f32 q = (((s * 3.82838844e-05f + 0.0011520735f) * s + 0.014871194f) * s + 0.113610886f) * s + 0.500973761f;
+    return within(x * (p * s + 1.12837923f) / (q * s + 1.0f), -1.0f, 1.0f);
+}

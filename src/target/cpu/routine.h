@@ -1,0 +1,44 @@
+/* A routine is one kernel as a C function. It does a range of items, whose results depend on nothing but the item, so
+ * any split among threads gives the same bits. */
+#pragma once
+
+#include "target/cpu/cpu.h"
+
+#include <inttypes.h>
+
+/* The body sees `first`, `end` and `workspace`. */
+typedef struct {
+    Emitter emitter;
+    Program *program;
+    const Kernel *kernel;
+    const CpuTarget *target;
+    const Expr *lane; /* in [0, lanes); what depends on it is a vector */
+    int active;       /* lanes that are inside the tensor */
+
+    int64_t items, item_cost; /* the cost is in vector operations */
+    int64_t workspace_bytes;
+    const char *summary; /* only for a routine that prepares for the kernel's own */
+} CpuRoutine;
+
+#define FORMAT(...) job_format(r->program->job, __VA_ARGS__)
+
+CpuRoutine *routine_begin(Program *p, const Kernel *k);
+
+/* Opens the loop over this call's share of `count` items, and returns the item's number. */
+const Expr *open_items(CpuRoutine *r, int64_t count, int64_t cost);
+
+/* Declares `name` as a pointer to `count` elements of the thread's workspace. */
+void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, const char *name, int64_t count);
+
+/* Adds the routine to the program as a launch of its own. */
+void routine_launch(CpuRoutine *r);
+
+/* ---- Templates ---- */
+
+CpuRoutine *cpu_map(Program *p, const Kernel *k);
+CpuRoutine *cpu_line(Program *p, const Kernel *k);
+CpuRoutine *cpu_dense(Program *p, const Kernel *k);
+
+/* These return NULL for a contraction that another template does better. Winograd may launch a first part itself. */
+CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
+CpuRoutine *cpu_winograd(Program *p, const Kernel *k);

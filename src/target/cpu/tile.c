@@ -1,0 +1,141 @@
+#include "target/cpu/tile.h"
+
+enum {
+    MOST_ROWS = 12, /* each may need a pointer of its own */
+    MOST_VECTORS = 8,
+    STREAM_DISTANCE = 2048, /* bytes ahead to fetch weights that are read once */
+};
+
+/* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. */
+static double step_cycles(int64_t rows, int64_t vectors) {
+    double loads = (double)(rows + vectors);
+    return (double)max64(max64(rows * vectors, rows + vectors), 8) / 2 + loads / 16;
+}
+
+double tiling_cycles(const Tiling *t) {
+    return (double)t->panels * ((double)t->tall * step_cycles(t->rows, t->vectors) +
+                                (double)(t->strips - t->tall) * step_cycles(t->rows - 1, t->vectors));
+}
+
+Tiling choose_tiling(const CpuTarget *target, DType type, int64_t rows, int64_t columns) {
+    int64_t blocks = ceil_div(columns, target->lanes),
+            accumulators = target->accumulators / (dtype_size(type) > 4 ? 2 : 1);
+    Tiling best = {0};
+    for (int vectors = 1; vectors <= min64(min64(blocks, MOST_VECTORS), accumulators); vectors++) {
+        Tiling t = {.type = type, .vectors = vectors, .panels = ceil_div(blocks, vectors)};
+        t.width = (int64_t)vectors * target->lanes;
+        t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
+        t.rows = (int)ceil_div(rows, t.strips);
+        t.tall = rows - t.strips * (t.rows - 1);
+        if (t.rows * vectors + min64(t.rows, vectors) + 1 + (vectors > 2) > target->registers) continue;
+        if (!best.rows || tiling_cycles(&t) < tiling_cycles(&best)) best = t;
+    }
+    return best;
+}
+
+const Expr *strip_start(Exprs *x, const Tiling *t, const Expr *strip) {
+    return index_scale_add(x, strip, t->rows - 1, index_min(x, strip, t->tall));
+}
+
+const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width) {
+    Graph *g = r->program->schedule->graph;
+    const int64_t *dims = weights->shape.dims, lanes = r->target->lanes, columns = dims[2],
+                  panels = ceil_div(columns, width);
+    if (columns < lanes) {
+        weights = node_pad(g, weights, (int64_t[]){0, 0, 0}, (int64_t[]){0, 0, width - columns}, (Scalar){0});
+    } else if (columns % width) {
+        const Node *parts[MOST_VECTORS + 1] = {node_slice(g, weights, 2, 0, columns / lanes * lanes, 1)};
+        int count = 1;
+        while (parts[0]->shape.dims[2] + (count - 1) * lanes < panels * width)
+            parts[count++] = node_slice(g, weights, 2, columns - lanes, lanes, 1);
+        weights = node_concat(g, parts, count, 2);
+    }
+    return node_permute(g, node_reshape(g, weights, SHAPE(dims[0], dims[1], panels, width)), (int[]){0, 2, 1, 3});
+}
+
+const char *emit_constant_at(CpuRoutine *r, const Node *constant, const Expr *index) {
+    const char *buffer =
+        emit_buffer(&r->emitter, (Buffer){schedule_constant(r->program->schedule, constant), 0}, false);
+    return FORMAT("%s + %s", buffer, emit_value(&r->emitter, index));
+}
+
+void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
+    emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
+}
+
+/* Tiles that share a panel each fetch a part of the next one, so memory works while they all multiply. */
+void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn) {
+    if (sharers == 1) emit_line(&r->emitter, "const u8 *ahead = (const u8 *)b + %d;", STREAM_DISTANCE);
+    if (sharers > 1)
+        emit_line(&r->emitter, "const u8 *ahead = (const u8 *)b + %" PRId64 " + (%s) * %" PRId64 ";", panel_bytes, turn,
+                  panel_bytes / sharers);
+}
+
+/* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
+static void emit_step(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    const char *type = value_type(t->type);
+    bool by_rows = run.rows >= t->vectors;
+    for (int i = 0; i < run.rows * t->vectors; i++) {
+        int row = by_rows ? i / t->vectors : i % run.rows, v = by_rows ? i % t->vectors : i / run.rows;
+        if (row == 0)
+            emit_line(e, "const v_%s b%d = %s;", type, v,
+                      render_vector_at(r, run.stored, FORMAT("b + %d", v * r->target->lanes)));
+        if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
+        emit_line(e, "sums[%d][%d] += x%d * b%d;", row, v, row, v);
+    }
+}
+
+void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    int depth = e->depth, together = run.depth % 4 == 0 ? 4 : run.depth % 3 == 0 ? 3 : run.depth % 2 == 0 ? 2 : 1;
+    emit_line(e, "ROLL");
+    emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %d)", run.depth, together);
+    if (run.sharers) {
+        int64_t share = ceil_div(together * t->width * dtype_size(run.stored), run.sharers);
+        for (int64_t at = 0; at < share; at += CACHE_LINE)
+            emit_line(e, "__builtin_prefetch(ahead + %" PRId64 ", 0, 2);", at);
+        emit_line(e, "ahead += %" PRId64 ";", share);
+    }
+    emit_open(e, "UNROLL for (i32 i = 0; i < %d; i++, b += %" PRId64 ")", together, run.b_step);
+    emit_line(e, "const i64 k = k0 + i;");
+    emit_step(r, t, run);
+    emit_close_to(e, depth);
+}
+
+void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block) {
+    const Kernel *k = r->kernel;
+    const Contraction *c = k->product;
+    Exprs *x = k->exprs;
+    const Expr *column = lanes_of_block(r, block, c->n.extent * (group ? 1 : c->g.extent));
+    Substitution s = {.exprs = x};
+    substitution_set(&s, c->m.variable, row);
+    substitution_set(&s, c->g.variable, group ? group : index_div(x, column, c->n.extent));
+    substitution_set(&s, c->n.variable, group ? column : index_mod(x, column, c->n.extent));
+    emit_open(&r->emitter, "%s", "");
+    bind_vector(r, c->sum, sum);
+    emit_vector_store(r, k->target, substitute(&s, k->index), substitute(&s, k->value));
+    emit_close(&r->emitter);
+}
+
+void emit_tile_results(CpuRoutine *r, Placement at) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const Contraction *c = r->kernel->product;
+    if (vector_cost(r, r->kernel->value, c->sum->variables) <= MOST_UNROLLED_COST) {
+        for (int row = 0; row < at.rows; row++)
+            for (int v = 0; v < at.vectors; v++)
+                emit_result(r, FORMAT("sums[%d][%d]", row, v), at.group, index_offset(x, at.first_row, row),
+                            index_offset(x, at.first_block, v));
+        return;
+    }
+    int depth = e->depth;
+    Text all = {.job = x->job};
+    for (int i = 0; i < at.rows * at.vectors; i++)
+        text_printf(&all, "%ssums[%d][%d]", i ? ", " : "", i / at.vectors, i % at.vectors);
+    emit_line(e, "const v_%s tile[] = {%s};", value_type(c->sum->dtype), text_string(&all));
+    const Expr *row = emit_loop(e, "row", at.rows), *v = emit_loop(e, "v", at.vectors);
+    emit_result(r, FORMAT("tile[%s]", emit_value(e, index_scale_add(x, row, at.vectors, v))), at.group,
+                index_add(x, at.first_row, row), index_add(x, at.first_block, v));
+    emit_close_to(e, depth);
+}
