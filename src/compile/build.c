@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/pages.h"
 #include "compile/oracle.h"
+#include "compile/tune.h"
 #include "device/cpu/host.h"
-#include "target/target.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +56,7 @@ static Port port_of(const FunctionPort *port) {
     return (Port){port->name, port->type, port->node->shape, port->true_shape != NULL, port->pinned};
 }
 
-static Program program_of(const Function *function, int variant, const Plan *plan) {
+Program program_of(const Function *function, int variant, const Plan *plan) {
     Job *job = function->graph->job;
     Program program = {.variant = variant, .node_count = function->model_node_count, .plan = plan};
     for (int i = 0; i < function->inputs.count; i++) PUSH(job, program.inputs, port_of(&function->inputs.items[i]));
@@ -166,7 +166,7 @@ static void compile_all(void *context) {
         bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
         for (int v = 0; v < b->variants.count; v++) {
             options.dump_dir = dump_folder(b, targets[r], v);
-            const Plan *plan = target_compile(b->variants.items[v], &options);
+            const Plan *plan = compile_tuned(b->variants.items[v], options, request, b->options);
             if (may_fall_back || (request->ops->built_binary && !request->target))
                 plan = plan_built_by(b->job, request, plan);
             add_program(b, v, plan);
@@ -360,7 +360,7 @@ static void take_first_device(void *context) {
         job_nest(b->model->job, b->job, compile_all, b);
     }
     model_open_device(b->model, request);
-    if (request->target && !request->ops->rank(b->model->device, request->target))
+    if (request->target && !request->ops->rank(&b->model->device->facts, request->target))
         job_fail(b->model->job, SPRAT_UNAVAILABLE, "%s cannot run here: the device is %s", request->target,
                  b->model->device->facts.target);
     b->model->request = *request;
@@ -372,7 +372,7 @@ void model_await_inputs(sprat_model *model, const sprat_options *options) {
     if (device_is(options, "ref")) model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
     if (device_is(options, "ref") || device_is(options, "none")) return;
     Job **job = job_create_within(model->job);
-    sprat_options *quiet = options_copy(model->job, options, 1U << OPTION_DUMP);
+    sprat_options *quiet = options_copy(model->job, options, 1U << OPTION_DUMP | 1U << OPTION_TUNE);
     quiet->progress = NULL;
     Build b = {.job = *job, .options = quiet, .front_end = smallest_function, .model = model, .tries_code = true};
     try_devices(model->job, &b, take_first_device);

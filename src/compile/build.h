@@ -26,6 +26,8 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
 /* Takes a device for a model that has no plan yet. */
 void model_await_inputs(sprat_model *model, const sprat_options *options);
 
+Program program_of(const Function *function, int variant, const Plan *plan);
+
 /* Loads a plan's code to see that it can be. The result has what the driver built from its source. */
 const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *plan);
 

@@ -1,10 +1,10 @@
 /* Comparing a compiled model with the evaluator. */
 #include "compile/build.h"
+#include "compile/compare.h"
 #include "compile/oracle.h"
 #include "runtime/session.h"
 #include "runtime/tensor.h"
 #include <math.h>
-#include <string.h>
 
 /* A model on its device beside the same one on the evaluator. */
 typedef struct {
@@ -53,43 +53,9 @@ static void run(Comparison *c, sprat_session *session, const sprat_tensor *input
     must(c, sprat_session_run(session, &c->err));
 }
 
-/* By the coarsest numbers that the evaluator's last step computed with. */
 static double tolerance_of(const Comparison *c) {
     if (c->tolerance > 0) return c->tolerance;
-    bool narrowed = option_number(c->options, OPTION_FP16, 0) || option_number(c->options, OPTION_TF32, 0);
-    double tolerance = narrowed ? 5e-3 : 1e-4;
-    const Graph *g = oracle_function(c->want->steps[0].plan->program.plan)->graph;
-    for (int i = 0; i < g->nodes.count; i++) {
-        const Node *node = g->nodes.items[i];
-        if (node->constant) continue;
-        if (node->dtype == DT_F16) tolerance = 5e-3;
-        if (node->dtype == DT_BF16 || node->op == OP_ROUND) return 5e-2;
-    }
-    return tolerance;
-}
-
-static double element(const sprat_tensor *tensor, int64_t index) {
-    DType type = dtype_holding(tensor->dtype);
-    return scalar_cast(type, DT_F64, scalar_load(type, tensor->data, index)).f;
-}
-
-static bool has_nan(const sprat_tensor *tensor) {
-    for (int64_t i = 0, count = shape_count(tensor_shape(tensor)); i < count; i++)
-        if (isnan(element(tensor, i))) return true;
-    return false;
-}
-
-/* Relative, except that a tensor of next to nothing is not held to its own size. */
-static double distance(const sprat_tensor *got, const sprat_tensor *want) {
-    if (!shape_equal(tensor_shape(got), tensor_shape(want))) return INFINITY;
-    int64_t count = shape_count(tensor_shape(want));
-    double difference = 0, norm = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double a = element(got, i), b = element(want, i);
-        if (isfinite(b)) norm += b * b;
-        if (a != b && !(isnan(a) && isnan(b))) difference += isfinite(a) && isfinite(b) ? (a - b) * (a - b) : INFINITY;
-    }
-    return difference > 0 ? sqrt(difference / fmax(norm, 1e-8 * (double)count)) : 0;
+    return usual_tolerance(oracle_function(c->want->steps[0].plan->program.plan), c->options);
 }
 
 /* The error of one output, which is left in *got. */
@@ -97,8 +63,7 @@ static double output_error(Comparison *c, int index, sprat_tensor *got) {
     sprat_tensor want;
     must(c, sprat_session_output(c->got, index, got, &c->err));
     must(c, sprat_session_output(c->want, index, &want, &c->err));
-    double error = distance(got, &want);
-    return isnan(error) ? INFINITY : error;
+    return tensor_distance(got, &want);
 }
 
 static void require_same_ports(const Comparison *c) {
@@ -118,21 +83,6 @@ static sprat_status compare(Comparison *c, void (*body)(void *), sprat_error *er
 
 /* ---- Verifying ---- */
 
-/* Floats in [-1, 1); bytes over their whole range, as in an image; and 0 or 1 for what may be an index or a mask. */
-static void *random_elements(Job *job, const sprat_tensor *tensor, uint64_t seed) {
-    DType type = dtype_holding(tensor->dtype);
-    int64_t count = shape_count(tensor_shape(tensor));
-    void *data = job_alloc(job, (size_t)count, (size_t)dtype_size(type));
-    bool is_byte = tensor->dtype == SPRAT_UINT8 || tensor->dtype == SPRAT_INT8;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = hash_mix(hash_mix(seed, (uint64_t)i), seed) >> 11;
-        scalar_store(type, data, i,
-                     dtype_is_float(type) ? (Scalar){.f = (double)bits * 0x1p-52 - 1}
-                                          : (Scalar){.u = bits >> (is_byte ? 45 : 52)});
-    }
-    return data;
-}
-
 /* A near tie may fall either way, and then an index or a count is far off by no fault of the kernels. That is rare, so
  * a model with such outputs is tried on other inputs before it fails. */
 static bool has_discrete_output(const Program *program) {
@@ -145,10 +95,8 @@ static bool has_discrete_output(const Program *program) {
 
 /* Returns the worst output. */
 static int try_random_inputs(Comparison *c, const ModelPlan *plan, uint64_t seed, double *worst) {
-    int count = plan->program.inputs.count, culprit = 0;
-    sprat_tensor *inputs = job_copy(c->job, plan->info.inputs, (size_t)count * sizeof *inputs);
-    for (int i = 0; i < count; i++)
-        if (!inputs[i].data) inputs[i].data = random_elements(c->job, &inputs[i], hash_mix(seed, (uint64_t)i));
+    const sprat_tensor *inputs = random_inputs(c->job, &plan->info, plan->program.inputs.count, seed);
+    int culprit = 0;
     run(c, c->got, inputs);
     run(c, c->want, inputs);
     *worst = 0;
@@ -218,7 +166,7 @@ static void compare_outputs(Comparison *c, int first, bool nan_is_news, const ch
         sprat_tensor got;
         double error = output_error(c, i, &got);
         const char *name = model->outputs.items[i].name, *device = sprat_model_device(model);
-        if (nan_is_news && has_nan(&got))
+        if (nan_is_news && tensor_has_nan(&got))
             job_fail(c->job, SPRAT_MISMATCH, "%s is the first with NaN on %s%s%s", name, device,
                      error > tolerance ? "" : ", as it is on the evaluator", remark);
         if (error > tolerance)
@@ -242,7 +190,7 @@ static void trace_nodes(void *context) {
     sprat_options *whole = pin_inputs(c), *exposed = options_copy(c->job, whole, 1U << OPTION_DUMP);
     options_append(exposed, &(Option){.key = OPTION_TRACE, .number = 1});
     bool nan_is_news = true;
-    for (int i = 0; i < c->input_count; i++) nan_is_news &= !has_nan(&c->inputs[i]);
+    for (int i = 0; i < c->input_count; i++) nan_is_news &= !tensor_has_nan(&c->inputs[i]);
 
     sprat_session *fused = open_and_start(c, whole);
     run_both(c, open_and_start(c, exposed), exposed);

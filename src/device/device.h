@@ -70,7 +70,7 @@ struct DeviceOps {
     void (*close)(Device *device);
 
     /* How well a target suits the device; the highest is taken. 0 if it cannot run. */
-    int (*rank)(const Device *device, const char *target);
+    int (*rank)(const DeviceFacts *device, const char *target);
 
     /* Shared by a model's sessions. The plan and the bytes outlive the results. */
     sprat_status (*load)(Device *device, const Plan *plan, void **code, sprat_error *err);

@@ -78,7 +78,7 @@ static ModelPlan *best_plan(const sprat_model *model, const DeviceRequest *reque
     for (int i = 0; i < model->plans.count; i++) {
         ModelPlan *plan = model->plans.items[i];
         if (plan->program.variant != variant || !is_requested(request, plan->program.plan)) continue;
-        int rank = request->ops->rank(model->device, plan->info.target);
+        int rank = request->ops->rank(&model->device->facts, plan->info.target);
         if (rank > best_rank) best = plan, best_rank = rank;
     }
     return best;

@@ -50,7 +50,7 @@ static sprat_status cpu_open(const DeviceRequest *request, Device **device, spra
 }
 
 static void cpu_close(Device *device) { free(device); }
-static int cpu_rank(UNUSED const Device *device, const char *target) { return host_rank(target); }
+static int cpu_rank(UNUSED const DeviceFacts *device, const char *target) { return host_rank(target); }
 
 static sprat_status cpu_load(UNUSED Device *device, const Plan *plan, void **result, sprat_error *err) {
     CpuCode *code = *result = calloc(1, sizeof *code);

@@ -87,10 +87,10 @@ static sprat_status cuda_open(const DeviceRequest *request, Device **device, spr
 static void cuda_close(Device *device) { free(device); }
 
 /* Code for an older architecture runs through its PTX, unless it uses features of that one alone ("sm_90a"). */
-static int cuda_rank(const Device *device, const char *target) {
+static int cuda_rank(const DeviceFacts *device, const char *target) {
     if (strncmp(target, "cuda:sm_", 8) != 0) return 0;
     char *suffix;
-    long architecture = strtol(target + 8, &suffix, 10), here = ((const CudaDevice *)device)->architecture;
+    long architecture = strtol(target + 8, &suffix, 10), here = strtol(device->target + 8, NULL, 10);
     if (architecture <= 0 || architecture > here || (*suffix && architecture != here)) return 0;
     return 2 * (int)architecture + (*suffix != 0);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int opencl_rank(UNUSED const Device *device, const char *target) { return !strcmp(target, "opencl"); }
+static int opencl_rank(UNUSED const DeviceFacts *device, const char *target) { return !strcmp(target, "opencl"); }
 
 static sprat_status opencl_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
     const ClDevice *gpu = (const ClDevice *)device;
