@@ -190,6 +190,8 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
     Job *job = e->exprs->job;
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a variable outside its loop");
     if (value->op == OP_SUM) return render_sum(e, value);
+    const char *special = value->op == OP_LOAD && e->render_load ? e->render_load(e, value) : NULL;
+    if (special) return special;
     const char *a = emit_value(e, value->sources[0]), *b = value->count > 1 ? emit_value(e, value->sources[1]) : "";
     switch (value->op) {
     case OP_QUOTIENT:

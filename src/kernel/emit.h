@@ -21,6 +21,7 @@ struct Emitter {
     /* A target with vector types renders the expressions that depend on the `varying` variables itself. */
     uint64_t varying;
     const char *(*render_varying)(Emitter *e, const Expr *value);
+    const char *(*render_load)(Emitter *e, const Expr *load); /* may be NULL, or give NULL, for the plain way */
     void *dialect;
 
     int depth, temporaries;

@@ -83,65 +83,25 @@ static Part *part_for(Program *p, const Kernel *k) {
     return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups ? cuda_mma(p, k) : gpu_contract(p, k, &cuda->gpu);
 }
 
-static void print_parameters(Text *text, ParameterList parameters, int first) {
-    for (int i = 0; i < parameters.count; i++)
-        text_printf(text, "%s%s%s *p%d", first + i ? ", " : "", parameters.items[i].written ? "" : "const ",
-                    memory_type(parameters.items[i].buffer.tensor->dtype), first + i);
+static const char *parameter_type(Program *p, Parameter parameter) {
+    return job_format(p->job, "%s%s *", parameter.written ? "" : "const ", memory_type(parameter.buffer.tensor->dtype));
 }
 
-typedef LIST(const Part *) PartList;
-
-/* Each part takes its own range of the grid. */
 static void add_launch(Program *p, PartList parts) {
-    const Cuda *cuda = cuda_of(p);
-    Text source = {.job = p->job}, signature = source, calls = source;
-    const Kernel **kernels = NEW(p->job, const Kernel *, parts.count);
-    ParameterList all = {0};
-    Launch launch = {
-        .grid = {0, 1, 1}, .block = {(uint32_t)cuda->gpu.threads, 1, 1}, .starts_early = cuda->architecture >= 90};
-    for (int i = 0; i < parts.count; i++) {
-        const Part *part = parts.items[i];
-        ParameterList own = part->emitter.parameters;
-        kernels[i] = part->kernel;
-        text_printf(&source, "INLINE void $_%d(", i);
-        print_parameters(&source, own, 0);
-        text_printf(&source, ", i32 block, i32 thread, char *shared) {\n%s}\n", text_string(&part->emitter.text));
-        print_parameters(&signature, own, all.count);
-        text_append(&calls, "    ");
-        if (i + 1 < parts.count) text_printf(&calls, "if (blockIdx.x < %" PRId64 ") ", launch.grid[0] + part->blocks);
-        text_printf(&calls, "return $_%d(", i);
-        for (int j = 0; j < own.count; j++) {
-            text_printf(&calls, "p%d, ", all.count);
-            PUSH(p->job, all, own.items[j]);
-        }
-        text_printf(&calls, "blockIdx.x - %u, threadIdx.x, shared);\n", launch.grid[0]);
-        launch.grid[0] += (uint32_t)part->blocks;
-        launch.local_bytes = (uint32_t)max64(launch.local_bytes, part->shared_bytes);
-    }
-    text_printf(&source, "extern \"C\" __global__ void __launch_bounds__(%d, 2) $(%s) {\n", cuda->gpu.threads,
-                text_string(&signature));
-    text_printf(&source, "    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
-                text_string(&calls));
-    program_add(p, kernels, parts.count, text_string(&source), all, launch);
+    Joined joined = join_parts(p, parts, parameter_type, "blockIdx.x", "threadIdx.x");
+    Text source = {.job = p->job};
+    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, 2) $(", joined.functions,
+                joined.launch.block[0]);
+    for (int i = 0; i < joined.parameters.count; i++)
+        text_printf(&source, "%s%sp%d", i ? ", " : "", parameter_type(p, joined.parameters.items[i]), i);
+    text_printf(&source, ") {\n    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
+                joined.calls);
+    joined.launch.starts_early = cuda_of(p)->architecture >= 90;
+    program_add(p, joined.kernels, parts.count, text_string(&source), joined.parameters, joined.launch);
 }
 
 static void generate(Program *p, KernelList kernels) {
-    WaveList waves = group_into_waves(p, kernels);
-    for (int w = 0; w < waves.count; w++) {
-        PartList parts = {0};
-        int parameters = 0;
-        for (int i = 0; i < waves.items[w].count; i++) {
-            const Part *part = part_for(p, waves.items[w].items[i]);
-            int more = part->emitter.parameters.count;
-            if (parts.count == MOST_PARTS || (parts.count && parameters + more > MOST_PARAMETERS)) {
-                add_launch(p, parts);
-                parts.count = parameters = 0;
-            }
-            PUSH(p->job, parts, part);
-            parameters += more;
-        }
-        add_launch(p, parts);
-    }
+    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

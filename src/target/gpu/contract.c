@@ -45,8 +45,8 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
     base.steps = c->k.extent / base.unrolled;
     LIST(Tile) tiles = {0};
     LIST(double) costs = {0};
-    for (int64_t lanes = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8)), least = lanes / 4;
-         lanes > least; lanes /= 2)
+    int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8));
+    for (int64_t lanes = most; lanes > most / 4 && lanes >= min64(most, gpu->least_lanes); lanes /= 2)
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
             for (int64_t splits = 1; splits < 2 * base.steps && splits <= gpu->threads / 4 + 1; splits *= 2) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;

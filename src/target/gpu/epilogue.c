@@ -10,7 +10,8 @@ Epilogue epilogue_begin(Part *part, int64_t splits, int64_t rows, int64_t column
     Exprs *x = part->kernel->exprs;
     DType t = part->kernel->product->sum->dtype;
     int64_t threads = part->gpu->threads, used_rows = min64(rows, part->kernel->product->m.extent);
-    int64_t lanes = lanes_dividing(run, lanes_dividing(columns, clamp64(used_rows * columns / threads, 1, MOST_LANES)));
+    int64_t wanted = clamp64(used_rows * columns / threads, max64(part->gpu->least_lanes, 1), MOST_LANES);
+    int64_t lanes = lanes_dividing(run, lanes_dividing(columns, wanted));
     part_shared(part, "partials", value_type(t), splits * rows * stride * dtype_size(t));
     Epilogue ep = {rows, columns, stride, lanes_create(part, ceil_div(used_rows * columns / lanes, threads), lanes),
                    .inside = expr_bool(x, true)};

@@ -35,10 +35,11 @@ static Split choose_split(const Kernel *k, const Gpu *gpu) {
                        length == 1 || contiguous_accesses(k, all, outer) > contiguous_accesses(k, all, inner),
                    .threads = 1};
     split.lanes = lanes_dividing(split.lanes_are_rows ? outer.extent : inner.extent, MOST_LANES);
-    if (split.lanes_are_rows && length > 1) split.lanes = min64(split.lanes, rows * length > 16 * wanted ? 4 : 2);
+    if (split.lanes_are_rows && length > 1)
+        split.lanes = min64(split.lanes, max64(rows * length > 16 * wanted ? 4 : 2, gpu->least_lanes));
     int64_t items = split.lanes_are_rows ? rows / split.lanes : rows,
             vectors = split.lanes_are_rows ? length : length / split.lanes;
-    if (split.lanes_are_rows && length <= SHORT_ROW) return split;
+    if (gpu->keeps_rows || (split.lanes_are_rows && length <= SHORT_ROW)) return split;
 
     /* Threads share a row to read it in whole sectors, to hold it in registers, and to fill the device. */
     int64_t most = split.lanes_are_rows && items > 1 ? max64(gpu->threads / NEIGHBOURS, 1) : gpu->threads;

@@ -10,6 +10,8 @@ enum { WIDEST_ACCESS = 16 };
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
     Part *part = NEW(p->job, Part, 1);
     *part = (Part){.emitter = emitter_create(k->exprs, 1), .program = p, .kernel = k, .gpu = gpu, .blocks = blocks};
+    part->emitter.dialect = part;
+    part->emitter.render_load = gpu->memory ? gpu->memory->load : NULL;
     part->thread = emit_named_index(&part->emitter, "thread", gpu->threads);
     part->block = emit_named_index(&part->emitter, "block", blocks);
     return part;
@@ -65,6 +67,7 @@ const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load) {
     Emitter *e = &part->emitter;
     const Expr *start;
     if (load->op != OP_LOAD || !loads_a_pack(part, lanes, load, &start)) return NULL;
+    if (part->gpu->memory) return part->gpu->memory->load_run(part, load, start, lanes->count);
     const char *offset = emit_value(e, start), *guard = emit_value(e, load->sources[1]);
     return FORMAT("LOAD_PACK(%s, %d, %s + %s, %s)", memory_type(load->buffer.tensor->dtype), lanes->count,
                   emit_buffer(e, load->buffer, false), offset, guard);
@@ -83,7 +86,7 @@ static void preload_one(Part *part, const Lanes *lanes, const Expr *load) {
         return;
     }
     const Expr *start;
-    DType stored = load->buffer.tensor->dtype;
+    DType stored = part->gpu->memory ? load->dtype : load->buffer.tensor->dtype;
     bool packed = per_lane && loads_a_pack(part, lanes, load, &start);
     const char *name = FORMAT("t%d", e->temporaries++), *steps = per_step ? FORMAT("[%d]", lanes->steps) : "";
     const char *element = FORMAT("%s%s%s", name, per_step ? "[i]" : "", per_lane && !packed ? "[lane]" : "");
@@ -130,16 +133,19 @@ void emit_lane_store(Part *part, const Lanes *lanes, const Expr *index, const Ex
     Emitter *e = &part->emitter;
     Buffer target = part->kernel->target;
     DType stored = target.tensor->dtype;
-    const char *values = emit_lane_values(part, lanes, value), *buffer = emit_buffer(e, target, true);
+    const char *values = emit_lane_values(part, lanes, value);
     int depth = e->depth;
     if (!expr_is_int(wanted, 1)) emit_open(e, "if (%s)", emit_value(e, wanted));
     const Expr *start;
-    if (is_aligned_run(part, lanes, target, index, &start)) {
-        emit_line(e, "STORE_PACK(%s, %d, %s + %s, %s);", memory_type(stored), lanes->count, buffer,
-                  emit_value(e, start), values);
+    bool is_run = is_aligned_run(part, lanes, target, index, &start);
+    if (is_run && part->gpu->memory) {
+        part->gpu->memory->store_run(part, start, lanes->count, values);
+    } else if (is_run) {
+        emit_line(e, "STORE_PACK(%s, %d, %s + %s, %s);", memory_type(stored), lanes->count,
+                  emit_buffer(e, target, true), emit_value(e, start), values);
     } else {
         open_lanes(part, lanes);
-        emit_line(e, "%s[%s] = %s;", buffer, emit_value(e, index),
+        emit_line(e, "%s[%s] = %s;", emit_buffer(e, target, true), emit_value(e, index),
                   render_stored(part->program->job, stored, FORMAT("%s[lane]", values)));
     }
     emit_close_to(e, depth);

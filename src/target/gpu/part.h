@@ -11,20 +11,33 @@
 
 #include "target/program.h"
 
+typedef struct Part Part;
+
+/* For a dialect in which the pack macros cannot reach buffers, and serve only `shared`. A run is `count` aligned
+ * elements from `start`; loaded, it initialises a PACK of their widened type. */
 typedef struct {
-    int threads; /* in a block; a power of two */
-    int warp;    /* threads that can exchange registers */
-    int units;   /* multiprocessors that a grid should fill */
-} Gpu;
+    const char *(*load)(Emitter *e, const Expr *load); /* Emitter.render_load, with the part as the dialect */
+    const char *(*load_run)(Part *part, const Expr *load, const Expr *start, int count);
+    void (*store_run)(Part *part, const Expr *start, int count, const char *values);
+} Memory;
 
 typedef struct {
+    int threads;          /* in a block; a power of two */
+    int warp;             /* threads that can exchange registers */
+    int units;            /* multiprocessors that a grid should fill */
+    int least_lanes;      /* where the shape allows them */
+    bool keeps_rows;      /* a map's threads never share a row, and so need no barrier */
+    const Memory *memory; /* or NULL */
+} Gpu;
+
+struct Part {
     Emitter emitter;
     Program *program;
     const Kernel *kernel;
     const Gpu *gpu;
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
-} Part;
+};
 
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);
 
@@ -106,6 +119,23 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
 
-/* Kernels that may run at the same time. The waves, in order, are a valid order for all. */
-typedef LIST(KernelList) WaveList;
-WaveList group_into_waves(Program *p, KernelList kernels);
+/* ---- Launches: kernels that may run at the same time share one, and each takes its own range of the grid. ---- */
+
+typedef LIST(const Part *) PartList;
+typedef struct {
+    Part *(*part_for)(Program *p, const Kernel *k);
+    void (*add_launch)(Program *p, PartList parts);
+    int most_parts, most_parameters;
+} Launcher;
+void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher);
+
+/* `functions` has one for each part. `calls` is the end of an entry point's body, and passes on its p0, p1 and so on,
+ * which are `parameters`, and `shared`. */
+typedef struct {
+    const char *functions, *calls;
+    const Kernel **kernels;
+    ParameterList parameters;
+    Launch launch;
+} Joined;
+typedef const char *ParameterType(Program *p, Parameter parameter);
+Joined join_parts(Program *p, PartList parts, ParameterType *type_of, const char *block, const char *thread);
