@@ -127,16 +127,21 @@ static void decode_tensor_type(Decoder *d, Wire message, OnnxPort *port) {
     }
 }
 
-static void decode_type(Decoder *d, Wire message, OnnxPort *port, bool inside_optional) {
+/* The deepest that we take is an optional sequence of tensors. */
+static void decode_type(Decoder *d, Wire message, OnnxPort *port) {
     EACH_FIELD(d, message, f) {
         if (f.number == 1) decode_tensor_type(d, inside(d, &f), port);
-        if (f.number == 4) port->unusable = "a sequence";
-        if (f.number == 5) port->unusable = "a map";
+        if (f.number == 5) port->unusable = port->is_sequence ? "a sequence of maps" : "a map";
         if (f.number == 8) port->unusable = "a sparse tensor";
-        if (f.number != 9 || inside_optional) continue;
-        Wire optional = inside(d, &f);
-        EACH_FIELD(d, optional, element) {
-            if (element.number == 1) decode_type(d, inside(d, &element), port, true);
+        if (f.number != 4 && f.number != 9) continue;
+        if (port->is_sequence || (f.number == 9 && port->is_optional)) {
+            port->unusable = "a nested sequence or optional";
+            return;
+        }
+        *(f.number == 4 ? &port->is_sequence : &port->is_optional) = true;
+        Wire container = inside(d, &f);
+        EACH_FIELD(d, container, element) {
+            if (element.number == 1) decode_type(d, inside(d, &element), port);
         }
     }
 }
@@ -147,7 +152,7 @@ static OnnxPort decode_port(Decoder *d, Wire message) {
     OnnxPort port = untyped_port("");
     EACH_FIELD(d, message, f) {
         if (f.number == 1) port.name = string(d, &f);
-        if (f.number == 2) decode_type(d, inside(d, &f), &port, false);
+        if (f.number == 2) decode_type(d, inside(d, &f), &port);
     }
     return port;
 }

@@ -122,7 +122,7 @@ static Dims find_dims(Importer *im, const Table *given) {
         for (int axis = 0; axis < port->shape.rank; axis++)
             if (port->dim_names[axis]) *name_slot(im->job, &dims.declared, port->dim_names[axis]) = port;
         const OnnxInput *input = name_get(given, port->name);
-        if (input) check_given_shape(im, port, &input->shape, &dims);
+        if (input && !port->is_sequence) check_given_shape(im, port, &input->shape, &dims);
     }
     for (int i = 0; i < im->options->dims.count; i++) {
         const OnnxDim *dim = &im->options->dims.items[i];
@@ -159,25 +159,41 @@ static bool is_state(const Importer *im, const char *input) {
     return false;
 }
 
-static void bind_constant(Importer *im, Scope *scope, const OnnxInput *input, sprat_dtype type) {
-    const Node *node = node_const(im->g, dtype_holding(type), input->shape, input->data);
-    scope_bind(im, scope, input->name, value_typed(im, node, type));
+static const Value *constant_input(Importer *im, const OnnxInput *given, sprat_dtype type) {
+    REQUIRE(im->g, given->data || shape_count(given->shape) == 0, "constant '%s' has no data", given->name);
+    return value_typed(im, node_const(im->g, dtype_holding(type), given->shape, given->data), type);
 }
 
-static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const OnnxInput *given, const Dims *dims) {
-    require_usable(im, "input", port);
+static void bind_tensor(Importer *im, Scope *scope, const OnnxPort *port, const OnnxInput *given, const Dims *dims) {
     REQUIRE(im->g, port->type, "input '%s' has no type", port->name);
     REQUIRE(im->g, !name_get(&scope->values, port->name), "input '%s' is declared twice", port->name);
     if (given && given->use == ONNX_CONSTANT) {
-        bind_constant(im, scope, given, port->type);
+        scope_bind(im, scope, port->name, constant_input(im, given, port->type));
         return;
     }
     Shape shape = given ? given->shape : pinned_shape(im, port, dims);
     const Node *node = node_input(im->g, im->function->inputs.count, dtype_holding(port->type), shape);
     PUSH(im->job, im->function->inputs, (FunctionPort){.name = port->name, .type = port->type, .node = node});
     PUSH(im->job, im->offered, given && given->use == ONNX_OFFERED && !is_state(im, port->name) ? given->data : NULL);
-    scope_bind(im, scope, port->name,
-               value_typed(im, node->count ? node : node_const(im->g, node->dtype, shape, NULL), port->type));
+    if (node->count == 0) node = node_const(im->g, node->dtype, shape, NULL);
+    scope_bind(im, scope, port->name, value_typed(im, node, port->type));
+}
+
+static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const Table *given, const Dims *dims) {
+    require_usable(im, "input", port);
+    if (!port->is_sequence) {
+        if (port->is_optional && !name_get(given, port->name))
+            scope_bind(im, scope, port->name, &value_nothing);
+        else
+            bind_tensor(im, scope, port, name_get(given, port->name), dims);
+        return;
+    }
+    Values items = {0};
+    for (OnnxPort item = *port; name_get(given, item.name = job_format(im->job, "%s.%d", port->name, items.count));) {
+        bind_tensor(im, scope, &item, name_get(given, item.name), dims);
+        PUSH(im->job, items, scope_lookup(im, scope, item.name));
+    }
+    scope_bind(im, scope, port->name, port->is_optional && !items.count ? &value_nothing : value_sequence(im, items));
 }
 
 static void bind_inputs(Importer *im, Scope *scope) {
@@ -186,23 +202,22 @@ static void bind_inputs(Importer *im, Scope *scope) {
     for (int i = 0; i < im->options->inputs.count; i++)
         *name_slot(im->job, &given, im->options->inputs.items[i].name) = &im->options->inputs.items[i];
     Dims dims = find_dims(im, &given);
-    for (int i = 0; i < summary->inputs.count; i++)
-        bind_input(im, scope, &summary->inputs.items[i], name_get(&given, summary->inputs.items[i].name), &dims);
+    for (int i = 0; i < summary->inputs.count; i++) bind_input(im, scope, &summary->inputs.items[i], &given, &dims);
     for (int i = 0; i < im->options->inputs.count; i++) {
         const OnnxInput *input = &im->options->inputs.items[i];
         if (name_get(&scope->values, input->name)) continue;
         const OnnxTensor *replaced = name_get(&scope->graph->initializers, input->name);
         REQUIRE(im->g, replaced && input->use == ONNX_CONSTANT, "the model has no input '%s'", input->name);
-        bind_constant(im, scope, input, value_of_tensor(im, replaced)->type);
+        scope_bind(im, scope, input->name, constant_input(im, input, value_of_tensor(im, replaced)->type));
     }
 }
 
 /* ---- Outputs and states ---- */
 
 static void add_output(Importer *im, const char *name, const Value *value) {
-    if (value->kind != VALUE_TENSOR)
-        job_fail(im->job, SPRAT_UNSUPPORTED, "output '%s' is %s, which is not supported", name,
-                 value->kind == VALUE_SEQUENCE ? "a sequence" : "an empty optional");
+    for (int i = 0; value->kind == VALUE_SEQUENCE && i < value->length; i++)
+        add_output(im, job_format(im->job, "%s.%d", name, i), value->list->items[i]);
+    if (value->kind != VALUE_TENSOR) return;
     FunctionPort port = {.name = name, .type = value->type, .node = value->node};
     if (value->extents) {
         port.node = pack_true_elements(im->g, value);

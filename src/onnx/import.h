@@ -14,13 +14,15 @@ const OnnxModel *onnx_open(Job *job, const char *path);
 /* `bytes` must outlive the job. External data is looked for in `folder`, and refused if that is NULL. */
 const OnnxModel *onnx_parse(Job *job, const void *bytes, size_t size, const char *folder);
 
-/* An input or output as the file declares it. An optional tensor counts as a tensor. */
+/* An input or output as the file declares it. A Function's ports are tensors: a sequence becomes "name.0", "name.1" and
+ * so on, and an empty optional becomes none. Such an input has just the tensors that the options name. */
 typedef struct {
     const char *name;
     sprat_dtype type;                /* 0 if the file does not say, or if sprat has no such type */
     Shape shape;                     /* rank -1 if the file does not say; a size of -1 is not fixed */
     const char *dim_names[MAX_RANK]; /* of the sizes that are not fixed; NULL if unnamed */
-    const char *unusable;            /* "a sequence" and so on, for a port that importing refuses; else NULL */
+    bool is_sequence, is_optional;
+    const char *unusable; /* "a map" and so on, for a port that importing refuses; else NULL */
 } OnnxPort;
 
 typedef struct OnnxBytes {

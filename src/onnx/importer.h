@@ -60,6 +60,8 @@ typedef struct {
 
 /* ---- walk.c ---- */
 
+extern const Value value_nothing;
+const Value *value_sequence(Importer *im, Values items);
 const Value *value_typed(Importer *im, const Node *node, sprat_dtype type);
 const Value *value_of(Importer *im, const Node *node);
 const Value *value_of_tensor(Importer *im, const OnnxTensor *tensor);

@@ -6,6 +6,13 @@
 
 #include <inttypes.h>
 
+const Value value_nothing = {.kind = VALUE_NOTHING};
+
+const Value *value_sequence(Importer *im, Values items) {
+    Value value = {.kind = VALUE_SEQUENCE, .list = job_copy(im->job, &items, sizeof items), .length = items.count};
+    return job_copy(im->job, &value, sizeof value);
+}
+
 const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
     Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, size_simplify(im, node))};
     return job_copy(im->job, &value, sizeof value);

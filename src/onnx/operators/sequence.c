@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-static const Value *sequence_of(const Call *c, Values items) {
-    Value value = {.kind = VALUE_SEQUENCE, .list = job_copy(c->g->job, &items, sizeof items), .length = items.count};
-    return job_copy(c->g->job, &value, sizeof value);
-}
-
 static const Node *give(Call *c, const Value *value) {
     set_output_value(c, 0, value);
     return NULL;
@@ -36,7 +31,7 @@ static void append_items(const Call *c, Values *items, const Value *sequence, in
 
 static const Node *construct(Call *c) {
     for (int i = 0; i < c->inputs.count; i++) input_node(c, i);
-    return give(c, sequence_of(c, c->inputs));
+    return give(c, value_sequence(c->im, c->inputs));
 }
 
 static const Node *length(Call *c) { return node_int(c->g, DT_I64, input_sequence(c)->length); }
@@ -60,7 +55,7 @@ static const Node *insert(Call *c) {
     append_items(c, &items, old, 0, position);
     PUSH(c->g->job, items, input_value(c, 1));
     append_items(c, &items, old, position, old->length);
-    return give(c, sequence_of(c, items));
+    return give(c, value_sequence(c->im, items));
 }
 
 static const Node *erase(Call *c) {
@@ -70,7 +65,7 @@ static const Node *erase(Call *c) {
     Values items = {0};
     append_items(c, &items, old, 0, position);
     append_items(c, &items, old, position + 1, old->length);
-    return give(c, sequence_of(c, items));
+    return give(c, value_sequence(c->im, items));
 }
 
 static const Node *split(Call *c) {
@@ -91,7 +86,7 @@ static const Node *split(Call *c) {
         start += size;
     }
     REQUIRE(g, start == total, "the parts add up to %" PRId64 ", but the axis has %" PRId64, start, total);
-    return give(c, sequence_of(c, items));
+    return give(c, value_sequence(c->im, items));
 }
 
 static const Node *join(Call *c) {
@@ -123,16 +118,13 @@ static const Node *map(Call *c) {
             PUSH(c->g->job, results[i], outputs.items[i]);
         }
     }
-    for (int i = 0; i < body->outputs.count; i++) set_output_value(c, i, sequence_of(c, results[i]));
+    for (int i = 0; i < body->outputs.count; i++) set_output_value(c, i, value_sequence(c->im, results[i]));
     return NULL;
 }
 
 static bool has_element(const Call *c) { return has_input(c, 0) && input_value(c, 0)->kind != VALUE_NOTHING; }
 
-static const Node *optional(Call *c) {
-    static const Value nothing = {.kind = VALUE_NOTHING};
-    return give(c, has_input(c, 0) ? input_value(c, 0) : &nothing);
-}
+static const Node *optional(Call *c) { return give(c, has_input(c, 0) ? input_value(c, 0) : &value_nothing); }
 
 static const Node *optional_has_element(Call *c) { return node_int(c->g, DT_BOOL, has_element(c)); }
 
