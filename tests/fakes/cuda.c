@@ -235,3 +235,6 @@ int cuEventSynchronize(void *event) {
 int cuEventElapsedTime(float *milliseconds, UNUSED void *start, UNUSED void *end) {
     return *milliseconds = 0.0625F, fake_result(__func__);
 }
+
+/* NVRTC looks for this in whichever driver is loaded, and crashes without it. */
+int cuGetExportTable(const void **table, UNUSED const void *id) { return *table = NULL, NOT_FOUND; }
