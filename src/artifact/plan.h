@@ -24,12 +24,20 @@ typedef struct {
 typedef enum { SPACE_WEIGHTS, SPACE_SCRATCH, SPACE_INPUT, SPACE_OUTPUT } Space;
 enum { PLAN_ALIGNMENT = 256 };
 
+/* CUDA: has a kernel take, in place of a pointer, a tensor map of 16-bit elements. The copy engine fetches boxes of
+ * 64 by `box_rows` of them, with the 128-byte swizzle. A `box_rows` of 0 means a plain pointer. */
+typedef struct TileMap {
+    uint32_t box_rows, sizes[3]; /* innermost first */
+    uint64_t strides[2];         /* in bytes, of the outer two */
+} TileMap;
+
 /* A pointer that a kernel takes. Outputs are numbered as the function's, followed by the true shape (int64 [rank])
  * of each output that is sized at run time, in order. */
 typedef struct {
     Space space;
     uint32_t port; /* for an input or output */
     uint64_t offset, size;
+    TileMap map;
 } Argument;
 
 /* On the CPU, grid[0] counts tasks, which may run in any order on any threads with the same result. `workspace` is

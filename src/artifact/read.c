@@ -143,6 +143,11 @@ static Argument get_argument(Reader *outer, const Extents *extents) {
     require(&r, argument.port < (uint32_t)extents->spaces[argument.space].count, "an argument has no port");
     argument.offset = get64(&r);
     argument.size = get64(&r);
+    argument.map.box_rows = get32(&r);
+    if (argument.map.box_rows) {
+        get(&r, argument.map.sizes, sizeof argument.map.sizes);
+        get(&r, argument.map.strides, sizeof argument.map.strides);
+    }
     uint64_t extent = extents->spaces[argument.space].items[argument.port];
     require(&r, argument.offset <= extent && argument.size <= extent - argument.offset,
             "an argument lies outside its buffer");

@@ -120,6 +120,11 @@ static void put_argument(Writer *w, const Argument *argument) {
     put32(w, argument->port);
     put64(w, argument->offset);
     put64(w, argument->size);
+    put32(w, argument->map.box_rows);
+    if (argument->map.box_rows) {
+        put(w, argument->map.sizes, sizeof argument->map.sizes);
+        put(w, argument->map.strides, sizeof argument->map.strides);
+    }
     end_record(w, record);
 }
 

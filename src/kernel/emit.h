@@ -9,6 +9,7 @@
 typedef struct {
     Buffer buffer;
     bool written;
+    const struct TileMap *map; /* or NULL for a pointer */
 } Parameter;
 typedef LIST(Parameter) ParameterList;
 

@@ -70,7 +70,8 @@ static const Access *access_through(Fuser *f, const Access *parent, const Node *
     } key = {.parent = parent, .source_count = view->sources[0]->count, .view = view->as.view};
     for (int i = 0; i < view->shape.rank; i++) key.dims[i] = view->shape.dims[i];
     const void **slot = table_slot(f->job, &f->accesses, &key, sizeof key);
-    if (!*slot) *slot = job_copy(f->job, &(Access){parent->group, reach, parent, view}, sizeof(Access));
+    if (!*slot)
+        *slot = job_copy(f->job, &(Access){parent->group, reach, parent, view, parent->is_index}, sizeof(Access));
     return *slot;
 }
 
@@ -111,7 +112,10 @@ static bool steps_by_one(const Node *view, int axis) {
 }
 
 /* Tiles read an operand straight from memory, through at most one view that keeps its rows whole. */
-static void store_operand(Fuser *f, const Node *operand, bool may_be_transposed) {
+static void store_operand(Fuser *f, const Node *node, int number) {
+    const Node *operand = node->sources[number];
+    bool may_be_transposed = node->op == OP_MATMUL && f->traits->reads_transposed &&
+                             f->traits->reads_transposed(node, number, f->traits->target);
     int last = operand->shape.rank - 1;
     bool direct = operand->op == OP_VIEW && !operand->constant &&
                   (steps_by_one(operand, last) || (may_be_transposed && steps_by_one(operand, last - 1)));
@@ -123,8 +127,8 @@ static void use_operands(Fuser *f, const Node *node, Group *group) {
     if (node == group->anchor && takes_prologue(f, node))
         use(f, node->sources[0], new_access(f, group, REACH_PROLOGUE));
     else
-        store_operand(f, node->sources[0], false);
-    store_operand(f, node->sources[1], node->op == OP_MATMUL && f->traits->reads_b_transposed);
+        store_operand(f, node, 0);
+    store_operand(f, node, 1);
 }
 
 static bool could_be_scores(const Fuser *f, const Group *group, const Node *node) {
@@ -191,6 +195,10 @@ static bool is_free(const Node *node) {
     return node->op == OP_VIEW || node->op == OP_PAD;
 }
 
+static bool is_integer_arithmetic(const Node *node) {
+    return op_is_elementwise(node->op) && !dtype_is_float(node->sources[node->source_count - 1]->dtype);
+}
+
 static bool concat_is_worth_inlining(const Fuser *f, const Node *concat) {
     for (int s = 0; s < concat->source_count; s++)
         if (facts_of(f, concat->sources[s])->follows) return false;
@@ -215,7 +223,7 @@ static bool joins(const Fuser *f, const Node *node, const Access *access) {
     if (op_is_contraction(node->op) || node->op == OP_REDUCE)
         return access->reach == REACH_ALIGNED && !group->anchor && !group->each_element;
     if (is_free(node)) return true;
-    if (access->reach == REACH_REPEATED) return false;
+    if (access->reach == REACH_REPEATED) return access->is_index && is_integer_arithmetic(node);
     if (node->op == OP_CONCAT) return !group->only_reshapes && concat_is_worth_inlining(f, node);
     return !would_split_normalisation(f, node, access);
 }
@@ -247,7 +255,8 @@ static void join(Fuser *f, const Node *node, const Access *access) {
         for (int s = 0; s < node->source_count; s++) {
             bool repeats = access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE ||
                            (node->op == OP_GATHER && node->sources[s]->count < node->count);
-            use(f, node->sources[s], new_access(f, group, repeats ? REACH_REPEATED : REACH_ONCE));
+            Access own = {group, repeats ? REACH_REPEATED : REACH_ONCE, .is_index = node->op == OP_GATHER && s == 1};
+            use(f, node->sources[s], job_copy(f->job, &own, sizeof own));
         }
     }
 }

@@ -37,6 +37,7 @@ typedef struct Access {
     Reach reach;
     const struct Access *parent;
     const Node *view; /* between the parent and here; reshapes keep the access as it is */
+    bool is_index;    /* of a gather, and so cheaper to compute again than to store */
 } Access;
 
 /* What a reduction runs over, with neighbouring axes of one kind joined and axes of size 1 dropped. */
@@ -67,7 +68,6 @@ typedef struct Group {
 typedef struct {
     bool widens_halves;      /* keep intermediate halves as float32 */
     int distant_input_bytes; /* inputs up to this size may be in host memory, to be read once and in order */
-    bool reads_b_transposed; /* a matmul's right operand may be contiguous along either axis */
     int argument_alignment;  /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     Adapter *adapt;
     const void *target;
@@ -76,6 +76,9 @@ typedef struct {
      * compute `scores`, a matmul of that operand's shape. NULL means never. */
     bool (*takes_prologue)(const Node *matmul, const void *target);
     bool (*takes_scores)(const Node *matmul, const Node *scores, const void *target);
+
+    /* Whether a matmul's operand (0 or 1) may be contiguous along either axis. NULL means only along the last. */
+    bool (*reads_transposed)(const Node *matmul, int operand, const void *target);
 } Traits;
 
 typedef struct {

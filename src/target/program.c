@@ -126,6 +126,7 @@ static Launch finish_launch(Program *p, const Call *call, const int64_t *offsets
                                   .port = (uint32_t)t->port,
                                   .offset = (uint64_t)(offsets[t->id] + skipped),
                                   .size = (uint64_t)(bytes_of(t) - skipped)};
+        if (call->parameters.items[i].map) arguments[i].map = *call->parameters.items[i].map;
     }
     Launch launch = call->launch;
     launch.symbol = call->routine->symbol;
@@ -140,7 +141,7 @@ const Plan *program_plan(Program *p) {
     Module *modules = NEW(p->job, Module, p->units.count);
     Launch *launches = NEW(p->job, Launch, p->calls.count);
     *plan = (Plan){.device = p->backend->device,
-                   .target = job_format(p->job, "%s", p->options->name),
+                   .target = p->needs,
                    .modules = modules,
                    .launches = launches,
                    .module_count = (uint32_t)p->units.count,

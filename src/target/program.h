@@ -42,6 +42,7 @@ struct Program {
     const TargetOptions *options;
     const Backend *backend;
     Traits traits;        /* traits.target is the back end's own description of the device */
+    const char *needs;    /* the target that the plan runs on; a back end may narrow it */
     const char *prelude;  /* starts every unit */
     const char *compiler; /* tells this compiler and its flags from any other, for the cache */
     Schedule *schedule;

@@ -37,6 +37,7 @@ const Plan *target_compile(const Function *function, const TargetOptions *option
     Job *job = function->graph->job;
     Program *p = NEW(job, Program, 1);
     *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
+    p->needs = job_format(job, "%s", options->name);
     p->backend->configure(p);
     NodeList results = results_of(function);
     p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);

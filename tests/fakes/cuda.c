@@ -232,6 +232,9 @@ int cuEventRecord(UNUSED void *event, UNUSED void *stream) { return fake_result(
 int cuEventSynchronize(void *event) {
     return fake.blocking_waits += *(int *)event & CU_EVENT_BLOCKING_SYNC, fake_result(__func__);
 }
+int cuTensorMapEncodeTiled(void *map, UNUSED int type, UNUSED unsigned rank, void *address) {
+    return *(void **)map = address, fake_result(__func__);
+}
 int cuEventElapsedTime(float *milliseconds, UNUSED void *start, UNUSED void *end) {
     return *milliseconds = 0.0625F, fake_result(__func__);
 }

@@ -19,6 +19,9 @@
     X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                       \
     X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                      \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)              \
     X(CU_STREAM_NON_BLOCKING, 1)                          \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)             \
     X(CU_EVENT_BLOCKING_SYNC, 1)                          \
@@ -52,6 +55,10 @@ typedef struct {
     void *kernel, *context;
 } CudaKernelNode;
 
+typedef struct {
+    _Alignas(128) uint64_t opaque[16];
+} CudaTensorMap;
+
 /* By the names that the library exports. All are in CUDA 12.0, and return 0 for success. */
 #define CUDA_FUNCTIONS(X)                                                                                  \
     X(cuInit, (unsigned flags))                                                                            \
@@ -81,6 +88,9 @@ typedef struct {
     X(cuMemsetD8Async, (uint64_t address, unsigned char value, size_t size, void *stream))                 \
     X(cuMemcpyHtoDAsync_v2, (uint64_t to, const void *from, size_t size, void *stream))                    \
     X(cuMemcpyDtoHAsync_v2, (void *to, uint64_t from, size_t size, void *stream))                          \
+    X(cuTensorMapEncodeTiled,                                                                              \
+      (void *map, int type, unsigned rank, void *address, const uint64_t *sizes, const uint64_t *strides,  \
+       const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, int fill))  \
     X(cuStreamCreate, (void **stream, unsigned flags))                                                     \
     X(cuStreamDestroy_v2, (void *stream))                                                                  \
     X(cuStreamQuery, (void *stream))                                                                       \

@@ -9,10 +9,11 @@ typedef struct {
 
 typedef struct {
     Graph graph;
-    void **nodes;      /* by launch; NULL where the driver did not say */
-    void **addresses;  /* every launch's arguments, end to end */
-    void **parameters; /* a pointer to each of those, as the driver takes them */
-    Buffer *ports;     /* as they were recorded: the inputs, then the outputs */
+    void **nodes;        /* by launch; NULL where the driver did not say */
+    void **addresses;    /* every launch's arguments, end to end */
+    void **parameters;   /* a pointer to each of those, as the driver takes them */
+    CudaTensorMap *maps; /* what the parameter points to instead, for an argument with a map */
+    Buffer *ports;       /* as they were recorded: the inputs, then the outputs */
 } Recording;
 
 typedef struct {
@@ -47,6 +48,7 @@ void cuda_step_destroy(void *handle) {
         drop_graph(cu, &recording->graph);
         free(recording->nodes);
         free(recording->ports);
+        free(recording->maps);
     }
     if (step->scratch) cu->cuMemFree_v2((uint64_t)step->scratch);
     free(step);
@@ -122,8 +124,23 @@ static sprat_status end_capture(const CudaQueue *queue, sprat_status status, Gra
     return status;
 }
 
+/* Returns how many arguments have a map. Given room for them, points their parameters there. */
+static size_t place_maps(const Plan *plan, CudaTensorMap *maps, void **parameters) {
+    size_t count = 0, at = 0;
+    for (uint32_t i = 0; i < plan->launch_count; i++)
+        for (uint32_t a = 0; a < plan->launches[i].argument_count; a++, at++) {
+            if (!plan->launches[i].arguments[a].map.box_rows) continue;
+            if (maps) parameters[at] = &maps[count];
+            count++;
+        }
+    return count;
+}
+
 static sprat_status start_recording(Recording *recording, const Plan *plan, const Ports *ports, sprat_error *err) {
-    size_t arguments = plan_argument_count(plan);
+    size_t arguments = plan_argument_count(plan), maps = place_maps(plan, NULL, NULL);
+    if (maps && !recording->maps &&
+        !(recording->maps = aligned_alloc(_Alignof(CudaTensorMap), maps * sizeof(CudaTensorMap))))
+        return out_of_memory(err);
     if (!recording->ports)
         recording->ports = calloc((size_t)(ports->input_count + ports->output_count) + 1, sizeof(Buffer));
     if (!recording->ports || !(recording->nodes = calloc(plan->launch_count + 2 * arguments + 1, sizeof(void *))))
@@ -131,6 +148,7 @@ static sprat_status start_recording(Recording *recording, const Plan *plan, cons
     recording->addresses = recording->nodes + plan->launch_count;
     recording->parameters = recording->addresses + arguments;
     for (size_t i = 0; i < arguments; i++) recording->parameters[i] = &recording->addresses[i];
+    place_maps(plan, recording->maps, recording->parameters);
     return SPRAT_OK;
 }
 
@@ -146,16 +164,27 @@ static bool note_ports(Buffer *recorded, const Buffer *ports, int count) {
     return same;
 }
 
-/* Returns whether any of them changed. */
-static bool note_addresses(const CudaStep *step, const Launch *launch, const Ports *ports, void **addresses) {
-    bool changed = false;
-    for (uint32_t a = 0; a < launch->argument_count; a++) {
+static sprat_status encode_map(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {
+    const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2]};
+    const uint32_t box[] = {64, map->box_rows, 1}, steps[] = {1, 1, 1};
+    return CUDA(cuTensorMapEncodeTiled, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, address, sizes, map->strides, box,
+                steps, 0, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
+}
+
+/* `at` is the launch's first argument. Sets *changed if any of them did. */
+static sprat_status note_addresses(const CudaStep *step, const Launch *launch, const Ports *ports, size_t at,
+                                   bool *changed, sprat_error *err) {
+    const Recording *recording = &step->recordings[ports->parity];
+    for (uint32_t a = 0; a < launch->argument_count; a++, at++) {
         const Argument *argument = &launch->arguments[a];
         void *address = (char *)argument_buffer(argument, ports, step->weights, step->scratch) + argument->offset;
-        changed |= addresses[a] != address;
-        addresses[a] = address;
+        if (recording->addresses[at] == address) continue;
+        if (argument->map.box_rows)
+            TRY(encode_map(&step->queue->gpu->cu, &argument->map, address, recording->parameters[at], err));
+        recording->addresses[at] = address;
+        *changed = true;
     }
-    return changed;
+    return SPRAT_OK;
 }
 
 static bool patch_kernel(const CudaStep *step, const Recording *recording, uint32_t index, void **parameters) {
@@ -178,9 +207,16 @@ sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
     bool usable = recording->graph.executable;
     usable &= note_ports(recording->ports, ports->inputs, ports->input_count);
     usable &= note_ports(recording->ports + ports->input_count, ports->outputs, ports->output_count);
-    for (uint32_t i = 0, at = 0; i < plan->launch_count; at += plan->launches[i++].argument_count)
-        if (note_addresses(step, &plan->launches[i], ports, recording->addresses + at) && !is_empty(&plan->launches[i]))
+    for (uint32_t i = 0, at = 0; i < plan->launch_count; at += plan->launches[i++].argument_count) {
+        bool changed = false;
+        sprat_status status = note_addresses(step, &plan->launches[i], ports, at, &changed, err);
+        if (status) {
+            drop_graph(cu, &recording->graph);
+            return status;
+        }
+        if (changed && !is_empty(&plan->launches[i]))
             usable = usable && patch_kernel(step, recording, i, recording->parameters + at);
+    }
     if (usable) return SPRAT_OK;
 
     drop_graph(cu, &recording->graph);

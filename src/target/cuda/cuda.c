@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[];
+extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[];
 
 enum {
     MAPPED_INPUT_BYTES = 1 << 20, /* the runtime's default for reading an input in host memory */
@@ -21,10 +21,20 @@ bool has_tensor_cores_for(const Cuda *cuda, DType t) {
                        : cuda->architecture >= 80 && (t == DT_BF16 || (t == DT_F32 && cuda->tf32));
 }
 
+static bool is_large_matmul(const Cuda *cuda, const Node *node) {
+    const int64_t *dims = node->shape.dims;
+    return node->op == OP_MATMUL && is_large(cuda, node->dtype, dims[0], dims[1], dims[2],
+                                             node->sources[0]->shape.dims[2], node->sources[1]->constant);
+}
+
+static bool reads_transposed(const Node *matmul, int operand, const void *target) {
+    return operand == 1 || (is_large_matmul(target, matmul) && has_wgmma_for(target, matmul->dtype));
+}
+
 /* Every block along n repeats the prologue, which pays only while a launch costs more. */
 static bool takes_prologue(const Node *matmul, const void *target) {
     const Node *a = matmul->sources[0];
-    return has_tensor_cores_for(target, matmul->dtype) &&
+    return has_tensor_cores_for(target, matmul->dtype) && !is_large_matmul(target, matmul) &&
            a->shape.dims[2] * dtype_size(a->dtype) <= MOST_STAGED_BYTES &&
            a->count * ceil_div(matmul->shape.dims[2], 64) <= MOST_PROLOGUE_WORK;
 }
@@ -35,15 +45,45 @@ static bool takes_scores(const Node *matmul, const Node *scores, const void *tar
            scores->shape.dims[2] <= MOST_KEYS && matmul->shape.dims[2] <= 128;
 }
 
+static bool rows_are_aligned(const Node *matrix, int along) {
+    View view = matrix->op == OP_VIEW ? matrix->as.view : view_identity(matrix->shape);
+    return view.strides[along] == 1 &&
+           (view.offset | view.strides[0] * (matrix->shape.dims[0] > 1) | view.strides[3 - along]) % 8 == 0;
+}
+
+/* The same matrix, from a copy whose rows run along this axis and start on 16 bytes. */
+static const Node *with_aligned_rows(Graph *g, const Node *matrix, int along) {
+    const int order[] = {0, 3 - along, along};
+    int64_t length = matrix->shape.dims[along];
+    const Node *copy = node_pad(g, node_permute(g, matrix, order), (int64_t[]){0, 0, 0},
+                                (int64_t[]){0, 0, 8 - length % 8}, (Scalar){0});
+    return node_permute(g, node_slice(g, copy, 2, 0, length, 1), order);
+}
+
+/* The copy engine needs aligned rows along either axis, and mma's fragments need them along the depth. */
+static const Node *align_operands(Graph *g, const Node *matmul, const Cuda *cuda) {
+    const Node *sources[] = {matmul->sources[0], matmul->sources[1]};
+    for (int s = 0; s < 2; s++) {
+        const Node *x = sources[s];
+        int along = !has_wgmma_for(cuda, x->dtype) ? 2 - s : x->op == OP_VIEW && x->as.view.strides[1] == 1 ? 1 : 2;
+        if (!(s == 1 && x->constant) && !rows_are_aligned(x, along)) sources[s] = with_aligned_rows(g, x, along);
+    }
+    return node_with_sources(g, matmul, sources);
+}
+
 /* A fragment is 16 bytes of one pixel, so a first layer's three channels are padded to fill one. */
-static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    if (node->op != OP_CONV || !has_tensor_cores_for(target, node->dtype) || node->sources[1]->shape.dims[0] > 1)
-        return node;
+static const Node *fill_fragments(Graph *g, const Node *node) {
     int64_t channels = node->sources[0]->shape.dims[3],
             missing = round_up(channels, step_depth(node->dtype) / 4) - channels;
     const int64_t none[5] = {0}, after[5] = {[3] = missing};
     return node_conv(g, node_pad(g, node->sources[0], none, after, (Scalar){0}),
                      node_pad(g, node->sources[1], none, after, (Scalar){0}), node->as.window);
+}
+
+static const Node *adapt(Graph *g, const Node *node, const void *target) {
+    if (is_large_matmul(target, node)) return align_operands(g, node, target);
+    bool is_dense_conv = node->op == OP_CONV && node->sources[1]->shape.dims[0] == 1;
+    return is_dense_conv && has_tensor_cores_for(target, node->dtype) ? fill_fragments(g, node) : node;
 }
 
 /* A target names no particular card, so this is a common one of each architecture. */
@@ -56,7 +96,7 @@ static void configure(Program *p) {
     const char *name = p->options->name;
     char *end = NULL;
     long architecture = strncmp(name, prefix, strlen(prefix)) ? 0 : strtol(name + strlen(prefix), &end, 10);
-    if (architecture < 50 || architecture > 999 || *end)
+    if (architecture < 50 || architecture > 999 || (*end && strcmp(name, "cuda:sm_90a") != 0))
         job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is cuda:sm_90", name);
     Cuda *cuda = NEW(p->job, Cuda, 1);
     *cuda = (Cuda){(int)architecture,
@@ -65,7 +105,7 @@ static void configure(Program *p) {
                    .tf32 = p->options->tf32};
     cuda_find_compiler(p, cuda);
     p->traits = (Traits){.distant_input_bytes = MAPPED_INPUT_BYTES,
-                         .reads_b_transposed = true,
+                         .reads_transposed = reads_transposed,
                          .argument_alignment = 16,
                          .adapt = adapt,
                          .target = cuda,
@@ -80,20 +120,27 @@ static Part *part_for(Program *p, const Kernel *k) {
     if (k->kind != KERNEL_CONTRACT) return (k->line ? gpu_line : gpu_map)(p, k, &cuda->gpu);
     const Contraction *c = k->product;
     bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !k->reductions.count && !k->scores;
-    return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups ? cuda_mma(p, k) : gpu_contract(p, k, &cuda->gpu);
+    if (!has_tensor_cores_for(cuda, c->dtype) || narrow_groups) return gpu_contract(p, k, &cuda->gpu);
+    bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
+    return large ? cuda_large(p, k) : cuda_mma(p, k);
 }
 
 static const char *parameter_type(Program *p, Parameter parameter) {
+    if (parameter.map) return "const TensorMap &";
     return job_format(p->job, "%s%s *", parameter.written ? "" : "const ", memory_type(parameter.buffer.tensor->dtype));
 }
 
 static void add_launch(Program *p, PartList parts) {
     Joined joined = join_parts(p, parts, parameter_type, "blockIdx.x", "threadIdx.x");
     Text source = {.job = p->job};
-    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, 2) $(", joined.functions,
-                joined.launch.block[0]);
-    for (int i = 0; i < joined.parameters.count; i++)
-        text_printf(&source, "%s%sp%d", i ? ", " : "", parameter_type(p, joined.parameters.items[i]), i);
+    const Part *first = parts.items[0];
+    if (first->own_threads) joined.launch.block[0] = (uint32_t)first->own_threads;
+    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, %d) %s$(", joined.functions, joined.launch.block[0], first->own_threads ? 1 : 2,
+                first->cluster > 1 ? job_format(p->job, "__cluster_dims__(%d) ", first->cluster) : "");
+    for (int i = 0; i < joined.parameters.count; i++) {
+        Parameter parameter = joined.parameters.items[i];
+        text_printf(&source, "%s%sp%d", i ? ", " : "", parameter.map ? "const __grid_constant__ TensorMap " : parameter_type(p, parameter), i);
+    }
     text_printf(&source, ") {\n    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
                 joined.calls);
     joined.launch.starts_early = cuda_of(p)->architecture >= 90;
@@ -102,6 +149,7 @@ static void add_launch(Program *p, PartList parts) {
 
 static void generate(Program *p, KernelList kernels) {
     launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
+    if (!strcmp(p->needs, "cuda:sm_90a")) p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

@@ -22,6 +22,12 @@ bool has_tensor_cores_for(const Cuda *cuda, DType t);
 /* A contraction on tensor cores, built for latency. */
 Part *cuda_mma(Program *p, const Kernel *k);
 
+/* Contractions built for throughput: by the copy engine and wgmma on sm_90 where the operands are plain matrices, and
+ * else through shared memory by mma. */
+Part *cuda_large(Program *p, const Kernel *k);
+bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
+static inline bool has_wgmma_for(const Cuda *cuda, DType t) { return cuda->architecture == 90 && dtype_is_half(t); }
+
 /* Warps cover a block's tile as [splits of the depth][rows][columns]. */
 typedef struct {
     int64_t rows, columns; /* of a warp's tile, in units of 8 and 16 */

@@ -2,22 +2,12 @@
  *
  * With row reductions in the left operand, as after a layer norm, the block first computes its rows of that operand
  * into shared memory. For attention it computes their scores there before that. */
-#include "target/cuda/cuda.h"
+#include "target/cuda/operands.h"
 
 #include "kernel/operate.h"
 #include <inttypes.h>
 
 #define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
-/* One contraction within a block, and this thread's place in it. */
-typedef struct {
-    const char *name;
-    const Contraction *c;
-    MmaTile tile;
-    const Expr *group, *first_row, *first_column; /* of the block */
-    const Expr *warp_row, *warp_column, *split;   /* within the block */
-    const Expr *line, *quarter;                   /* within the warp */
-} Product;
 
 static Product place_warps(Part *part, Product p) {
     Exprs *x = part->kernel->exprs;
@@ -31,113 +21,9 @@ static Product place_warps(Part *part, Product p) {
     return p;
 }
 
-static int64_t padded_depth(const Product *p) { return p->tile.splits * p->tile.steps * step_depth(p->c->dtype); }
-static int64_t pack_lanes(const Product *p) { return step_depth(p->c->dtype) / 4; }
-
-/* Opens a lambda that loads a lane's 16 bytes, and returns its step counted over the whole depth. */
-static const Expr *open_loader(Part *part, const Product *p, char operand, const char *parameters) {
-    emit_open(&part->emitter, "const auto %s_%c = [&](i32 step, %s)", p->name, operand, parameters);
-    return index_scale_add(part->kernel->exprs, p->split, p->tile.steps,
-                           emit_named_index(&part->emitter, "step", p->tile.steps));
-}
-
-static void close_loader(Part *part, const char *pack) {
-    Emitter *e = &part->emitter;
-    emit_line(e, "return %s.words[0];", pack);
-    emit_close(e);
-    e->text.size--;
-    text_append(&e->text, ";\n");
-}
-
-static const Expr *first_of_pack(Exprs *x, const Product *p, const Expr *step) {
-    return index_scale_add(x, index_scale_add(x, step, 4, p->quarter), pack_lanes(p), index_const(x, 0));
-}
-
-/* An operand's pack at this step, with zeros past the depth. `s` places its other axes. */
-static const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step) {
-    Exprs *x = part->kernel->exprs;
-    Lanes lanes = lanes_create(part, 1, pack_lanes(p));
-    int64_t depth = p->c->k.extent;
-    const Expr *inside = expr_bool(x, true), *k = index_add(x, first_of_pack(x, p, step), lanes.lane);
-    substitution_set(s, p->c->k.variable, keep_inside(x, k, depth % lanes.count ? NULL : &lanes, depth, &inside));
-    const Expr *value = substitute(s, operand);
-    if (value->op == OP_LOAD) {
-        value = expr_load(x, value->buffer, value->sources[0], expr_binary(x, OP_AND, value->sources[1], inside));
-        const char *as_it_is = value->op == OP_LOAD && value->buffer.tensor->dtype == p->c->dtype
-                                   ? render_pack_load(part, &lanes, value)
-                                   : NULL;
-        if (as_it_is) return as_it_is;
-    } else {
-        value = expr_select(x, inside, without_final_rounding(value, p->c->dtype),
-                            expr_const(x, value->dtype, (Scalar){0}));
-    }
-    preload(part, &lanes, &value, 1, LOAD_ALL, 0);
-    return FORMAT("make_pack<%s, %d>(%s)", memory_type(p->c->dtype), lanes.count,
-                  emit_lane_values(part, &lanes, value));
-}
-
-/* Rows in `staged` are 64 bytes longer than a multiple of 128, which keeps a quarter warp on different banks. */
-static int64_t staged_stride(const Product *p) {
-    return round_up(padded_depth(p), 2 * step_depth(p->c->dtype)) + step_depth(p->c->dtype);
-}
-
-static void emit_a_loader(Part *part, const Product *p, bool staged) {
-    Emitter *e = &part->emitter;
-    Exprs *x = part->kernel->exprs;
-    const Expr *step = open_loader(part, p, 'a', "i32 row");
-    const Expr *row =
-        index_scale_add(x, emit_named_index(e, "row", p->tile.rows), 8, index_add(x, p->warp_row, p->line));
-    if (staged) {
-        const char *offset = emit_value(e, index_scale_add(x, row, staged_stride(p), first_of_pack(x, p, step)));
-        close_loader(part, FORMAT("LOAD_PACK(%s, %" PRId64 ", staged + %s, 1)", memory_type(p->c->dtype), pack_lanes(p),
-                                  offset));
-        return;
-    }
-    Substitution s = {.exprs = x};
-    substitution_set(&s, p->c->g.variable, p->group);
-    substitution_set(&s, p->c->m.variable, index_min(x, index_add(x, p->first_row, row), p->c->m.extent - 1));
-    close_loader(part, emit_operand(part, p, p->c->a, &s, step));
-}
-
-/* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand] */
-static const Node *pack_weights(Graph *g, const Product *p, int64_t columns) {
-    const Contraction *c = p->c;
-    const Node *w = node_pad(g, c->weights, (int64_t[]){0, 0, 0},
-                             (int64_t[]){0, padded_depth(p) - c->k.extent, columns - c->n.extent}, (Scalar){0});
-    w = node_reshape(
-        g, w, SHAPE(c->g.extent, p->tile.splits * p->tile.steps, 4, 2, 2, pack_lanes(p) / 4, columns / 16, 2, 8));
-    return node_permute(g, w, (int[]){0, 6, 1, 3, 8, 2, 4, 7, 5});
-}
-
-static void emit_b_loader(Part *part, const Product *p) {
-    Emitter *e = &part->emitter;
-    Exprs *x = part->kernel->exprs;
-    const Contraction *c = p->c;
-    const Expr *step = open_loader(part, p, 'b', "i32 column, i32 half");
-    const Expr *column = index_scale_add(x, emit_named_index(e, "column", p->tile.columns), 16,
-                                         index_add(x, p->first_column, p->warp_column));
-    const Expr *half = emit_named_index(e, "half", 2);
-    if (!c->weights) {
-        Substitution s = {.exprs = x};
-        substitution_set(&s, c->g.variable, p->group);
-        substitution_set(&s, c->n.variable,
-                         index_min(x, index_add(x, index_scale_add(x, half, 8, column), p->line), c->n.extent - 1));
-        close_loader(part, emit_operand(part, p, c->b, &s, step));
-        return;
-    }
-    int64_t panels = ceil_div(c->n.extent, 16);
-    Lanes lanes = lanes_create(part, 1, pack_lanes(p));
-    const Expr *at = index_scale_add(x, p->group, panels, index_min(x, index_div(x, column, 16), panels - 1));
-    at = index_scale_add(x, index_scale_add(x, at, p->tile.splits * p->tile.steps, step), 2, half);
-    at = index_scale_add(x, index_scale_add(x, at, 32, index_mod(x, part->thread, 32)), lanes.count, lanes.lane);
-    const Node *packed = pack_weights(part->program->schedule->graph, p, 16 * panels);
-    close_loader(part, render_pack_load(part, &lanes, kernel_load_constant(part->kernel, packed, at)));
-}
-
 static void declare_product(Part *part, const Product *p, bool staged) {
     const MmaTile *t = &p->tile;
-    emit_a_loader(part, p, staged);
-    emit_b_loader(part, p);
+    emit_loaders(part, p, staged);
     emit_line(&part->emitter, "WarpTile<%s, %d, %d, %d, %d, %s> %s;", memory_type(p->c->dtype), (int)t->rows,
               (int)t->columns, (int)t->steps, (int)t->ahead, p->c->weights ? "true" : "false", p->name);
 }

@@ -4,6 +4,7 @@
 #include "device/driver.h"
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define NVRTC_SYMBOLS(X)                                                                                        \
     X(Version, (int *major, int *minor))                                                                        \
@@ -82,11 +83,10 @@ static Bytes fetch(Job *job, const Compilation *c, int (*get_size)(void *, size_
 }
 
 void cuda_compile(Job *job, const Program *p, Unit *unit) {
-    const Cuda *cuda = cuda_of(p);
-    const Nvrtc *nvrtc = cuda->nvrtc;
+    const Nvrtc *nvrtc = cuda_of(p)->nvrtc;
     Compilation *c = job_copy(job, &(Compilation){.nvrtc = nvrtc}, sizeof *c);
     job_defer(job, end_compilation, c);
-    const char *options[] = {job_format(job, "--gpu-architecture=sm_%d", cuda->architecture), "--std=c++17",
+    const char *options[] = {job_format(job, "--gpu-architecture=%s", p->needs + strlen("cuda:")), "--std=c++17",
                              "--disable-warnings"};
     if (nvrtc->CreateProgram(&c->program, unit->source, "kernels.cu", 0, NULL, NULL))
         job_fail(job, SPRAT_DEVICE_FAILED, "NVRTC could not start");

@@ -51,6 +51,38 @@ static Split choose_split(const Kernel *k, const Gpu *gpu) {
     return split;
 }
 
+/* A transposing copy stores along its last axis and loads along another. Neighbouring threads then take both: a pair
+ * fills a sector of the store, and the pairs step along the load. */
+static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, const Split *split) {
+    Exprs *x = k->exprs;
+    ExprList all = kernel_expressions(k);
+    int last = k->outer.count - 1, along = last;
+    for (int i = 0; !k->inner.count && i < last; i++)
+        if (contiguous_accesses(k, all, k->outer.items[i]) > contiguous_accesses(k, all, k->outer.items[along]))
+            along = i;
+    if (along == last) {
+        axes_from_flat(s, k->outer.items, k->outer.count, flat);
+        return;
+    }
+    Axis *axes = job_copy(x->job, k->outer.items, (size_t)k->outer.count * sizeof(Axis));
+    const int tiled[] = {last, along};
+    const Expr *within[2];
+    int64_t sizes[] = {lanes_dividing(axes[last].extent, 2 * split->lanes), lanes_dividing(axes[along].extent, 64)};
+    for (int i = 0; i < 2; i++) {
+        within[i] = index_mod(x, flat, sizes[i]);
+        flat = index_div(x, flat, sizes[i]);
+        axes[tiled[i]].extent /= sizes[i];
+    }
+    Substitution tiles = {.exprs = x};
+    axes_from_flat(&tiles, axes, k->outer.count, flat);
+    for (int i = 0; i <= last; i++) {
+        const Expr *position = substitute(&tiles, axes[i].variable);
+        substitution_set(s, axes[i].variable,
+                         i == last || i == along ? index_scale_add(x, position, sizes[i == along], within[i == along])
+                                                 : position);
+    }
+}
+
 Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
     Exprs *x = k->exprs;
     Split split = choose_split(k, gpu);
@@ -64,7 +96,7 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
     const Expr *row = index_scale_add(x, part->block, per_block, own), *wanted = expr_bool(x, true);
     if (split.lanes_are_rows) row = index_scale_add(x, row, split.lanes, rows.lanes.lane);
     Substitution s = {.exprs = x};
-    axes_from_flat(&s, k->outer.items, k->outer.count, keep_inside(x, row, &rows.lanes, points, &wanted));
+    place_outer(k, &s, keep_inside(x, row, &rows.lanes, points, &wanted), &split);
     axes_from_flat(&s, k->inner.items, k->inner.count, rows.element);
     const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
 

@@ -37,6 +37,8 @@ struct Part {
     const Gpu *gpu;
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
+    int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
+    int cluster;     /* blocks that run together; 0 unless it is launched alone */
 };
 
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);

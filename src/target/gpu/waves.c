@@ -31,7 +31,7 @@ void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
             const Part *part = launcher->part_for(p, waves.items[w].items[i]);
             int more = part->emitter.parameters.count;
             if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
-                                part->gpu->threads != parts.items[0]->gpu->threads)) {
+                                part->own_threads || parts.items[0]->own_threads || part->gpu->threads != parts.items[0]->gpu->threads)) {
                 launcher->add_launch(p, parts);
                 parts.count = parameters = 0;
             }

@@ -74,9 +74,47 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
     }
 
     /* A stride of 4 modulo 16 keeps the lanes on different banks. */
-    METHOD void store(f32 *tile, i32 stride) const {
+    METHOD void store(f32 *tile, i32 stride, i32 first_row = 0, i32 rows = ROWS) const {
         tile += threadIdx.x % 4 * 2 * stride + threadIdx.x % 32 / 4;
-        UNROLL for (i32 r = 0; r < ROWS; r++) UNROLL for (i32 c = 0; c < COLUMNS; c++)
-            UNROLL for (i32 i = 0; i < 4; i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] = sums[r][c][i];
+        UNROLL for (i32 r = 0; r < rows; r++) UNROLL for (i32 c = 0; c < COLUMNS; c++)
+            UNROLL for (i32 i = 0; i < 4; i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] =
+                sums[first_row + r][c][i];
     }
 };
+
+/* A block's 128 by 128 tile, for work large enough to be bound by loads. Each of the eight warps fetches 16 rows and
+ * 16 columns for all, two steps at a time, into one half of shared memory while the warps multiply from the other.
+ * finish(row / 16, column / 32, chunk) takes the sums, 16 by 32 at a time. */
+template <class T, int STEPS, bool PACKED, class A, class B, class Finish>
+INLINE void block_tile(char *shared, A load_a, B load_b, Finish finish) {
+    typedef uint4 Stage[2][2][16][32]; /* step, operand, fragment, lane */
+    Stage *const stages = (Stage *)shared;
+    const i32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, row = warp / 4 * 8, column = warp % 4 * 2;
+    WarpTile<T, 8, 2, 1, 1, PACKED> tile;
+    uint4 next[2][2][2];
+    const auto fetch = [&](i32 step) {
+        UNROLL for (i32 i = 0; i < 4; i++) next[i / 2][0][i % 2] = load_a(step + i / 2, i % 2),
+                                                              next[i / 2][1][i % 2] = load_b(step + i / 2, 0, i % 2);
+    };
+    fetch(0);
+    for (i32 step = 0; step < STEPS; step += 2) {
+        Stage &stage = stages[step / 2 % 2];
+        UNROLL for (i32 i = 0; i < 8; i++) stage[i / 4][i / 2 % 2][2 * warp + i % 2][lane] =
+            next[i / 4][i / 2 % 2][i % 2];
+        BARRIER();
+        if (step + 2 < STEPS) fetch(step + 2);
+        UNROLL for (i32 s = 0; s < 2; s++) {
+            tile.fetch_a(0, s, [&](i32, i32 r) { return stage[s][0][row + r][lane]; });
+            tile.fetch_b(0, s, [&](i32, i32 c, i32 half) { return stage[s][1][2 * (column + c) + half][lane]; });
+            tile.multiply(0);
+        }
+    }
+    BARRIER();
+    f32 *const chunk = (f32 *)shared + warp * 16 * 36;
+    _Pragma("unroll 1") for (i32 part = 0; part < 4; part++) {
+        UNROLL for (i32 p = 0; p < 4; p++) if (p == part) tile.store(chunk, 36, 2 * p, 2);
+        __syncwarp();
+        finish(row / 2 + part, column / 2, chunk);
+        __syncwarp();
+    }
+}
