@@ -81,6 +81,11 @@ typedef struct {
     bool (*reads_transposed)(const Node *matmul, int operand, const void *target);
 } Traits;
 
+static inline bool only_b_transposed(const Node *matmul, int operand, const void *target) {
+    (void)matmul, (void)target;
+    return operand == 1;
+}
+
 typedef struct {
     Graph *graph;
     const Traits *traits;

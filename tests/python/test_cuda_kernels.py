@@ -91,7 +91,7 @@ def test_cuda_templates_compile(tmp_path, name):
 @pytest.mark.parametrize("name", CASES)
 def test_cuda_templates_are_right(tmp_path, name, target):
     require_device("cuda")
-    result = run_sprat("check", "--device", target, write(tmp_path, CASES[name][0]()), status=None)
+    result = run_sprat("check", "--compare", "norm", "--device", target, write(tmp_path, CASES[name][0]()), status=None)
     if "cannot run" in result.stdout + result.stderr:
         pytest.skip(f"this GPU is older than {target}")
     assert result.returncode == 0, result.stdout + result.stderr
@@ -101,5 +101,5 @@ def test_cuda_templates_are_right(tmp_path, name, target):
 def test_cuda_tf32_is_close_but_only_when_asked(tmp_path, rows):
     require_device("cuda")
     case = write(tmp_path, matmul(1, rows, 600, 500, weights=True, dtype=np.float32))
-    run_sprat("check", "--device", "cuda", "--tolerance", "1e-6", case)
-    run_sprat("check", "--device", "cuda", "--tf32", "--tolerance", "1e-3", case)
+    run_sprat("check", "--compare", "norm", "--device", "cuda", "--tolerance", "1e-6", case)
+    run_sprat("check", "--compare", "norm", "--device", "cuda", "--tf32", "--tolerance", "1e-3", case)

@@ -17,8 +17,11 @@ static void configure(Program *p) {
         if (!strcmp(targets[i].name, p->options->name)) cpu->target = &targets[i];
     if (!cpu->target) job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'", p->options->name);
     cpu_find_compiler(p, cpu);
-    p->traits = (Traits){
-        .widens_halves = true, .reads_b_transposed = true, .argument_alignment = 1, .adapt = cpu_adapt, .target = cpu};
+    p->traits = (Traits){.widens_halves = true,
+                         .reads_transposed = only_b_transposed,
+                         .argument_alignment = 1,
+                         .adapt = cpu_adapt,
+                         .target = cpu};
     p->prelude = job_format(p->job, "#define LANES %d\n%s\n%s\n%s\n%s\n%s", cpu->target->lanes, embedded_cpu_types,
                             embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math, embedded_cpu_products);
 }
