@@ -70,6 +70,9 @@ set_target_properties(sprat-sealed PROPERTIES LINKER_LANGUAGE C)
 target_include_directories(sprat-sealed PUBLIC include)
 target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
 
+add_executable(example-run examples/run.c)
+target_link_libraries(example-run PRIVATE sprat-rt)
+
 add_subdirectory(cli)
 add_custom_target(product)
 add_dependencies(product sprat sprat-rt sprat-cli)

@@ -1,0 +1,53 @@
+/* Fuzzes the artifact reader. No device is opened, so no code in the file runs. */
+#include "artifact/format.h"
+#include "sprat/compiler.h"
+#include <stdlib.h>
+#include <string.h>
+
+/* Mends the header, or hardly any input would get past its checksum. */
+static void reseal(char *file, size_t size) {
+    Header header;
+    if (size < sizeof header) return;
+    memcpy(&header, file, sizeof header);
+    if (header.directory_size > size || padded(sizeof header + header.directory_size) > size) return;
+    header.file_size = size;
+    memcpy(file, &header, sizeof header);
+    header.checksum = directory_checksum(file, &header);
+    memcpy(file, &header, sizeof header);
+}
+
+static size_t measure_port(const sprat_port *port, const sprat_tensor *tensor) {
+    size_t bytes = sprat_tensor_bytes(tensor);
+    return strlen(port->name) + (tensor->data && bytes ? ((const unsigned char *)tensor->data)[bytes - 1] : 0);
+}
+
+/* Reads what a caller would, for the sanitizers to check. */
+static size_t measure(const sprat_model *model) {
+    size_t total = 0;
+    const char *key;
+    for (int i = 0; (key = sprat_model_metadata_key(model, i)); i++) total += strlen(sprat_model_metadata(model, key));
+    const sprat_plan *plan;
+    for (int p = 0; (plan = sprat_model_plan(model, p)); p++) {
+        total += strlen(plan->target);
+        for (int i = 0; i < sprat_model_input_count(model); i++)
+            total += measure_port(sprat_model_input(model, i), &plan->inputs[i]);
+        for (int i = 0; i < sprat_model_output_count(model); i++)
+            total += measure_port(sprat_model_output(model, i), &plan->outputs[i]);
+    }
+    return total;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    char *file = malloc(size + 1);
+    sprat_options *options = sprat_options_create();
+    sprat_model *model = NULL;
+    if (file && sprat_options_set(options, "device", "none", NULL) == SPRAT_OK) {
+        reseal(memcpy(file, data, size), size);
+        sprat_model_load_memory(file, size, options, &model, NULL);
+    }
+    UNUSED volatile size_t total = measure(model);
+    sprat_model_free(model);
+    sprat_options_free(options);
+    free(file);
+    return 0;
+}
