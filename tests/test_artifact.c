@@ -2,9 +2,11 @@
 #include "artifact/format.h"
 #include "device/cpu/host.h"
 #include "support/sample.h"
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static sprat_error err;
@@ -133,11 +135,24 @@ GRAPH_TEST(a_save_that_fails_leaves_the_old_file_and_no_other) {
     FAILS(status, SPRAT_IO, "cannot write");
     FAILS(sprat_model_save(model, folder, &err), SPRAT_IO, "not a regular file");
 
+    pid_t child = fork();
+    if (!child) {
+        signal(SIGXFSZ, SIG_DFL); /* which kills it in the middle of the write */
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){file.size / 2, before.rlim_max});
+        _exit(sprat_model_save(model, path, NULL));
+    }
+    int ending = 0;
+    waitpid(child, &ending, 0);
+    assert_true(WIFSIGNALED(ending));
+
     OK(sprat_model_load(path, options, &saved, &err));
     sprat_model_free(saved);
     sprat_model_free(model);
     assert_int_equal(unlink(path), 0);
-    assert_int_equal(rmdir(folder), 0);
+    int nameless = open(folder, O_WRONLY | O_TMPFILE, 0600); /* without these, a kill leaves the temporary file */
+    assert_true(rmdir(folder) == 0 || nameless < 0);
+    if (nameless >= 0) close(nameless);
 }
 
 int main(void) {

@@ -42,25 +42,45 @@ void file_unmap(MappedFile *file) {
     *file = (MappedFile){0};
 }
 
-sprat_status file_begin(const char *path, NewFile *file, sprat_error *err) {
+enum { TEMPORARY_NAME_SIZE = 48 };
+
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+/* Creates the file under a temporary name, or gives one to the file that is open. */
+static bool take_a_name(NewFile *file) {
     static atomic_uint serial;
+    char open_file[32];
+    snprintf(open_file, sizeof open_file, "/proc/self/fd/%d", file->descriptor);
+    int length = folder_length(file->path);
+    do {
+        snprintf(file->temporary, (size_t)length + TEMPORARY_NAME_SIZE, "%.*s.sprat-%d-%u.partial", length, file->path,
+                 (int)getpid(), serial++);
+        if (file->descriptor >= 0)
+            file->has_name = !linkat(AT_FDCWD, open_file, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW);
+        else
+            file->has_name =
+                (file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) >= 0;
+    } while (!file->has_name && errno == EEXIST);
+    return file->has_name;
+}
+
+/* Where the file system allows, the file has no name until it is whole, so that not even a kill leaves any of it. */
+sprat_status file_begin(const char *path, NewFile *file, sprat_error *err) {
     struct stat info;
     if (!stat(path, &info) && !S_ISREG(info.st_mode))
         return error_set(err, SPRAT_IO, "cannot write '%s': it exists and is not a regular file", path);
-
-    const char *slash = strrchr(path, '/');
-    int folder_length = slash ? (int)(slash - path) + 1 : 0;
-    size_t size = (size_t)folder_length + 48;
-    *file = (NewFile){path, malloc(size), -1};
+    size_t size = (size_t)folder_length(path) + TEMPORARY_NAME_SIZE;
+    *file = (NewFile){.path = path, .temporary = malloc(size), .descriptor = -1};
     if (!file->temporary) return error_set(err, SPRAT_NO_MEMORY, "out of memory");
-    do {
-        snprintf(file->temporary, size, "%.*s.sprat-%d-%u.partial", folder_length, path, (int)getpid(), serial++);
-        file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (file->descriptor < 0 && errno == EEXIST);
-    if (file->descriptor >= 0) return SPRAT_OK;
+    snprintf(file->temporary, size, "%.*s.", folder_length(path), path);
+    if (!access("/proc/self/fd", X_OK))
+        file->descriptor = open(file->temporary, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (file->descriptor >= 0 || take_a_name(file)) return SPRAT_OK;
     sprat_status status = system_error(err, "write", path);
-    free(file->temporary);
-    file->temporary = NULL;
+    file_abandon(file);
     return status;
 }
 
@@ -79,6 +99,7 @@ sprat_status file_append(NewFile *file, const void *data, size_t size, sprat_err
 
 sprat_status file_commit(NewFile *file, bool durable, sprat_error *err) {
     bool written = !durable || !fdatasync(file->descriptor) || errno == EINVAL;
+    written = written && (file->has_name || take_a_name(file));
     written = !close(file->descriptor) && written;
     file->descriptor = -1;
     if (!written || rename(file->temporary, file->path)) {
@@ -94,7 +115,7 @@ sprat_status file_commit(NewFile *file, bool durable, sprat_error *err) {
 void file_abandon(NewFile *file) {
     if (!file->temporary) return;
     if (file->descriptor >= 0) close(file->descriptor);
-    unlink(file->temporary);
+    if (file->has_name) unlink(file->temporary);
     free(file->temporary);
     file->temporary = NULL;
 }

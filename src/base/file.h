@@ -13,11 +13,12 @@ typedef struct {
 sprat_status file_map(const char *path, MappedFile *file, sprat_error *err);
 void file_unmap(MappedFile *file);
 
-/* A file that is written under a temporary name beside `path`, which must outlive it. */
+/* A file that is on its way to `path`, which must outlive it. */
 typedef struct {
     const char *path;
     char *temporary;
     int descriptor;
+    bool has_name;
 } NewFile;
 
 /* After file_begin succeeds, end with file_commit or file_abandon. A commit that fails abandons the file. `durable`
