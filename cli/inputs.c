@@ -76,14 +76,6 @@ static bool inputs_from_flag(Pool *pool, const sprat_model *model, const char *t
     return true;
 }
 
-/* NumPy makes float64 and int64 unless told otherwise, and lacks the narrowest types. Any other difference is more
- * likely the wrong file. The library refuses a conversion that would lose an integer. */
-static bool may_convert(sprat_dtype from, sprat_dtype to) {
-    if (from == to || from == SPRAT_FLOAT64 || from == SPRAT_INT64) return true;
-    if (from == SPRAT_FLOAT32) return type_is_float(to) && type_bits(to) < 32;
-    return (from == SPRAT_INT8 || from == SPRAT_UINT8) && !type_is_float(to) && type_bits(to) < 8;
-}
-
 bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err) {
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
@@ -91,9 +83,6 @@ bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, s
         if (!inputs[i].data)
             return FAIL(err, SPRAT_INVALID, "input '%s' is missing; the model has %s", port->name,
                         describe_inputs(pool, runner->model));
-        if (!may_convert(inputs[i].dtype, port->dtype))
-            return FAIL(err, SPRAT_INVALID, "input '%s' is %s, but %s was given", port->name, port_text(pool, port),
-                        tensor_text(pool, &inputs[i]));
         if (sprat_session_set_input(runner->session, i, &inputs[i], err)) return false;
     }
     return true;

@@ -67,9 +67,10 @@ bool locate_model(Pool *pool, const char *source, const char **path, sprat_error
     return fetch(source, cached, on_download, NULL, err);
 }
 
-bool reject_model(const char *source, const char *path, const sprat_error *err) {
-    if (is_url(source) && err->status == SPRAT_DAMAGED) unlink(path);
-    return false;
+bool reject_model(const char *source, const char *path, sprat_error *err) {
+    if (err->status != SPRAT_DAMAGED) return false;
+    if (is_url(source)) unlink(path);
+    return !strstr(err->message, source) && FAIL_IN(err, "%s", source);
 }
 
 void own_model(Pool *pool, sprat_model *model) { pool_own(pool, free_model, model); }

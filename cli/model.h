@@ -11,8 +11,8 @@ bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_op
 /* The path of a model, which is downloaded if `source` is a URL. */
 bool locate_model(Pool *pool, const char *source, const char **path, sprat_error *err);
 
-/* Drops a download that turned out to be damaged, so that the next try fetches it again. Is false. */
-bool reject_model(const char *source, const char *path, const sprat_error *err);
+/* Names a damaged model in the message, and drops its download, so that the next try fetches it again. Is false. */
+bool reject_model(const char *source, const char *path, sprat_error *err);
 
 bool open_model(Pool *pool, const char *source, const sprat_options *options, sprat_model **model, sprat_error *err);
 

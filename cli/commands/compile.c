@@ -56,6 +56,9 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
     const char *source = arguments->operands[0], *path = flag_value(arguments, FLAG_ARTIFACT);
     if (!path) return MISUSE(arguments, err, "-o FILE is missing");
     if (is_same_file(source, path)) return MISUSE(arguments, err, "-o names the model itself");
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+        return FAIL(err, SPRAT_IO, "cannot write %s: it is not a regular file", path);
     Draft *artifact = pool_draft(pool);
     Compilation *compilation = &(Compilation){.artifact = artifact, .verdicts = ""};
 
@@ -65,7 +68,6 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
         !locate_model(pool, source, &compilation->onnx_path, err) || !draft_open(artifact, path, err) ||
         !draft_close(artifact, err))
         return false;
-    if (!artifact->temporary[0]) return FAIL(err, SPRAT_IO, "cannot write %s: it is not a regular file", path);
     double start = now_microseconds();
     if (sprat_compile(compilation->onnx_path, artifact->temporary, options, err))
         return reject_model(source, compilation->onnx_path, err);
@@ -73,7 +75,6 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
     if (!flag_value(arguments, FLAG_NO_VERIFY) && !verify_each_device(pool, arguments, compilation, err)) return false;
 
     sprat_model *model;
-    struct stat file;
     if (!open_model(pool, artifact->temporary, describing, &model, err)) return false;
     double size = stat(artifact->temporary, &file) == 0 ? (double)file.st_size : 0;
     if (!draft_publish(artifact, err)) return false;

@@ -22,14 +22,23 @@ const char *make_temporary_folder(Pool *pool) {
 
 static bool is_in_name(char c) { return isalnum((unsigned char)c) || c == '_'; }
 
-/* From the blank line before the function's name to the brace that closes it in the first column. */
+/* The first place where the name starts a word and is followed by one of these characters, or NULL. */
+static const char *find_name(const char *source, const char *name, const char *followers) {
+    for (const char *at = source; *name && (at = strstr(at, name)); at++) {
+        char next = at[strlen(name)];
+        if ((at == source || !is_in_name(at[-1])) && next && strchr(followers, next)) return at;
+    }
+    return NULL;
+}
+
+/* From the blank line before the kernel's first helper, NAME_something, to the brace that closes the kernel. */
 static const char *definition(Pool *pool, const char *source, const char *name) {
-    const char *call = pool_format(pool, "%s(", name), *start = strstr(source, call);
-    while (start && start > source && is_in_name(start[-1])) start = strstr(start + 1, call);
-    const char *end = start ? strstr(start, "\n}") : NULL;
-    if (!end) return NULL;
+    const char *start = find_name(source, name, "_("), *entry = find_name(source, name, "(");
+    if (!start || !entry) return NULL;
+    const char *end = strchrnul(entry, '\n');
+    if (end[-1] != '}' && (end = strstr(end, "\n}"))) end += 2;
     while (start > source && !(start - source >= 2 && strncmp(start - 2, "\n\n", 2) == 0)) start--;
-    return pool_format(pool, "%.*s", (int)(end + 2 - start), start);
+    return end ? pool_string(pool, (Span){(const uint8_t *)start, (size_t)(end - start)}) : NULL;
 }
 
 static void search_file(Pool *pool, const char *path, Report *report) {

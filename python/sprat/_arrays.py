@@ -62,16 +62,16 @@ def describe(value: Any, writable: bool, place: Place | None) -> Elements:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return _describe_dlpack(value, writable, place)
     array = np.asarray(value)
-    if array.dtype.name not in NUMBERS:
+    if (name := array.dtype.name) not in NUMBERS:
         raise InvalidError(f"expected an array of numbers, got {type(value).__name__} of {array.dtype}")
     if writable:
         if array is not value or not (array.flags.carray and array.dtype.isnative):
             raise _unfit_buffer()
-    elif array.dtype.name in ("int4", "int2"):  # ml_dtypes does not extend their sign through the byte
+    elif name in ("int4", "int2"):  # ml_dtypes does not extend their sign through the byte
         array = array.astype(np.int8, order="C")
     else:
         array = np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder(), ["C", "A"])
-    return Elements(array, NUMBERS[array.dtype.name], array.shape, array.ctypes.data, False)
+    return Elements(array, NUMBERS[name], array.shape, array.ctypes.data, False)
 
 
 def _unfit_buffer() -> InvalidError:

@@ -1,0 +1,15 @@
+# Each NAME.c is a libFuzzer target, fuzz_NAME. Those that include arrays/ test the program's readers; the rest may
+# use the library's internal headers.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS *.c)
+foreach(source IN LISTS fuzz_sources)
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(fuzz_${name} "${source}")
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  file(STRINGS "${source}" tests_the_program REGEX "^#include \"arrays/")
+  if(tests_the_program)
+    target_link_libraries(fuzz_${name} PRIVATE cli_arrays)
+  else()
+    target_include_directories(fuzz_${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+    target_link_libraries(fuzz_${name} PRIVATE sprat-static ${system_libraries})
+  endif()
+endforeach()
