@@ -1,10 +1,11 @@
 """Fixtures for every Python test. $SPRAT_BUILD names the build folder, and $SPRAT_SHARED the optional model folder."""
 
 import os
+import subprocess
 import sys
 
 import pytest
-from helpers import BUILD, SHARED, require_device
+from helpers import BUILD, ROOT, SHARED, Affine, require_device
 
 sys.path.insert(0, str(BUILD / "python"))
 
@@ -29,3 +30,17 @@ def device(request):
     """Run the test on each kind of device. `-k cuda` picks one."""
     require_device(request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The model that `make demo` uses."""
+    path = tmp_path_factory.mktemp("demo") / "demo.onnx"
+    subprocess.run([sys.executable, ROOT / "examples/make_demo.py", path], check=True)
+    return path
+
+
+@pytest.fixture
+def affine(tmp_path):
+    """A case of the smallest model with weights and two inputs."""
+    return Affine(tmp_path / "affine")

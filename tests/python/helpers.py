@@ -67,3 +67,40 @@ def write_case(folder, model, inputs, outputs):
 
 def read_pb(path):
     return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+class Affine:
+    """A case folder for y = relu(x @ w + b), with inputs x [batch, 4] and b [3]. `batch` may be a name."""
+
+    def __init__(self, folder, batch=2, dtype=np.float32):
+        random = np.random.default_rng(0)
+        self.x, self.w, self.b = (random.integers(-8, 9, shape).astype(dtype) / 4 for shape in ((2, 4), (4, 3), 3))
+        self.y = self.expected(self.x)
+        kind = helper.np_dtype_to_tensor_dtype(self.x.dtype)
+        nodes = [
+            helper.make_node("MatMul", ["x", "w"], ["product"], name="multiply"),
+            helper.make_node("Add", ["product", "b"], ["sum"], name="add"),
+            helper.make_node("Relu", ["sum"], ["y"], name="clamp"),
+        ]
+        inputs = [helper.make_tensor_value_info("x", kind, [batch, 4]), value_info("b", self.b)]
+        self.proto = make_model(nodes, inputs, [helper.make_tensor_value_info("y", kind, [batch, 3])], {"w": self.w})
+        helper.set_model_props(self.proto, {"checkpoint": "spring"})
+        self.folder = write_case(folder, self.proto, {"x": self.x, "b": self.b}, {"y": self.y})
+        self.model, self.data = self.folder / "model.onnx", self.folder / "test_data_set_0"
+
+    def expected(self, x):
+        return np.maximum(x @ self.w + self.b, 0)
+
+
+def save_identity(path, like):
+    """Write the model y = x for arrays like this one, and return its path."""
+    onnx.save(make_model([helper.make_node("Identity", ["x"], ["y"])], {"x": like}, {"y": like}, opset=25), path)
+    return path
+
+
+def save_counter(path):
+    """Write the model next = total + x, y = -next, on float32 [2], and return its path."""
+    nodes = [helper.make_node("Add", ["total", "x"], ["next"]), helper.make_node("Neg", ["next"], ["y"])]
+    pair = np.zeros(2, np.float32)
+    onnx.save(make_model(nodes, {"x": pair, "total": pair}, {"y": pair, "next": pair}), path)
+    return path

@@ -133,7 +133,7 @@ def test_deb(tmp_path, case, answer):
 def builder():
     """The environment of a build. With ccache, the three builds compile each file once."""
     settings = {"CCACHE_BASEDIR": "/", "CCACHE_NOHASHDIR": "1", "CMAKE_C_COMPILER_LAUNCHER": "ccache"}
-    return settings | {"SKBUILD_BUILD_DIR": "build"} if shutil.which("ccache") else {}
+    return settings | {"SKBUILD_BUILD_DIR": "build-wheel"} if shutil.which("ccache") else {}
 
 
 @pytest.fixture(scope="module")
