@@ -134,7 +134,7 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
         pointer = emit_constant_at(r, d->packed, index_scale_add(e->exprs, number, panel_size, zero));
     } else if (d->b_step) {
         const Expr *load = operand_at(d, d->c->b, NULL, zero, index_scale_add(e->exprs, d->panel, t->width, zero));
-        pointer = FORMAT("%s + %s", emit_buffer(e, load->buffer, false), emit_value(e, load->sources[0]));
+        pointer = emit_address(r, load->buffer, false, load->sources[0]);
     }
     emit_line(e, "const %s *b = %s;", memory_type(run.stored), pointer);
     emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "strip - first_strip");
@@ -147,7 +147,7 @@ static const char *emit_row_pointer(const Dense *d, const Expr *row) {
     Emitter *e = &r->emitter;
     const Expr *load = operand_at(d, d->c->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
     if (load->op != OP_LOAD) return "zeros";
-    const char *pointer = FORMAT("%s + %s", emit_buffer(e, load->buffer, false), emit_value(e, load->sources[0]));
+    const char *pointer = emit_address(r, load->buffer, false, load->sources[0]);
     return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(e, load->sources[1]), pointer) : pointer;
 }
 

@@ -61,8 +61,7 @@ static void emit_taps(const Depthwise *d, const Expr *step, int64_t taps) {
         int pixel = next[tap]++;
         const Expr *at = index_offset(r->kernel->exprs, step, tap * d->c->channels);
         const char *weight = emit_vector(r, weight_at(d, at));
-        emit_line(&r->emitter, "sums[%d][0] += %s * %s;", pixel, emit_vector(r, operand_at(d, d->c->a, pixel, at)),
-                  weight);
+        emit_multiply_add(r, d->c->sum->dtype, pixel, 0, emit_vector(r, operand_at(d, d->c->a, pixel, at)), weight);
     }
 }
 

@@ -16,9 +16,28 @@ typedef struct {
     bool lanes_are_inner;
     int64_t blocks; /* vectors along `lanes` */
     int64_t steps;  /* vectors in one pass over a row */
+    Axis across;    /* where the store is contiguous, if the lanes are elsewhere; it is then the innermost loop */
     const Expr *row_block;
     ExprList kept; /* terms whose values are in kept0, kept1 and so on */
 } Loops;
+
+static Axis axis_across(const Kernel *k, Axis lanes) {
+    for (int i = 0; !k->inner.count && i < k->outer.count; i++) {
+        const Expr *base;
+        int64_t stride;
+        Axis axis = k->outer.items[i];
+        if (axis.variable != lanes.variable && index_split(k->exprs, k->index, axis.variable, &base, &stride) &&
+            stride == 1)
+            return axis;
+    }
+    return (Axis){index_const(k->exprs, 0), 1};
+}
+
+/* Whether to compute a square of vectors, and turn it in registers. */
+static bool transposes(const CpuRoutine *r, Axis across) {
+    DType t = r->kernel->target.tensor->dtype;
+    return across.extent >= r->target->lanes / 2 && dtype_size(t) == 4;
+}
 
 static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
     const Kernel *k = r->kernel;
@@ -27,6 +46,7 @@ static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
     Substitution s = {.exprs = x};
     substitution_set(&s, axis.variable, lanes_of_block(r, index_variable(x, blocks), axis.extent));
     double cost = vector_access_cost(r, substitute(&s, k->index), true);
+    if (transposes(r, axis_across(k, axis))) cost = 4;
     if (!k->stores_inner) cost = (expr_depends(k->index, axis.variable) ? cost : 16) / (double)axes_points(k->inner);
     for (int i = 0; i < all.count; i++) {
         const Expr *e = all.items[i];
@@ -53,12 +73,15 @@ static Loops choose_loops(CpuRoutine *r, ExprList all) {
             best = cost;
             loops = (Loops){.lanes = lists[inner].items[i], .lanes_are_inner = inner};
         }
+    loops.across = axis_across(k, loops.lanes);
     for (int inner = 0; inner < 2; inner++)
-        for (int i = 0; i < lists[inner].count; i++)
-            if (lists[inner].items[i].variable != loops.lanes.variable)
-                PUSH(k->exprs->job, *(inner ? &loops.inner : &loops.outer), lists[inner].items[i]);
+        for (int i = 0; i < lists[inner].count; i++) {
+            Axis axis = lists[inner].items[i];
+            if (axis.variable != loops.lanes.variable && axis.variable != loops.across.variable)
+                PUSH(k->exprs->job, *(inner ? &loops.inner : &loops.outer), axis);
+        }
     loops.blocks = ceil_div(loops.lanes.extent, r->target->lanes);
-    loops.steps = axes_points(loops.inner) * (loops.lanes_are_inner ? loops.blocks : 1);
+    loops.steps = loops.across.extent * axes_points(loops.inner) * (loops.lanes_are_inner ? loops.blocks : 1);
     loops.row_block = index_variable(k->exprs, loops.lanes_are_inner ? loops.blocks : 1);
     return loops;
 }
@@ -156,6 +179,46 @@ static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *
     }
 }
 
+/* Swaps the blocks on either side of the diagonal of `square`, at each size of block. */
+static void emit_transpose(CpuRoutine *r, const char *type) {
+    int lanes = r->target->lanes;
+    for (int size = 1; size < lanes; size *= 2) {
+        int64_t upper[MOST_LANES], lower[MOST_LANES];
+        for (int i = 0; i < MOST_LANES; i++) {
+            upper[i] = i & size ? lanes + i - size : i;
+            lower[i] = upper[i] + size;
+        }
+        emit_open(&r->emitter, "UNROLL for (i32 i = 0; i < LANES; i++)");
+        emit_line(&r->emitter, "if (i & %d) continue;", size);
+        emit_line(&r->emitter, "const v_%s a = square[i], b = square[i + %d];", type, size);
+        emit_line(&r->emitter, "square[i] = %s;", render_shuffle(r, "a", "b", upper));
+        emit_line(&r->emitter, "square[i + %d] = %s;", size, render_shuffle(r, "a", "b", lower));
+        emit_close(&r->emitter);
+    }
+}
+
+static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *index, const Expr *value) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const char *type = value_type(value->dtype);
+    int64_t lanes = r->target->lanes, side = min64(across.extent, lanes);
+    const Expr *start =
+        index_scale_add(x, emit_loop(e, "across", ceil_div(across.extent, lanes)), lanes, index_const(x, 0));
+    start = index_min(x, start, across.extent - side);
+    emit_line(e, "v_%s square[LANES];", type);
+    if (side < lanes)
+        emit_line(e, "UNROLL for (i32 i = %" PRId64 "; i < LANES; i++) square[i] = (v_%s){0};", side, type);
+    const Expr *position = index_add(x, start, emit_loop(e, "row", side));
+    emit_line(e, "square[row] = %s;", emit_vector(r, expr_replace(x, value, across.variable, position)));
+    emit_close(e);
+    emit_transpose(r, type);
+    index = expr_replace(x, index, across.variable, start);
+    for (int i = 0; i < r->active; i++)
+        emit_line(e, "store_%s(%s, square[%d], %" PRId64 ");", type,
+                  emit_address(r, r->kernel->target, true, expr_replace(x, index, r->lane, index_const(x, i))), i,
+                  side);
+}
+
 CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
@@ -182,6 +245,11 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
         const Expr *term = substitute(&s, k->reductions.items[i].term);
         emit_reduction(r, &loops, i, term, is_worth_keeping(r, &loops, term, value));
     }
+    if (transposes(r, loops.across)) {
+        emit_turned_store(r, loops.across, index, value);
+        return r;
+    }
+    if (loops.across.extent > 1) emit_axis_loops(e, &loops.across, 1, "across");
     s = k->stores_inner ? open_row(r, &loops).lanes : (Substitution){.exprs = x};
     if (loops.lanes_are_inner && !k->stores_inner)
         emit_store(e, k->target, index, value);

@@ -6,10 +6,10 @@ enum {
     STREAM_DISTANCE = 2048, /* bytes ahead to fetch weights that are read once */
 };
 
-/* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. */
+/* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. Panels come from
+ * farther away than rows do. */
 static double step_cycles(int64_t rows, int64_t vectors) {
-    double loads = (double)(rows + vectors);
-    return (double)max64(max64(rows * vectors, rows + vectors), 8) / 2 + loads / 16;
+    return (double)max64(max64(rows * vectors, rows + vectors), 8) / 2 + (double)rows / 8 + (double)vectors / 5;
 }
 
 double tiling_cycles(const Tiling *t) {
@@ -27,7 +27,7 @@ Tiling choose_tiling(const CpuTarget *target, DType type, int64_t rows, int64_t 
         t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
         t.rows = (int)ceil_div(rows, t.strips);
         t.tall = rows - t.strips * (t.rows - 1);
-        if (t.rows * vectors + min64(t.rows, vectors) + 1 + (vectors > 2) > target->registers) continue;
+        if (t.rows * vectors + min64(t.rows, vectors) + 1 > target->registers) continue;
         if (!best.rows || tiling_cycles(&t) < tiling_cycles(&best)) best = t;
     }
     return best;
@@ -54,13 +54,18 @@ const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width)
 }
 
 const char *emit_constant_at(CpuRoutine *r, const Node *constant, const Expr *index) {
-    const char *buffer =
-        emit_buffer(&r->emitter, (Buffer){schedule_constant(r->program->schedule, constant), 0}, false);
-    return FORMAT("%s + %s", buffer, emit_value(&r->emitter, index));
+    return emit_address(r, (Buffer){schedule_constant(r->program->schedule, constant), 0}, false, index);
 }
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
     emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
+}
+
+void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const char *a, const char *b) {
+    if (type == DT_F32)
+        emit_line(&r->emitter, "multiply_add_f32(sums[%d][%d], %s, %s);", row, vector, a, b);
+    else
+        emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
 }
 
 /* Tiles that share a panel each fetch a part of the next one, so memory works while they all multiply. */
@@ -82,7 +87,7 @@ static void emit_step(CpuRoutine *r, const Tiling *t, Run run) {
             emit_line(e, "const v_%s b%d = %s;", type, v,
                       render_vector_at(r, run.stored, FORMAT("b + %d", v * r->target->lanes)));
         if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
-        emit_line(e, "sums[%d][%d] += x%d * b%d;", row, v, row, v);
+        emit_multiply_add(r, t->type, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
     }
 }
 

@@ -7,7 +7,7 @@
 enum {
     CACHE_LINE = 64,
     MOST_UNROLLED_COST = 10, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
-    CACHE_BUDGET = 192 << 10 /* what a loop may expect to find again in a core's second-level cache */
+    CACHE_BUDGET = 256 << 10 /* what a loop may expect to find again in a core's second-level cache */
 };
 
 /* The result is cut into strips of rows, and panels of columns. The first `tall` strips have `rows` rows and the rest
@@ -43,6 +43,7 @@ typedef struct {
 } Run;
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);
+void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const char *a, const char *b);
 void emit_run(CpuRoutine *r, const Tiling *t, Run run);
 
 /* Declares `ahead` for the tile that is number `turn` of those that read the panel at `b`. */

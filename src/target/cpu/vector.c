@@ -15,6 +15,14 @@ const Expr *lanes_of_block(CpuRoutine *r, const Expr *block, int64_t extent) {
     return index_scale_add(x, index_min(x, units, (extent - lanes) / unit), unit, r->lane);
 }
 
+/* With the constant added last, accesses that differ only in that share one register. */
+const char *emit_address(CpuRoutine *r, Buffer buffer, bool written, const Expr *index) {
+    Emitter *e = &r->emitter;
+    int64_t offset = index->op == OP_SUM ? index->value.i : 0;
+    const char *name = emit_buffer(e, buffer, written), *rest = emit_value(e, index_offset(e->exprs, index, -offset));
+    return offset ? FORMAT("%s + %s + %" PRId64, name, rest, offset) : FORMAT("%s + %s", name, rest);
+}
+
 void bind_vector(CpuRoutine *r, const Expr *variable, const char *name) {
     r->emitter.varying |= variable->variables;
     emit_bind(&r->emitter, variable, name);
@@ -155,8 +163,7 @@ static const char *render_load(CpuRoutine *r, const Expr *load) {
     const Expr *index = load->sources[0], *guard = load->sources[1];
     Pattern pattern = pattern_of(r, index);
     if (pattern.start && !varies(r, guard)) {
-        const char *elements =
-            render_pattern(r, stored, FORMAT("%s + %s", buffer, emit_value(e, pattern.start)), pattern);
+        const char *elements = render_pattern(r, stored, emit_address(r, load->buffer, false, pattern.start), pattern);
         return widen(r, stored,
                      expr_is_guarded(load) ? FORMAT("%s ? %s : (v_%s){0}", emit_value(e, guard), elements, type)
                                            : elements);
@@ -166,8 +173,9 @@ static const char *render_load(CpuRoutine *r, const Expr *load) {
         return widen(r, stored,
                      FORMAT("gather_%s(%s, %s, %s, %d)", type, buffer, emit_vector(r, index), wanted, r->active));
     if (r->active < r->target->lanes) wanted = FORMAT("%s & (lane_numbers < %d)", wanted, r->active);
-    return is_contiguous(r, &pattern) ? FORMAT("load_where(%s + %s, %s)", buffer, emit_value(e, pattern.start), wanted)
-                                      : FORMAT("gather_where(%s, %s, %s)", buffer, emit_vector(r, index), wanted);
+    return is_contiguous(r, &pattern)
+               ? FORMAT("load_where(%s, %s)", emit_address(r, load->buffer, false, pattern.start), wanted)
+               : FORMAT("gather_where(%s, %s, %s)", buffer, emit_vector(r, index), wanted);
 }
 
 static const char *render_conversion(CpuRoutine *r, const Expr *value, const char *a) {
@@ -227,9 +235,9 @@ void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Ex
     const char *type = element_type(stored);
     Pattern pattern = pattern_of(r, index);
     if (is_contiguous(r, &pattern))
-        emit_line(e, "store_%s(%s + %s, %s, %d);", type, name, emit_value(e, pattern.start), elements, r->active);
+        emit_line(e, "store_%s(%s, %s, %d);", type, emit_address(r, buffer, true, pattern.start), elements, r->active);
     else if (pattern.start && pattern.even)
-        emit_line(e, "spread_%s(%s + %s, %" PRId64 ", %s, %d);", type, name, emit_value(e, pattern.start),
+        emit_line(e, "spread_%s(%s, %" PRId64 ", %s, %d);", type, emit_address(r, buffer, true, pattern.start),
                   pattern.offsets[1], elements, r->active);
     else
         emit_line(e, "scatter_%s(%s, %s, %s, %d);", type, name, emit_vector(r, index), elements, r->active);

@@ -11,6 +11,8 @@ const Expr *lanes_of_block(CpuRoutine *r, const Expr *block, int64_t extent);
 const char *emit_vector(CpuRoutine *r, const Expr *value);
 void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Expr *value);
 
+const char *emit_address(CpuRoutine *r, Buffer buffer, bool written, const Expr *index);
+
 /* Binds a variable to a vector of the source's. */
 void bind_vector(CpuRoutine *r, const Expr *variable, const char *name);
 

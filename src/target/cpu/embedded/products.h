@@ -1,5 +1,14 @@
 /* What the contraction templates call. */
 
+/* Left to themselves, compilers reorder a tile's multiplications until its sums no longer fit in the registers. */
+#if AVX512 || AVX2
+#define multiply_add_f32(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#elif NEON
+#define multiply_add_f32(sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
+#else
+#define multiply_add_f32(sum, a, b) ((sum) += (a) * (b))
+#endif
+
 /* ---- Winograd's transforms, for a constant span of 4 or 6. winograd.c names the points. ---- */
 
 /* Where a patch's corner is in an image, the image's size, and the elements between its rows and its pixels. */
