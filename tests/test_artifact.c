@@ -59,7 +59,8 @@ GRAPH_TEST(every_changed_byte_and_every_cut_is_noticed) {
     for (uint64_t size = 1; size < file.size; size += 7)
         FAILS(describe((Bytes){file.data, size}, options), SPRAT_DAMAGED, "cut short");
     FAILS(describe((Bytes){file.data, 0}, options), SPRAT_DAMAGED, "empty");
-    FAILS(describe((Bytes){"<html>", 6}, options), SPRAT_DAMAGED, "not a sprat artifact");
+    FAILS(describe((Bytes){"<html>", 6}, options), SPRAT_DAMAGED, "an HTML");
+    FAILS(describe((Bytes){"\x08\x07", 2}, options), SPRAT_DAMAGED, "not a sprat artifact");
 }
 
 static void reseal(Bytes file) {
@@ -78,10 +79,10 @@ GRAPH_TEST(only_the_readers_version_decides_whether_a_file_opens) {
 }
 
 GRAPH_TEST(an_argument_outside_its_buffer_is_refused) {
-    const Argument bad[] = {{SPACE_SCRATCH, 0, 1024, 257},
-                            {SPACE_WEIGHTS, 0, UINT64_MAX, 2},
-                            {SPACE_INPUT, 1, 0, 17},
-                            {SPACE_OUTPUT, 2, 0, 0}};
+    const Argument bad[] = {{.space = SPACE_SCRATCH, .offset = 1024, .size = 257},
+                            {.space = SPACE_WEIGHTS, .offset = UINT64_MAX, .size = 2},
+                            {.space = SPACE_INPUT, .port = 1, .size = 17},
+                            {.space = SPACE_OUTPUT, .port = 2}};
     for (int i = 0; i < COUNT(bad); i++) {
         Artifact artifact = SAMPLE_ARTIFACT(g, "opencl");
         Plan *plan = (Plan *)artifact.programs.items[0].plan;

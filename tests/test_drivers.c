@@ -117,6 +117,7 @@ GRAPH_TEST(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx) {
     Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_75", "cuda:sm_90a", "cuda:sm_80"));
     assert_string_equal(choice(g, file, AUTO), "cuda:0 cuda:sm_90a\n");
     assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=cuda:sm_75")), "cuda:0 cuda:sm_75\n");
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=cuda:sm_90")), "cuda:0 cuda:sm_90a\n");
     cuda->architecture = 100;
     assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=cuda:1")), "cuda:1 cuda:sm_80\n");
     cuda->architecture = 61;

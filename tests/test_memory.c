@@ -4,6 +4,7 @@
 #include "support/sample.h"
 #include <dirent.h>
 #include <errno.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -128,17 +129,18 @@ GRAPH_TEST(loading_and_unloading_leave_nothing_behind) {
     remove(large);
 }
 
-/* Returns how many allocations the work makes. */
+/* Returns how many allocations the work cannot do without. */
 static long fail_each_allocation(sprat_status (*work)(const void *), const void *context) {
-    long before = live;
+    long before = live, failures = 0;
     for (long n = 1;; n++) {
         long start = allocations;
         fail_at = start + n;
         sprat_status status = work(context);
         fail_at = 0;
         assert_int_equal(live, before);
-        if (allocations - start < n) return assert_int_equal(status, SPRAT_OK), n - 1;
-        if (status != SPRAT_NO_MEMORY) fail_msg("allocation %ld gave status %d: %s", n, status, err.message);
+        if (allocations - start < n) return assert_int_equal(status, SPRAT_OK), failures;
+        failures += status != SPRAT_OK;
+        if (status && status != SPRAT_NO_MEMORY) fail_msg("allocation %ld gave status %d: %s", n, status, err.message);
     }
 }
 
@@ -150,11 +152,44 @@ GRAPH_TEST(any_allocation_of_the_runtime_may_fail) {
     remove(path);
 }
 
+static const char *cache_folder;
+
+static void compile_sample(void *job) {
+    Variants variants = {0};
+    PUSH(job, variants, sample_function(graph_create(job), 4));
+    sprat_options *options = options_copy(job, NULL, 0);
+    options_append(options, &(Option){.key = OPTION_DEVICE, .text = "cpu"});
+    options_append(options, &(Option){.key = OPTION_CACHE, .text = cache_folder});
+    sprat_model *model;
+    if (variants_load(variants, options, &model, &err)) job_raise(job, &err);
+    sprat_model_free(model);
+}
+
+static sprat_status compile_in_a_job(UNUSED const void *context) {
+    Job *job = job_create();
+    sprat_status status = job ? job_try(job, compile_sample, job, &err) : out_of_memory(&err);
+    job_destroy(job);
+    return status;
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *info, UNUSED int kind, UNUSED struct FTW *walk) {
+    return remove(path);
+}
+
+static void any_allocation_of_the_compiler_may_fail(UNUSED void **state) {
+    char folder[] = "/tmp/sprat-test-XXXXXX";
+    assert_non_null(cache_folder = mkdtemp(folder));
+    OK(compile_in_a_job(NULL)); /* fills the cache, so that the C compiler runs only once */
+    assert_in_range(fail_each_allocation(compile_in_a_job, NULL), 10, 100000);
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_allocates_nothing),
         cmocka_unit_test(loading_and_unloading_leave_nothing_behind),
         cmocka_unit_test(any_allocation_of_the_runtime_may_fail),
+        cmocka_unit_test(any_allocation_of_the_compiler_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@
  *               given before the first "variant" belong to every set.
  *   state +     "OUTPUT=INPUT" feeds an output to an input of the next step, on the device
  *   output +    the name of an inner tensor, to add to the outputs
- *   fp16        flag: store float32 weights and activations as float16; inputs and outputs keep their types
+ *   fp16        flag: float32 convolutions and matrix products, with their weights, become float16
  *   tf32        flag: float32 contractions may round their operands to TF32
  *   images      flag: OpenCL keeps tensors in images where it can
  *   tune        seconds to spend timing candidate kernels (default 0)
@@ -29,7 +29,7 @@ extern "C" {
 #endif
 
 /* Pins an input's shape to this tensor's. If a shape or control flow depends on the input's value, that is pinned too,
- * and is checked on each step. */
+ * and is checked on each step. The elements of a sequence are the inputs "name.0", "name.1" and so on. */
 SPRAT_API sprat_status sprat_options_pin(sprat_options *options, const char *input, const sprat_tensor *value,
                                          sprat_error *err);
 

@@ -1,4 +1,5 @@
 #include "artifact/format.h"
+#include "base/file_kind.h"
 #include "base/pages.h"
 #include <inttypes.h>
 #include <string.h>
@@ -243,9 +244,11 @@ bool artifact_has_magic(Bytes file) {
 }
 
 static Header read_header(Job *job, Bytes file) {
-    if (!file.size) job_fail(job, SPRAT_DAMAGED, "the file is empty");
-    if (!artifact_has_magic(file))
-        job_fail(job, SPRAT_DAMAGED, "this is not a sprat artifact (`sprat compile` makes one from an ONNX file)");
+    if (!artifact_has_magic(file)) {
+        const char *kind = file_other_kind(file.data, file.size);
+        job_fail(job, SPRAT_DAMAGED, "the file is %s",
+                 kind ? kind : "not a sprat artifact; 'sprat compile' makes one from an ONNX file");
+    }
     Header header;
     if (file.size < sizeof header) job_fail(job, SPRAT_DAMAGED, "the artifact is cut short, inside its header");
     memcpy(&header, file.data, sizeof header);

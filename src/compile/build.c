@@ -148,9 +148,9 @@ static const char *dump_folder(const Build *b, const char *target, int variant) 
     return folder;
 }
 
-static bool has_target(const Artifact *artifact, const char *target) {
-    for (int i = 0; i < artifact->programs.count; i++)
-        if (!strcmp(artifact->programs.items[i].plan->target, target)) return true;
+static bool is_repeated(const char *const *targets, int index) {
+    for (int i = 0; i < index; i++)
+        if (!strcmp(targets[i], targets[index])) return true;
     return false;
 }
 
@@ -161,7 +161,7 @@ static void compile_all(void *context) {
     for (int r = 0; r < b->requests.count; r++) targets[r] = resolve_target(b->job, &b->requests.items[r]);
     for (int r = 0; r < b->requests.count; r++) {
         const DeviceRequest *request = &b->requests.items[r];
-        if (has_target(&b->artifact, targets[r])) continue;
+        if (is_repeated(targets, r)) continue;
         TargetOptions options = target_options(b->job, b->options, targets[r]);
         bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
         for (int v = 0; v < b->variants.count; v++) {

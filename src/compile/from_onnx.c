@@ -39,11 +39,16 @@ static void read_onnx(void *context) {
 
 /* ---- From our options to the importer's ---- */
 
-/* 0 if the file has no such input. */
+/* The type of an input, or of the sequence that it is an element of; 0 if the file has no such input. */
 static sprat_dtype declared_type(const OnnxSummary *summary, const char *name) {
-    for (int i = 0; i < summary->inputs.count; i++)
-        if (!strcmp(summary->inputs.items[i].name, name)) return summary->inputs.items[i].type;
-    return 0;
+    sprat_dtype type = 0;
+    for (int i = 0; i < summary->inputs.count; i++) {
+        const OnnxPort *port = &summary->inputs.items[i];
+        size_t length = strlen(port->name);
+        if (!strcmp(port->name, name)) return port->type;
+        if (port->is_sequence && !strncmp(port->name, name, length) && name[length] == '.') type = port->type;
+    }
+    return type;
 }
 
 /* A later word on an input replaces an earlier one. */
@@ -144,12 +149,25 @@ static bool is_replaced(const sprat_options *options, const char *name) {
     return false;
 }
 
+/* A sequence or an optional is as many ports as it has tensors, which only importing can tell. */
+static bool are_tensors(const OnnxPort *ports, int count) {
+    for (int i = 0; i < count; i++)
+        if (ports[i].is_sequence || ports[i].is_optional || ports[i].unusable) return false;
+    return true;
+}
+
+static bool can_wait_for_inputs(const Source *source) {
+    const OnnxSummary *summary = onnx_summary(source->onnx);
+    for (int i = 0; i < summary->inputs.count; i++)
+        if (!summary->inputs.items[i].type) return false;
+    return !count_sets(source->options) && !option_number(source->options, OPTION_TRACE, 0) &&
+           are_tensors(summary->inputs.items, summary->inputs.count) &&
+           are_tensors(summary->outputs.items, summary->outputs.count);
+}
+
 static void declare_ports(sprat_model *model, const OnnxSummary *summary, const sprat_options *options) {
     for (int i = 0; i < summary->inputs.count; i++) {
         const OnnxPort *port = &summary->inputs.items[i];
-        if (port->unusable || !port->type)
-            job_fail(model->job, SPRAT_UNSUPPORTED, "input '%s' is %s, which is not supported", port->name,
-                     port->unusable ? port->unusable : "of no stated type");
         if (!is_replaced(options, port->name)) PUSH(model->job, model->inputs, declared_port(port));
     }
     for (int i = 0; i < summary->outputs.count; i++)
@@ -189,8 +207,7 @@ static void open_onnx(sprat_model *model, Source *source) {
             if (!device_is(source->options, "ref")) job_end_early(job); /* the plans have their own weights */
             return;
         }
-        if (count_sets(source->options) || option_number(source->options, OPTION_TRACE, 0))
-            job_raise(model->job, &unpinned);
+        if (!can_wait_for_inputs(source)) job_raise(model->job, &unpinned);
     }
     source->options = options_copy(model->job, source->options, 0);
     declare_ports(model, onnx_summary(source->onnx), source->options);

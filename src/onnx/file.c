@@ -1,12 +1,11 @@
 /* Finds and maps a model's files, and names the kinds of file that get mistaken for models. */
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "onnx/model.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <strings.h>
 
 static void unmap(void *file) { file_unmap(file); }
 
@@ -18,39 +17,8 @@ static OnnxBytes map(Job *job, const char *path) {
     return (OnnxBytes){file->size ? file->data : "", file->size};
 }
 
-static bool starts_with(OnnxBytes bytes, const char *start) {
-    return bytes.size >= strlen(start) && strncasecmp(bytes.data, start, strlen(start)) == 0;
-}
-
-static const char *const lfs_start = "version https://git-lfs", *const lfs_advice =
-                                                                    "a Git LFS pointer; fetch it with 'git lfs pull'";
-
-static const char *other_kind(OnnxBytes bytes) {
-    const uint8_t *data = bytes.data;
-    if (bytes.size == 0) return "empty";
-    if (starts_with(bytes, lfs_start)) return lfs_advice;
-    if (starts_with(bytes, "PK\3\4")) return "a zip archive, such as a PyTorch checkpoint; export the model to ONNX";
-    if (bytes.size > 2 && data[0] == 0x80 && data[1] >= 2 && data[1] <= 5)
-        return "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX";
-    if (starts_with(bytes, "\x1f\x8b")) return "compressed with gzip; unpack it";
-    if (starts_with(bytes, "GGUF")) return "a GGUF model, not an ONNX one";
-    if (starts_with(bytes, "\x89HDF")) return "an HDF5 file, such as a Keras model; export the model to ONNX";
-    if (starts_with(bytes, "\x93NUMPY")) return "a NumPy array, not a model";
-    if (bytes.size > 10) {
-        if (!memcmp(data + 4, "TFL3", 4)) return "a TensorFlow Lite model, not an ONNX one";
-        if (!memcmp(data + 4, "ORTM", 4)) return "in ONNX Runtime's own format; use the .onnx file that it came from";
-        if (!memcmp(data + 4, "\0\0\0\0{\"", 6)) return "a safetensors file, which has weights but no graph";
-    }
-    size_t skipped = starts_with(bytes, "\xef\xbb\xbf") ? 3 : 0;
-    while (skipped < bytes.size && isspace(data[skipped])) skipped++;
-    OnnxBytes text = {data + skipped, bytes.size - skipped};
-    if (starts_with(text, "<!doctype") || starts_with(text, "<html") || starts_with(text, "<?xml"))
-        return "an HTML or XML page, not a model; download the raw file";
-    return starts_with(text, "{\"") ? "JSON text, not a model" : NULL;
-}
-
 static const OnnxModel *recognise(Job *job, OnnxBytes bytes, OnnxFolders folders) {
-    const char *kind = other_kind(bytes);
+    const char *kind = file_other_kind(bytes.data, bytes.size);
     if (kind) job_fail(job, SPRAT_DAMAGED, "the file is %s", kind);
     return onnx_decode(job, bytes, folders);
 }
@@ -88,6 +56,7 @@ OnnxBytes onnx_map_external(Job *job, OnnxFolders folders, const char *location)
     if (climbs || (!is_inside(real, folders.named) && !is_inside(real, folders.real)))
         job_fail(job, SPRAT_INVALID, "external data '%s' is outside the model's folder", location);
     OnnxBytes bytes = map(job, real);
-    if (starts_with(bytes, lfs_start)) job_fail(job, SPRAT_DAMAGED, "external data '%s' is %s", location, lfs_advice);
+    if (file_is_lfs_pointer(bytes.data, bytes.size))
+        job_fail(job, SPRAT_DAMAGED, "external data '%s' is %s", location, LFS_POINTER);
     return bytes;
 }

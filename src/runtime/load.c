@@ -51,8 +51,13 @@ void model_ready_plan(sprat_model *model, ModelPlan *plan) {
     job_raise(model->job, &err);
 }
 
+/* A plan for "cuda:sm_90" calls itself "cuda:sm_90a" if it uses features of that architecture alone. */
 static bool is_requested(const DeviceRequest *request, const Plan *plan) {
-    return plan->device == request->ops->kind && (!request->target || !strcmp(request->target, plan->target));
+    if (plan->device != request->ops->kind) return false;
+    if (!request->target) return true;
+    size_t length = strlen(request->target);
+    return !strncmp(request->target, plan->target, length) &&
+           (!plan->target[length] || !strcmp(plan->target + length, "a"));
 }
 
 static bool has_plan_for(const sprat_model *model, const DeviceRequest *request) {

@@ -232,7 +232,10 @@ int cuEventRecord(UNUSED void *event, UNUSED void *stream) { return fake_result(
 int cuEventSynchronize(void *event) {
     return fake.blocking_waits += *(int *)event & CU_EVENT_BLOCKING_SYNC, fake_result(__func__);
 }
-int cuTensorMapEncodeTiled(void *map, UNUSED int type, UNUSED unsigned rank, void *address) {
+int cuTensorMapEncodeTiled(void *map, UNUSED int type, UNUSED unsigned rank, void *address,
+                           UNUSED const uint64_t *sizes, UNUSED const uint64_t *strides, UNUSED const uint32_t *box,
+                           UNUSED const uint32_t *steps, UNUSED int interleave, UNUSED int swizzle,
+                           UNUSED int promotion, UNUSED int fill) {
     return *(void **)map = address, fake_result(__func__);
 }
 int cuEventElapsedTime(float *milliseconds, UNUSED void *start, UNUSED void *end) {

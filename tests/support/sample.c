@@ -55,12 +55,14 @@ static const char opencl_source[] =
 
 static const Plan *plan_by_hand(Job *job, const char *target) {
     enum { BYTES = SAMPLE_SIZE * sizeof(float), OFFSET = 1024 };
-    static const Argument arguments[3][3] = {
-        {{SPACE_INPUT, 0, 0, BYTES}, {SPACE_WEIGHTS, 0, OFFSET, BYTES}, {SPACE_SCRATCH, 0, OFFSET, BYTES}},
-        {{SPACE_SCRATCH, 0, OFFSET, BYTES}, {SPACE_INPUT, 1, 0, 16}, {SPACE_OUTPUT, 0, 0, BYTES}},
-        {{SPACE_INPUT, 1, 0, 16}, {SPACE_INPUT, 0, 0, BYTES}, {SPACE_OUTPUT, 1, 0, 16}},
-    };
-    static const Launch launches[] = {
+    static const Argument x = {.space = SPACE_INPUT, .size = BYTES}, y = {.space = SPACE_OUTPUT, .size = BYTES},
+                          queue = {.space = SPACE_INPUT, .port = 1, .size = 16},
+                          next = {.space = SPACE_OUTPUT, .port = 1, .size = 16},
+                          factors = {.space = SPACE_WEIGHTS, .offset = OFFSET, .size = BYTES},
+                          scaled = {.space = SPACE_SCRATCH, .offset = OFFSET, .size = BYTES};
+    const Argument lists[3][3] = {{x, factors, scaled}, {scaled, queue, y}, {queue, x, next}};
+    const Argument(*arguments)[3] = job_copy(job, lists, sizeof lists);
+    const Launch launches[] = {
         {"scale", 0, {2, 1, 1}, {SAMPLE_SIZE / 2, 1, 1}, 100 << 10, true, 3, arguments[0], "map", "Mul", 64, 768},
         {"scale", 0, {0, 1, 1}, {1, 1, 1}, 0, false, 3, arguments[0], "nothing", "", 0, 0},
         {"add_head", 0, {1, 1, 1}, {SAMPLE_SIZE, 1, 1}, 0, true, 3, arguments[1], "map", "Add", 64, 516},
@@ -76,7 +78,7 @@ static const Plan *plan_by_hand(Job *job, const char *target) {
         .launch_count = COUNT(launches),
         .weight_piece_count = 1,
         .modules = is_cuda ? &cuda : &opencl,
-        .launches = launches,
+        .launches = job_copy(job, launches, sizeof launches),
         .weight_pieces = job_copy(job, &weights, sizeof weights),
         .weight_bytes = OFFSET + BYTES,
         .scratch_bytes = OFFSET + BYTES,
