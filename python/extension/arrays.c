@@ -1,5 +1,45 @@
 #include "core.h"
 
+/* The start of an ndarray, which is part of NumPy's binary interface in versions 1 and 2. Reading it costs far less
+ * than the buffer protocol, which builds and compares a format string for each array. */
+typedef struct {
+    PyObject base;
+    void *data;
+    int rank;
+    Py_ssize_t *dims, *strides;
+    PyObject *owner, *dtype;
+    int flags;
+} NumPyArray;
+enum { C_CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITEABLE = 0x400, TYPE_SLOTS = 64 };
+
+static struct { PyObject *array_type, *empty, *dtypes[TYPE_SLOTS]; } numpy;
+
+bool arrays_start(void) {
+    PyObject *module = PyImport_ImportModule("numpy");
+    numpy.array_type = module ? PyObject_GetAttrString(module, "ndarray") : NULL;
+    numpy.empty = numpy.array_type ? PyObject_GetAttrString(module, "empty") : NULL;
+    Py_XDECREF(module);
+    return numpy.empty;
+}
+
+static PyObject *numpy_dtype(sprat_dtype dtype) {
+    PyObject **slot = &numpy.dtypes[dtype % TYPE_SLOTS];
+    if (!*slot) *slot = call_hook("numpy_dtype", "(i)", (int)dtype);
+    return *slot;
+}
+
+static bool take_array(View *view, PyObject *object, sprat_dtype expected, bool writable) {
+    if ((PyObject *)Py_TYPE(object) != numpy.array_type || !expected || expected >= SPRAT_BFLOAT16) return false;
+    const NumPyArray *array = (const NumPyArray *)object;
+    int needed = C_CONTIGUOUS | ALIGNED | (writable ? WRITEABLE : 0);
+    if (array->dtype != numpy_dtype(expected) || (array->flags & needed) != needed || array->rank > SPRAT_MAX_RANK)
+        return false;
+    view->owner = Py_NewRef(object);
+    view->tensor = (sprat_tensor){.dtype = expected, .rank = array->rank, .data = array->data};
+    for (int axis = 0; axis < array->rank; axis++) view->tensor.dims[axis] = array->dims[axis];
+    return true;
+}
+
 /* The type that a buffer's format names, or 0. */
 static sprat_dtype buffer_type(const Py_buffer *buffer) {
     static const sprat_dtype signed_types[9] = {
@@ -58,8 +98,10 @@ static bool take_description(View *view, PyObject *object, bool writable, PyObje
     return !PyErr_Occurred();
 }
 
-bool view_acquire(View *view, PyObject *object, bool writable, PyObject *place) {
+bool view_acquire(View *view, PyObject *object, sprat_dtype expected, bool writable, PyObject *place) {
     view->owner = view->buffer.obj = NULL;
+    if (take_array(view, object, expected, writable)) return true;
+    if (PyErr_Occurred()) return false;
     if (take_buffer(view, object, writable) || take_description(view, object, writable, place)) return true;
     view_release(view);
     return false;
@@ -72,20 +114,10 @@ void view_release(View *view) {
 }
 
 PyObject *array_create(const sprat_tensor *like, void **data) {
-    static PyObject *empty, *dtypes[UINT8_MAX + 1];
-    PyObject **dtype = &dtypes[(uint8_t)like->dtype];
-    if (!empty) empty = call_hook("array_maker", "()");
-    if (empty && !*dtype) *dtype = call_hook("numpy_dtype", "(i)", (int)like->dtype);
-    PyObject *shape = empty && *dtype ? shape_object(like->rank, like->dims) : NULL;
-    PyObject *array = shape ? PyObject_CallFunctionObjArgs(empty, shape, *dtype, NULL) : NULL;
+    PyObject *dtype = numpy_dtype(like->dtype), *shape = dtype ? shape_object(like->rank, like->dims) : NULL;
+    PyObject *array = shape ? PyObject_CallFunctionObjArgs(numpy.empty, shape, dtype, NULL) : NULL;
     Py_XDECREF(shape);
-    Py_buffer buffer;
-    if (!array || PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE) < 0) {
-        Py_XDECREF(array);
-        return NULL;
-    }
-    *data = buffer.buf;
-    PyBuffer_Release(&buffer);
+    if (array) *data = ((NumPyArray *)array)->data;
     return array;
 }
 

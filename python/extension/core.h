@@ -31,9 +31,12 @@ typedef struct {
     PyObject *owner;
 } View;
 
+bool arrays_start(void);
+
 /* Dense buffers are taken as they are, and anything else through a hook, which may copy unless `writable`.
- * `place` is the sprat._arrays.Place whose device memory is acceptable, or None. */
-bool view_acquire(View *view, PyObject *object, bool writable, PyObject *place);
+ * `place` is the sprat._arrays.Place whose device memory is acceptable, or None. `expected`, the likely
+ * type or 0, only makes this quicker. */
+bool view_acquire(View *view, PyObject *object, sprat_dtype expected, bool writable, PyObject *place);
 void view_release(View *view);
 
 /* A new NumPy array with the type and shape of `like`, and where its elements are. */

@@ -16,7 +16,7 @@ static bool set_array(sprat_options *options, const char *key, PyObject *value) 
     PyObject *array;
     View view;
     sprat_error err;
-    if (!PyArg_ParseTuple(value, "yO", &input, &array) || !view_acquire(&view, array, false, Py_None)) return false;
+    if (!PyArg_ParseTuple(value, "yO", &input, &array) || !view_acquire(&view, array, 0, false, Py_None)) return false;
     bool is_pin = strcmp(key, "pin") == 0;
     sprat_status status = (is_pin ? sprat_options_pin : sprat_options_set_constant)(options, input, &view.tensor, &err);
     view_release(&view);

@@ -97,7 +97,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "sprat._core", .m_size = -1,
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition), *session = module ? PyType_FromSpec(&session_spec) : NULL;
-    if (!session || PyModule_AddObjectRef(module, "Session", session) < 0 ||
+    if (!session || !arrays_start() || PyModule_AddObjectRef(module, "Session", session) < 0 ||
         PyModule_AddStringConstant(module, "version", sprat_version()) < 0)
         Py_CLEAR(module);
     Py_XDECREF(session);

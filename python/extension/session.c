@@ -12,7 +12,7 @@ typedef struct {
 
     /* During a step. */
     View view;
-    PyObject *array; /* of an output: what it is being written to */
+    PyObject *array; /* what is being read or written, if not the session's own buffer */
     bool is_callers;
 } Port;
 
@@ -118,7 +118,7 @@ static bool take_callers_outputs(Session *self, PyObject *buffers) {
         Port *port = &self->outputs[i];
         PyObject *buffer = PyDict_GetItem(buffers, port->name);
         if (!buffer) continue;
-        if (!view_acquire(&port->view, buffer, true, self->place)) return false;
+        if (!view_acquire(&port->view, buffer, port->dtype, true, self->place)) return false;
         port->array = Py_NewRef(buffer);
         port->is_callers = true;
         if (overlaps_an_output(self, &port->view.tensor))
@@ -138,7 +138,7 @@ static bool give_input(Session *self, int index, PyObject *array) {
     Port *port = &self->inputs[index];
     sprat_tensor *tensor = &port->view.tensor;
     sprat_error err;
-    if (!view_acquire(&port->view, array, false, self->place)) return false;
+    if (!view_acquire(&port->view, array, port->dtype, false, self->place)) return false;
     if (is_own_buffer(self, index, tensor))
         return succeeded(sprat_session_input(self->session, index, SPRAT_HOST, tensor, &err), &err);
     bool must_copy = port->is_state || (tensor->dtype != port->dtype && tensor->memory == SPRAT_HOST) ||
@@ -157,15 +157,14 @@ static bool refuse_names(const Session *self, PyObject *arrays) {
 static bool give_inputs(Session *self, PyObject *arrays) {
     Py_ssize_t known = 0;
     for (int i = 0; i < self->input_count; i++) {
-        bool is_given = PyDict_GetItem(arrays, self->inputs[i].name);
-        if (!is_given && !self->inputs[i].is_state) return refuse_names(self, arrays);
-        known += is_given;
+        Port *port = &self->inputs[i];
+        port->array = Py_XNewRef(PyDict_GetItem(arrays, port->name));
+        if (!port->array && !port->is_state) return refuse_names(self, arrays);
+        known += port->array != NULL;
     }
     if (known != PyDict_Size(arrays)) return refuse_names(self, arrays);
-    for (int i = 0; i < self->input_count; i++) {
-        PyObject *array = PyDict_GetItem(arrays, self->inputs[i].name);
-        if (array && !give_input(self, i, array)) return false;
-    }
+    for (int i = 0; i < self->input_count; i++)
+        if (self->inputs[i].array && !give_input(self, i, self->inputs[i].array)) return false;
     return true;
 }
 
@@ -215,7 +214,10 @@ static PyObject *gather_results(const Session *self) {
 }
 
 static void end_step(Session *self) {
-    for (int i = 0; i < self->input_count; i++) view_release(&self->inputs[i].view);
+    for (int i = 0; i < self->input_count; i++) {
+        view_release(&self->inputs[i].view);
+        Py_CLEAR(self->inputs[i].array);
+    }
     for (int i = 0; i < self->output_count; i++) {
         Port *port = &self->outputs[i];
         if (!port->array) continue;
@@ -257,7 +259,8 @@ static PyObject *session_set_state(Session *self, PyObject *arguments) {
     PyObject *array;
     View view;
     sprat_error err;
-    if (!PyArg_ParseTuple(arguments, "iO", &index, &array) || !view_acquire(&view, array, false, Py_None)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "iO", &index, &array) || !view_acquire(&view, array, 0, false, Py_None))
+        return NULL;
     sprat_status status = sprat_session_set_input(self->session, index, &view.tensor, &err);
     view_release(&view);
     return status == SPRAT_OK ? Py_NewRef(Py_None) : raise_error(&err);

@@ -2,15 +2,12 @@
 
 import logging
 import math
-from collections.abc import Callable
 from typing import Any, NoReturn
-
-import numpy as np
 
 from sprat import _core, errors
 from sprat._arrays import describe, numpy_dtype
 
-__all__ = ["array_maker", "describe", "leading_part", "log", "make_error", "numpy_dtype", "refuse_inputs"]
+__all__ = ["describe", "leading_part", "log", "make_error", "numpy_dtype", "refuse_inputs"]
 
 _ERRORS: dict[int, type[errors.Error]] = {
     1: errors.InvalidError,
@@ -32,10 +29,6 @@ def make_error(status: int, message: bytes) -> errors.Error:
 
 def log(message: bytes) -> None:
     logging.getLogger("sprat").warning("%s", message.decode(errors="replace"))
-
-
-def array_maker() -> Callable[..., Any]:
-    return np.empty
 
 
 def leading_part(buffer: Any, shape: tuple[int, ...]) -> Any:
