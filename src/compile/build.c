@@ -46,6 +46,7 @@ static TargetOptions target_options(Job *job, const sprat_options *options, cons
         .name = target,
         .cache_dir = cache_folder(job, options),
         .compile_threads = jobs ? (int)min64(jobs, 256) : host_usable_cores(),
+        .mapped_bytes = option_number(options, OPTION_MAPPED_BYTES, DEFAULT_MAPPED_BYTES),
         .tf32 = option_number(options, OPTION_TF32, 0),
         .progress = options ? options->progress : NULL,
         .progress_context = options ? options->progress_context : NULL,

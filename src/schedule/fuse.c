@@ -214,14 +214,20 @@ static bool joins_prologue(const Fuser *f, const Node *node, const Access *acces
     return op_is_elementwise(node->op) && !would_split_normalisation(f, node, access);
 }
 
+static bool takes_anchor(const Access *access) {
+    return access->reach == REACH_ALIGNED && !access->group->anchor && !access->group->each_element;
+}
+
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
     if (group->members.count >= MOST_MEMBERS || op_is_line(node->op)) return false;
+    if (access->reach != REACH_PROLOGUE && node->op == OP_CAST && is_free(node) &&
+        op_is_contraction(node->sources[0]->op) && facts_of(f, node->sources[0])->readers == 1)
+        return takes_anchor(access); /* or else the sums would be rounded on their way to a wider type */
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
     if (access->reach == REACH_PROLOGUE) return joins_prologue(f, node, access);
-    if (op_is_contraction(node->op) || node->op == OP_REDUCE)
-        return access->reach == REACH_ALIGNED && !group->anchor && !group->each_element;
+    if (op_is_contraction(node->op) || node->op == OP_REDUCE) return takes_anchor(access);
     if (is_free(node)) return true;
     if (access->reach == REACH_REPEATED) return access->is_index && is_integer_arithmetic(node);
     if (node->op == OP_CONCAT) return !group->only_reshapes && concat_is_worth_inlining(f, node);

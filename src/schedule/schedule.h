@@ -66,9 +66,9 @@ typedef struct Group {
 
 /* What a target's kernels can do. */
 typedef struct {
-    bool widens_halves;      /* keep intermediate halves as float32 */
-    int distant_input_bytes; /* inputs up to this size may be in host memory, to be read once and in order */
-    int argument_alignment;  /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
+    bool widens_halves;          /* keep intermediate halves as float32 */
+    int64_t distant_input_bytes; /* inputs up to this size may be in host memory, to be read once and in order */
+    int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     Adapter *adapt;
     const void *target;
 

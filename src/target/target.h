@@ -9,6 +9,7 @@ typedef struct {
     const char *dump_dir;  /* where to write the IR and the source, or NULL */
     const char *cache_dir; /* where compiled units are kept, or NULL */
     int compile_threads;   /* at least 1 */
+    int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;

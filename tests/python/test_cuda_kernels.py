@@ -33,6 +33,12 @@ def conv(size, channels, outputs):
     return [make_node("Conv", ["x", "w"], ["y"], pads=[1, 1, 1, 1])], {"x": x}, {"w": w}, want
 
 
+def mean(shape, axis):
+    x = np.abs(normal(1, shape))
+    want = x.mean(axis, np.float64, keepdims=True).astype(np.float16)
+    return [make_node("ReduceMean", ["x", "axes"], ["y"])], {"x": x}, {"axes": np.array([axis])}, want
+
+
 def attention(heads, queries, keys, size):
     q, k, v = normal(1, (heads, queries, size)), normal(2, (heads, keys, size)), normal(3, (heads, keys, size))
     mask = np.where(np.tri(queries, keys, dtype=bool), 0, -np.inf).astype(np.float16)
@@ -59,6 +65,9 @@ CASES = {
     "weights": (lambda: matmul(1, 1500, 770, 513, weights=True), "Pipeline<", "block_tile<"),
     "batched": (lambda: matmul(9, 400, 392, 400), "Pipeline<", "block_tile<"),
     "bfloat16": (lambda: matmul(1, 1024, 1024, 512, dtype=BFLOAT16), "Pipeline<", "block_tile<"),
+    "deep": (lambda: matmul(1, 256, 300, 8192, turn="b"), "Pipeline<", "block_tile<"),
+    "long_rows": (lambda: mean((3, 250000), 1), "totals0", "totals0"),
+    "long_columns": (lambda: mean((90000, 12), 0), "totals0", "totals0"),
     "one_row": (lambda: matmul(1, 1, 1100, 1030), "Pipeline<", "WarpTile<"),
     "few_rows": (lambda: matmul(1, 17, 1000, 1030, weights=True), "WarpTile<", "WarpTile<"),
     "small_bfloat16": (lambda: matmul(3, 33, 50, 70, dtype=BFLOAT16), "WarpTile<", "WarpTile<"),

@@ -8,7 +8,6 @@
 extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[];
 
 enum {
-    MAPPED_INPUT_BYTES = 1 << 20, /* the runtime's default for reading an input in host memory */
     MOST_PARTS = 16,
     MOST_PARAMETERS = 480, /* a launch takes 4 KB of them */
     MOST_STAGED_BYTES = 4096,
@@ -19,12 +18,6 @@ enum {
 bool has_tensor_cores_for(const Cuda *cuda, DType t) {
     return t == DT_F16 ? cuda->architecture >= 75
                        : cuda->architecture >= 80 && (t == DT_BF16 || (t == DT_F32 && cuda->tf32));
-}
-
-static bool is_large_matmul(const Cuda *cuda, const Node *node) {
-    const int64_t *dims = node->shape.dims;
-    return node->op == OP_MATMUL && is_large(cuda, node->dtype, dims[0], dims[1], dims[2],
-                                             node->sources[0]->shape.dims[2], node->sources[1]->constant);
 }
 
 static bool reads_transposed(const Node *matmul, int operand, const void *target) {
@@ -45,47 +38,6 @@ static bool takes_scores(const Node *matmul, const Node *scores, const void *tar
            scores->shape.dims[2] <= MOST_KEYS && matmul->shape.dims[2] <= 128;
 }
 
-static bool rows_are_aligned(const Node *matrix, int along) {
-    View view = matrix->op == OP_VIEW ? matrix->as.view : view_identity(matrix->shape);
-    return view.strides[along] == 1 &&
-           (view.offset | view.strides[0] * (matrix->shape.dims[0] > 1) | view.strides[3 - along]) % 8 == 0;
-}
-
-/* The same matrix, from a copy whose rows run along this axis and start on 16 bytes. */
-static const Node *with_aligned_rows(Graph *g, const Node *matrix, int along) {
-    const int order[] = {0, 3 - along, along};
-    int64_t length = matrix->shape.dims[along];
-    const Node *copy = node_pad(g, node_permute(g, matrix, order), (int64_t[]){0, 0, 0},
-                                (int64_t[]){0, 0, 8 - length % 8}, (Scalar){0});
-    return node_permute(g, node_slice(g, copy, 2, 0, length, 1), order);
-}
-
-/* The copy engine needs aligned rows along either axis, and mma's fragments need them along the depth. */
-static const Node *align_operands(Graph *g, const Node *matmul, const Cuda *cuda) {
-    const Node *sources[] = {matmul->sources[0], matmul->sources[1]};
-    for (int s = 0; s < 2; s++) {
-        const Node *x = sources[s];
-        int along = !has_wgmma_for(cuda, x->dtype) ? 2 - s : x->op == OP_VIEW && x->as.view.strides[1] == 1 ? 1 : 2;
-        if (!(s == 1 && x->constant) && !rows_are_aligned(x, along)) sources[s] = with_aligned_rows(g, x, along);
-    }
-    return node_with_sources(g, matmul, sources);
-}
-
-/* A fragment is 16 bytes of one pixel, so a first layer's three channels are padded to fill one. */
-static const Node *fill_fragments(Graph *g, const Node *node) {
-    int64_t channels = node->sources[0]->shape.dims[3],
-            missing = round_up(channels, step_depth(node->dtype) / 4) - channels;
-    const int64_t none[5] = {0}, after[5] = {[3] = missing};
-    return node_conv(g, node_pad(g, node->sources[0], none, after, (Scalar){0}),
-                     node_pad(g, node->sources[1], none, after, (Scalar){0}), node->as.window);
-}
-
-static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    if (is_large_matmul(target, node)) return align_operands(g, node, target);
-    bool is_dense_conv = node->op == OP_CONV && node->sources[1]->shape.dims[0] == 1;
-    return is_dense_conv && has_tensor_cores_for(target, node->dtype) ? fill_fragments(g, node) : node;
-}
-
 /* A target names no particular card, so this is a common one of each architecture. */
 static int usual_multiprocessors(int architecture) {
     return architecture == 87 ? 16 : architecture < 80 ? 40 : architecture == 80 ? 108 : architecture < 90 ? 80 : 132;
@@ -104,10 +56,10 @@ static void configure(Program *p) {
                    .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
                    .tf32 = p->options->tf32};
     cuda_find_compiler(p, cuda);
-    p->traits = (Traits){.distant_input_bytes = MAPPED_INPUT_BYTES,
+    p->traits = (Traits){.distant_input_bytes = p->options->mapped_bytes,
                          .reads_transposed = reads_transposed,
                          .argument_alignment = 16,
-                         .adapt = adapt,
+                         .adapt = cuda_adapt,
                          .target = cuda,
                          .takes_prologue = takes_prologue,
                          .takes_scores = takes_scores};
@@ -135,11 +87,13 @@ static void add_launch(Program *p, PartList parts) {
     Text source = {.job = p->job};
     const Part *first = parts.items[0];
     if (first->own_threads) joined.launch.block[0] = (uint32_t)first->own_threads;
-    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, %d) %s$(", joined.functions, joined.launch.block[0], first->own_threads ? 1 : 2,
+    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, %d) %s$(", joined.functions,
+                joined.launch.block[0], first->own_threads ? 1 : 2,
                 first->cluster > 1 ? job_format(p->job, "__cluster_dims__(%d) ", first->cluster) : "");
     for (int i = 0; i < joined.parameters.count; i++) {
         Parameter parameter = joined.parameters.items[i];
-        text_printf(&source, "%s%sp%d", i ? ", " : "", parameter.map ? "const __grid_constant__ TensorMap " : parameter_type(p, parameter), i);
+        text_printf(&source, "%s%sp%d", i ? ", " : "",
+                    parameter.map ? "const __grid_constant__ TensorMap " : parameter_type(p, parameter), i);
     }
     text_printf(&source, ") {\n    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
                 joined.calls);

@@ -26,6 +26,8 @@ Part *cuda_mma(Program *p, const Kernel *k);
  * else through shared memory by mma. */
 Part *cuda_large(Program *p, const Kernel *k);
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
+bool is_large_matmul(const Cuda *cuda, const Node *node);
+const Node *cuda_adapt(Graph *g, const Node *node, const void *target);
 static inline bool has_wgmma_for(const Cuda *cuda, DType t) { return cuda->architecture == 90 && dtype_is_half(t); }
 
 /* Warps cover a block's tile as [splits of the depth][rows][columns]. */

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 450, L2_BYTES_A_CYCLE = 40 };
+enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, L2_BYTES_A_CYCLE = 64 };
 
 static int64_t steps_ahead(const MmaTile *t) {
     return clamp64((REGISTER_BUDGET - 4 * t->rows * t->columns) / (4 * t->rows + 8 * t->columns), 1, t->steps);
@@ -30,22 +30,26 @@ static int64_t shared_bytes(const Kernel *k, const MmaTile *t) {
     return row * tile_height(t);
 }
 
+/* The constants are a least-squares fit to the times of many tiles for the benchmark models' layers on Hopper. */
 static double cycles(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
     const Contraction *c = k->product;
     int64_t height = tile_height(t), width = tile_width(t), used_rows = min64(height, c->m.extent);
     int64_t blocks = c->g.extent * ceil_div(c->m.extent, height) * ceil_div(c->n.extent, width);
     double per_unit = (double)ceil_div(blocks, cuda->gpu.units), waves = ceil(per_unit / 2), steps = (double)t->steps;
     double row_bytes = (double)(c->k.extent * dtype_size(c->dtype)), taps = (double)(c->taps[0] * c->taps[1]);
+    double a_loads = steps * (double)t->rows, staged = is_staged(k) ? (double)(height * c->k.extent) : 0;
 
-    /* Weights that are loaded while the launch before still runs are nearly free. */
+    /* What blocks on one multiprocessor compete for. Weights fetched while the launch before runs are nearly free. */
     double late_weights = c->weights && waves == 1 ? 1 - 0.8 * (double)t->ahead / steps : 1;
     double from_l2 = ((double)used_rows / sqrt(taps) + (double)width * late_weights) * row_bytes / L2_BYTES_A_CYCLE;
-    double through_l1 = WARPS * steps * 8 * ((double)t->rows + (double)t->columns * late_weights);
-    double issue = 2 * steps * (double)(t->rows * t->columns * 22 + t->rows * (taps > 1 ? 12 : 2));
-    double finish = (double)(height * width * t->splits) / 14 + (double)(used_rows * width) / 6;
-    double prologue = is_staged(k) ? (double)(height * c->k.extent) / (k->scores ? 4 : 10) : 0;
-    return per_unit * (fmax(fmax(from_l2, through_l1), issue) + finish + prologue) +
-           waves * LOAD_LATENCY * (1 + ceil(steps / (double)t->ahead));
+    double shared = fmax(from_l2, a_loads * (double)(18 + 4 * t->columns)) + (double)(height * width * t->splits) / 20 +
+                    staged / 16 + 110;
+
+    /* What each only waits for. */
+    double refills = (steps - (double)t->ahead) / (double)t->ahead;
+    double waited =
+        LOAD_LATENCY * refills + (taps > 1 ? 45 * a_loads : 0) + (double)(used_rows * width) / 5 + staged / 8;
+    return per_unit * shared + waves * waited + (is_staged(k) ? 2 * (double)blocks : 0);
 }
 
 static bool is_sensible(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
@@ -55,6 +59,7 @@ static bool is_sensible(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
     bool oversized = height >= 2 * round_up(c->m.extent, 8) || width >= 2 * round_up(c->n.extent, 16) ||
                      t->splits >= 2 * ceil_div(c->k.extent, step_depth(c->dtype));
     if (t->rows * t->columns > 16 || (is_staged(k) && height > (k->scores ? 16 : 64))) return false;
+    if (k->scores && t->warp_rows > 1) return false; /* each warp would gather the same values again */
     return (least || !oversized) && shared_bytes(k, t) <= cuda->shared_bytes;
 }
 

@@ -29,7 +29,7 @@ static Tile with_shape(Tile tile, const Contraction *c, const Gpu *gpu, int64_t 
     /* Cycles: issuing instructions, on a multiprocessor that takes 128 threads' at a time, and waiting for loads. */
     double issued = (double)(steps * (rows * lanes * tile.unrolled + (a_loads + tile.unrolled) * (6 + lanes)) +
                              rows * lanes * (4 + 24 / splits) + 60);
-    tile.cost = issued * gpu->threads / 128 * (double)ceil_div(blocks, gpu->units) +
+    tile.cost = issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) +
                 (double)(400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * splits);
     return tile;
 }

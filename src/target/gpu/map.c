@@ -1,9 +1,10 @@
 /* Elementwise work, reductions and line kernels. */
 #include "target/gpu/part.h"
 
+#include "schedule/domain.h"
 #include <inttypes.h>
 
-enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4 };
+enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
 
 /* How many of the kernel's large accesses step by one element along an axis. */
 static int contiguous_accesses(const Kernel *k, ExprList all, Axis axis) {
@@ -81,6 +82,25 @@ static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, cons
                          i == last || i == along ? index_scale_add(x, position, sizes[i == along], within[i == along])
                                                  : position);
     }
+}
+
+const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
+    const Node *x = reduce->sources[0];
+    Domain domain = domain_of_reduce(reduce);
+    int axis = __builtin_ctz(domain.reduced);
+    int64_t length = x->count / reduce->count,
+            blocks = ceil_div(reduce->count, domain.reduced >> (domain.shape.rank - 1) ? 1 : 2 * NEIGHBOURS);
+    int64_t pieces = min64(2LL * gpu->units / blocks, x->count / blocks / LEAST_PIECE);
+    while (pieces > 1 && domain.shape.dims[axis] % pieces) pieces--;
+    if (pieces < 8 || pieces == length || domain.shape.rank == MAX_RANK) return reduce;
+    Shape shape = domain.shape;
+    for (int i = shape.rank++; i > axis; i--) shape.dims[i] = shape.dims[i - 1];
+    shape.dims[axis] = pieces;
+    shape.dims[axis + 1] /= pieces;
+    Op combine = (Op)reduce->as.combine;
+    const Node *partial =
+        node_reduce(g, combine, node_cast(g, node_reshape(g, x, shape), dtype_widened(x->dtype)), domain.reduced << 1);
+    return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis), reduce->shape), x->dtype);
 }
 
 Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {

@@ -117,6 +117,9 @@ void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits);
 
 /* ---- Whole parts, in plain C ---- */
 
+/* A block takes whole rows, so a reduction of a few long ones becomes two reductions. For Traits.adapt. */
+const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu);
+
 Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
