@@ -294,6 +294,11 @@ def test_ray_example(affine, tmp_path):
         tmp_path / "drives",
         tmp_path / "out",
     ]
-    env = {"PYTHONPATH": str(BUILD / "python"), "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
+
+    # Keep Ray on the loopback interface. Without this file it asks the clouds' metadata addresses where it is running,
+    # even when it reports no usage.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    env = {"PYTHONPATH": str(BUILD / "python"), "HOME": str(tmp_path), "RAY_ADDRESS": "local"}
+    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     subprocess.run(command, env=os.environ | env, check=True, timeout=300)
     assert_array_equal([np.load(tmp_path / f"out/{i}.npz")["y"] for i in range(4)], affine.expected(x))
