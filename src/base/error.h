@@ -12,6 +12,11 @@ sprat_status error_vset(sprat_error *err, sprat_status status, const char *forma
 /* Puts what only this layer knows, and ": ", before the message. Returns `status`. */
 PRINTF_LIKE(3) sprat_status error_prefix(sprat_error *err, sprat_status status, const char *format, ...);
 
+static inline sprat_status out_of_memory(sprat_error *err) {
+    error_set(err, SPRAT_NO_MEMORY, "out of memory");
+    return SPRAT_NO_MEMORY;
+}
+
 /* Returns from the enclosing function when `call` fails. */
 #define TRY(call)                                      \
     do {                                               \

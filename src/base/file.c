@@ -74,7 +74,7 @@ sprat_status file_begin(const char *path, NewFile *file, sprat_error *err) {
         return error_set(err, SPRAT_IO, "cannot write '%s': it exists and is not a regular file", path);
     size_t size = (size_t)folder_length(path) + TEMPORARY_NAME_SIZE;
     *file = (NewFile){.path = path, .temporary = malloc(size), .descriptor = -1};
-    if (!file->temporary) return error_set(err, SPRAT_NO_MEMORY, "out of memory");
+    if (!file->temporary) return out_of_memory(err);
     snprintf(file->temporary, size, "%.*s.", folder_length(path), path);
     if (!access("/proc/self/fd", X_OK))
         file->descriptor = open(file->temporary, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
@@ -122,8 +122,9 @@ void file_abandon(NewFile *file) {
 
 sprat_status file_write(const char *path, const void *data, size_t size, sprat_error *err) {
     NewFile file = {0};
-    TRY(file_begin(path, &file, err));
-    sprat_status status = file_append(&file, data, size, err);
+    sprat_status status = file_begin(path, &file, err);
+    if (!file.temporary) return status;
+    status = file_append(&file, data, size, err);
     if (status == SPRAT_OK) return file_commit(&file, false, err);
     file_abandon(&file);
     return status;

@@ -64,8 +64,8 @@ Program program_of(const Function *function, int variant, const Plan *plan) {
     for (int i = 0; i < function->outputs.count; i++) PUSH(job, program.outputs, port_of(&function->outputs.items[i]));
     for (int i = 0; i < function->states.count; i++) {
         const FunctionState *state = &function->states.items[i];
-        const Port *input = &program.inputs.items[state->input], *output = &program.outputs.items[state->output];
-        if (input->pinned || output->sized_at_run_time)
+        const FunctionPort *input = &function->inputs.items[state->input];
+        if (input->pinned || function->outputs.items[state->output].true_shape)
             job_fail(job, SPRAT_UNSUPPORTED, "state '%s' cannot set a shape, or be sized at run time", input->name);
         PUSH(job, program.states, (State){state->output, state->input, state->initial});
     }

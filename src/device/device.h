@@ -124,8 +124,3 @@ static inline size_t plan_argument_count(const Plan *plan) {
     for (uint32_t i = 0; i < plan->launch_count; i++) count += plan->launches[i].argument_count;
     return count;
 }
-
-static inline sprat_status out_of_memory(sprat_error *err) {
-    error_set(err, SPRAT_NO_MEMORY, "out of memory");
-    return SPRAT_NO_MEMORY;
-}

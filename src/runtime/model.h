@@ -38,7 +38,7 @@ struct sprat_model {
 
 /* Makes an empty model, and has `fill` complete it inside the model's job. */
 sprat_status model_build(const sprat_options *options, void (*fill)(sprat_model *model, void *context), void *context,
-                         sprat_model **model, sprat_error *err);
+                         sprat_model **result, sprat_error *err);
 
 /* Calls body(context) with the lock held, inside the model's job. */
 sprat_status model_try(const sprat_model *model, void (*body)(void *context), void *context, sprat_error *err);

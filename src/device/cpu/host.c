@@ -60,7 +60,10 @@ void host_name(char *name, size_t size) { snprintf(name, size, "AArch64 processo
 #endif
 
 const char *host_target(void) { return host_levels[supported_levels() - 1]; }
-int host_rank(const char *target) { return position(host_levels, supported_levels(), target); }
+int host_rank(const char *target) {
+    int level = position(host_levels, COUNT(host_levels), target);
+    return level <= supported_levels() ? level : 0;
+}
 
 bool is_cpu_target(const char *target) {
     return position(x86_levels, COUNT(x86_levels), target) || position(arm_levels, COUNT(arm_levels), target);

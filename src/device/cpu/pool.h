@@ -14,7 +14,7 @@ typedef struct {
 } Work;
 
 /* `threads` counts the caller. Workers take the CPUs in `pinned_cpus` in turn, if there are any. */
-sprat_status pool_create(int threads, const cpu_set_t *pinned_cpus, int64_t spin_us, Pool **pool, sprat_error *err);
+sprat_status pool_create(int threads, const cpu_set_t *pinned_cpus, int64_t spin_us, Pool **result, sprat_error *err);
 void pool_destroy(Pool *pool);
 
 /* Between these two, workers spin. After, they spin for spin_us more, then sleep. */
