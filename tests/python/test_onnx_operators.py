@@ -1,0 +1,339 @@
+"""The attributes, opsets and domains that ONNX's node tests leave out, against ONNX Runtime."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx_cases import Builder, combinations, floats, ints, on_every_device
+
+pytestmark = on_every_device
+
+SUMS = 2e-5  # float32 sums of a few dozen products of unit size, in any order
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+@pytest.fixture
+def m(tmp_path, device):
+    return Builder(tmp_path, device)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_convolutions_of_each_rank(m, rank):
+    x, outputs = m.normal_input(2, 4, *[7, 6, 5][:rank]), []
+    for stride, dilation, group, before, after in [(1, 1, 1, 0, 0), (2, 1, 2, 1, 0), (1, 2, 4, 0, 2), (3, 2, 1, 2, 3)]:
+        way = {"strides": [stride] * rank, "dilations": [dilation] * rank, "pads": [before] * rank + [after] * rank}
+        taps = [3, 2, 1][:rank]
+        outputs.append(m.Conv(x, m.normal(8, 4 // group, *taps), m.normal(8), group=group, **way))
+        weights, extra = m.normal(4, 3, *taps), [stride - 1] * rank
+        outputs.append(m.ConvTranspose(x, weights, m.normal(3 * group), group=group, output_padding=extra, **way))
+    m.check(*outputs, atol=SUMS)
+
+
+def test_transposed_convolutions_that_choose_their_padding(m):
+    x, weights = m.normal_input(1, 2, 4, 5), m.normal(2, 3, 3, 4)
+    ways = combinations(auto_pad=["SAME_UPPER", "SAME_LOWER", "VALID"], strides=[[1, 1], [2, 3]])
+    ways += combinations(output_shape=[[8, 11], [9, 9], [10, 13]], strides=[[2, 2]], auto_pad=["NOTSET", "SAME_UPPER"])
+    m.check(*[m.ConvTranspose(x, weights, **way) for way in ways], atol=SUMS)
+
+
+def test_pools(m):
+    x, outputs = m.normal_input(2, 2, 7, 8), []
+    for way in combinations(
+        ceil_mode=[0, 1], dilations=[[1, 1], [2, 1]], pads=[[0] * 4, [1, 0, 1, 2]], strides=[[2, 3]]
+    ):
+        outputs += m.MaxPool(x, kernel_shape=[2, 3], storage_order=way["ceil_mode"], outputs=2, **way)
+        outputs += [m.AveragePool(x, kernel_shape=[2, 3], **way), m.LpPool(x, kernel_shape=[2, 3], p=3, **way)]
+    small = m.input(m.integers(-128, 128, 1, 2, 5, 5, dtype=np.int8))
+    outputs += [m.GlobalLpPool(x, p=3), m.LRN(x, size=3), m.MaxPool(small, kernel_shape=[3, 3], pads=[1] * 4)]
+    m.check(*outputs)
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+def test_recurrent_layers(m, operator, gates, direction):
+    d, is_lstm = 2 if direction == "bidirectional" else 1, operator == "LSTM"
+    inputs = [m.normal_input(3, 3, 2), m.normal(d, gates * 4, 2), m.normal(d, gates * 4, 4), m.normal(d, gates * 8)]
+    inputs += [m.input(np.array([3, 1, 2], np.int32)), m.normal_input(d, 3, 4)]
+    inputs += [m.normal_input(d, 3, 4), m.normal(d, 12)] * is_lstm
+    names = ["HardSigmoid", "Softsign", "Tanh", "Sigmoid", "Softsign", "Tanh"][: d * {1: 1, 3: 2, 4: 3}[gates]]
+    ways = [{}, {"activations": names, "activation_alpha": [0.3], "activation_beta": [0.4]}]
+    ways += [{"clip": 0.7}] + [{"input_forget": 1}] * is_lstm
+    layer = getattr(m, operator)
+    results = [layer(*inputs, hidden_size=4, direction=direction, outputs=2 + is_lstm, **way) for way in ways]
+    m.check(*[y for result in results for y in result], atol=SUMS)
+
+
+def test_einsum(m):
+    cases = {
+        "bhid,bhjd->bhij": [(2, 3, 4, 5), (2, 3, 6, 5)],
+        "ij,jk,kl->li": [(2, 3), (3, 4), (4, 5)],
+        "...ij,...jk": [(2, 1, 3, 4), (1, 5, 4, 2)],
+        "iij,jk->ki": [(3, 3, 2), (2, 4)],
+        "ab,cd->dabc": [(2, 3), (1, 4)],
+        "abc,cba->": [(2, 3, 4), (4, 3, 2)],
+        "bA , Ab -> b": [(2, 3), (3, 2)],
+        "ba": [(2, 3)],
+    }
+    expected = {}
+    for equation, shapes in cases.items():
+        arrays = [m.normal(*shape) for shape in shapes]
+        expected[m.Einsum(*map(m.input, arrays), equation=equation)] = np.einsum(equation, *arrays)
+    m.expect(expected, atol=SUMS)
+
+
+def test_determinants_that_need_pivoting(m):
+    v = m.normal(3, 5, 5)
+    v[1, 0, 0], v[2, :, 1] = 0, 0
+    m.expect({m.Det(m.input(v)): np.linalg.det(v)})
+
+
+@pytest.mark.parametrize("length", [12, 13, 1030, 2048])
+def test_fourier_transforms(m, length):
+    v = m.normal(2, length, 2) / length**0.5
+    x, real, z = m.input(v), m.input(v[..., :1]), v[..., 0] + 1j * v[..., 1].astype(np.float64)
+    expected = {
+        m.DFT(x): np.fft.fft(z),
+        m.DFT(x, np.int64(length - 2), inverse=1): np.fft.ifft(z, length - 2),
+        m.DFT(real, np.int64(length + 2), onesided=1): np.fft.rfft(z.real, length + 2),
+    }
+    expected = {name: np.stack([y.real, y.imag], -1) for name, y in expected.items()}
+    expected[m.DFT(x, np.int64(length), inverse=1, onesided=1)] = np.fft.irfft(z, length)[..., None]
+    m.expect({name: y.astype(np.float32) for name, y in expected.items()}, atol=4e-6)
+
+
+def test_resize_options(m):
+    x, wide = m.normal_input(1, 2, 10, 9), m.normal_input(1, 1, 3, 120)
+    ways = combinations(
+        nearest_mode=["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"],
+        coordinate_transformation_mode=["asymmetric", "half_pixel"],
+    )
+    outputs = [
+        m.Resize(x, None, scales, **way) for way in ways for scales in (floats(1, 1, 2, 3), floats(1, 1, 0.7, 1 / 3))
+    ]
+    outputs += [
+        m.Resize(wide, None, None, ints(1, 1, 3, 7), mode=mode, antialias=1, exclude_outside=1)
+        for mode in ("linear", "cubic")
+    ]
+    m.check(*outputs, atol=SUMS)
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_the_forms_that_old_opsets_had(m, opset):
+    m.opset = opset
+    x, scales = m.normal_input(1, 4, 5, 6), [1.0, 1.0, 2.0, 1.5]
+    outputs = [
+        m.Clip(x, min=-0.5),
+        m.Pad(x, pads=[0, 0, 1, -1, 0, 0, -2, 2], value=3.0),
+        m.Squeeze(m.Unsqueeze(x, axes=[0, 3]), axes=[1]),
+        m.ReduceMean(x, axes=[1, 3], keepdims=0),
+        m.Dropout(x, ratio=0.3),
+        *m.Split(x, axis=2, split=[1, 4], outputs=2),
+    ]
+    for mode in ("nearest", "linear"):
+        resize = {
+            7: lambda: m.Upsample(x, scales=scales, mode=mode),
+            9: lambda: m.Upsample(x, floats(*scales), mode=mode),
+        }  # noqa: B023
+        outputs.append(resize[opset]() if opset < 10 else m.Resize(x, floats(1, 1, 0.7, 1.5), mode=mode))
+    if opset < 10:
+        outputs += [m.Slice(x, starts=[1, -3], ends=[99, -1], axes=[3, 1]), *m.TopK(x, k=2, axis=2, outputs=2)]
+    if opset == 7:
+        outputs.append(m.BatchNormalization(x, *np.abs(m.normal(4, 4, 5, 6)), spatial=0))
+    m.check(*outputs)
+
+
+def test_pads_wider_than_the_input(m):
+    v = m.normal(2, 3)
+    x = m.input(v)
+    expected = {
+        m.Pad(x, ints(0, 7, 3, 5), mode=mode): np.pad(v, [(0, 3), (7, 5)], mode) for mode in ("reflect", "edge", "wrap")
+    }
+    expected[m.Pad(x, ints(0, -4, 0, 3), m.input(floats(5)))] = np.full((2, 2), 5, np.float32)
+    m.expect(expected)
+
+
+def test_scatters_and_gathers_with_constant_patterns(m):
+    x = m.normal_input(3, 6, 2)
+    grid = np.stack(np.meshgrid(*map(np.arange, (3, 6, 2)), indexing="ij"), -1)
+    parts = [grid, grid[1:2], grid[:, 2:5], grid[:, :, 1:], grid[:, ::2], grid[:2, 1:3], grid[:, ::-1]]
+    outputs = [m.ScatterND(x, part, m.normal_input(*part.shape[:-1])) for part in parts]
+    outputs += [m.GatherND(x, part) for part in parts]
+    outputs += [m.Gather(x, np.array(v), axis=1) for v in ([4, 2, 0], [[0, 1], [2, 3]], [1, 1], [0, 1, 3])]
+    outputs += [m.ScatterElements(x, m.input(m.integers(0, 6, 2, 4, 1)), m.normal(2, 4, 1), axis=1, reduction="add")]
+    m.check(*outputs)
+
+
+def test_indices_out_of_range_are_clamped_or_dropped(m):
+    v, wild = m.normal(4), ints(4, -5, 2**32 + 1, -(2**63), 1)
+    x, indices = m.input(v), m.input(wild)
+    written = np.where(np.arange(4) == 1, 5, v)
+    m.expect(
+        {
+            m.Gather(x, indices): v[[3, 0, 3, 0, 1]],
+            m.GatherND(x, m.Unsqueeze(indices, ints(1))): v[[3, 0, 3, 0, 1]],
+            m.ScatterElements(x, indices, floats(1, 2, 3, 4, 5)): written,
+            m.ScatterND(x, m.Unsqueeze(indices, ints(1)), floats(1, 2, 3, 4, 5)): written,
+        }
+    )
+    assert "index 4 is out of range" in m.refusal(m.Gather(x, wild))
+
+
+def test_sampling_at_computed_places(m):
+    x, grid = m.normal_input(2, 3, 6, 7), m.input(m.normal(2, 4, 5, 2) * 1.5)
+    ways = combinations(
+        mode=["linear", "nearest", "cubic"], padding_mode=["zeros", "border", "reflection"], align_corners=[0, 1]
+    )
+    m.check(*[m.GridSample(x, grid, **way) for way in ways], atol=SUMS)
+
+
+def test_regions(m):
+    x = m.normal_input(2, 3, 9, 11)
+    corners = floats([0, 0, 21, 17], [3.3, 2.1, 9.7, 14.2], [-9, -7, 40.5, 33], [5.1, 5.2, 5.4, 5.9])
+    boxes, images = m.input(corners), m.input(ints(1, 0, 1, 0))
+    ways = combinations(sampling_ratio=[0, 2], coordinate_transformation_mode=["half_pixel", "output_half_pixel"])
+    ways.append({"mode": "max", "sampling_ratio": 3})
+    outputs = [m.RoiAlign(x, boxes, images, output_height=2, output_width=3, spatial_scale=0.5, **way) for way in ways]
+    rows = m.input(np.column_stack([floats(1, 0, 1, 0), corners]))
+    m.check(*outputs, m.MaxRoiPool(x, rows, pooled_shape=[2, 3], spatial_scale=0.5), atol=SUMS)
+
+
+def test_deformable_convolution(m):
+    x, offsets, mask = m.normal_input(2, 4, 6, 5), m.normal_input(2, 24, 4, 3), m.normal_input(2, 12, 4, 3)
+    way = {"group": 2, "offset_group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [2, 0, 1, 0]}
+    m.check(m.DeformConv(x, m.normal(6, 2, 3, 2), offsets, m.normal(6), mask, **way), oracle=m.by_reference, atol=SUMS)
+
+
+@pytest.mark.parametrize(
+    "name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
+)
+def test_every_code_of_a_narrow_float_and_every_tie_between_two(m, name):
+    m.opset, dtype = 24, np.dtype(getattr(ml_dtypes, name))
+    codes = np.arange(16 if "float4" in name else 256, dtype=np.uint8).view(dtype)
+    values = np.unique(codes.astype(np.float32)[np.isfinite(codes.astype(np.float32))])
+    ties = (values[1:] + values[:-1]) / 2
+    v = np.concatenate([values, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), floats(1e9, -np.inf)])
+    to, x = helper.np_dtype_to_tensor_dtype(dtype), m.input(v)
+    m.expect(
+        {
+            m.Cast(m.input(codes), to=TensorProto.FLOAT): codes.astype(np.float32),
+            m.Cast(x, to=to, saturate=0): v.astype(dtype),
+            m.Cast(x, to=to): numpy_helper.saturate_cast(v, dtype),
+        }
+    )
+
+
+def quantised_input(m, *shape):
+    return [m.input(m.integers(0, 256, *shape, dtype=np.uint8)), np.float32(0.0213), np.uint8(121)]
+
+
+def test_integer_products_are_exact_however_deep(m):
+    outputs = []
+    for depth, low in ((7, 0), (300, 0), (3000, 250)):
+        a, b = m.input(m.integers(low, 256, 3, depth, dtype=np.uint8)), m.integers(low, 256, depth, 5, dtype=np.uint8)
+        outputs += [
+            m.MatMulInteger(a, weights, np.uint8(1), m.integers(0, 3, 5, dtype=np.uint8)) for weights in (b, m.input(b))
+        ]
+    image = quantised_input(m, 1, 4, 6, 6)
+    weights = [m.integers(0, 256, 6, 2, 3, 3, dtype=np.uint8), np.abs(m.normal(6)) / 90, np.full(6, 127, np.uint8)]
+    bias = m.integers(-999, 999, 6, dtype=np.int32)
+    outputs.append(m.QLinearConv(*image, *weights, np.float32(0.11), np.uint8(100), bias, group=2, pads=[1] * 4))
+    m.check(*outputs)
+
+
+def test_the_qlinear_family(m):
+    a, b, out = quantised_input(m, 2, 3, 4, 4), quantised_input(m, 2, 3, 4, 4), [np.float32(0.0371), np.uint8(99)]
+    rows, columns = quantised_input(m, 3, 8), [m.integers(0, 256, 5, 8, dtype=np.uint8), np.float32(0.004), np.uint8(3)]
+    bias, fine = m.integers(-99, 99, 5, dtype=np.int32), [np.float32(1 / 256), np.uint8(0)]
+    m.check(
+        m.QLinearAdd(*a, *b, *out, **MICROSOFT),
+        m.QLinearMul(*a, *b, *out, **MICROSOFT),
+        m.QLinearSigmoid(*a, *fine, **MICROSOFT),
+        m.QLinearLeakyRelu(*a, *out, alpha=0.2, **MICROSOFT),
+        m.QLinearSoftmax(*a, *fine, axis=1, opset=13, **MICROSOFT),
+        m.QLinearConcat(*out, *a, *b, axis=1, **MICROSOFT),
+        m.QLinearWhere(m.input(m.normal(2, 3, 4, 4) > 0), *a, *b, *out, **MICROSOFT),
+        *[m.QLinearGlobalAveragePool(*a, *out, channels_last=last, **MICROSOFT) for last in (0, 1)],
+        m.QLinearAveragePool(*a, *out, kernel_shape=[2, 2], strides=[2, 2], **MICROSOFT),
+        m.QGemm(*rows, *columns, bias, *out, transB=1, alpha=0.5, **MICROSOFT),
+        m.QGemm(*rows, *columns, bias, transB=1, **MICROSOFT),
+    )
+
+
+def test_products_with_quantised_weights(m):
+    x, weights, scales = m.normal_input(2, 3, 40), m.integers(0, 256, 40, 6, dtype=np.uint8), np.abs(m.normal(6)) / 200
+    zeros, bias = m.integers(120, 130, 6, dtype=np.uint8), m.normal(6)
+    stored, scale, zero = m.DynamicQuantizeLinear(x, outputs=3)
+    outputs = [
+        m.DynamicQuantizeMatMul(x, weights, scales, zeros, bias, **MICROSOFT),
+        m.MatMulIntegerToFloat(stored, weights, scale, scales, zero, zeros, bias, **MICROSOFT),
+    ]
+    for bits, zero_points in ((4, None), (4, m.integers(0, 256, 12, dtype=np.uint8)), (4, m.normal(18) + 8), (8, None)):
+        packed, sizes = m.integers(0, 256, 6, 3, 2 * bits, dtype=np.uint8), {"K": 40, "N": 6, "block_size": 16}
+        outputs.append(
+            m.MatMulNBits(x, packed, m.normal(18) / 2**bits, zero_points, None, bias, bits=bits, **sizes, **MICROSOFT)
+        )
+    m.check(*outputs, atol=SUMS)
+
+
+def test_fused_operators(m):
+    image, x, skip = m.normal_input(1, 3, 5, 5), m.normal_input(2, 3, 8), m.normal_input(2, 3, 8)
+    conv = [image, m.normal(4, 3, 3, 3), m.normal(4)]
+    activations = {"Relu": [0.0], "LeakyRelu": [0.1], "Clip": [-1.0, 2.0], "HardSigmoid": [0.3, 0.4]}
+    outputs = [
+        m.FusedConv(*conv, activation=name, activation_params=p, **MICROSOFT)
+        for name, p in activations.items()
+        if name != "Relu"
+    ]
+    outputs += [
+        m.FusedConv(*conv, m.normal_input(1, 4, 3, 3), activation="Relu", **MICROSOFT),
+        m.FusedGemm(
+            m.normal_input(3, 4),
+            m.normal(5, 4),
+            m.normal(5),
+            transB=1,
+            activation="LeakyRelu",
+            activation_alpha=0.2,
+            **MICROSOFT,
+        ),
+        m.FusedMatMul(x, skip, transB=1, alpha=0.25, **MICROSOFT),
+        m.FusedMatMul(x, m.normal(3, 2, 4), transA=1, transBatchA=1, **MICROSOFT),
+        *[operator(x, **MICROSOFT) for operator in (m.Gelu, m.FastGelu, m.QuickGelu)],
+        *[operator(x, m.normal(8), **MICROSOFT) for operator in (m.BiasGelu, m.FastGelu)],
+        *m.SkipLayerNormalization(x, skip, *m.normal(3, 8), outputs=4, **MICROSOFT)[::3],
+        m.SkipSimplifiedLayerNormalization(x, skip, *m.normal(2, 8), **MICROSOFT),
+    ]
+    m.check(*outputs, atol=SUMS)
+
+
+def test_a_transformer_that_onnxruntime_optimised(m):
+    tokens, mask = (
+        m.input(m.integers(0, 9, 2, 5, dtype=np.int32)),
+        m.input(np.array([[1] * 5, [1, 1, 1, 0, 0]], np.int32)),
+    )
+    tables = m.normal(9, 8), m.normal(7, 8), m.normal(2, 8)
+    x, lengths = m.EmbedLayerNormalization(tokens, mask, *tables, *m.normal(2, 8), mask, outputs=2, **MICROSOFT)
+    weights, bias, heads = m.normal(8, 24) / 3, m.normal(24), {"num_heads": 2, **MICROSOFT}
+    outputs = [x, lengths, *[m.Attention(x, weights, bias, given, **heads) for given in (None, mask, lengths)]]
+    outputs += m.Attention(x, weights, bias, None, m.normal_input(2, 2, 2, 3, 4), unidirectional=1, outputs=2, **heads)
+    outputs += [m.MultiHeadAttention(x, m.Neg(x), x, bias, mask, m.normal(1, 2, 5, 5), **heads)]
+    outputs += m.MultiHeadAttention(
+        x, x, x, None, None, None, *m.normal(2, 2, 2, 3, 4), unidirectional=1, outputs=3, **heads
+    )
+    m.check(*outputs, atol=SUMS)
+
+
+def test_random_numbers_have_the_right_distribution_and_follow_the_seed(m):
+    n = 20000
+    outputs = [m.RandomUniform(shape=[n], low=2.0, high=4.0, seed=seed) for seed in (1.0, 1.0, 2.0)]
+    outputs += [m.RandomNormal(shape=[n], mean=1.0, scale=3.0), m.RandomNormalLike(m.normal_input(n))]
+    outputs += [
+        m.Bernoulli(m.input(np.full(n, 0.2, np.float32))),
+        m.Multinomial(m.input(np.log(floats([1, 3, 6]))), sample_size=n),
+    ]
+    uniform, again, other, normal, unseeded, coins, classes = m.run_file(m.save(m.model(*outputs)))
+    np.testing.assert_array_equal(uniform, again)
+    np.testing.assert_allclose(np.histogram(uniform, 10, (2, 4))[0] / n, 0.1, atol=0.01)
+    for a, b in ((uniform, other), (uniform[1:], uniform[:-1]), (normal, unseeded)):
+        assert abs(np.corrcoef(a, b)[0, 1]) < 0.03
+    np.testing.assert_allclose([normal.mean(), normal.std(), coins.mean() * 5], [1, 3, 1], atol=0.08)
+    np.testing.assert_allclose(np.bincount(classes[0]) / n, [0.1, 0.3, 0.6], atol=0.015)
