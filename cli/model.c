@@ -113,7 +113,8 @@ bool open_runner(Pool *pool, const char *source, const char *input_folder, sprat
 
 void print_plan(const sprat_plan *plan) {
     print_clean(stdout, plan->target, 0);
-    printf(": %d nodes → %d kernels; memory: weights %s, buffers %s, code %s\n", plan->nodes, plan->kernels,
-           bytes_text((double)plan->weight_bytes).text, bytes_text((double)plan->scratch_bytes).text,
-           bytes_text((double)plan->code_bytes).text);
+    printf(": %d nodes → %d kernels", plan->nodes, plan->kernels);
+    if (plan->image_reads) printf(" with %d image reads", plan->image_reads);
+    printf("; memory: weights %s, buffers %s, code %s\n", bytes_text((double)plan->weight_bytes).text,
+           bytes_text((double)plan->scratch_bytes).text, bytes_text((double)plan->code_bytes).text);
 }

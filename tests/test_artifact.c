@@ -19,18 +19,18 @@ static sprat_status describe(Bytes file, const sprat_options *options) {
 }
 
 GRAPH_TEST(what_is_read_writes_the_same_bytes) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl")),
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu")),
           again = encoded(g, artifact_read(g->job, file));
     assert_int_equal(again.size, file.size);
     assert_memory_equal(again.data, file.data, file.size);
 }
 
 GRAPH_TEST(plans_are_described_where_none_can_run) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu"));
     sprat_model *model;
     OK(sprat_model_load_memory(file.data, file.size, OPTIONS_OF(g->job, "device=none"), &model, &err));
     const sprat_plan *plan = sprat_model_plan(model, 1);
-    assert_string_equal(plan->target, "opencl");
+    assert_string_equal(plan->target, "opencl:gpu");
     assert_true(plan->nodes == 5 && plan->kernels == 4 && plan->flops == 128 && plan->weight_bytes == 1280);
     assert_null(sprat_model_plan(model, 2));
     assert_string_equal(sprat_model_metadata(model, sprat_model_metadata_key(model, 0)), "a sample");
@@ -42,7 +42,7 @@ GRAPH_TEST(plans_are_described_where_none_can_run) {
 }
 
 GRAPH_TEST(equal_weights_are_stored_once) {
-    Artifact artifact = artifact_read(g->job, encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl")));
+    Artifact artifact = artifact_read(g->job, encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu")));
     assert_ptr_equal(artifact.programs.items[0].plan->weight_pieces->bytes.data,
                      artifact.programs.items[1].plan->weight_pieces->bytes.data);
 }
@@ -69,7 +69,7 @@ static void reseal(Bytes file) {
 }
 
 GRAPH_TEST(only_the_readers_version_decides_whether_a_file_opens) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu"));
     const sprat_options *options = OPTIONS_OF(g->job, "device=none");
     ((Header *)file.data)->writer_version = 7;
     reseal(file);
@@ -84,7 +84,7 @@ GRAPH_TEST(an_argument_outside_its_buffer_is_refused) {
                             {.space = SPACE_INPUT, .port = 1, .size = 17},
                             {.space = SPACE_OUTPUT, .port = 2}};
     for (int i = 0; i < COUNT(bad); i++) {
-        Artifact artifact = SAMPLE_ARTIFACT(g, "opencl");
+        Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu");
         Plan *plan = (Plan *)artifact.programs.items[0].plan;
         plan->launches =
             job_copy(g->job, &(Launch){.symbol = "k", .argument_count = 1, .arguments = &bad[i]}, sizeof(Launch));
@@ -121,7 +121,7 @@ GRAPH_TEST(a_save_that_fails_leaves_the_old_file_and_no_other) {
     char folder[] = "/tmp/sprat-test-XXXXXX";
     assert_non_null(mkdtemp(folder));
     const char *path = job_format(g->job, "%s/é a.sprat", folder);
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu"));
     sprat_model *model, *saved;
     const sprat_options *options = OPTIONS_OF(g->job, "device=none");
     OK(sprat_model_load_memory(file.data, file.size, options, &model, &err));

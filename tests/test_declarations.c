@@ -52,6 +52,8 @@ static void opencl_matches_its_headers(UNUSED void **state) {
     OPENCL_RECORDING_FUNCTIONS(SAME_FUNCTION)
 #endif
     OPENCL_CONSTANTS(SAME_CONSTANT)
+    assert_int_equal(sizeof(ClImageShape), sizeof(cl_image_desc));
+    SAME_FIELD(ClImageShape, height, cl_image_desc, image_height);
 }
 #else
 static void opencl_matches_its_headers(UNUSED void **state) { skip(); }

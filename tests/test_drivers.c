@@ -144,7 +144,7 @@ GRAPH_TEST(cuda_failures_come_with_the_drivers_reason) {
 /* ---- OpenCL ---- */
 
 GRAPH_TEST(opencl_sets_arguments_once_and_records_where_it_can) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu"));
     sprat_session *session = start_session(file, NULL);
     int arguments_set = opencl->arguments_set;
     OK(sample_exercise(session, &err));
@@ -162,7 +162,7 @@ GRAPH_TEST(opencl_sets_arguments_once_and_records_where_it_can) {
 }
 
 GRAPH_TEST(an_opencl_binary_serves_only_the_driver_that_built_it) {
-    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl");
+    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu");
     Program *program = &artifact.programs.items[0];
     program->plan = plan_built_by(g->job, &(DeviceRequest){.ops = &opencl_device, .index = -1}, program->plan);
     Bytes file = encoded(g, artifact);
@@ -186,7 +186,7 @@ GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
     sprat_tensor input = floats(memory, SAMPLE_SIZE), output;
     input.memory = SPRAT_DEVICE;
     opencl->extensions = "";
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu"));
 
     sprat_session *session = start_session(file, NULL);
     FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "another context");
@@ -214,12 +214,12 @@ GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
 /* ---- Choosing ---- */
 
 GRAPH_TEST(auto_moves_on_and_says_why) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl", "cuda:sm_90"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl:gpu", "cuda:sm_90"));
     assert_string_equal(choice(g, file, AUTO), "cuda:0 cuda:sm_90\n");
     cuda->version = 11040;
     assert_string_equal(
         choice(g, file, AUTO), /* the GPU, although a CPU platform is listed first */
-        "opencl:1 opencl\nnot using cuda: the CUDA driver is too old: it is for CUDA 11.4, and 12.0 is needed\n");
+        "opencl:1 opencl:gpu\nnot using cuda: the CUDA driver is too old: it is for CUDA 11.4, and 12.0 is needed\n");
     cuda->version = 12000;
     cuda->device_count = 0;
     contains(choice(g, file, AUTO),
@@ -236,14 +236,15 @@ GRAPH_TEST(auto_moves_on_and_says_why) {
     opencl->version = 12;
     opencl->platforms = "c";
     contains(choice(g, file, AUTO), "not using opencl: no OpenCL device is a GPU");
-    assert_string_equal(choice(g, encoded(g, SAMPLE_ARTIFACT(g, "opencl")), AUTO), "opencl:0 opencl\n");
+    assert_string_equal(choice(g, encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu")), AUTO), "opencl:0 opencl:gpu\n");
 }
 
 GRAPH_TEST(a_named_device_never_falls_back) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl", "cuda:sm_90"));
-    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:0")), "opencl:0 opencl\n");
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, host_target(), "opencl:gpu", "cuda:sm_90"));
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:0")), "opencl:0 opencl:gpu\n");
     FAILS(sample_cycle(file, OPTIONS_OF(g->job, "device=cuda:2"), &err), SPRAT_UNAVAILABLE, "there is no cuda:2");
-    contains(choice(g, file, OPTIONS_OF(g->job, "device=cuda:2", "device=opencl")), "opencl:1 opencl\nnot using cuda");
+    contains(choice(g, file, OPTIONS_OF(g->job, "device=cuda:2", "device=opencl")),
+             "opencl:1 opencl:gpu\nnot using cuda");
     setenv("SPRAT_DEVICE", "opencl:5", 1);
     FAILS(sample_cycle(file, NULL, &err), SPRAT_UNAVAILABLE, "there is no opencl:5");
     OK(sample_cycle(file, OPTIONS_OF(g->job, "device=cpu"), &err));
@@ -284,9 +285,9 @@ GRAPH_TEST(devices_are_listed_with_abilities_or_reasons) {
     Text list = {.job = g->job};
     cuda->device_count = 1;
     sprat_devices_visit(list_device, &list);
-    contains(list.data,
-             "cuda:0 [gpu fp16 fp64 tensor-cores dependent-launch] cuda:sm_90\n"
-             "opencl:0 [cpu fp64 command-buffers] opencl\nopencl:1 [gpu fp64 command-buffers] opencl\ncpu [");
+    contains(list.data, "cuda:0 [gpu fp16 fp64 tensor-cores dependent-launch] cuda:sm_90\n"
+                        "opencl:0 [cpu fp64 images command-buffers] opencl:cpu\nopencl:1 [gpu fp64 images "
+                        "command-buffers] opencl:gpu\ncpu [");
     cuda->version = 10020;
     opencl->platforms = "";
     sprat_devices_visit(list_device, &list);
@@ -311,7 +312,7 @@ static void fail_each_call(Fake *driver, Bytes file, const sprat_options *option
 }
 
 GRAPH_TEST(any_driver_call_may_fail) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu"));
     fail_each_call(cuda, file, OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=100", "wait=block"));
     fail_each_call(opencl, file, OPTIONS_OF(g->job, "device=opencl"));
 }

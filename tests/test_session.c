@@ -123,7 +123,10 @@ static void check_gpu(const DeviceOps *ops, void (*body)(Graph *)) {
 
 static void check_cuda(Graph *g) { check_device(g, "cuda"); }
 
-static void check_opencl(Graph *g) { OK(sample_cycle(encoded(g, SAMPLE_ARTIFACT(g, "opencl")), NULL, &err)); }
+static void check_opencl(Graph *g) {
+    check_device(g, "opencl");
+    OK(sample_cycle(encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu")), NULL, &err));
+}
 
 GRAPH_TEST(on_the_evaluator) { check_device(g, "ref"); }
 GRAPH_TEST(on_the_cpu) { check_device(g, "cpu"); }

@@ -53,6 +53,7 @@ static void json_plan(Json *json, const sprat_model *model, const sprat_plan *pl
     json_close(json, ']');
     json_integer(json, "nodes", plan->nodes);
     json_integer(json, "kernels", plan->kernels);
+    json_integer(json, "image_reads", plan->image_reads);
     json_integer(json, "weight_bytes", (int64_t)plan->weight_bytes);
     json_integer(json, "scratch_bytes", (int64_t)plan->scratch_bytes);
     json_integer(json, "code_bytes", (int64_t)plan->code_bytes);

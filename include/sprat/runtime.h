@@ -141,6 +141,7 @@ typedef struct {
     const sprat_tensor *outputs; /* the largest shapes that they can have */
     int nodes, kernels;          /* before and after compiling */
     uint64_t weight_bytes, scratch_bytes, code_bytes, flops;
+    int image_reads; /* OpenCL: the places, in all of a step's kernels, that read an image */
 } sprat_plan;
 
 /* Every plan in the model, whether or not it can run here. NULL past the last. */

@@ -38,7 +38,15 @@ typedef struct {
     uint32_t port; /* for an input or output */
     uint64_t offset, size;
     TileMap map;
+
+    /* OpenCL: if not 0, these bytes are an RGBA image of halves or floats, whichever fills `size`. Images are in the
+     * weights or the scratch, after all that is not an image. */
+    uint32_t image_width, image_height;
 } Argument;
+
+/* On OpenCL, a kernel takes the weights and the scratch, and then for each argument: an image; the cl_mem of a port,
+ * whose `offset` is 0; or else `offset` in these units, as a uint. */
+enum { OPENCL_OFFSET_UNIT = 16 };
 
 /* On the CPU, grid[0] counts tasks, which may run in any order on any threads with the same result. `workspace` is
  * the calling thread's own, has Launch.local_bytes, and is aligned to 64 bytes. */
@@ -57,6 +65,7 @@ typedef struct {
     const char *summary; /* "matmul 10x512x1536" */
     const char *origins; /* the model's nodes in it, a line each */
     uint64_t flops, bytes;
+    uint32_t image_reads; /* places in the source */
 } Launch;
 
 /* A stretch of the weights. What lies between pieces is zero. A plan read from an artifact has one piece. */
@@ -67,7 +76,7 @@ typedef struct {
 
 typedef struct {
     DeviceKind device;
-    const char *target; /* what it needs: "cpu:x86-64-v3", "cuda:sm_90", "opencl" */
+    const char *target; /* what it needs: "cpu:x86-64-v3", "cuda:sm_90", "opencl:gpu" */
     uint32_t module_count, launch_count, weight_piece_count;
     const Module *modules;
     const Launch *launches; /* run in order */

@@ -149,6 +149,13 @@ static Argument get_argument(Reader *outer, const Extents *extents) {
         get(&r, argument.map.sizes, sizeof argument.map.sizes);
         get(&r, argument.map.strides, sizeof argument.map.strides);
     }
+    argument.image_width = (uint32_t)get_below(&r, 1 << 24, "an image is too wide");
+    argument.image_height = (uint32_t)get_below(&r, 1 << 24, "an image is too high");
+    uint64_t texels = (uint64_t)argument.image_width * argument.image_height;
+    require(&r,
+            !argument.image_width ||
+                (argument.space <= SPACE_SCRATCH && (argument.size == 8 * texels || argument.size == 16 * texels)),
+            "an image does not fit its bytes");
     uint64_t extent = extents->spaces[argument.space].items[argument.port];
     require(&r, argument.offset <= extent && argument.size <= extent - argument.offset,
             "an argument lies outside its buffer");
@@ -171,6 +178,7 @@ static Launch get_launch(Reader *outer, const Plan *plan, const Extents *extents
     launch.origins = get_string(&r);
     launch.flops = get64(&r);
     launch.bytes = get64(&r);
+    launch.image_reads = get32(&r);
     return launch;
 }
 

@@ -125,6 +125,8 @@ static void put_argument(Writer *w, const Argument *argument) {
         put(w, argument->map.sizes, sizeof argument->map.sizes);
         put(w, argument->map.strides, sizeof argument->map.strides);
     }
+    put32(w, argument->image_width);
+    put32(w, argument->image_height);
     end_record(w, record);
 }
 
@@ -142,6 +144,7 @@ static void put_launch(Writer *w, const Launch *launch) {
     put_string(w, launch->origins);
     put64(w, launch->flops);
     put64(w, launch->bytes);
+    put32(w, launch->image_reads);
     end_record(w, record);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 
 /* What can be learnt of a device without opening it. */
 typedef struct {
-    char name[24], description[160], target[32], abilities[96];
+    char name[24], description[160], target[96], abilities[96];
     int units;
     uint64_t memory_bytes;
 } DeviceFacts;
@@ -123,4 +123,15 @@ static inline size_t plan_argument_count(const Plan *plan) {
     size_t count = 0;
     for (uint32_t i = 0; i < plan->launch_count; i++) count += plan->launches[i].argument_count;
     return count;
+}
+
+/* How much of the weights or the scratch is one buffer. The rest is images. */
+static inline uint64_t plan_buffer_bytes(const Plan *plan, Space space) {
+    uint64_t bytes = space == SPACE_WEIGHTS ? plan->weight_bytes : plan->scratch_bytes;
+    for (uint32_t i = 0; i < plan->launch_count; i++)
+        for (uint32_t a = 0; a < plan->launches[i].argument_count; a++) {
+            const Argument *argument = &plan->launches[i].arguments[a];
+            if (argument->space == space && argument->image_width && argument->offset < bytes) bytes = argument->offset;
+        }
+    return bytes;
 }

@@ -9,6 +9,7 @@
 typedef struct {
     Buffer buffer;
     bool written;
+    int64_t image_width;       /* OpenCL: in texels, if the tensor is an image */
     const struct TileMap *map; /* or NULL for a pointer */
 } Parameter;
 typedef LIST(Parameter) ParameterList;

@@ -53,6 +53,7 @@ typedef struct {
     KernelKind kind;
     Exprs *exprs;
     Schedule *schedule;
+    const Node *anchor;    /* the contraction or line operation, or NULL */
     AxisList outer, inner; /* outermost first; none has extent 1 */
     LIST(Reduction) reductions;
     Contraction *product;

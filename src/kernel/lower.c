@@ -190,7 +190,8 @@ KernelList kernels_lower(Schedule *schedule) {
         Lowering l = {
             .schedule = schedule, .group = group, .exprs = job_copy(job, &(Exprs){.job = job}, sizeof(Exprs))};
         Kernel *k = NEW(job, Kernel, 1);
-        *k = (Kernel){.exprs = l.exprs, .schedule = schedule, .origins = origins_of(job, group)};
+        *k = (Kernel){
+            .exprs = l.exprs, .schedule = schedule, .anchor = group->anchor, .origins = origins_of(job, group)};
         if (!group->anchor) {
             lower_map(&l, k);
         } else {

@@ -29,23 +29,24 @@ void model_close_device(sprat_model *model) {
 
 static Bytes weights_of(const ModelPlan *plan) {
     const Plan *stored = plan->program.plan;
-    return stored->weight_piece_count ? stored->weight_pieces[0].bytes : (Bytes){0};
+    if (!stored->weight_piece_count) return (Bytes){0};
+    return (Bytes){stored->weight_pieces[0].bytes.data, plan_buffer_bytes(stored, SPACE_WEIGHTS)};
 }
 
 void model_ready_plan(sprat_model *model, ModelPlan *plan) {
     artifact_check(model->job, &plan->program);
     plan->owns_weights = true;
+    Bytes weights = weights_of(plan);
     for (int i = 0; i < model->plans.count; i++) {
         const ModelPlan *other = model->plans.items[i];
-        if (!other->ready || weights_of(other).data != weights_of(plan).data) continue;
+        if (!other->ready || weights_of(other).data != weights.data || weights_of(other).size < weights.size) continue;
         plan->owns_weights = false;
         plan->weights = other->weights;
     }
     Device *device = model->device;
     sprat_error err;
-    plan->ready =
-        device->ops->load(device, plan->program.plan, &plan->code, &err) == SPRAT_OK &&
-        (!plan->owns_weights || device->ops->upload(device, weights_of(plan), &plan->weights, &err) == SPRAT_OK);
+    plan->ready = device->ops->load(device, plan->program.plan, &plan->code, &err) == SPRAT_OK &&
+                  (!plan->owns_weights || device->ops->upload(device, weights, &plan->weights, &err) == SPRAT_OK);
     if (plan->ready) return;
     unready(device, plan);
     job_raise(model->job, &err);

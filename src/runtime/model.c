@@ -76,7 +76,11 @@ ModelPlan *model_add_program(sprat_model *model, const Program *program) {
     };
     for (uint32_t i = 0; i < plan->module_count; i++)
         entry->info.code_bytes += plan->modules[i].binary.size + plan->modules[i].portable.size;
-    for (uint32_t i = 0; i < plan->launch_count; i++) entry->info.flops += plan->launches[i].flops;
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        entry->info.flops += plan->launches[i].flops;
+        entry->info.image_reads =
+            (int)min64(entry->info.image_reads + (int64_t)plan->launches[i].image_reads, INT32_MAX);
+    }
     PUSH(model->job, model->plans, entry);
     return entry;
 }

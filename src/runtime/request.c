@@ -1,5 +1,6 @@
 #include "runtime/request.h"
 
+#include "artifact/opencl_target.h"
 #include "device/cpu/host.h"
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static bool parse_request(const char *name, DeviceRequest *request) {
         return true;
     }
     request->target = name;
-    return is_cpu_target(name) ||
+    return is_cpu_target(name) || opencl_target_parse(name, &(OpenclTarget){0}) ||
            (request->ops == &cuda_device && !strncmp(detail, "sm_", 3) && is_number(detail + 3, "a"));
 }
 

@@ -220,7 +220,8 @@ static bool takes_anchor(const Access *access) {
 
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
-    if (group->members.count >= MOST_MEMBERS || op_is_line(node->op)) return false;
+    int most_members = f->schedule->traits->most_members;
+    if (group->members.count >= (most_members ? most_members : MOST_MEMBERS) || op_is_line(node->op)) return false;
     if (access->reach != REACH_PROLOGUE && node->op == OP_CAST && is_free(node) &&
         op_is_contraction(node->sources[0]->op) && facts_of(f, node->sources[0])->readers == 1)
         return takes_anchor(access); /* or else the sums would be rounded on their way to a wider type */

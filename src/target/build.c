@@ -67,7 +67,7 @@ typedef struct {
 } Worker;
 
 static void build_unit(Job *job, const Program *p, Unit *unit) {
-    const char *path = p->options->cache_dir ? cache_path(job, p, unit) : NULL;
+    const char *path = p->options->cache_dir && p->compiler ? cache_path(job, p, unit) : NULL;
     if (path && cache_read(job, path, &unit->module)) return;
     p->backend->compile(job, p, unit);
     if (path) cache_write(job, p->options->cache_dir, path, unit->module);

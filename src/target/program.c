@@ -82,22 +82,25 @@ void program_divide(Program *p) {
 
 static int64_t bytes_of(const Tensor *tensor) { return tensor->count * dtype_size(tensor->dtype); }
 
-/* Fills offsets[tensor id]. Weights lie in the order in which a step reads them. */
-static void place_tensors(Program *p, Plan *plan, int64_t *offsets) {
+typedef LIST(WeightPiece) PieceList;
+
+/* Fills offsets[tensor id] for the buffers or for the images, after what the plan already has. Weights lie in the
+ * order in which a step reads them. */
+static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces, int64_t *offsets) {
     int count = p->schedule->tensors.count, used = 0;
     Lifetime *lifetimes = NEW(p->job, Lifetime, count), **lifetime_of = NEW(p->job, Lifetime *, count);
     bool *placed = NEW(p->job, bool, count);
-    LIST(WeightPiece) pieces = {0};
     for (int c = 0; c < p->calls.count; c++) {
         for (int i = 0; i < p->calls.items[c].parameters.count; i++) {
             const Tensor *t = p->calls.items[c].parameters.items[i].buffer.tensor;
+            if ((p->calls.items[c].parameters.items[i].image_width > 0) != images) continue;
             if (t->kind == TENSOR_SCRATCH) {
                 if (!placed[t->id])
                     *(lifetime_of[t->id] = &lifetimes[used++]) = (Lifetime){.size = bytes_of(t), .first = c};
                 lifetime_of[t->id]->last = c;
             } else if (t->kind == TENSOR_CONSTANT && !placed[t->id]) {
                 offsets[t->id] = (int64_t)plan->weight_bytes;
-                PUSH(p->job, pieces,
+                PUSH(p->job, *pieces,
                      (WeightPiece){plan->weight_bytes,
                                    {node_values(p->schedule->graph, t->constant), (uint64_t)bytes_of(t)}});
                 plan->weight_bytes += (uint64_t)round_up(bytes_of(t), PLAN_ALIGNMENT);
@@ -105,11 +108,12 @@ static void place_tensors(Program *p, Plan *plan, int64_t *offsets) {
             placed[t->id] = true;
         }
     }
-    plan->scratch_bytes = (uint64_t)plan_memory(p->job, lifetimes, used, PLAN_ALIGNMENT);
+    int64_t start = round_up((int64_t)plan->scratch_bytes, PLAN_ALIGNMENT);
+    if (used) plan->scratch_bytes = (uint64_t)start + (uint64_t)plan_memory(p->job, lifetimes, used, PLAN_ALIGNMENT);
     for (int id = 0; id < count; id++)
-        if (lifetime_of[id]) offsets[id] = lifetime_of[id]->offset;
-    plan->weight_pieces = pieces.items;
-    plan->weight_piece_count = (uint32_t)pieces.count;
+        if (lifetime_of[id]) offsets[id] = start + lifetime_of[id]->offset;
+    plan->weight_pieces = pieces->items;
+    plan->weight_piece_count = (uint32_t)pieces->count;
 }
 
 static Launch finish_launch(Program *p, const Call *call, const int64_t *offsets) {
@@ -127,6 +131,8 @@ static Launch finish_launch(Program *p, const Call *call, const int64_t *offsets
                                   .offset = (uint64_t)(offsets[t->id] + skipped),
                                   .size = (uint64_t)(bytes_of(t) - skipped)};
         if (call->parameters.items[i].map) arguments[i].map = *call->parameters.items[i].map;
+        if ((arguments[i].image_width = (uint32_t)call->parameters.items[i].image_width))
+            arguments[i].image_height = (uint32_t)(t->count / 4 / arguments[i].image_width);
     }
     Launch launch = call->launch;
     launch.symbol = call->routine->symbol;
@@ -147,7 +153,9 @@ const Plan *program_plan(Program *p) {
                    .module_count = (uint32_t)p->units.count,
                    .launch_count = (uint32_t)p->calls.count};
     int64_t *offsets = NEW(p->job, int64_t, p->schedule->tensors.count);
-    place_tensors(p, plan, offsets);
+    PieceList pieces = {0};
+    place_tensors(p, false, plan, &pieces, offsets);
+    place_tensors(p, true, plan, &pieces, offsets);
     for (int i = 0; i < p->units.count; i++) modules[i] = p->units.items[i].module;
     for (int i = 0; i < p->calls.count; i++) launches[i] = finish_launch(p, &p->calls.items[i], offsets);
     return plan;

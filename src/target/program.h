@@ -44,7 +44,7 @@ struct Program {
     Traits traits;        /* traits.target is the back end's own description of the device */
     const char *needs;    /* the target that the plan runs on; a back end may narrow it */
     const char *prelude;  /* starts every unit */
-    const char *compiler; /* tells this compiler and its flags from any other, for the cache */
+    const char *compiler; /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
     Schedule *schedule;
 
     LIST(Routine *) routines;
@@ -70,5 +70,5 @@ void program_build(Program *p);
 /* Gives every tensor its place. */
 const Plan *program_plan(Program *p);
 
-extern const Backend cpu_backend, cuda_backend;
+extern const Backend cpu_backend, cuda_backend, opencl_backend;
 extern const char embedded_common_scalar[];

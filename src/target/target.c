@@ -5,7 +5,7 @@
 #include <string.h>
 
 static const Backend *find_backend(Job *job, const char *name) {
-    const Backend *const backends[] = {&cpu_backend, &cuda_backend};
+    const Backend *const backends[] = {&cpu_backend, &cuda_backend, &opencl_backend};
     for (int i = 0; i < COUNT(backends); i++)
         if (!strncmp(name, backends[i]->prefix, strlen(backends[i]->prefix))) return backends[i];
     job_fail(job, SPRAT_UNSUPPORTED, "there is no target '%s'", name);

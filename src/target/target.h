@@ -11,6 +11,7 @@ typedef struct {
     int compile_threads;   /* at least 1 */
     int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
+    int images;            /* OpenCL keeps tensors in images: 1, 0, or -1 to leave it to the target */
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;
 

@@ -15,7 +15,7 @@ typedef struct {
     int device_count;      /* CUDA */
     int architecture;      /* CUDA */
     bool refuses_binaries;
-    const char *platforms;  /* OpenCL: a letter for each, "c" with a CPU, "g" with a GPU, "-" with no device */
+    const char *platforms; /* OpenCL: a letter for each, "c" with a CPU, "g" a GPU, "a" an Adreno, "-" with no device */
     const char *extensions; /* OpenCL */
 
     /* Counted by the driver. */

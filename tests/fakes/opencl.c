@@ -21,12 +21,13 @@ typedef struct {
 /* Every kind of object. A platform and its one device are both a pointer to its letter in fake.platforms. */
 typedef struct Object {
     int references;
-    struct Object *parent; /* the context; for a sub-buffer, its buffer */
+    struct Object *parent; /* the context, or a kernel's program */
     void *device;
     char *memory;
     size_t size;
     bool owns_memory, is_source;
-    Work work[4]; /* a kernel's is the first */
+    char *spaces[2]; /* a kernel's weights and scratch */
+    Work work[4];    /* a kernel's is the first */
     int work_count;
 } Object;
 
@@ -73,18 +74,23 @@ int clGetDeviceIDs(void *platform, uint64_t type, unsigned room, void **devices,
 
 int clGetDeviceInfo(void *device, CL_QUERY) {
     MAY_FAIL();
-    bool is_gpu = *(char *)device == 'g';
+    bool is_adreno = *(char *)device == 'a', is_gpu = is_adreno || *(char *)device == 'g';
     char version[32];
     snprintf(version, sizeof version, "OpenCL %d.%d", fake.version / 10, fake.version % 10);
     switch (what) {
     case CL_DEVICE_TYPE: return ANSWER(uint64_t, is_gpu ? CL_DEVICE_TYPE_GPU : 2);
     case CL_DEVICE_PLATFORM: return ANSWER(void *, device);
-    case CL_DEVICE_NAME: return ANSWER_TEXT(is_gpu ? "Fake GPU" : "Fake CPU");
+    case CL_DEVICE_NAME: return ANSWER_TEXT(is_adreno ? "Fake Adreno(TM)" : is_gpu ? "Fake GPU" : "Fake CPU");
     case CL_DEVICE_VERSION:
     case CL_DRIVER_VERSION: return ANSWER_TEXT(version);
     case CL_DEVICE_EXTENSIONS: return ANSWER_TEXT(fake.extensions);
     case CL_DEVICE_MAX_WORK_GROUP_SIZE: return ANSWER(size_t, 256);
-    case CL_DEVICE_MEM_BASE_ADDR_ALIGN: return ANSWER(uint32_t, 4096);
+    case CL_DEVICE_MAX_COMPUTE_UNITS: return ANSWER(uint32_t, 32);
+    case CL_DEVICE_LOCAL_MEM_SIZE: return ANSWER(uint64_t, 32 << 10);
+    case CL_DEVICE_MAX_PARAMETER_SIZE: return ANSWER(size_t, 1024);
+    case CL_DEVICE_IMAGE_SUPPORT: return ANSWER(uint32_t, 1);
+    case CL_DEVICE_IMAGE2D_MAX_WIDTH:
+    case CL_DEVICE_IMAGE2D_MAX_HEIGHT: return ANSWER(size_t, 16384);
     default: return INVALID;
     }
 }
@@ -123,12 +129,10 @@ void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int
     return buffer;
 }
 
-void *clCreateSubBuffer(void *handle, uint64_t flags, unsigned type, const void *region, int *result) {
-    Object *buffer = handle, *part = make(__func__, buffer, result);
-    const size_t *span = region;
-    fake.misuses += span[0] % 512 || span[0] + span[1] > buffer->size;
-    if (part) part->memory = buffer->memory + span[0];
-    return part;
+void *clCreateImage(void *context, uint64_t flags, const unsigned *format, const ClImageShape *shape, void *host,
+                    int *result) {
+    return clCreateBuffer(context, flags, shape->width * shape->height * (format[1] == CL_FLOAT ? 16 : 8), host,
+                          result);
 }
 
 int clGetMemObjectInfo(void *buffer, CL_QUERY) {
@@ -170,7 +174,14 @@ void *clCreateKernel(void *program, const char *name, int *result) {
 
 int clSetKernelArg(void *kernel, unsigned index, size_t size, const void *value) {
     MAY_FAIL();
-    ((Object *)kernel)->work->pointers[index] = (float *)(*(Object *const *)value)->memory;
+    Object *object = kernel;
+    bool is_weight = index == 3; /* no other offset of the sample's is in this place */
+    char *address = size == sizeof(void *) ? (*(Object *const *)value)->memory
+                                           : object->spaces[!is_weight] + (size_t)16 * *(const uint32_t *)value;
+    if (index < 2)
+        object->spaces[index] = address;
+    else
+        object->work->pointers[index - 2] = (float *)address;
     return fake.arguments_set++, 0;
 }
 

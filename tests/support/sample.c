@@ -48,10 +48,10 @@ Function *sample_function(Graph *g, int size) {
 }
 
 static const char opencl_source[] =
-    "#define I get_global_id(0)\n"
-    "kernel void scale(global float *x, global float *w, global float *t) { t[I] = x[I] * w[I]; }\n"
-    "kernel void add_head(global float *t, global float *q, global float *y) { y[I] = t[I] + q[0]; }\n"
-    "kernel void shift(global float *q, global float *x, global float *n) { n[I] = I < 3 ? q[I + 1] : x[0]; }\n";
+    "typedef global float *F; size_t id(void) { return get_global_id(0); }\n"
+    "kernel void scale(F ws, F ts, F x, uint w, uint t) { ts[4 * t + id()] = x[id()] * ws[4 * w + id()]; }\n"
+    "kernel void add_head(F ws, F ts, uint t, F q, F y) { y[id()] = ts[4 * t + id()] + q[0]; }\n"
+    "kernel void shift(F ws, F ts, F q, F x, F n) { n[id()] = id() < 3 ? q[id() + 1] : x[0]; }\n";
 
 static const Plan *plan_by_hand(Job *job, const char *target) {
     enum { BYTES = SAMPLE_SIZE * sizeof(float), OFFSET = 1024 };
@@ -62,14 +62,15 @@ static const Plan *plan_by_hand(Job *job, const char *target) {
                           scaled = {.space = SPACE_SCRATCH, .offset = OFFSET, .size = BYTES};
     const Argument lists[3][3] = {{x, factors, scaled}, {scaled, queue, y}, {queue, x, next}};
     const Argument(*arguments)[3] = job_copy(job, lists, sizeof lists);
+    bool is_cuda = !strncmp(target, "cuda", 4);
+    uint32_t local_bytes = is_cuda ? 100 << 10 : 0;
     const Launch launches[] = {
-        {"scale", 0, {2, 1, 1}, {SAMPLE_SIZE / 2, 1, 1}, 100 << 10, true, 3, arguments[0], "map", "Mul", 64, 768},
-        {"scale", 0, {0, 1, 1}, {1, 1, 1}, 0, false, 3, arguments[0], "nothing", "", 0, 0},
-        {"add_head", 0, {1, 1, 1}, {SAMPLE_SIZE, 1, 1}, 0, true, 3, arguments[1], "map", "Add", 64, 516},
-        {"shift", 0, {1, 1, 1}, {4, 1, 1}, 0, false, 3, arguments[2], "copy", "Slice\nConcat", 0, 32},
+        {"scale", 0, {2, 1, 1}, {SAMPLE_SIZE / 2, 1, 1}, local_bytes, true, 3, arguments[0], "map", "Mul", 64, 768, 0},
+        {"scale", 0, {0, 1, 1}, {1, 1, 1}, 0, false, 3, arguments[0], "nothing", "", 0, 0, 0},
+        {"add_head", 0, {1, 1, 1}, {SAMPLE_SIZE, 1, 1}, 0, true, 3, arguments[1], "map", "Add", 64, 516, 0},
+        {"shift", 0, {1, 1, 1}, {4, 1, 1}, 0, false, 3, arguments[2], "copy", "Slice\nConcat", 0, 32, 0},
     };
     static const Module cuda = {{"cubin", 6}, {"ptx", 4}}, opencl = {.portable = {opencl_source, sizeof opencl_source}};
-    bool is_cuda = !strncmp(target, "cuda", 4);
     WeightPiece weights = {OFFSET, {counting(job, SAMPLE_SIZE), BYTES}};
     Plan plan = {
         .device = is_cuda ? DEVICE_CUDA : DEVICE_OPENCL,

@@ -3,7 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int opencl_rank(UNUSED const DeviceFacts *device, const char *target) { return !strcmp(target, "opencl"); }
+/* A plan made for wider limits may still fit, which loading finds out. */
+static int opencl_rank(const DeviceFacts *facts, const char *name) {
+    OpenclTarget target, own;
+    if (!opencl_target_parse(name, &target) || !opencl_target_parse(facts->target, &own)) return 0;
+    bool fits = true;
+    for (int i = 0; i < LIMIT_COUNT; i++)
+        fits &= i == LIMIT_UNITS || i == LIMIT_FP64 || target.limits[i] <= own.limits[i];
+    return 1 + 2 * fits + (target.kind == own.kind) + !strcmp(name, facts->target);
+}
 
 static sprat_status opencl_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
     const ClDevice *gpu = (const ClDevice *)device;

@@ -24,11 +24,12 @@ static const char *result_name(int result) {
     case -5: return "out of resources";
     case -6: return "out of host memory";
     case -11: return "the program did not build";
-    case -13: return "a misaligned offset";
+    case -10: return "the device lacks the image format";
     case -30: return "an invalid value";
     case -34: return "an invalid context";
     case -36: return "an invalid queue";
     case -38: return "an invalid memory object";
+    case -40: return "the image is too large";
     case -46: return "no kernel of that name";
     case -54:
     case -55: return "the work-group is too large";
@@ -126,20 +127,41 @@ static sprat_status read_abilities(ClDevice *gpu, sprat_error *err) {
     if (!extensions) return out_of_memory(err);
     sprat_status status = CL(clGetDeviceInfo, gpu->id, CL_DEVICE_EXTENSIONS, size, extensions, NULL);
     gpu->records = has_word(extensions, "cl_khr_command_buffer") && find_recording_functions(gpu);
+    gpu->reported.limits[LIMIT_FP64] = has_word(extensions, "cl_khr_fp64");
     DeviceFacts *facts = &gpu->device.facts;
     snprintf(facts->abilities, sizeof facts->abilities, "%s%s%s%s%s", is_gpu(cl, gpu->id) ? "gpu" : "cpu",
-             has_word(extensions, "cl_khr_fp16") ? " fp16" : "", has_word(extensions, "cl_khr_fp64") ? " fp64" : "",
-             device_number(cl, gpu->id, CL_DEVICE_IMAGE_SUPPORT, 4) ? " images" : "",
-             gpu->records ? " command-buffers" : "");
+             has_word(extensions, "cl_khr_fp16") ? " fp16" : "", gpu->reported.limits[LIMIT_FP64] ? " fp64" : "",
+             gpu->reported.limits[LIMIT_IMAGE] ? " images" : "", gpu->records ? " command-buffers" : "");
     free(extensions);
     return status;
+}
+
+static int64_t device_size(const ClDevice *gpu, unsigned what) {
+    return (int64_t)device_number(&gpu->cl, gpu->id, what, sizeof(size_t));
+}
+
+/* Qualcomm's driver names the chip in one string or the other. */
+static void read_limits(ClDevice *gpu, const char *name, const char *version) {
+    const OpenCl *cl = &gpu->cl;
+    bool is_adreno = strstr(name, "Adreno") || strstr(version, "Adreno");
+    gpu->reported.kind = !is_gpu(cl, gpu->id) ? OPENCL_CPU : is_adreno ? OPENCL_ADRENO : OPENCL_GPU;
+    int64_t *limits = gpu->reported.limits;
+    size_t items[16];
+    limits[LIMIT_UNITS] = gpu->device.facts.units;
+    limits[LIMIT_GROUP] = device_size(gpu, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    if (!cl->clGetDeviceInfo(gpu->id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof items, items, NULL))
+        limits[LIMIT_GROUP] = min64(limits[LIMIT_GROUP], (int64_t)items[0]);
+    limits[LIMIT_LOCAL] = (int64_t)device_number(cl, gpu->id, CL_DEVICE_LOCAL_MEM_SIZE, 8);
+    limits[LIMIT_ARGUMENTS] = device_size(gpu, CL_DEVICE_MAX_PARAMETER_SIZE);
+    if (device_number(cl, gpu->id, CL_DEVICE_IMAGE_SUPPORT, 4))
+        limits[LIMIT_IMAGE] =
+            min64(device_size(gpu, CL_DEVICE_IMAGE2D_MAX_WIDTH), device_size(gpu, CL_DEVICE_IMAGE2D_MAX_HEIGHT));
 }
 
 static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
     const OpenCl *cl = &gpu->cl;
     DeviceFacts *facts = &gpu->device.facts;
     snprintf(facts->name, sizeof facts->name, "opencl:%d", index);
-    snprintf(facts->target, sizeof facts->target, "opencl");
     TRY(CL(clGetDeviceInfo, gpu->id, CL_DEVICE_PLATFORM, sizeof gpu->platform, &gpu->platform, NULL));
     Name name = name_of(cl->clGetDeviceInfo, gpu->id, CL_DEVICE_NAME),
          version = name_of(cl->clGetDeviceInfo, gpu->id, CL_DEVICE_VERSION);
@@ -153,11 +175,13 @@ static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
                          version.text);
     facts->units = (int)device_number(cl, gpu->id, CL_DEVICE_MAX_COMPUTE_UNITS, 4);
     facts->memory_bytes = device_number(cl, gpu->id, CL_DEVICE_GLOBAL_MEM_SIZE, 8);
-    gpu->largest_group = device_number(cl, gpu->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t));
-    gpu->offset_alignment = (size_t)max64((int64_t)device_number(cl, gpu->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN, 4) / 8, 1);
+    read_limits(gpu, name.text, version.text);
     gpu->divides_exactly =
         device_number(cl, gpu->id, CL_DEVICE_SINGLE_FP_CONFIG, 8) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-    return read_abilities(gpu, err);
+    TRY(read_abilities(gpu, err));
+    OpenclTarget target = opencl_target_trim(gpu->reported);
+    opencl_target_name(&target, facts->target, sizeof facts->target);
+    return SPRAT_OK;
 }
 
 /* With no index, the first GPU, wherever its platform stands in the list. */

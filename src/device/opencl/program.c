@@ -1,11 +1,13 @@
 /* Building a plan's modules: from the stored binary if this very driver made it, or else from source. */
 #include "device/opencl/state.h"
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 static int build(const ClDevice *gpu, void *program) {
     const char *options =
-        gpu->divides_exactly ? "-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2";
+        gpu->divides_exactly ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
     return gpu->cl.clBuildProgram(program, 1, &gpu->id, options, NULL, NULL);
 }
 
@@ -74,15 +76,22 @@ static sprat_status build_module(const ClDevice *gpu, const Plan *plan, uint32_t
 
 /* What would otherwise fail only in a session, too late to take another device. */
 static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, sprat_error *err) {
-    if ((double)launch->block[0] * launch->block[1] * launch->block[2] > (double)gpu->largest_group)
-        return error_set(err, SPRAT_UNAVAILABLE,
-                         "kernel %s needs work-groups of %ux%ux%u, and the device allows %zu items", launch->symbol,
-                         launch->block[0], launch->block[1], launch->block[2], gpu->largest_group);
-    for (uint32_t a = 0; a < launch->argument_count; a++)
-        if (launch->arguments[a].size && launch->arguments[a].offset % gpu->offset_alignment)
-            return error_set(err, SPRAT_UNAVAILABLE,
-                             "kernel %s has an argument that is not aligned to the device's %zu bytes", launch->symbol,
-                             gpu->offset_alignment);
+    static const char *const needs[] = {[LIMIT_GROUP] = "items in a work-group",
+                                        [LIMIT_LOCAL] = "bytes of local memory",
+                                        [LIMIT_IMAGE] = "texels on a side of an image"};
+    double wanted[COUNT(needs)] = {[LIMIT_GROUP] = (double)launch->block[0] * launch->block[1] * launch->block[2],
+                                   [LIMIT_LOCAL] = launch->local_bytes};
+    for (const Argument *a = launch->arguments; a < launch->arguments + launch->argument_count; a++) {
+        wanted[LIMIT_IMAGE] = fmax(wanted[LIMIT_IMAGE], fmax(a->image_width, a->image_height));
+        if (a->offset % OPENCL_OFFSET_UNIT ||
+            a->offset / OPENCL_OFFSET_UNIT > (a->space < SPACE_INPUT ? UINT32_MAX : 0))
+            return error_set(err, SPRAT_UNSUPPORTED, "kernel %s has an argument at an offset that it cannot take",
+                             launch->symbol);
+    }
+    for (int i = 0; i < COUNT(needs); i++)
+        if (wanted[i] > (double)gpu->reported.limits[i])
+            return error_set(err, SPRAT_UNAVAILABLE, "kernel %s (%s) needs %.0f %s, and the device allows %" PRId64,
+                             launch->symbol, launch->summary, wanted[i], needs[i], gpu->reported.limits[i]);
     return SPRAT_OK;
 }
 
@@ -93,7 +102,7 @@ sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_
     code->plan = plan;
     for (uint32_t i = 0; i < plan->launch_count; i++) TRY(check_launch(gpu, &plan->launches[i], err));
     for (uint32_t i = 0; i < plan->module_count; i++) TRY(build_module(gpu, plan, i, &code->programs[i], err));
-    return SPRAT_OK;
+    return images_create(gpu, plan, SPACE_WEIGHTS, &code->weight_images, err);
 }
 
 void opencl_unload(Device *device, void *handle) {
@@ -101,6 +110,7 @@ void opencl_unload(Device *device, void *handle) {
     if (!code) return;
     for (int i = 0; code->programs && code->programs[i]; i++)
         ((ClDevice *)device)->cl.clReleaseProgram(code->programs[i]);
+    images_release((ClDevice *)device, &code->weight_images);
     free(code->programs);
     free(code);
 }

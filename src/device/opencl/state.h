@@ -1,6 +1,7 @@
 /* What the OpenCL device's files share. */
 #pragma once
 
+#include "artifact/opencl_target.h"
 #include "device/device.h"
 #include "device/opencl/api.h"
 
@@ -8,14 +9,24 @@ typedef struct {
     Device device;
     OpenCl cl;
     void *platform, *id, *context;
-    char driver[512]; /* names the device and the driver's version, and starts each binary that they built */
-    size_t largest_group, offset_alignment;
+    char driver[512];      /* names the device and the driver's version, and starts each binary that they built */
+    OpenclTarget reported; /* the limits as the driver gives them */
     bool records, divides_exactly;
 } ClDevice;
+
+/* Arguments of one place and shape share an image. */
+typedef struct {
+    struct {
+        const Argument *argument;
+        void *memory;
+    } * items;
+    size_t count;
+} Images;
 
 typedef struct {
     const Plan *plan;
     void **programs;
+    Images weight_images;
 } ClCode;
 
 typedef struct {
@@ -46,6 +57,11 @@ void opencl_close(Device *device);
 sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_error *err);
 void opencl_unload(Device *device, void *handle);
 sprat_status opencl_built_binary(Device *device, void *handle, uint32_t module, Bytes *binary, sprat_error *err);
+
+/* images.c */
+sprat_status images_create(const ClDevice *gpu, const Plan *plan, Space space, Images *images, sprat_error *err);
+void *images_find(const Images *images, const Argument *argument);
+void images_release(const ClDevice *gpu, Images *images);
 
 /* step.c */
 sprat_status opencl_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err);

@@ -3,15 +3,14 @@
 #include "device/opencl/state.h"
 #include <stdlib.h>
 
-/* What a kernel's argument was last set to. We hold a reference, so the parent's handle cannot come to mean another. */
-typedef struct {
-    void *parent, *memory;
-} Binding;
-
 typedef struct {
     void **kernels;
-    Binding *bindings; /* every launch's, end to end */
-    void *commands;    /* NULL if kernels are enqueued one by one */
+
+    /* The port that each argument of each launch was last set to. We hold a reference, so that its handle cannot come
+     * to mean another. */
+    void **bindings;
+
+    void *commands; /* NULL if kernels are enqueued one by one */
     bool is_bound;
 } Recording;
 
@@ -20,6 +19,7 @@ typedef struct {
     const ClCode *code;
     void *weights;
     Buffer scratch;
+    Images scratch_images;
     Recording recordings[2]; /* by parity */
 } ClStep;
 
@@ -27,7 +27,9 @@ sprat_status opencl_step_create(void *queue, void *code, void *weights, void **r
     ClStep *step = *result = calloc(1, sizeof *step);
     if (!step) return out_of_memory(err);
     *step = (ClStep){.queue = queue, .code = code, .weights = weights};
-    return opencl_device.allocate(queue, step->code->plan->scratch_bytes, SPRAT_DEVICE, &step->scratch, err);
+    const Plan *plan = step->code->plan;
+    TRY(images_create(step->queue->gpu, plan, SPACE_SCRATCH, &step->scratch_images, err));
+    return opencl_device.allocate(queue, plan_buffer_bytes(plan, SPACE_SCRATCH), SPRAT_DEVICE, &step->scratch, err);
 }
 
 static void drop_commands(const OpenCl *cl, Recording *recording) {
@@ -44,10 +46,11 @@ void opencl_step_destroy(void *handle) {
         drop_commands(cl, recording);
         for (int i = 0; recording->kernels && recording->kernels[i]; i++) cl->clReleaseKernel(recording->kernels[i]);
         for (size_t i = 0; recording->bindings && i < arguments; i++)
-            if (recording->bindings[i].memory) cl->clReleaseMemObject(recording->bindings[i].memory);
+            if (recording->bindings[i]) cl->clReleaseMemObject(recording->bindings[i]);
         free(recording->kernels);
         free(recording->bindings);
     }
+    images_release(step->queue->gpu, &step->scratch_images);
     opencl_device.release((void *)step->queue, &step->scratch);
     free(step);
 }
@@ -71,34 +74,49 @@ static sprat_status name_kernel(const Launch *launch, sprat_status status, sprat
     return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
 }
 
-static sprat_status set_argument(const OpenCl *cl, void *kernel, unsigned index, const Argument *argument, void *parent,
-                                 Binding *binding, sprat_error *err) {
-    void *memory = parent;
-    if (argument->offset && argument->size) {
-        const size_t region[] = {argument->offset, argument->size};
-        TRY(CL_MAKE(memory, clCreateSubBuffer, parent, 0, CL_BUFFER_CREATE_TYPE_REGION, region));
-    } else {
-        TRY(CL(clRetainMemObject, parent));
+enum { FIXED_ARGUMENTS = 2 }; /* the weights and the scratch */
+
+/* Sets every argument but the ports. */
+static sprat_status create_kernel(const ClStep *step, const Launch *launch, void **kernel, sprat_error *err) {
+    const OpenCl *cl = &step->queue->gpu->cl;
+    TRY(CL_MAKE(*kernel, clCreateKernel, step->code->programs[launch->module], launch->symbol));
+    TRY(CL(clSetKernelArg, *kernel, 0, sizeof(void *), &step->weights));
+    TRY(CL(clSetKernelArg, *kernel, 1, sizeof(void *), &step->scratch.device));
+    for (uint32_t a = 0; a < launch->argument_count; a++) {
+        const Argument *argument = &launch->arguments[a];
+        if (argument->image_width) {
+            void *image = images_find(
+                argument->space == SPACE_WEIGHTS ? &step->code->weight_images : &step->scratch_images, argument);
+            TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof image, &image));
+        } else if (argument->space < SPACE_INPUT) {
+            uint32_t offset = (uint32_t)(argument->offset / OPENCL_OFFSET_UNIT);
+            TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof offset, &offset));
+        }
     }
-    if (binding->memory) cl->clReleaseMemObject(binding->memory);
-    *binding = (Binding){.memory = memory};
-    TRY(CL(clSetKernelArg, kernel, index, sizeof memory, &memory));
-    binding->parent = parent;
     return SPRAT_OK;
 }
 
-static sprat_status bind_launch(const ClStep *step, Recording *recording, uint32_t index, Binding *bindings,
+static sprat_status bind_launch(const ClStep *step, Recording *recording, uint32_t index, void **bindings,
                                 const Ports *ports, sprat_error *err) {
     const OpenCl *cl = &step->queue->gpu->cl;
     const Launch *launch = &step->code->plan->launches[index];
     void **kernel = &recording->kernels[index];
-    if (!*kernel) TRY(CL_MAKE(*kernel, clCreateKernel, step->code->programs[launch->module], launch->symbol));
+    sprat_status status = *kernel ? SPRAT_OK : create_kernel(step, launch, kernel, err);
+    if (status != SPRAT_OK) {
+        if (*kernel) cl->clReleaseKernel(*kernel);
+        *kernel = NULL;
+        return status;
+    }
     for (uint32_t a = 0; a < launch->argument_count; a++) {
-        void *parent = argument_buffer(&launch->arguments[a], ports, step->weights, step->scratch.device);
-        if (bindings[a].parent == parent) continue;
+        void *port = argument_buffer(&launch->arguments[a], ports, NULL, NULL);
+        if (bindings[a] == port) continue;
         recording->is_bound = false;
         drop_commands(cl, recording);
-        TRY(set_argument(cl, *kernel, a, &launch->arguments[a], parent, &bindings[a], err));
+        if (bindings[a]) cl->clReleaseMemObject(bindings[a]);
+        bindings[a] = NULL;
+        TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof port, &port));
+        TRY(CL(clRetainMemObject, port));
+        bindings[a] = port;
     }
     return SPRAT_OK;
 }
@@ -129,7 +147,7 @@ sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err) {
     if (!recording->kernels) recording->kernels = calloc(plan->launch_count + 1, sizeof *recording->kernels);
     if (!recording->bindings) recording->bindings = calloc(plan_argument_count(plan) + 1, sizeof *recording->bindings);
     if (!recording->kernels || !recording->bindings) return out_of_memory(err);
-    Binding *bindings = recording->bindings;
+    void **bindings = recording->bindings;
     for (uint32_t i = 0; i < plan->launch_count; bindings += plan->launches[i++].argument_count)
         TRY(name_kernel(&plan->launches[i], bind_launch(step, recording, i, bindings, ports, err), err));
     if (!recording->is_bound && step->queue->gpu->records) record_commands(step, recording);
