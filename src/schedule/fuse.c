@@ -6,7 +6,8 @@
 enum {
     MOST_MEMBERS = 300, /* keeps kernels quick to compile, and lowering's recursion shallow */
     MOST_REDUCTIONS = 8,
-    MOST_INLINED_PARTS = 4,          /* each part of an inlined concatenation is a branch for every element */
+    MOST_INLINED_PARTS = 4, /* each part of an inlined concatenation is a branch for every element */
+    MOST_INLINED_ELEMENTS = 4096,
     LARGE_INPUT_ELEMENTS = 16 << 10, /* reading more from afar out of order is slower than copying first */
     SMALL_INPUT_ELEMENTS = 512       /* reading these from afar in every block is quicker than one more launch */
 };
@@ -202,7 +203,7 @@ static bool is_integer_arithmetic(const Node *node) {
 static bool concat_is_worth_inlining(const Fuser *f, const Node *concat) {
     for (int s = 0; s < concat->source_count; s++)
         if (facts_of(f, concat->sources[s])->follows) return false;
-    return concat->source_count <= MOST_INLINED_PARTS;
+    return concat->source_count <= MOST_INLINED_PARTS && concat->count <= MOST_INLINED_ELEMENTS;
 }
 
 static bool joins_prologue(const Fuser *f, const Node *node, const Access *access) {
