@@ -2,7 +2,7 @@
 # Runs every GPU test and benchmark, or the stages named, with the programs in $SPRAT_BUILD (default build/).
 # It builds and installs nothing, goes on after a failure, and fails if any stage did.
 #
-# usage: bench/gpu.sh [tests] [check] [sanitize] [opencl] [bench]
+# usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [opencl] [bench] [matmul]
 set -u
 cd "$(dirname "$0")/.." || exit
 export SPRAT_BUILD=${SPRAT_BUILD:-build} PYTHONUNBUFFERED=1
@@ -41,6 +41,10 @@ stage_sanitize() {
     done
 }
 
+stage_repeat() { write_workloads && "$python" bench/same_bits.py "$workloads"/*-f16; }
+
+stage_matmul() { "$python" bench/matmul.py; }
+
 stage_opencl() {
     if ! "$sprat" devices --device opencl --json | grep -q '"gpu"'; then
         echo "skipped: there is no OpenCL GPU"
@@ -55,7 +59,7 @@ stage_bench() {
 }
 
 "$sprat" devices || exit
-[ $# -gt 0 ] || set -- tests check sanitize opencl bench
+[ $# -gt 0 ] || set -- tests check sanitize repeat opencl bench matmul
 failed=()
 for stage in "$@"; do
     echo "== $stage (at $SECONDS s)"
