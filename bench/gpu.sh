@@ -27,8 +27,8 @@ check_cases() {
 stage_tests() {
     local parallel=()
     "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$jobs")
-    "$python" -m pytest -q "${parallel[@]}" -k cuda || return
-    "$SPRAT_BUILD/tests/test_random_graphs" cuda
+    SPRAT_ALL_NODE_TESTS=1 "$python" -m pytest -q "${parallel[@]}" -k cuda || return
+    "$SPRAT_BUILD/tests/test_session" && "$SPRAT_BUILD/tests/test_random_graphs" cuda
 }
 
 stage_check() { check_cases --device cuda; }

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -132,7 +133,7 @@ def test_deb(tmp_path, case, answer):
 @pytest.fixture(scope="module")
 def builder():
     """The environment of a build. With ccache, the three builds compile each file once."""
-    settings = {"CCACHE_BASEDIR": "/", "CCACHE_NOHASHDIR": "1", "CMAKE_C_COMPILER_LAUNCHER": "ccache"}
+    settings = {"CCACHE_BASEDIR": tempfile.gettempdir(), "CCACHE_NOHASHDIR": "1", "CMAKE_C_COMPILER_LAUNCHER": "ccache"}
     return settings | {"SKBUILD_BUILD_DIR": "build-wheel"} if shutil.which("ccache") else {}
 
 
