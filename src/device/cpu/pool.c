@@ -31,6 +31,7 @@ struct Pool {
     int threads, started;
     int64_t spin_ns;
     pid_t owner;
+    int callers_cpu;                    /* when the pool was made; -1 if the workers are pinned */
     alignas(LINE) atomic_uint finished; /* tasks that workers have ever done */
     alignas(LINE) atomic_uint phase;    /* odd during a step; workers sleep on it */
     atomic_int sleepers;
@@ -88,11 +89,21 @@ static bool await_tasks(Pool *pool, Share *own) {
     return true;
 }
 
+/* The scheduler may start a worker on the caller's core and, since it spins, leave it there for many milliseconds. */
+static void step_aside(int cpu) {
+    cpu_set_t allowed;
+    if (cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *work_until_closed(void *share) {
     Share *own = share;
     Pool *pool = own->pool;
     int self = (int)(own - pool->shares), reach = (int)min64(NEIGHBOURS, pool->threads - 1);
     float_mode_swap(KERNEL_FLOAT_MODE);
+    step_aside(pool->callers_cpu);
     while (await_tasks(pool, own))
         for (int i = 0; i <= reach && (i == 0 || !has_tasks(own)); i++) {
             uint32_t done = drain(&pool->shares[(self + i) % pool->threads], self, i == 0);
@@ -157,6 +168,7 @@ sprat_status pool_create(int threads, const cpu_set_t *pinned_cpus, int64_t spin
     pool->threads = threads;
     pool->spin_ns = spin_us * 1000;
     pool->owner = getpid();
+    pool->callers_cpu = CPU_COUNT(pinned_cpus) ? -1 : sched_getcpu();
 
     sigset_t all, before; /* workers inherit this mask, and so leave the program's signals to its own threads */
     sigfillset(&all);
