@@ -107,28 +107,44 @@ static void free_binaries(void *list) {
     for (Bytes *binary = list; binary->data; binary++) free((void *)binary->data);
 }
 
-const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *plan) {
-    Plan *built = job_copy(job, plan, sizeof *plan);
-    Module *modules = job_copy(job, plan->modules, plan->module_count * sizeof *modules);
-    Bytes *binaries = NEW(job, Bytes, plan->module_count + 1);
-    job_defer(job, free_binaries, binaries);
-    built->modules = modules;
+/* A copy of a plan that is to get binaries from a driver. */
+typedef struct {
+    Plan *plan;
+    Module *modules;
+    Bytes *binaries;
+} BuiltPlan;
 
+static BuiltPlan copy_plan(Job *job, const Plan *plan) {
+    BuiltPlan built = {job_copy(job, plan, sizeof *plan),
+                       job_copy(job, plan->modules, plan->module_count * sizeof(Module)),
+                       NEW(job, Bytes, plan->module_count + 1)};
+    job_defer(job, free_binaries, built.binaries);
+    built.plan->modules = built.modules;
+    return built;
+}
+
+static sprat_status take_binaries(Device *device, void *code, BuiltPlan built, sprat_error *err) {
+    for (uint32_t i = 0; device->ops->built_binary && i < built.plan->module_count; i++) {
+        TRY(device->ops->built_binary(device, code, i, built.binaries, err));
+        built.modules[i].binary = *built.binaries;
+        if (built.binaries->data) built.binaries++;
+    }
+    return SPRAT_OK;
+}
+
+const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *plan) {
+    BuiltPlan built = copy_plan(job, plan);
     const DeviceOps *ops = request->ops;
     Device *device = NULL;
     void *code = NULL;
     sprat_error err;
     sprat_status status = ops->open(request, &device, &err);
     if (status == SPRAT_OK) status = ops->load(device, plan, &code, &err);
-    for (uint32_t i = 0; status == SPRAT_OK && ops->built_binary && i < plan->module_count; i++) {
-        status = ops->built_binary(device, code, i, binaries, &err);
-        modules[i].binary = *binaries;
-        if (binaries->data) binaries++;
-    }
+    if (status == SPRAT_OK) status = take_binaries(device, code, built, &err);
     if (code) ops->unload(device, code);
     ops->close(device);
     if (status != SPRAT_OK) job_raise(job, &err);
-    return built;
+    return built.plan;
 }
 
 static const char *resolve_target(Job *job, const DeviceRequest *request) {
@@ -169,7 +185,7 @@ static void compile_all(void *context) {
         for (int v = 0; v < b->variants.count; v++) {
             options.dump_dir = dump_folder(b, targets[r], v);
             const Plan *plan = compile_tuned(b->variants.items[v], options, request, b->options);
-            if (may_fall_back || (request->ops->built_binary && !request->target))
+            if (may_fall_back || (b->tries_code && request->ops->built_binary && !request->target))
                 plan = plan_built_by(b->job, request, plan);
             add_program(b, v, plan);
         }
@@ -396,6 +412,12 @@ static void write_plans(void *context) {
             job_fail(saving->job, SPRAT_UNSUPPORTED, "the model was not compiled, so it cannot be saved");
         artifact_check(saving->job, program);
         PUSH(saving->job, artifact.programs, *program);
+        if (!saving->model->plans.items[i]->ready) continue;
+        BuiltPlan built = copy_plan(saving->job, program->plan);
+        sprat_error err;
+        if (take_binaries(saving->model->device, saving->model->plans.items[i]->code, built, &err))
+            job_raise(saving->job, &err);
+        artifact.programs.items[i].plan = built.plan;
     }
     if (!artifact.programs.count)
         job_fail(saving->job, SPRAT_UNPINNED, "the model has no plan to save: pin its inputs, or run it first");

@@ -26,7 +26,7 @@ typedef struct {
     int warp;             /* threads that can exchange registers */
     int units;            /* multiprocessors that a grid should fill */
     int least_lanes;      /* where the shape allows them */
-    bool keeps_rows;      /* a map's threads never share a row, and so need no barrier */
+    bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
     const Memory *memory; /* or NULL */
 } Gpu;
 

@@ -11,8 +11,8 @@ Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, in
     Exprs *x = part->kernel->exprs;
     int64_t along = lanes_are_rows ? 1 : lanes, steps = ceil_div(length / along, threads);
     bool held = steps <= MOST_STEPS && steps * lanes <= MOST_HELD_ELEMENTS;
-    Rows rows = {threads, stride, lanes_are_rows, lanes_create(part, held ? steps : STEPS_IN_A_ROUND, lanes),
-                 .inside = expr_bool(x, true)};
+    int64_t unrolled = part->gpu->keeps_rows ? 1 : held ? steps : STEPS_IN_A_ROUND;
+    Rows rows = {threads, stride, lanes_are_rows, lanes_create(part, unrolled, lanes), .inside = expr_bool(x, true)};
     rows.rounds = ceil_div(steps, rows.lanes.steps);
     rows.round = index_variable(x, rows.rounds);
     const Expr *step = index_scale_add(x, rows.round, rows.lanes.steps, rows.lanes.step);
@@ -57,6 +57,14 @@ static void emit_combine(Part *part, const Reduction *reduction, const char *tot
     emit_line(e, "%s = %s;", total, render_operation(part->program->job, reduction->combine, t, total, term));
 }
 
+static const char *combine_lanes(Part *part, const Reduction *reduction, const char *totals, int width) {
+    const char *total = FORMAT("%s[0]", totals);
+    emit_open(&part->emitter, "UNROLL for (i32 j = 1; j < %d; j++)", width);
+    emit_combine(part, reduction, total, FORMAT("%s[j]", totals));
+    emit_close(&part->emitter);
+    return total;
+}
+
 /* Leaves every thread of a row with the same total: first within warps, then through shared memory. */
 static void combine_threads(Part *part, const Rows *rows, const Reduction *reduction, const char *totals, int width) {
     Emitter *e = &part->emitter;
@@ -89,7 +97,7 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
     for (int i = 0; i < k->reductions.count; i++) {
         const Reduction *reduction = &k->reductions.items[i];
         DType t = reduction->result->dtype;
-        int width = rows->lanes_are_rows ? rows->lanes.count : 1, depth = e->depth;
+        int width = rows->lanes_are_rows || part->gpu->keeps_rows ? rows->lanes.count : 1, depth = e->depth;
         const Expr *identity = expr_const(k->exprs, t, op_identity(reduction->combine, t));
         const Expr *term = expr_select(k->exprs, rows->inside, substitute(s, reduction->term), identity);
         const char *totals = FORMAT("totals%d", i), *total = FORMAT("%s[%s]", totals, width > 1 ? "lane" : "0");
@@ -100,6 +108,7 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
         open_lanes(part, &rows->lanes);
         emit_combine(part, reduction, total, emit_value(e, term));
         emit_close_to(e, depth);
+        if (width > 1 && !rows->lanes_are_rows) total = combine_lanes(part, reduction, totals, width);
         combine_threads(part, rows, reduction, totals, width);
         emit_bind(e, reduction->result, total);
     }

@@ -69,10 +69,8 @@ static Part *part_for(Program *p, const Kernel *given) {
     KernelSetting *setting = job_copy(p->job, &(KernelSetting){.gpu = cl->gpu}, sizeof *setting);
     Kernel *k = job_copy(p->job, given, sizeof *k);
     if (k->product) pad_with_sampler(p, k, setting);
-    if (k->product && cl->runs_as_loops) {
-        setting->gpu.threads = 1;
-        return opencl_contract_in_registers(p, k, &setting->gpu);
-    }
+    if (cl->runs_as_loops && (k->product || k->reductions.count)) setting->gpu.threads = 1;
+    if (cl->runs_as_loops && k->product) return opencl_contract_in_registers(p, k, &setting->gpu);
     for (;;) {
         Part *part = (k->product ? gpu_contract : k->line ? gpu_line : gpu_map)(p, k, &setting->gpu);
         int64_t room = cl->target.limits[LIMIT_LOCAL];
@@ -91,7 +89,7 @@ static const char *pointer_type(Program *p, Parameter parameter) {
 
 static const char *parameter_type(Program *p, Parameter parameter) {
     if (is_image(parameter)) return parameter.written ? "write_only image2d_t " : "read_only image2d_t ";
-    return FORMAT("%srestrict ", pointer_type(p, parameter));
+    return pointer_type(p, parameter);
 }
 
 /* An entry point's arguments, and the lines that make its parts' parameters of them. */
