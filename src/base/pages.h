@@ -12,5 +12,6 @@ void pages_free(void *pages, size_t size);
 /* Brings mapped pages in at once, which is faster than a fault for each. */
 void pages_touch(const void *data, size_t size);
 
-/* Gives back the memory behind the whole pages in a part of an allocation, which is never read again. */
+/* Gives back the memory behind the whole pages in a range. A mapped file is read again when needed; anything else is
+ * lost. */
 void pages_discard(const void *data, size_t size);

@@ -5,6 +5,7 @@
 #include "compile/oracle.h"
 #include "compile/tune.h"
 #include "device/cpu/host.h"
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -232,6 +233,8 @@ static void run_front_end(void *context) {
 static void compile_and_encode(void *context) {
     Build *b = context;
     compile_all(b);
+    for (int i = 0; i < b->variants.mapped_files.count; i++) /* or the weights would be in memory three times */
+        pages_discard(b->variants.mapped_files.items[i].data, b->variants.mapped_files.items[i].size);
     *b->encoded = artifact_encode(b->job, &b->artifact);
 }
 
@@ -264,6 +267,9 @@ static void compile_and_load(void *context) {
 void job_end_early(Job **job) {
     job_destroy(*job);
     *job = NULL;
+#ifdef __GLIBC__
+    malloc_trim(0); /* or the heap keeps as much as the weights take */
+#endif
 }
 
 static void load_variants(sprat_model *model, void *context) {

@@ -126,6 +126,9 @@ static int count_sets(const sprat_options *options) {
 static Variants import_variants(Job *job, void *context) {
     const Source *source = context;
     Variants variants = {0};
+    const OnnxSummary *summary = onnx_summary(source->onnx);
+    for (int i = 0; source->path && i < summary->files.count; i++)
+        PUSH(job, variants.mapped_files, (Bytes){summary->files.items[i].data, summary->files.items[i].size});
     for (int sets = (int)max64(count_sets(source->options), 1); variants.count < sets;) {
         report_stage(source->options, "importing", variants.count, sets);
         OnnxOptions options = import_options(job, source, variants.count + 1);
@@ -261,6 +264,6 @@ sprat_status sprat_compile(const char *onnx_path, const char *artifact_path, con
     if (!onnx_path || !artifact_path) return error_set(err, SPRAT_INVALID, "a path is NULL");
     Compilation c = {{.path = onnx_path, .options = options, .job = job_create()}, artifact_path};
     sprat_status status = c.source.job ? job_try(c.source.job, compile_file, &c, err) : out_of_memory(err);
-    job_destroy(c.source.job);
+    job_end_early(&c.source.job);
     return status;
 }
