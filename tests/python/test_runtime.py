@@ -141,3 +141,15 @@ def test_an_older_processor_takes_its_own_target_or_refuses(tmp_path, processor,
     assert f'"target": "{target}"' in bench("cpu:x86-64-v4", "cpu:x86-64", "cpu:x86-64-v3").stdout
     refused = bench("cpu:x86-64-v4")
     assert refused.returncode == 1 and f"needs cpu:x86-64-v4; cpu: the device here is {target}" in refused.stderr
+
+
+def test_a_version_1_artifact_still_runs(device):
+    """The file was written by sprat 0.1.0, and is never written again. Its `total` is a state that sums `x`."""
+    model = sprat.load(ROOT / "tests/data/version-1.sprat", device)
+    assert model.metadata == {"purpose": "a sample"}
+    assert [plan.target for plan in model.plans] == ["cpu:x86-64", "cpu:aarch64", "cuda:sm_75", "opencl:gpu"]
+    x = np.float32([[1, 0], [2, 3]])
+    for total in (0, 6):
+        results = model(x=x)
+        np.testing.assert_array_equal(results["y"], x @ [[1, 2, 3], [4, 5, 6]] + total)
+        np.testing.assert_array_equal(results["where"], np.nonzero(x))
