@@ -49,7 +49,7 @@ function(embed_file sources file symbol)
 endfunction()
 
 # Kernel source is real files: src/target/cpu/embedded/vector.h becomes the string embedded_cpu_vector.
-file(GLOB embedded_files CONFIGURE_DEPENDS src/target/*/embedded/*)
+file(GLOB embedded_files CONFIGURE_DEPENDS src/target/*/embedded/* src/compile/embedded/*)
 foreach(file IN LISTS embedded_files)
   string(REGEX REPLACE ".*/([a-z]+)/embedded/([a-z0-9_]+)\\..*" "embedded_\\1_\\2" symbol "${file}")
   embed_file(compiler_sources "${file}" ${symbol})
@@ -84,6 +84,7 @@ target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
 add_executable(example-run examples/run.c)
 target_link_libraries(example-run PRIVATE sprat-rt)
 
+add_subdirectory(examples)
 add_subdirectory(cli)
 add_custom_target(product)
 add_dependencies(product sprat sprat-rt sprat-cli)

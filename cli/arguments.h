@@ -10,6 +10,7 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
 /* id, name, operands, usage, what it does */
 #define COMMANDS(X) \
     X(COMPILE, compile, ONE_OPERAND,   "MODEL.onnx -o MODEL.sprat", "Compile a model to an artifact, and verify it") \
+    X(EXPORT,  export,  ONE_OPERAND,   "MODEL.onnx -o DIR", "Write C source that runs a model without sprat") \
     X(RUN,     run,     ONE_OPERAND,   "MODEL",       "Run a model on tensors from files") \
     X(BENCH,   bench,   ONE_OPERAND,   "MODEL",       "Time whole steps, from host memory to host memory") \
     X(PROFILE, profile, ONE_OPERAND,   "MODEL",       "Time each kernel") \
@@ -19,11 +20,13 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
 
 #define TAKES_INPUTS (RUN | BENCH | PROFILE)
 #define RUNS (TAKES_INPUTS | CHECK)
-#define COMPILES (COMPILE | RUNS)
+#define COMPILES (COMPILE | EXPORT | RUNS)
 
 /* id, spelling, its value's name, the library's key that it sets, the commands that take it, help */
 #define FLAGS(X) \
     X(ARTIFACT,   "-o",           "FILE",      NULL,      COMPILE,        "the artifact to write") \
+    X(FOLDER,     "-o",           "DIR",       NULL,      EXPORT,         "the folder to write to") \
+    X(NAME,       "--name",       "NAME",      NULL,      EXPORT,         "what files and identifiers start with (default model)") \
     X(DEVICE,     "--device",     "D",         "device",  COMPILES | INFO | DEVICES, \
       "auto (the default), cpu, cuda, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
     X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \

@@ -46,6 +46,12 @@ SPRAT_API void sprat_options_set_progress(sprat_options *options, sprat_progress
 SPRAT_API sprat_status sprat_compile(const char *onnx_path, const char *artifact_path, const sprat_options *options,
                                      sprat_error *err);
 
+/* Writes C source that runs the model on a CPU without sprat: `name`.h, the step, the kernels, the weights, and an
+ * example main.c. `name` starts its identifiers, and NULL means "model". Unless "device" names a target, the source
+ * is for every CPU of this machine's kind. */
+SPRAT_API sprat_status sprat_export(const char *onnx_path, const char *folder, const char *name,
+                                    const sprat_options *options, sprat_error *err);
+
 /* Opens an artifact as sprat_model_load does, or compiles an ONNX file; the contents tell which. If the ONNX model's
  * shapes depend on inputs that were not pinned, it starts with no plans: sessions compile a variant for each new set
  * of shapes and values that they are given, and the model keeps them. Under device "none", an ONNX file is only read,

@@ -1,7 +1,6 @@
 #include "base/job.h"
 
 #include <limits.h>
-#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,6 +56,9 @@ sprat_status job_try(Job *job, void (*body)(void *), void *context, sprat_error 
     job->escape = outer;
     return SPRAT_OK;
 }
+
+void job_escape_to(Job *job, jmp_buf *escape) { job->escape = escape; }
+const sprat_error *job_error(const Job *job) { return &job->error; }
 
 void job_fail(Job *job, sprat_status status, const char *format, ...) {
     va_list arguments;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/error.h"
+#include <setjmp.h>
 
 typedef struct Job Job;
 
@@ -15,6 +16,10 @@ void job_destroy(Job *job);
 
 /* Calls body(context) and returns the status of the job_fail that ended it, if any. Calls may nest. */
 sprat_status job_try(Job *job, void (*body)(void *context), void *context, sprat_error *err);
+
+/* For a caller that does its own setjmp in place of a job_try: where failures go from now on, and the last of them. */
+void job_escape_to(Job *job, jmp_buf *escape);
+const sprat_error *job_error(const Job *job);
 
 _Noreturn PRINTF_LIKE(3) void job_fail(Job *job, sprat_status status, const char *format, ...);
 

@@ -41,7 +41,7 @@ static const char *cache_folder(Job *job, const sprat_options *options) {
     return NULL;
 }
 
-static TargetOptions target_options(Job *job, const sprat_options *options, const char *target) {
+TargetOptions target_options(Job *job, const sprat_options *options, const char *target) {
     int64_t jobs = option_number(options, OPTION_JOBS, 0);
     return (TargetOptions){
         .name = target,

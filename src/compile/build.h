@@ -3,6 +3,7 @@
 
 #include "graph/function.h"
 #include "runtime/model.h"
+#include "target/target.h"
 
 /* The variants of one model, all in one job. */
 typedef struct {
@@ -30,6 +31,7 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
 /* Takes a device for a model that has no plan yet. */
 void model_await_inputs(sprat_model *model, const sprat_options *options);
 
+TargetOptions target_options(Job *job, const sprat_options *options, const char *target);
 Program program_of(const Function *function, int variant, const Plan *plan);
 
 /* Loads a plan's code to see that it can be. The result has what the driver built from its source. */

@@ -1,5 +1,5 @@
 /* The public ways from an ONNX file to an artifact or a model. */
-#include "compile/build.h"
+#include "compile/export.h"
 #include "onnx/import.h"
 #include "runtime/tensor.h"
 #include <string.h>
@@ -246,24 +246,43 @@ sprat_status sprat_model_open_memory(const void *data, size_t size, const sprat_
 
 typedef struct {
     Source source;
-    const char *artifact_path;
+    const char *path, *name; /* of the result */
 } Compilation;
 
-static void compile_file(void *context) {
-    Compilation *c = context;
+static Variants import_file(Compilation *c) {
     if (artifact_has_magic(map_for_job(c->source.job, c->source.path)))
         job_fail(c->source.job, SPRAT_INVALID, "'%s' is already an artifact; compiling takes an ONNX file",
                  c->source.path);
     device_requests(c->source.job, c->source.options); /* a bad device fails before the long work does */
     read_onnx(&c->source);
-    variants_save(import_variants(c->source.job, &c->source), c->source.options, c->artifact_path);
+    return import_variants(c->source.job, &c->source);
+}
+
+static void compile_file(void *context) {
+    Compilation *c = context;
+    variants_save(import_file(c), c->source.options, c->path);
+}
+
+static void export_file(void *context) {
+    Compilation *c = context;
+    if (count_sets(c->source.options) > 1) job_fail(c->source.job, SPRAT_UNSUPPORTED, "an export has only one variant");
+    function_export(import_file(c).items[0], c->source.options, c->path, c->name);
+}
+
+static sprat_status convert_file(Compilation c, void (*body)(void *compilation), sprat_error *err) {
+    if (!c.source.path || !c.path) return error_set(err, SPRAT_INVALID, "a path is NULL");
+    c.source.job = job_create();
+    sprat_status status = c.source.job ? job_try(c.source.job, body, &c, err) : out_of_memory(err);
+    job_end_early(&c.source.job);
+    return status;
 }
 
 sprat_status sprat_compile(const char *onnx_path, const char *artifact_path, const sprat_options *options,
                            sprat_error *err) {
-    if (!onnx_path || !artifact_path) return error_set(err, SPRAT_INVALID, "a path is NULL");
-    Compilation c = {{.path = onnx_path, .options = options, .job = job_create()}, artifact_path};
-    sprat_status status = c.source.job ? job_try(c.source.job, compile_file, &c, err) : out_of_memory(err);
-    job_end_early(&c.source.job);
-    return status;
+    return convert_file((Compilation){{.path = onnx_path, .options = options}, artifact_path, NULL}, compile_file, err);
+}
+
+sprat_status sprat_export(const char *onnx_path, const char *folder, const char *name, const sprat_options *options,
+                          sprat_error *err) {
+    return convert_file((Compilation){{.path = onnx_path, .options = options}, folder, name}, export_file, err);
 }

@@ -67,6 +67,10 @@ typedef struct {
 } Worker;
 
 static void build_unit(Job *job, const Program *p, Unit *unit) {
+    if (p->options->keeps_source) {
+        unit->module.portable = (Bytes){unit->source, strlen(unit->source) + 1};
+        return;
+    }
     const char *path = p->options->cache_dir && p->compiler ? cache_path(job, p, unit) : NULL;
     if (path && cache_read(job, path, &unit->module)) return;
     p->backend->compile(job, p, unit);

@@ -1,0 +1,88 @@
+/* Calling an ONNX model: it is imported for the shapes of its arguments, and its nodes are copied into the graph. */
+#include "graph/evaluate.h"
+#include "onnx/import.h"
+#include "tensor/dict.h"
+#include "tensor/transplant.h"
+#include <string.h>
+
+enum { MOST_OFFERED_ELEMENTS = 4096 }; /* a constant up to this size may set a shape or choose a branch */
+
+typedef struct {
+    sprat_dict *results;
+    const sprat_named *inputs;
+    int count;
+} OnnxCall;
+
+static const Node *argument_for(const OnnxCall *call, const OnnxPort *port) {
+    Graph *g = call->results->graph;
+    const sprat_named *given = NULL;
+    for (int i = 0; i < call->count; i++) {
+        if (strcmp(call->inputs[i].name, port->name) != 0) continue;
+        REQUIRE(g, !given, "input '%s' is given twice", port->name);
+        given = &call->inputs[i];
+    }
+    if (!given || !given->value) job_fail(g->job, SPRAT_INVALID, "input '%s' is not given", port->name);
+    if (port->unusable || !port->type)
+        job_fail(g->job, SPRAT_UNSUPPORTED, "input '%s' is %s", port->name,
+                 port->unusable ? port->unusable : "of no stated type");
+    const Node *node = node_of(g, given->value);
+    DType t = dtype_from(g, port->type);
+    if (given->value->is_number) return number_node(g, t, given->value->number);
+    REQUIRE(g, node->dtype == t || (dtype_is_float(node->dtype) && dtype_is_float(t)),
+            "input '%s' is %s, and is given %s", port->name, dtype_name(t), dtype_name(node->dtype));
+    return node_cast(g, node, t);
+}
+
+static void require_known_names(const OnnxCall *call, const OnnxSummary *summary) {
+    Graph *g = call->results->graph;
+    REQUIRE(g, call->inputs || call->count <= 0, "the inputs are NULL");
+    for (int i = 0; i < call->count; i++) {
+        const char *name = name_from(g, call->inputs[i].name);
+        bool known = false;
+        for (int p = 0; p < summary->inputs.count; p++) known |= !strcmp(summary->inputs.items[p].name, name);
+        REQUIRE(g, known, "the model has no input '%s'", name);
+    }
+}
+
+static void add_result(sprat_dict *results, const FunctionPort *port) {
+    Graph *g = results->graph;
+    DictEntry entry = {.name = port->name};
+    if (port->type == dtype_info[port->node->dtype].public_type) {
+        entry.value = value_wrap(g, port->node);
+        entry.value->true_shape = port->true_shape;
+    } else {
+        entry.unusable = job_format(g->job, "is %s, which a value cannot be", sprat_dtype_name(port->type));
+    }
+    dict_add(results, entry);
+}
+
+static void call_model(void *context) {
+    const OnnxCall *call = context;
+    Graph *g = call->results->graph;
+    const OnnxModel *model = onnx_open(g->job, call->results->source);
+    const OnnxSummary *summary = onnx_summary(model);
+    require_known_names(call, summary);
+
+    OnnxOptions options = {0};
+    const Node **arguments = NEW(g->job, const Node *, summary->inputs.count);
+    for (int i = 0; i < summary->inputs.count; i++) {
+        const Node *x = arguments[i] = argument_for(call, &summary->inputs.items[i]);
+        bool offered = x->constant && x->count <= MOST_OFFERED_ELEMENTS;
+        PUSH(g->job, options.inputs,
+             (OnnxInput){summary->inputs.items[i].name, x->shape, offered ? ONNX_OFFERED : ONNX_SHAPE_ONLY,
+                         offered ? node_values(g, x) : NULL});
+    }
+    Function *f = onnx_import(g->job, model, &options);
+    transplant(g, f->outputs.items, f->outputs.count, arguments, false);
+    for (int i = 0; i < f->outputs.count; i++) add_result(call->results, &f->outputs.items[i]);
+    for (int i = 0; i < f->metadata.count; i++) PUSH(g->job, call->results->metadata, f->metadata.items[i]);
+}
+
+sprat_dict *sprat_call_onnx(sprat_graph *graph, const char *path, const sprat_named *inputs, int count) {
+    ENTER(graph_in(graph));
+    OnnxCall call = {dict_create(g, name_from(g, path)), inputs, count};
+    sprat_error err;
+    if (job_try(g->job, call_model, &call, &err) == SPRAT_OK) return call.results;
+    if (!strstr(err.message, path)) error_prefix(&err, err.status, "'%s'", path);
+    job_raise(g->job, &err);
+}

@@ -1,0 +1,215 @@
+/* A graph's life, its ports and states, and its way into the compiler. */
+#include "compile/export.h"
+#include "graph/evaluate.h"
+#include "graph/intern.h"
+#include "tensor/transplant.h"
+#include "tensor/value.h"
+#include <stdlib.h>
+#include <string.h>
+
+static void start_graph(void *graph) {
+    Graph *g = graph;
+    *g = *graph_create(g->job);
+}
+
+sprat_graph *sprat_graph_create(void) {
+    sprat_graph *graph = calloc(1, sizeof *graph);
+    if (!graph) return NULL;
+    graph->references = 1;
+    graph->graph.job = job_create();
+    if (graph->graph.job && job_try(graph->graph.job, start_graph, graph, NULL) == SPRAT_OK) return graph;
+    sprat_graph_free(graph);
+    return NULL;
+}
+
+void sprat_graph_free(sprat_graph *graph) {
+    if (!graph || --graph->references) return;
+    job_destroy(graph->graph.job);
+    free(graph);
+}
+
+sprat_status sprat_graph_check(const sprat_graph *graph, sprat_error *err) {
+    if (!graph) return error_set(err, SPRAT_NO_MEMORY, "there is no graph: out of memory");
+    if (err && graph->error.status != SPRAT_OK) *err = graph->error;
+    return graph->error.status;
+}
+
+static void *set_metadata(sprat_graph *graph, const char *key, const char *value) {
+    ENTER_AS("set_metadata", graph_in(graph));
+    FunctionMetadata entry = {name_from(g, key), name_from(g, value)};
+    Function *f = &graph->function;
+    int at = 0;
+    while (at < f->metadata.count && strcmp(f->metadata.items[at].key, key) != 0) at++;
+    if (at == f->metadata.count) PUSH(g->job, f->metadata, entry);
+    f->metadata.items[at] = entry;
+    return graph;
+}
+
+void sprat_graph_set_metadata(sprat_graph *graph, const char *key, const char *value) {
+    set_metadata(graph, key, value);
+}
+
+/* ---- Ports and states ---- */
+
+static const char *claim_name(Graph *g, Table *names, const char *name) {
+    name = name_from(g, name);
+    const void **slot = table_slot(g->job, names, name, strlen(name));
+    REQUIRE(g, *name, "a name is empty");
+    REQUIRE(g, !*slot, "the name '%s' is taken", name);
+    return *slot = name;
+}
+
+static FunctionPort port_for(const char *name, const Node *node) {
+    return (FunctionPort){.name = name, .type = dtype_info[node->dtype].public_type, .node = node};
+}
+
+static sprat_value *add_input(Graph *g, const char *name, DType t, Shape shape) {
+    Function *f = &owner_of(g)->function;
+    const Node *node = node_input(g, f->inputs.count, t, shape);
+    PUSH(g->job, f->inputs, port_for(claim_name(g, &owner_of(g)->input_names, name), node));
+    return value_wrap(g, node->count ? node : node_const(g, t, shape, NULL));
+}
+
+sprat_value *sprat_input(sprat_graph *graph, const char *name, sprat_dtype dtype, sprat_ints shape) {
+    ENTER(graph_in(graph));
+    return add_input(g, name, dtype_from(g, dtype), shape_of_ints(g, shape));
+}
+
+static void *add_output(sprat_graph *graph, const char *name, sprat_value *x) {
+    ENTER_AS("output", graph_in(graph));
+    name = claim_name(g, &graph->output_names, name);
+    if (!x || x->graph != g) job_fail(g->job, SPRAT_INVALID, "'%s' is NULL, or belongs to another graph", name);
+    FunctionPort port = port_for(name, x->node);
+    port.true_shape = x->true_shape;
+    PUSH(g->job, graph->function.outputs, port);
+    return graph;
+}
+
+void sprat_output(sprat_graph *graph, const char *name, sprat_value *x) { add_output(graph, name, x); }
+
+static const char *next_name(Job *job, const char *state) { return job_format(job, "%s.next", state); }
+
+sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_value *initial) {
+    ENTER(graph_in(graph));
+    const Node *first = node_of(g, initial);
+    sprat_value *x = add_input(g, name, first->dtype, first->shape);
+    x->is_state = true;
+    REQUIRE(g, first->constant, "the first value of '%s' is known only when a step runs", name);
+    claim_name(g, &graph->output_names, next_name(g->job, name));
+    Scalar each;
+    bool is_zero = !first->count || (node_is_uniform(first, &each) && each.u == 0);
+    PUSH(g->job, graph->states,
+         (GraphState){graph->function.inputs.count - 1, x, is_zero ? NULL : node_values(g, first)});
+    return x;
+}
+
+sprat_value *sprat_assign(sprat_value *state, sprat_value *x) {
+    ENTER(GRAPH_OF(state, x));
+    const Node *before = node_of(g, state), *after = node_beside(g, x, state);
+    REQUIRE(g, state->is_state, "only what sprat_state gave can be assigned to");
+    require_same_type(g, "assign", before, after);
+    state->node = node_expand(g, after, before->shape);
+    return state;
+}
+
+/* ---- Compiling ---- */
+
+typedef struct {
+    sprat_graph *graph;
+    const sprat_options *options;
+    const char *path, *name;
+    Job *job;
+} Capture;
+
+static void release_graph(void *graph) { sprat_graph_free(graph); }
+
+static void refuse_onnx_options(Job *job, const sprat_options *options) {
+    static const OptionKey keys[] = {OPTION_SHAPE,   OPTION_DIM,   OPTION_PINNED_INPUT, OPTION_CONSTANT,
+                                     OPTION_VARIANT, OPTION_STATE, OPTION_OUTPUT};
+    for (int i = 0; i < COUNT(keys); i++)
+        if (option_find(options, keys[i]))
+            job_fail(job, SPRAT_INVALID,
+                     "options that give shapes, constants, variants, states or outputs are for ONNX models; a graph "
+                     "says those itself");
+}
+
+static void set_limit(int64_t *limit, const sprat_options *options, OptionKey key) {
+    if (option_number(options, key, 0)) *limit = option_number(options, key, 0);
+}
+
+/* The compiler adds to the graph that it is given, so it gets a copy, which shares the constants. */
+static Variants capture(Job *job, void *context) {
+    const Capture *c = context;
+    const Function *original = &c->graph->function;
+    refuse_onnx_options(job, c->options);
+    c->graph->references++;
+    job_defer(job, release_graph, c->graph);
+
+    Function *f = NEW(job, Function, 1);
+    Graph *g = f->graph = graph_create(job);
+    set_limit(&g->limits.nodes, c->options, OPTION_MAX_NODES);
+    set_limit(&g->limits.tensor_bytes, c->options, OPTION_MAX_TENSOR_BYTES);
+    set_limit(&g->limits.constant_bytes, c->options, OPTION_MAX_CONSTANT_BYTES);
+    const Node **inputs = NEW(job, const Node *, original->inputs.count);
+    for (int i = 0; i < original->inputs.count; i++) {
+        const FunctionPort *port = &original->inputs.items[i];
+        inputs[i] = node_input(g, i, port->node->dtype, port->node->shape);
+        PUSH(job, f->inputs, port_for(port->name, inputs[i]));
+    }
+    for (int i = 0; i < original->outputs.count; i++) PUSH(job, f->outputs, original->outputs.items[i]);
+    for (int i = 0; i < c->graph->states.count; i++) {
+        const GraphState *state = &c->graph->states.items[i];
+        PUSH(job, f->states, (FunctionState){f->outputs.count, state->input, state->initial});
+        PUSH(job, f->outputs, port_for(next_name(job, f->inputs.items[state->input].name), state->present->node));
+    }
+    REQUIRE(g, f->outputs.count, "the graph has no output and no state");
+    transplant(g, f->outputs.items, f->outputs.count, inputs, option_number(c->options, OPTION_FP16, 0));
+    for (int i = 0; i < original->metadata.count; i++) PUSH(job, f->metadata, original->metadata.items[i]);
+    for (int i = 0; i < g->nodes.count; i++) f->model_node_count += !g->nodes.items[i]->constant;
+
+    Variants variants = {0};
+    PUSH(job, variants, f);
+    return variants;
+}
+
+static void compile_capture(sprat_model *model, void *context) {
+    const Capture *c = context;
+    sprat_error err;
+    if (sprat_graph_check(c->graph, &err) != SPRAT_OK || !model_compile(model, capture, context, c->options, &err))
+        job_raise(model->job, &err);
+}
+
+sprat_status sprat_graph_compile(sprat_graph *graph, const sprat_options *options, sprat_model **model,
+                                 sprat_error *err) {
+    return model_build(options, compile_capture, &(Capture){.graph = graph, .options = options}, model, err);
+}
+
+static void save_capture(void *context) {
+    const Capture *c = context;
+    variants_save(capture(c->job, context), c->options, c->path);
+}
+
+static sprat_status write_capture(Capture c, void (*body)(void *capture), sprat_error *err) {
+    TRY(sprat_graph_check(c.graph, err));
+    if (!c.path) return error_set(err, SPRAT_INVALID, "the path is NULL");
+    c.job = job_create();
+    sprat_status status = c.job ? job_try(c.job, body, &c, err) : out_of_memory(err);
+    job_destroy(c.job);
+    return status;
+}
+
+sprat_status sprat_graph_save(sprat_graph *graph, const char *artifact_path, const sprat_options *options,
+                              sprat_error *err) {
+    return write_capture((Capture){.graph = graph, .options = options, .path = artifact_path}, save_capture, err);
+}
+
+static void export_capture(void *context) {
+    const Capture *c = context;
+    function_export(capture(c->job, context).items[0], c->options, c->path, c->name);
+}
+
+sprat_status sprat_graph_export(sprat_graph *graph, const char *folder, const char *name, const sprat_options *options,
+                                sprat_error *err) {
+    return write_capture((Capture){.graph = graph, .options = options, .path = folder, .name = name}, export_capture,
+                         err);
+}

@@ -1,0 +1,16 @@
+"""Writes safetensors files, for tests and as seeds for fuzzing."""
+
+import json
+
+
+def write_safetensors(path, arrays, changes=None):
+    """`changes` replace fields of each tensor's entry."""
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in arrays.items():
+        dtype = "BOOL" if array.dtype.kind == "b" else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [len(data), len(data) + array.nbytes]}
+        header[name] |= changes or {}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return path
