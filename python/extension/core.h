@@ -49,11 +49,17 @@ PyObject *read_dlpack(PyObject *module, PyObject *capsule);
 
 sprat_model *model_of(PyObject *capsule);
 PyObject *model_open(PyObject *module, PyObject *arguments);
+PyObject *model_capsule(sprat_model *model, PyObject *source); /* takes the model, and keeps `source` alive */
 PyObject *model_describe(PyObject *module, PyObject *capsule);
 PyObject *model_save(PyObject *module, PyObject *arguments);
 
 /* From a list of (key, value), where a value is a string, an address, or (input, array) for "pin" and "constant". */
 sprat_options *options_from(PyObject *pairs);
+
+/* ---- graph.c ---- */
+
+PyObject *graph_functions(PyObject *module, PyObject *nothing);
+PyObject *graph_compile(PyObject *module, PyObject *arguments);
 
 /* ---- session.c ---- */
 

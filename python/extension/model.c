@@ -58,6 +58,15 @@ static void model_destroy(PyObject *capsule) {
     Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
 }
 
+PyObject *model_capsule(sprat_model *model, PyObject *source) {
+    PyObject *capsule = PyCapsule_New(model, capsule_name, model_destroy);
+    if (capsule)
+        PyCapsule_SetContext(capsule, Py_NewRef(source));
+    else
+        sprat_model_free(model);
+    return capsule;
+}
+
 PyObject *model_open(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *source, *pairs;
@@ -77,13 +86,7 @@ PyObject *model_open(PyObject *module, PyObject *arguments) {
                                   : sprat_model_open_memory(bytes, (size_t)size, options, &model, &err);
     PyEval_RestoreThread(thread);
     sprat_options_free(options);
-    if (status != SPRAT_OK) return raise_error(&err);
-    PyObject *capsule = PyCapsule_New(model, capsule_name, model_destroy);
-    if (capsule)
-        PyCapsule_SetContext(capsule, Py_NewRef(source));
-    else
-        sprat_model_free(model);
-    return capsule;
+    return status == SPRAT_OK ? model_capsule(model, source) : raise_error(&err);
 }
 
 PyObject *model_save(PyObject *module, PyObject *arguments) {

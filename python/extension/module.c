@@ -90,6 +90,8 @@ static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
     {"fetch", fetch_url, METH_VARARGS, NULL},
     {"read_dlpack", read_dlpack, METH_O, NULL},
+    {"graph_functions", graph_functions, METH_NOARGS, NULL},
+    {"compile_graph", graph_compile, METH_VARARGS, NULL},
     {0},
 };
 

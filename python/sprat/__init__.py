@@ -7,7 +7,9 @@ outputs = model(desire=desire, features=features)
 import importlib
 from types import ModuleType
 
+from sprat import nn
 from sprat._core import version as __version__
+from sprat._jit import jit
 from sprat._sources import fetch
 from sprat.errors import (
     DamagedError,
@@ -35,6 +37,7 @@ from sprat.inference_session import (
     set_default_logger_severity,
 )
 from sprat.model import Device, Model, Plan, Port, compile, devices, load
+from sprat.tensor import Tensor, call_onnx
 
 __all__ = [
     "DamagedError",
@@ -56,16 +59,20 @@ __all__ = [
     "Port",
     "RunOptions",
     "SessionOptions",
+    "Tensor",
     "UnavailableError",
     "UnpinnedError",
     "UnsupportedError",
     "__version__",
+    "call_onnx",
     "compile",
     "devices",
     "fetch",
     "get_available_providers",
     "get_device",
+    "jit",
     "load",
+    "nn",
     "set_default_logger_severity",
 ]
 

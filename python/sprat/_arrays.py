@@ -148,10 +148,18 @@ def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: b
 class Memory:
     """Lends NumPy host memory that `owner` keeps alive."""
 
-    def __init__(self, owner: object, address: int, size: int, shape: tuple[int, ...], strides: Any = None) -> None:
+    def __init__(
+        self,
+        owner: object,
+        address: int,
+        size: int,
+        shape: tuple[int, ...],
+        strides: Any = None,
+        read_only: bool = False,
+    ) -> None:
         self.owner = owner
         self.__array_interface__ = {
-            "version": 3, "data": (address, False), "typestr": f"=u{size}", "shape": shape, "strides": strides,
+            "version": 3, "data": (address, read_only), "typestr": f"=u{size}", "shape": shape, "strides": strides,
         }  # fmt: skip
 
 
