@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from helpers import BUILD, ROOT, make_model, run_sprat
+from helpers import BUILD, ROOT, make_model, run_sprat, write_case
 from onnx import TensorProto, helper
 
 import sprat
@@ -153,3 +153,20 @@ def test_a_version_1_artifact_still_runs(device):
         results = model(x=x)
         np.testing.assert_array_equal(results["y"], x @ [[1, 2, 3], [4, 5, 6]] + total)
         np.testing.assert_array_equal(results["where"], np.nonzero(x))
+
+
+def test_verifying_and_tracing_notice_a_wrong_answer(tmp_path):
+    """Narrowing to float16 stands in for a faulty kernel."""
+    x = np.random.default_rng(1).standard_normal((2, 256)).astype(np.float32)
+    nodes = [
+        helper.make_node("Abs", ["x"], ["size"], name="innocent"),
+        helper.make_node("MatMul", ["size", "w"], ["product"], name="guilty"),
+        helper.make_node("Neg", ["product"], ["y"], name="misled"),
+    ]
+    ports = {"x": x}, {"y": -np.abs(x) @ WEIGHTS}
+    case = write_case(tmp_path, make_model(nodes, *ports, {"w": WEIGHTS}), *ports)
+    strict = "--device", "cpu", "--fp16", "--tolerance", "1e-5"
+    refused = run_sprat("compile", case / "model.onnx", "-o", tmp_path / "m.sprat", *strict, status=1)
+    assert "output 'y' differs from the evaluator's" in refused.stderr
+    traced = run_sprat("check", case, "--trace", *strict, status=1)
+    assert "node 'guilty' (MatMul) output 'product' is the first to depart" in traced.stdout + traced.stderr

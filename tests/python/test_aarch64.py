@@ -1,0 +1,50 @@
+"""Build here, run on the robot: the runtime and artifacts for AArch64, under qemu-user."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import ROOT, read_pb, run_sprat
+
+import sprat
+
+COMPILER = "aarch64-linux-gnu-gcc"
+pytestmark = pytest.mark.skipif(
+    not shutil.which(COMPILER) or not shutil.which("qemu-aarch64"), reason=f"needs {COMPILER} and qemu-aarch64"
+)
+
+
+@pytest.fixture(scope="module")
+def run_on_arm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aarch64")
+    cross = [f"-DCMAKE_C_COMPILER={COMPILER}", "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+    subprocess.check_call(["cmake", "-S", ROOT, "-B", folder, *cross, "-DSPRAT_TESTS=OFF", "-DSPRAT_PYTHON=OFF"])
+    subprocess.check_call(["cmake", "--build", folder, "--target", "sprat-rt", "--parallel", "2"])
+    linking = [f"-I{ROOT}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lsprat-rt"]
+    subprocess.check_call([COMPILER, ROOT / "tests/cross/pipe.c", "-o", folder / "pipe", *linking])
+
+    def run(model, inputs):
+        """Return all of the float32 outputs, end to end."""
+        run_sprat("compile", model, "-o", folder / "m.sprat", "--device", "cpu:aarch64")
+        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", folder / "pipe", folder / "m.sprat"]
+        return np.frombuffer(subprocess.check_output(command, input=b"".join(x.tobytes() for x in inputs)), np.float32)
+
+    return run
+
+
+def assert_close(got, outputs):
+    want = np.concatenate([output.ravel() for output in outputs])
+    assert np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want)
+
+
+def test_the_demo_matches_the_evaluator(run_on_arm, demo):
+    model, random = sprat.compile(demo, "ref"), np.random.default_rng(0)
+    inputs = {port.name: (255 * random.random(port.shape)).astype(port.dtype) for port in model.inputs.values()}
+    assert_close(run_on_arm(demo, inputs.values()), model(inputs).values())
+
+
+def test_openpilots_driver_monitor(run_on_arm, shared):
+    case = shared / "models/openpilot-dm-0.8.9"
+    inputs, outputs = ([*map(read_pb, sorted(case.glob(f"*/{kind}_*.pb")))] for kind in ("input", "output"))
+    assert_close(run_on_arm(case / "model.onnx", inputs), outputs)
