@@ -1,11 +1,13 @@
 """Write seeds for the fuzz target of the same name into the folder given.
 
-Changing bytes rarely makes a model that reaches far into an operator. So besides ONNX's node tests as they are, this
-writes copies with extreme attributes, shapes and constants, and with their inputs rearranged.
+Changing bytes rarely makes a model that reaches far into an operator. So besides ONNX's node tests and our own test
+models as they are, this writes copies with extreme attributes, shapes and constants, or with inputs rearranged.
 """
 
 import random
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -67,15 +69,25 @@ def change(graph: onnx.GraphProto) -> None:
         node.input[chance.randrange(len(node.input))] = chance.choice(["", *node.input])
 
 
+def write_copies(original: onnx.ModelProto, stem: Path, count: int) -> None:
+    for copy in range(1 + count):
+        model = onnx.ModelProto.FromString(original.SerializeToString())
+        for _ in range(chance.randint(1, 3) if copy else 0):
+            change(model.graph)
+        Path(f"{stem}-{copy}").write_bytes(model.SerializeToString())
+
+
 def main(folder: Path) -> None:
     for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        original = onnx.load(case / "model.onnx")
-        hold_small_inputs(original, case)
-        for copy in range(1 + COPIES if original.ByteSize() < 4000 else 0):
-            model = onnx.ModelProto.FromString(original.SerializeToString())
-            for _ in range(chance.randint(1, 3) if copy else 0):
-                change(model.graph)
-            (folder / f"{case.name}-{copy}").write_bytes(model.SerializeToString())
+        model = onnx.load(case / "model.onnx")
+        hold_small_inputs(model, case)
+        if model.ByteSize() < 4000:
+            write_copies(model, folder / case.name, COPIES)
+    tests = [Path(__file__).parents[1] / f"python/test_onnx_{name}.py" for name in ("operators", "dynamic")]
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "ref", "--basetemp", scratch, *tests], check=True)
+        for path in sorted(Path(scratch).glob("test_*[0-9]/model.onnx")):
+            write_copies(onnx.load(path), folder / path.parent.name, 20 * COPIES)
 
 
 with np.errstate(all="ignore"):

@@ -5,7 +5,6 @@ import os
 import numpy as np
 import onnx
 import pytest
-
 from onnx_cases import Builder
 
 

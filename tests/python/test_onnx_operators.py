@@ -130,11 +130,12 @@ def test_the_forms_that_old_opsets_had(m, opset):
         *m.Split(x, axis=2, split=[1, 4], outputs=2),
     ]
     for mode in ("nearest", "linear"):
-        resize = {
-            7: lambda: m.Upsample(x, scales=scales, mode=mode),
-            9: lambda: m.Upsample(x, floats(*scales), mode=mode),
-        }  # noqa: B023
-        outputs.append(resize[opset]() if opset < 10 else m.Resize(x, floats(1, 1, 0.7, 1.5), mode=mode))
+        if opset == 7:
+            outputs.append(m.Upsample(x, scales=scales, mode=mode))
+        elif opset == 9:
+            outputs.append(m.Upsample(x, floats(*scales), mode=mode))
+        else:
+            outputs.append(m.Resize(x, floats(1, 1, 0.7, 1.5), mode=mode))
     if opset < 10:
         outputs += [m.Slice(x, starts=[1, -3], ends=[99, -1], axes=[3, 1]), *m.TopK(x, k=2, axis=2, outputs=2)]
     if opset == 7:

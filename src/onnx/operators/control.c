@@ -7,7 +7,7 @@
 
 void require_trips(const Call *c, int64_t trips) {
     if (trips > c->im->limits.loop_trips)
-        job_fail(c->g->job, SPRAT_LIMIT, "unrolling it is past the limit of %" PRId64 " loop trips",
+        job_fail(c->g->job, SPRAT_LIMIT, "unrolling it is past the limit of %" PRId64 " loop trips (max_loop_trips)",
                  c->im->limits.loop_trips);
 }
 
