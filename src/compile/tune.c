@@ -46,7 +46,6 @@ typedef struct {
     Trial first, latest;
     const sprat_tensor *inputs;
     sprat_tensor *answers; /* of the first plan */
-    bool gains;
     sprat_error err;
 } Tuner;
 
@@ -173,15 +172,24 @@ static void race_winners(void *context) {
         for (int i = 0; i < 2 * 3; i++) fastest[i / 3] = min64(fastest[i / 3], time_step(t, trials[i / 3]));
         lead += fastest[1] < fastest[0] ? 1 : -1;
     }
-    t->gains = lead > 0;
+    if (lead <= 0) job_fail(t->job, SPRAT_MISMATCH, "the tiles that were faster alone did not make the step faster");
+}
+
+static int stored_rank(const Tuner *t, const Choice *choice) {
+    return choices_rank(&t->choices, t->device, choice->kernel, choice->candidates);
 }
 
 static bool round_is_new(const Tuner *t, int round) {
     for (int i = 0; i < t->contests.count; i++) {
         const Choice *best = &t->contests.items[i]->best;
-        if (round < best->candidates && round != choices_rank(&t->choices, t->device, best->kernel, best->candidates))
-            return true;
+        if (round < best->candidates && round != stored_rank(t, best)) return true;
     }
+    return false;
+}
+
+static bool has_new_winner(const Tuner *t) {
+    for (int i = 0; i < t->contests.count; i++)
+        if (t->contests.items[i]->best.rank != stored_rank(t, &t->contests.items[i]->best)) return true;
     return false;
 }
 
@@ -197,7 +205,10 @@ static void tune(void *context) {
     int64_t start = now_ns(), seconds = min64(option_number(t->options, OPTION_TUNE, 0), 1000000);
     report_stage(t->options, "tuning", 0, (int)seconds);
     const Plan *plan = compile_round(t, BEST_SO_FAR);
-    if (!t->contests.count) return;
+    if (!t->contests.count) {
+        options_log(t->options, "not tuning for %s, where no kernel has a choice of tiles", t->target.name);
+        return;
+    }
     t->answers = NEW(t->job, sprat_tensor, t->function->outputs.count);
     start_trial(t, &t->first, plan);
     judge(t, &t->first);
@@ -214,9 +225,12 @@ static void tune(void *context) {
         if (job_try(t->job, play_round, t, &t->err))
             options_log(t->options, "tuning passed over the tiles of rank %d: %s", round, t->err.message);
     }
-    if (job_try(t->job, race_winners, t, &t->err))
+    if (!has_new_winner(t))
+        options_log(t->options, "tuning found no faster tile in %d rounds", played);
+    else if (job_try(t->job, race_winners, t, &t->err))
         options_log(t->options, "tuning changed nothing: %s", t->err.message);
-    if (t->gains) keep_winners(t);
+    else
+        keep_winners(t);
     report_stage(t->options, "tuning", (int)seconds, (int)seconds);
 }
 
