@@ -11,7 +11,7 @@ import numpy as np
 
 from sprat import _core
 from sprat._outline import Declared, read_outline
-from sprat._sources import Source, locate
+from sprat._sources import Source, is_url, locate
 from sprat.errors import InvalidError, UnsupportedError
 from sprat.model import Model, Port, _port, devices, encode, make_options
 
@@ -128,6 +128,7 @@ class InferenceSession:
         **_: Any,
     ) -> None:
         self._source = locate(path_or_bytes)
+        self._url = str(path_or_bytes) if is_url(path_or_bytes) else None
         self._outline = read_outline(self._source)
         self._declared = {port.name: port for port in self._outline.inputs + self._outline.outputs}
         self._has_containers = any(port.is_sequence or port.is_optional for port in self._declared.values())
@@ -149,7 +150,7 @@ class InferenceSession:
             self.model = None
             handle = _core.open(bytes(self._source), not isinstance(self._source, bytes), make_options(device="none"))
         else:
-            self.model = Model(self._source, self._options)
+            self.model = Model(self._url or self._source, self._options)
             handle = self.model._handle
         description = _core.describe(handle)
         self._inputs = [_port(*port) for port in description["inputs"]]

@@ -262,7 +262,10 @@ def compile(
 
 
 def load(source: Source, device: str | Sequence[str] | None = None, **options: Any) -> Model:
-    """Load an artifact from a path, a URL or bytes. It holds machine code: trust it as you would a library."""
+    """Load an artifact from a path, a URL or bytes. It holds machine code: trust it as you would a library.
+
+    An ONNX model is compiled instead.
+    """
     return Model(source, make_options(device=device, **options))
 
 
