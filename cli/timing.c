@@ -15,7 +15,7 @@ static int ascending(const void *a, const void *b) {
 
 static double percentile(double *times, int count, double share) {
     qsort(times, (size_t)count, sizeof *times, ascending);
-    return times[(int)ceil(share * count) - 1];
+    return round(times[(int)ceil(share * count) - 1] * 1e3) / 1e3; /* the clock counts nanoseconds */
 }
 
 static void sleep_until(double microseconds) {
