@@ -142,6 +142,7 @@ void emit_texel_store(Part *part, const Expr *index, const char *texel) {
     Emitter *e = &part->emitter;
     Buffer target = part->kernel->target;
     const char *place = render_place(part, target, texel_number(e->exprs, target, index), expr_bool(e->exprs, true));
+    if (target.tensor->dtype == DT_F16) texel = job_format(e->exprs->job, "nearest_halves(%s)", texel);
     emit_line(e, "write_imagef(%s, %s, %s);", emit_buffer(e, (Buffer){target.tensor, WRITTEN_IMAGE}, true), place,
               texel);
 }

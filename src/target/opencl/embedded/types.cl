@@ -47,3 +47,10 @@ INLINE f16 f32_to_f16(f32 x) {
 /* Outside an image, this sampler gives zeros. */
 #define SAMPLER constant sampler_t clamped = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
 INLINE f32 component(f32x4 texel, i32 i) { return i < 2 ? (i == 0 ? texel.x : texel.y) : (i == 2 ? texel.z : texel.w); }
+
+/* write_imagef may round a half towards zero, as NVIDIA's does, and that bias adds up through a network. */
+INLINE f32x4 nearest_halves(f32x4 x) {
+    ushort4 narrow;
+    vstore_half4_rte(x, 0, (private half *)&narrow);
+    return vload_half4(0, (const private half *)&narrow);
+}
