@@ -211,7 +211,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
 
 const char *emit_value(Emitter *e, const Expr *value) {
     if (value->op == OP_CONST) return render_constant(e->exprs->job, value->dtype, value->value);
-    if (value->id < e->names.count && e->names.items[value->id]) return e->names.items[value->id];
+    if (emit_is_named(e, value)) return e->names.items[value->id];
     const char *name = value->variables & e->varying
                            ? e->render_varying(e, value)
                            : emit_temporary(e, value_type(value->dtype), "%s", render_scalar(e, value));

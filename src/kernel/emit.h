@@ -53,6 +53,10 @@ const Expr *emit_named_index(Emitter *e, const char *name, int64_t extent);
 /* From here to the end of the block, `value` is written as `name`. */
 void emit_bind(Emitter *e, const Expr *value, const char *name);
 
+static inline bool emit_is_named(const Emitter *e, const Expr *value) {
+    return value->id < e->names.count && e->names.items[value->id];
+}
+
 /* Writes what the value needs, and returns source that stands for it. */
 const char *emit_value(Emitter *e, const Expr *value);
 

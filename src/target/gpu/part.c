@@ -73,13 +73,9 @@ const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load) {
                   emit_buffer(e, load->buffer, false), offset, guard);
 }
 
-static bool is_named(const Emitter *e, const Expr *value) {
-    return value->id < e->names.count && e->names.items[value->id];
-}
-
 static void preload_one(Part *part, const Lanes *lanes, const Expr *load) {
     Emitter *e = &part->emitter;
-    bool per_step = expr_depends(load, lanes->step) && !is_named(e, lanes->step),
+    bool per_step = expr_depends(load, lanes->step) && !emit_is_named(e, lanes->step),
          per_lane = expr_depends(load, lanes->lane);
     if (!per_step && !per_lane) {
         emit_value(e, load);
@@ -114,13 +110,14 @@ void preload(Part *part, const Lanes *lanes, const Expr *const *roots, int count
     ExprList all = expr_reach(x, roots, count);
     for (int i = 0; i < all.count; i++) {
         const Expr *load = all.items[i];
-        if (load->op != OP_LOAD || load->variables & later || is_named(&part->emitter, load)) continue;
+        if (load->op != OP_LOAD || load->variables & later || emit_is_named(&part->emitter, load)) continue;
         if (which == LOAD_ALL || reads_only_constants(x, load)) preload_one(part, lanes, load);
     }
 }
 
 const char *emit_lane_values(Part *part, const Lanes *lanes, const Expr *value) {
     Emitter *e = &part->emitter;
+    if (part->gpu->before_lanes) part->gpu->before_lanes(part, lanes, value);
     const char *name = FORMAT("t%d", e->temporaries++);
     emit_line(e, "%s %s[%d];", value_type(value->dtype), name, lanes->count);
     open_lanes(part, lanes);

@@ -12,6 +12,7 @@
 #include "target/program.h"
 
 typedef struct Part Part;
+typedef struct Lanes Lanes;
 
 /* For a dialect in which the pack macros cannot reach buffers, and serve only `shared`. A run is `count` aligned
  * elements from `start`; loaded, it initialises a PACK of their widened type. */
@@ -28,6 +29,9 @@ typedef struct {
     int least_lanes;      /* where the shape allows them */
     bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
     const Memory *memory; /* or NULL */
+
+    /* May be NULL. Called before a loop over lanes that computes `value`, to compute some of it as whole vectors. */
+    void (*before_lanes)(Part *part, const Lanes *lanes, const Expr *value);
 } Gpu;
 
 struct Part {
@@ -47,10 +51,10 @@ Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);
 void part_shared(Part *part, const char *name, const char *type, int64_t bytes);
 
 /* A thread's share of some work: `steps` vectors of `count` neighbouring elements. Both loops are unrolled. */
-typedef struct {
+struct Lanes {
     const Expr *step, *lane;
     int steps, count;
-} Lanes;
+};
 Lanes lanes_create(Part *part, int64_t steps, int64_t count);
 
 /* The largest power of two up to `most` that divides `extent`. */

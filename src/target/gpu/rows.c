@@ -105,6 +105,7 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
         emit_line(e, "UNROLL for (i32 j = 0; j < %d; j++) %s[j] = %s;", width, totals, emit_value(e, identity));
         open_row_steps(part, rows, term);
         if (bind) bind(part, rows, context);
+        if (part->gpu->before_lanes) part->gpu->before_lanes(part, &rows->lanes, term);
         open_lanes(part, &rows->lanes);
         emit_combine(part, reduction, total, emit_value(e, term));
         emit_close_to(e, depth);

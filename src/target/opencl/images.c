@@ -130,7 +130,7 @@ const char *emit_texel(Part *part, const Expr *load, const Expr *index) {
     const Expr *texel = expr_intern(
         e->exprs,
         (Expr){.op = OP_LOAD, .dtype = DT_F32, .via = DT_F32, .count = 2, .sources = sources, .buffer = load->buffer});
-    if (texel->id < e->names.count && e->names.items[texel->id]) return e->names.items[texel->id];
+    if (emit_is_named(e, texel)) return emit_value(e, texel);
     const char *place = render_place(part, load->buffer, sources[0], sources[1]);
     const char *name = emit_temporary(e, "f32x4", "read_imagef(%s, clamped, %s)",
                                       emit_buffer(e, (Buffer){load->buffer.tensor, READ_IMAGE}, false), place);

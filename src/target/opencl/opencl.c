@@ -40,14 +40,14 @@ static void configure(Program *p) {
                     .units = (int)limits[LIMIT_UNITS],
                     .least_lanes = cl->uses_images ? 4 : 1,
                     .keeps_rows = cl->runs_as_loops,
-                    .memory = &opencl_memory};
+                    .memory = &opencl_memory,
+                    .before_lanes = cl->runs_as_loops ? opencl_vector_math : NULL};
     while (2 * (int64_t)cl->gpu.threads <= limits[LIMIT_GROUP]) cl->gpu.threads *= 2;
     p->traits = (Traits){.widens_halves = cl->runs_as_loops,
                          .argument_alignment = OPENCL_OFFSET_UNIT,
                          .most_members = most_arguments(cl) - 2,
                          .target = cl};
-    p->prelude = FORMAT("%s%s%s\n%s", embedded_opencl_types, cl->uses_images ? "SAMPLER\n" : "", math_names(p),
-                        embedded_common_scalar);
+    p->prelude = FORMAT("%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
 }
 
 static bool uses_f64(const Kernel *k) {

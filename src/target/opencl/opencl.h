@@ -27,7 +27,8 @@ typedef struct {
 extern const Memory opencl_memory;
 const char *render_vector_load(Part *part, const Expr *load, const Expr *start, int count);
 
-/* registers.c: a contraction for a CPU. */
+/* For a CPU: registers.c and vector_math.c. */
+void opencl_vector_math(Part *part, const Lanes *lanes, const Expr *value);
 Part *opencl_contract_in_registers(Program *p, const Kernel *k, const Gpu *gpu);
 
 /* images.c. A parameter that is an image has one of these as its base. */

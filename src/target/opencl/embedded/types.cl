@@ -9,24 +9,43 @@
 /* A pack is n values that move as one vector. `shared` is aligned, and so is each pack in it. */
 #define PACK(T, n) pack_##T##x##n
 #define LANE(pack, i) pack.lanes[i]
-#define LOAD_PACK(T, n, pointer, wanted) {vload##n(0, pointer)}
+#define LOAD_PACK(T, n, pointer, wanted) \
+    { vload##n(0, pointer) }
 #define STORE_PACK(T, n, pointer, values) vstore##n(vload##n(0, values), 0, pointer)
 #define vload1(offset, pointer) (pointer)[offset]
 #define vstore1(value, offset, pointer) (pointer)[offset] = (value)
 
-#define VECTOR(T, n, Vector) typedef Vector T##x##n; typedef union { Vector vector; T lanes[n]; } PACK(T, n);
-#define TYPE(T, C) typedef C T; VECTOR(T, 1, C) VECTOR(T, 2, C##2) VECTOR(T, 4, C##4) VECTOR(T, 8, C##8)
-TYPE(i8, char) TYPE(i16, short) TYPE(i32, int) TYPE(u8, uchar) TYPE(u16, ushort) TYPE(u32, uint) TYPE(f32, float)
+#define VECTOR(T, n, Vector) \
+    typedef Vector T##x##n;  \
+    typedef union {          \
+        Vector vector;       \
+        T lanes[n];          \
+    } PACK(T, n)
+#define TYPE(T, C)      \
+    typedef C T;        \
+    VECTOR(T, 1, C);    \
+    VECTOR(T, 2, C##2); \
+    VECTOR(T, 4, C##4); \
+    VECTOR(T, 8, C##8)
+
+TYPE(i8, char);
+TYPE(i16, short);
+TYPE(i32, int);
+TYPE(u8, uchar);
+TYPE(u16, ushort);
+TYPE(u32, uint);
+TYPE(f32, float);
 typedef ushort f16;
 typedef ushort bf16;
 
 #if !defined(__EMBEDDED_PROFILE__) || defined(cles_khr_int64)
-TYPE(i64, long) TYPE(u64, ulong)
+TYPE(i64, long);
+TYPE(u64, ulong);
 #endif
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
-TYPE(f64, double)
+TYPE(f64, double);
 #define f64_bits as_ulong
 #define f64_from_bits(x) as_double((u64)(x))
 #else
@@ -45,7 +64,10 @@ INLINE f16 f32_to_f16(f32 x) {
 }
 
 /* Outside an image, this sampler gives zeros. */
-#define SAMPLER constant sampler_t clamped = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+#ifdef __IMAGE_SUPPORT__
+constant sampler_t clamped = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+#endif
+
 INLINE f32 component(f32x4 texel, i32 i) { return i < 2 ? (i == 0 ? texel.x : texel.y) : (i == 2 ? texel.z : texel.w); }
 
 /* write_imagef may round a half towards zero, as NVIDIA's does, and that bias adds up through a network. */
