@@ -57,7 +57,8 @@ typedef struct {
     X(quantised, "Casts and quantisation")       \
     X(control, "Control flow")                   \
     X(sequence, "Sequences and optionals")       \
-    X(fused, "What optimisers leave behind")
+    X(fused, "What optimisers leave behind")     \
+    X(retired, "Experimental operators that old converters wrote")
 #define DECLARE_FAMILY(name, title) extern const Operator onnx_##name##_operators[];
 OPERATOR_FAMILIES(DECLARE_FAMILY)
 extern const OperatorFamily onnx_families[];

@@ -1,6 +1,6 @@
 /* How operators carry run-time sizes. Most rules run the ordinary handler on the padded tensors, after making the
- * padding harmless, and then say which axes of the result are counted. A rule that returns false changes nothing, and
- * the importer then specialises. */
+ * padding harmless, and then say which axes of the result are counted. If a rule fails or returns false, the
+ * importer specialises. */
 #include "onnx/extents.h"
 #include "onnx/operators/shared.h"
 #include "onnx/sizes.h"
@@ -355,7 +355,7 @@ static const struct {
     bool (*rule)(Call *c);
     bool takes_sizes; /* applies even if no input is counted, since an input may give a run-time size */
 } rules[] = {
-    {" AveragePool BatchNormalization Conv ConvTranspose GlobalAveragePool GlobalMaxPool ", keep_batch, false},
+    {" AveragePool BatchNormalization Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool ", keep_batch, false},
     {" ArgMax ArgMin ", arg_extreme, false},
     {" Compress ", compress, false},
     {" Concat ", concat, false},
@@ -371,7 +371,7 @@ static const struct {
     {" LayerNormalization RMSNormalization ", keep_leading_axes, false},
     {" LogSoftmax Softmax ", softmax, false},
     {" MatMul ", matmul, false},
-    {" MaxPool ", keep_batch, false},
+
     {" NonMaxSuppression ", non_max_suppression, false},
     {" NonZero ", non_zero, false},
     {" Range ", counted_range, true},
@@ -400,10 +400,26 @@ static int rule_for(const Operator *op) {
 
 bool carries_extents(const Operator *op) { return op->flags & ELEMENTWISE || rule_for(op) >= 0; }
 
+typedef struct {
+    Call call;
+    bool (*rule)(Call *c);
+    bool applied;
+} Attempt;
+
+static void apply_rule(void *context) {
+    Attempt *attempt = context;
+    attempt->applied = attempt->rule(&attempt->call);
+}
+
 bool call_with_extents(Call *c) {
-    bool counted = any_counted(c, 0);
-    if (!wants_output(c, 0) && c->node->outputs.count < 2) return false;
-    if (c->op->flags & ELEMENTWISE) return counted && elementwise(c);
-    int i = rule_for(c->op);
-    return i >= 0 && (counted || rules[i].takes_sizes) && rules[i].rule(c);
+    bool counted = any_counted(c, 0), each = c->op->flags & ELEMENTWISE;
+    int i = each ? -1 : rule_for(c->op);
+    if (!c->node->outputs.count || (each ? !counted : i < 0 || !(counted || rules[i].takes_sizes))) return false;
+    Attempt attempt = {*c, each ? elementwise : rules[i].rule, false};
+    attempt.call.inputs.items = job_copy(c->g->job, c->inputs.items, (size_t)c->inputs.count * sizeof(const Value *));
+
+    /* Room for the largest case may be past a limit, or fit another operand badly, where the true sizes do not. */
+    sprat_error err;
+    if (job_try(c->g->job, apply_rule, &attempt, &err) == SPRAT_NO_MEMORY) job_raise(c->g->job, &err);
+    return attempt.applied;
 }

@@ -50,7 +50,8 @@ void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value
 Values import_graph(Importer *im, Scope scope, Values inputs) {
     const OnnxGraph *graph = scope.graph;
     if (++im->depth > im->limits.nesting)
-        job_fail(im->job, SPRAT_LIMIT, "subgraphs and functions are nested past the limit of %d (max_nesting)", im->limits.nesting);
+        job_fail(im->job, SPRAT_LIMIT, "subgraphs and functions are nested past the limit of %d (max_nesting)",
+                 im->limits.nesting);
     REQUIRE(im->g, inputs.count <= graph->inputs.count, "its body takes %d inputs, but is given %d",
             graph->inputs.count, inputs.count);
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -164,7 +165,10 @@ static void make_call(void *context) {
 void count_visit(Importer *im) {
     int64_t limit = im->g->limits.nodes / 4; /* a node is about four primitives */
     if (++im->visits > limit)
-        job_fail(im->job, SPRAT_LIMIT, "with its loops and functions expanded, the model is past the limit of %" PRId64 " nodes (a quarter of max_nodes)", limit);
+        job_fail(im->job, SPRAT_LIMIT,
+                 "with its loops and functions expanded, the model is past the limit of %" PRId64
+                 " nodes (a quarter of max_nodes)",
+                 limit);
 }
 
 void import_node(Importer *im, Scope *scope, const OnnxNode *node) {

@@ -27,7 +27,10 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
         r.masked =
             node_select(g, node_expand(g, options.mask, r.scores->shape), r.masked, like(g, r.masked, -INFINITY));
     r.capped = r.masked;
-    if (options.cap > 0) r.capped = times(g, node_unary(g, OP_TANH, times(g, r.masked, 1 / options.cap)), options.cap);
+    if (options.cap > 0) {
+        const Node *bounded = times(g, node_unary(g, OP_TANH, times(g, r.masked, 1 / options.cap)), options.cap);
+        r.capped = node_select(g, equal(g, r.masked, like(g, r.masked, -INFINITY)), r.masked, bounded);
+    }
     r.weights = ops_softmax(g, r.capped, 1U << 3);
     r.output = node_cast(g, grouped_matmul(g, node_cast(g, r.weights, values->dtype), values), queries->dtype);
     return r;

@@ -5,7 +5,7 @@
 
 typedef struct {
     double scale;
-    double cap;       /* if positive, scores become cap * tanh(score / cap) after the masks */
+    double cap;       /* if positive, scores that are not masked out become cap * tanh(score / cap) */
     const Node *bias; /* added to the scores; may be NULL */
     const Node *mask; /* bool, true where a query may see a key; may be NULL */
 } Attention;

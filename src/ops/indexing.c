@@ -174,6 +174,18 @@ const Node *ops_scatter_nd(Graph *g, Op combine, const Node *x, const Node *indi
     return node_reshape(g, result, x->shape);
 }
 
+/* Each place reads the update that lands on it, if one does, which fuses where a scatter would not. */
+const Node *ops_write_at(Graph *g, const Node *x, const Node *update, const Node *starts, int axis, bool wraps) {
+    require_same_but_axis(g, "scatter", x, update, axis);
+    if (update->count == 0) return x;
+    starts = ops_along(g, node_cast(g, starts, DT_I64), x->shape.rank, 0);
+    const Node *from = sub(g, node_cast(g, ops_positions(g, x->shape, axis), DT_I64), starts);
+    if (wraps) from = ops_mod(g, from, node_int(g, DT_I64, x->shape.dims[axis]));
+    const Node *clamped = clamp(g, from, 0, (double)update->shape.dims[axis] - 1);
+    const Node *written = ops_gather_broadcast(g, update, node_cast(g, clamped, DT_I32), axis);
+    return node_select(g, equal(g, from, clamped), written, x);
+}
+
 const Node *ops_one_hot(Graph *g, const Node *indices, int64_t depth, int axis) {
     indices = ops_unsqueeze(g, node_cast(g, indices, DT_I64), axis);
     indices = node_select(g, is_negative(g, indices), plus(g, indices, (double)depth), indices);

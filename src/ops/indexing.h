@@ -22,6 +22,9 @@ const Node *ops_scatter_nd(Graph *g, Op combine, const Node *x, const Node *indi
 /* node_gather, with int32 `indices` broadcast to x on the other axes. */
 const Node *ops_gather_broadcast(Graph *g, const Node *x, const Node *indices, int axis);
 
+/* Overwrites a stretch of one axis, from starts[b] on for each entry b of axis 0. */
+const Node *ops_write_at(Graph *g, const Node *x, const Node *update, const Node *starts, int axis, bool wraps);
+
 /* bool, with a new axis of size `depth`. An index out of range sets nothing. */
 const Node *ops_one_hot(Graph *g, const Node *indices, int64_t depth, int axis);
 

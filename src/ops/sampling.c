@@ -111,8 +111,8 @@ const Node *ops_affine_grid(Graph *g, const Node *matrices, Shape sizes, bool al
     for (int a = 0; a < rank; a++) columns = ops_unsqueeze(g, columns, 1);
     for (int a = rank - 1; a >= 0; a--) {
         double size = (double)sizes.dims[a], step = 2 / fmax(size - align_corners, 1);
-        const Node *at = plus(g, times(g, node_cast(g, ops_count(g, sizes.dims[a]), DT_F64), step),
-                              align_corners ? -1 : step / 2 - 1);
+        const Node *at =
+            plus(g, times(g, node_cast(g, ops_count(g, sizes.dims[a]), DT_F64), step), -step * (size - 1) / 2);
         at = ops_along(g, node_cast(g, at, columns->dtype), rank + 2, 1 + a);
         grid = accumulate(g, grid, mul(g, at, ops_at(g, columns, rank + 2, rank - 1 - a)));
     }

@@ -338,3 +338,60 @@ def test_random_numbers_have_the_right_distribution_and_follow_the_seed(m):
         assert abs(np.corrcoef(a, b)[0, 1]) < 0.03
     np.testing.assert_allclose([normal.mean(), normal.std(), coins.mean() * 5], [1, 3, 1], atol=0.08)
     np.testing.assert_allclose(np.bincount(classes[0]) / n, [0.1, 0.3, 0.6], atol=0.015)
+
+
+def test_retired_operators(m):
+    m.opset = 8
+    x = m.normal_input(1, 2, 5, 6)
+    m.check(
+        *[operator(x, alpha=0.5, beta=3.0) for operator in (m.Affine, m.ScaledTanh, m.ParametricSoftplus)],
+        m.Scale(x, scale=0.3),
+        m.ImageScaler(x, scale=0.3, bias=[1.0, -2.0]),
+        m.Crop(x, border=[1, 2, 3, 0]),
+        m.Crop(x, border=[1, 2, 0, 0], scale=[2, 4]),
+        m.DynamicSlice(x, ints(1), ints(-1), ints(3)),
+    )
+
+
+def test_a_soft_cap_does_not_undo_a_mask(m):
+    m.opset = 23
+    qkv, allowed = [m.normal_input(1, 2, 4, 8) for _ in range(3)], np.tri(4, dtype=bool)
+    masks = [allowed, np.where(allowed, 0, -np.inf).astype(np.float32)]
+    outputs = [m.Attention(*qkv, softcap=2.0, is_causal=1), *[m.Attention(*qkv, mask, softcap=2.0) for mask in masks]]
+    q, k, v = (m.feeds[name] for name in qkv)
+    weights = np.exp(2 * np.tanh(q @ k.swapaxes(2, 3) / 8**0.5 / 2)) * allowed
+    m.expect(dict.fromkeys(outputs, (weights / weights.sum(-1, keepdims=True) @ v).astype(np.float32)))
+
+
+@pytest.mark.parametrize(("count", "past", "room"), [(4, 0, 0), (1, 3, 3), (2, 3, 3), (1, 3, 6)])
+def test_a_decoder_that_onnxruntime_optimised(m, count, past, room):
+    q, k, v, tables = m.normal_input(1, count, 64), *(m.normal_input(1, count, 32) for _ in range(2)), m.normal(2, 9, 8)
+    caches = [m.input(np.pad(m.normal(1, 2, past, 16), [(0, 0), (0, 0), (0, room - past), (0, 0)])) for _ in range(2)]
+    rest = [*caches, m.input(np.array([past + count - 1], np.int32)), np.int32(past + count)]
+    heads = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, **MICROSOFT}
+    m.check(
+        *m.GroupQueryAttention(q, k, v, *rest, local_window_size=2, softcap=3.0, **heads),
+        *m.GroupQueryAttention(m.Concat(q, k, v, axis=2), None, None, *rest, *tables, do_rotary=1, **heads),
+        m.RotaryEmbedding(q, ints(past), *tables, interleaved=1, **MICROSOFT),
+        m.RotaryEmbedding(q, m.integers(0, 9, 1, count), *tables, num_heads=2, rotary_embedding_dim=16, **MICROSOFT),
+        atol=SUMS,
+    )
+
+
+def test_an_lstm_with_quantised_weights_is_the_lstm_of_their_values(m):
+    x, stored = m.normal_input(3, 2, 5), [m.integers(0, 256, 2, depth, 16, dtype=np.uint8) for depth in (5, 4)]
+    scales, zeros = np.abs(m.normal(2, 16)) / 200, np.full((2, 16), 125, np.uint8)
+    way = {"hidden_size": 4, "direction": "bidirectional"}
+    plain = m.LSTM(
+        x, *[(w.swapaxes(1, 2) - zeros[..., None].astype(np.float32)) * scales[..., None] for w in stored], **way
+    )
+    quantised = m.DynamicQuantizeLSTM(x, *stored, *[None] * 5, scales, zeros, scales, zeros, **way, **MICROSOFT)
+    model = m.model(plain, quantised)
+    want, noisy = m.by_onnxruntime(model)
+    m.expect({quantised: want}, atol=SUMS)
+    assert np.linalg.norm(noisy - want) < 5e-2 * np.linalg.norm(want)
+
+
+def test_ranges_of_large_integers_are_exact(m):
+    ranges = [(2**62, 2**62 + 5, 2), (3, -(2**62), -(2**61)), (5, 1, 1)]
+    m.expect({m.Range(*map(np.int64, bounds)): ints(*range(*bounds)) for bounds in ranges})

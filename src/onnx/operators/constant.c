@@ -45,16 +45,27 @@ static const Node *eye_like(Call *c) {
     return node_cast(c->g, ones, result_type(c, input_value(c, 0)->type));
 }
 
+static int64_t range_length(const Call *c, DType t) {
+    if (dtype_is_int(t)) {
+        int64_t span, step = clamp64(known_int(c, 2, 0), -INT64_MAX, INT64_MAX);
+        REQUIRE(c->g, step != 0, "the step is zero");
+        if (__builtin_sub_overflow(known_int(c, 1, 0), known_int(c, 0, 0), &span) || span == INT64_MIN)
+            return INT64_MAX;
+        return max64(ceil_div(span, step), 0);
+    }
+    /* Tools divide in the inputs' own precision, so that 0 to 0.3 by 0.1 has 3 steps. */
+    double span = known_float(c, 1, 0) - known_float(c, 0, 0), step = known_float(c, 2, 0);
+    double steps = ceil(t == DT_F32 ? (float)span / (float)step : span / step);
+    REQUIRE(c->g, isfinite(steps), "the step is zero, or a bound is not finite");
+    return (int64_t)fmin(fmax(steps, 0), 1e18);
+}
+
 static const Node *range(Call *c) {
     Graph *g = c->g;
-    const Node *start = input_scalar(c, 0), *step = input_scalar(c, 2);
-    double span = known_float(c, 1, 0) - known_float(c, 0, 0), steps = ceil(span / known_float(c, 2, 0));
-    /* Tools do this division in the inputs' own precision, so that 0 to 0.3 by 0.1 has 3 steps. */
-    if (start->dtype == DT_F32) steps = ceilf((float)span / (float)known_float(c, 2, 0));
-    REQUIRE(g, isfinite(steps), "the step is zero, or a bound is not finite");
-    const Node *counted = node_cast(g, ops_count(g, (int64_t)fmin(fmax(steps, 0), 1e18)), dtype_widened(start->dtype));
-    start = specialise(c->im, start);
-    return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, specialise(c->im, step)))), start->dtype);
+    const Node *start = specialise(c->im, input_scalar(c, 0)), *step = specialise(c->im, input_scalar(c, 2));
+    input_node(c, 1);
+    const Node *counted = node_cast(g, ops_count(g, range_length(c, start->dtype)), dtype_widened(start->dtype));
+    return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, step))), start->dtype);
 }
 
 /* Without a seed, each node of the model gets its own. */

@@ -146,6 +146,83 @@ static const Node *multi_head_attention(Call *c) {
                   has_input(c, PAST_KEYS) ? input_node(c, PAST_KEYS)->shape.dims[2] : 0);
 }
 
+/* x has its heads split, and `positions` is [batch, positions]. The tables of cosines and sines are two inputs. */
+static const Node *rotate_at(const Call *c, const Node *x, const Node *positions, int tables, const char *interleaved) {
+    const Node *rows[2];
+    for (int i = 0; i < 2; i++)
+        rows[i] = ops_unsqueeze(c->g, ops_take(c->g, input_of_rank(c, tables + i, 2), positions, 0), 1);
+    return ops_rotate_pairs(c->g, x, rows[0], rows[1], attr_int(c, interleaved, 0));
+}
+
+/* [batch or 1, count] */
+static const Node *positions_from(Graph *g, const Node *starts, int64_t count) {
+    return add(g, ops_along(g, node_cast(g, starts, DT_I32), 2, 0), ops_count(g, count));
+}
+
+static const Node *rotary_embedding(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_from_rank(c, 0, 3), *positions = input_node(c, 1);
+    int64_t pairs = input_of_rank(c, 2, 2)->shape.dims[1], rotated = attr_int(c, "rotary_embedding_dim", 0);
+    if (attr_int(c, "is_packed_batching", 0) || attr_float(c, "scale", 1) != 1 || (rotated && rotated != 2 * pairs))
+        REFUSE(c, "packed batches, a scale, and tables wider than rotary_embedding_dim are not supported");
+    bool joined = x->shape.rank == 3;
+    if (joined)
+        x = ops_split_heads(g, x, rotated ? attr_count(c, "num_heads", 0) : x->shape.dims[2] / max64(2 * pairs, 1));
+    if (positions->count == 1) positions = positions_from(g, positions, x->shape.dims[2]);
+    x = rotate_at(c, x, positions, 2, "interleaved");
+    return joined ? ops_join_heads(g, x) : x;
+}
+
+static void require_plain_grouped_attention(const Call *c, int known_inputs) {
+    static const char *const known[] = {"num_heads",          "kv_num_heads",     "scale", "softcap", "do_rotary",
+                                        "rotary_interleaved", "local_window_size"};
+    for (int i = known_inputs; i < c->inputs.count; i++)
+        if (has_input(c, i)) REFUSE(c, "input %d is not supported", i);
+    for (int a = 0; a < c->attributes.count; a++) {
+        const OnnxAttribute *given = &c->attributes.items[a];
+        bool harmless = same_name(given->name, "causal") ? given->i == 1 : given->i <= 0;
+        for (int i = 0; i < COUNT(known); i++) harmless |= same_name(given->name, known[i]);
+        if (!harmless) REFUSE(c, "attribute '%s' is not supported", given->name);
+    }
+}
+
+static const Node *grouped_query_attention(Call *c) {
+    enum { PAST_KEYS = 3, LAST_POSITIONS = 5, TOTAL_LENGTH, COSINES, POSITIONS = 9, INPUT_COUNT };
+    Graph *g = c->g;
+    require_plain_grouped_attention(c, INPUT_COUNT);
+    const int64_t heads[] = {attr_count(c, "num_heads", 0), attr_count(c, "kv_num_heads", 0)};
+    const Node *packed = has_input(c, 1) ? NULL : ops_split_heads(g, input_of_rank(c, 0, 3), heads[0] + 2 * heads[1]),
+               *qkv[3];
+    for (int i = 0; i < 3; i++)
+        qkv[i] = packed ? node_slice(g, packed, 1, i ? heads[0] + (i - 1) * heads[1] : 0, heads[i > 0], 1)
+                        : ops_split_heads(g, input_of_rank(c, i, 3), heads[i > 0]);
+
+    /* A first prompt may be padded on the right. After it, each batch entry goes on from its own length. */
+    int64_t count = qkv[0]->shape.dims[2], total = clamp64(known_int(c, TOTAL_LENGTH, 0), 0, INT32_MAX);
+    const Node *last = node_cast(g, input_node(c, LAST_POSITIONS), DT_I32);
+    const Node *starts = count == total ? like(g, last, 0) : plus(g, last, (double)(1 - count));
+    const Node *positions = positions_from(g, starts, count);
+    for (int i = 0; i < 2 && attr_int(c, "do_rotary", 0); i++)
+        qkv[i] = rotate_at(c, qkv[i], has_input(c, POSITIONS) ? input_of_rank(c, POSITIONS, 2) : positions, COSINES,
+                           "rotary_interleaved");
+    for (int i = 1; i < 3; i++) {
+        const Node *past =
+            has_input(c, PAST_KEYS) ? input_of_rank(c, PAST_KEYS + i - 1, 4) : node_slice(g, qkv[i], 2, 0, 0, 1);
+        qkv[i] = ops_write_at(g, ops_pad_axis(g, past, 2, 0, max64(total - past->shape.dims[2], 0), NULL), qkv[i],
+                              starts, 2, false);
+        set_output(c, i, qkv[i]);
+    }
+
+    const Node *key = ops_count(g, qkv[1]->shape.dims[2]), *query = ops_unsqueeze(g, ops_unsqueeze(g, positions, 2), 1);
+    double scale = attr_float(c, "scale", 0), window = (double)attr_int(c, "local_window_size", -1);
+    Attention options = {.scale = scale != 0 ? scale : 1 / sqrt((double)qkv[0]->shape.dims[3]),
+                         .cap = attr_float(c, "softcap", 0)};
+    query = minimum(g, query, ops_along(g, last, 4, 0));
+    options.mask = at_most(g, key, query);
+    if (window > 0) options.mask = both(g, options.mask, less(g, plus(g, query, -window), key));
+    return ops_join_heads(g, ops_attention(g, qkv[0], qkv[1], qkv[2], options).output);
+}
+
 const Operator onnx_fused_operators[] = {
     {"com.microsoft.Attention", packed_attention,
      .note = "Rotary embedding, shared buffers and masks with start positions are refused."},
@@ -156,8 +233,11 @@ const Operator onnx_fused_operators[] = {
     {"com.microsoft.FusedGemm", fused_gemm, .flags = CONTRACTS},
     {"com.microsoft.FusedMatMul", fused_matmul, .flags = CONTRACTS},
     {"com.microsoft.Gelu", biased_activation, ACTIVATION_GELU, .flags = ELEMENTWISE},
+    {"com.microsoft.GroupQueryAttention", grouped_query_attention,
+     .note = "Biases, sinks and quantised caches are refused."},
     {"com.microsoft.MultiHeadAttention", multi_head_attention, .note = "Packed inputs and shared buffers are refused."},
     {"com.microsoft.QuickGelu", biased_activation, ACTIVATION_SWISH, .flags = ELEMENTWISE},
+    {"com.microsoft.RotaryEmbedding", .handler = rotary_embedding},
     {"com.microsoft.SkipLayerNormalization", skip_layer_norm, .variant = true},
     {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm, .variant = false},
     {"com.microsoft.TransposeMatMul", fused_matmul, .flags = CONTRACTS},

@@ -33,20 +33,10 @@ static const Node *scatter_nd(Call *c) {
     return ops_scatter_nd(c->g, scatter_reduction(c), input_node(c, 0), input_node(c, 1), input_node(c, 2));
 }
 
-/* Each place in the cache reads the update that lands on it, if one does. */
 static const Node *tensor_scatter(Call *c) {
-    Graph *g = c->g;
-    const Node *cache = input_node(c, 0), *update = input_node(c, 1);
-    int axis = data_axis(c, -2);
-    require_same_but_axis(g, "scatter", cache, update, axis);
-    if (update->count == 0) return cache;
-    const Node *from = node_cast(g, ops_positions(g, cache->shape, axis), DT_I64);
-    if (has_input(c, 2)) from = sub(g, from, ops_along(g, input_node(c, 2), cache->shape.rank, 0));
-    if (attr_choice(c, "mode", "linear|circular", 0))
-        from = ops_mod(g, from, node_int(g, DT_I64, cache->shape.dims[axis]));
-    const Node *clamped = clamp(g, from, 0, (double)update->shape.dims[axis] - 1);
-    return node_select(g, equal(g, from, clamped), ops_gather_broadcast(g, update, node_cast(g, clamped, DT_I32), axis),
-                       cache);
+    const Node *starts = has_input(c, 2) ? input_node(c, 2) : node_int(c->g, DT_I64, 0);
+    bool wraps = attr_choice(c, "mode", "linear|circular", 0);
+    return ops_write_at(c->g, input_node(c, 0), input_node(c, 1), starts, data_axis(c, -2), wraps);
 }
 
 static const Node *one_hot(Call *c) {

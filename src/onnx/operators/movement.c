@@ -130,7 +130,7 @@ static const Node *split(Call *c) {
     return NULL;
 }
 
-static const Node *slice(Call *c) {
+const Node *import_slice(Call *c) {
     const Node *x = input_node(c, 0);
     Ints starts = ints_either_way(c, 1, "starts"), ends = ints_either_way(c, 2, "ends");
     Ints axes = ints_either_way(c, 3, "axes"), steps = known_ints(c, 4);
@@ -200,7 +200,7 @@ const Operator onnx_movement_operators[] = {
     {"Reshape", reshape, .flags = MOVES},
     {"Shape", shape_of, .flags = ANY_VALUE},
     {"Size", size_of, .flags = ANY_VALUE},
-    {"Slice", slice, .flags = MOVES},
+    {"Slice", import_slice, .flags = MOVES},
     {"SpaceToDepth", space_to_depth, .flags = MOVES},
     {"Split", split, .flags = MOVES},
     {"Squeeze", squeeze, .flags = MOVES},

@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM. */
 #include "ops/recurrent.h"
 #include "onnx/operators/shared.h"
+#include "ops/quantise.h"
 
 static void read_activations(const Call *c, Recurrent *layer) {
     static const char *const defaults[][3] = {
@@ -45,9 +46,26 @@ static const Node *recurrent(Call *c) {
     return attr_int(c, "layout", 0) ? ops_move_axis(c->g, r.steps, 2, 0) : r.steps;
 }
 
+/* The weights are transposed, with scales and zero points for each direction or each column. */
+static const Node *lstm_of_quantised_weights(Call *c) {
+    enum { FIRST_SCALE = 8 };
+    Graph *g = c->g;
+    for (int i = 0; i < 2; i++) {
+        const Node *weights = ops_transpose(g, input_of_rank(c, 1 + i, 3)), *parameters[2];
+        for (int p = 0; p < 2; p++) {
+            const Node *flat = ops_flatten(g, input_node(c, FIRST_SCALE + 2 * i + p));
+            parameters[p] = ops_unsqueeze(g, ops_split_axis(g, flat, 0, weights->shape.dims[0]), 2);
+        }
+        c->inputs.items[1 + i] = value_of(c->im, ops_dequantise(g, weights, parameters[0], parameters[1], SPRAT_INT8));
+    }
+    return recurrent(c);
+}
+
 const Operator onnx_recurrent_operators[] = {
     {"GRU", recurrent, CELL_GRU, .note = "Unrolled."},
     {"LSTM", recurrent, CELL_LSTM, .note = "Unrolled."},
     {"RNN", recurrent, CELL_PLAIN, .note = "Unrolled."},
+    {"com.microsoft.DynamicQuantizeLSTM", lstm_of_quantised_weights, CELL_LSTM,
+     .note = "Unrolled. Only the weights are quantised: inputs and states stay float32."},
     {0},
 };

@@ -107,6 +107,7 @@ static const Node *mean_variance_norm(Call *c) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0);
     Ints axes = attr_find(c, "axes") ? attr_ints(c, "axes") : (Ints){(int64_t[]){0, 2, 3}, 3, 3};
+
     Moments m = ops_standardise(g, x, axes_mask(c, axes, x->shape.rank), 0, true);
     const Node *deviation = plus(g, node_unary(g, OP_SQRT, m.variance), 1e-9);
     return node_cast(g, mul(g, sub(g, widen(g, x), m.mean), reciprocal(g, deviation)), x->dtype);

@@ -18,6 +18,10 @@ const Node *import_average_pool(const Call *c, const Node *x);
 const Node *import_global_average_pool(const Call *c, const Node *x);
 const Node *import_gemm(const Call *c, const Node *a, const Node *b, const Node *addend);
 
+/* The handlers of activations that have their own name, and of Slice. */
+const Node *import_activation(Call *c);
+const Node *import_slice(Call *c);
+
 /* Fails if unrolling this many trips is past the limit. */
 void require_trips(const Call *c, int64_t trips);
 
