@@ -37,7 +37,7 @@ static const char *load_piece(Part *part, Buffer buffer, const Expr *start, int 
     const char *bits = aligned ? FORMAT("*(const global %sx%d *)(%s)", bits_type(stored), count, from)
                                : FORMAT("vload%d(0, %s)", count, from);
     if (stored == DT_BF16) return FORMAT("as_float%d(convert_uint%d(%s) << 16)", count, count, bits);
-    return stored == DT_BOOL ? FORMAT("min(%s, (u8)1)", bits) : bits;
+    return stored == DT_BOOL ? FORMAT("min(%s, (u8x%d)(1))", bits, count) : bits;
 }
 
 const char *render_vector_load(Part *part, const Expr *load, const Expr *start, int count) {

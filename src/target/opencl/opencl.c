@@ -27,6 +27,10 @@ static const char *math_names(Program *p) {
     return text_string(&text);
 }
 
+static const Node *adapt(Graph *g, const Node *node, const void *target) {
+    return node->op == OP_REDUCE ? split_long_rows(g, node, &((const Opencl *)target)->gpu) : node;
+}
+
 static void configure(Program *p) {
     Opencl *cl = NEW(p->job, Opencl, 1);
     if (!opencl_target_parse(p->options->name, &cl->target))
@@ -46,6 +50,7 @@ static void configure(Program *p) {
     p->traits = (Traits){.widens_halves = cl->runs_as_loops,
                          .argument_alignment = OPENCL_OFFSET_UNIT,
                          .most_members = most_arguments(cl) - 2,
+                         .adapt = adapt,
                          .target = cl};
     p->prelude = FORMAT("%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
 }
