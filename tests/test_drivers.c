@@ -211,6 +211,47 @@ GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
     cl.clReleaseContext(context);
 }
 
+/* Has two launches share one image in the scratch, and gives the weights another. Both launches are empty. */
+static Bytes sample_with_images(Graph *g, uint32_t width) {
+    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:adreno");
+    Plan *plan = (Plan *)artifact.programs.items[0].plan;
+    Launch *launches = NEW(g->job, Launch, plan->launch_count + 1);
+    memcpy(launches, plan->launches, plan->launch_count * sizeof *launches);
+    Argument image = {.space = SPACE_SCRATCH,
+                      .offset = plan->scratch_bytes,
+                      .size = 8ULL * width,
+                      .image_width = width,
+                      .image_height = 1};
+    Argument weights = {
+        .space = SPACE_WEIGHTS, .offset = plan->weight_bytes, .size = 16, .image_width = 1, .image_height = 1};
+    launches[plan->launch_count] = launches[1];
+    launches[1].arguments = launches[plan->launch_count].arguments =
+        job_copy(g->job, (Argument[]){image, weights, image}, 3 * sizeof image);
+    plan->launches = launches;
+    plan->launch_count++;
+    plan->scratch_bytes += image.size;
+    plan->weight_bytes += weights.size;
+    return encoded(g, artifact);
+}
+
+GRAPH_TEST(opencl_makes_each_image_once_within_the_devices_limits) {
+    opencl->platforms = "a";
+    assert_string_equal(choice(g, sample_with_images(g, 4), AUTO), "opencl:0 opencl:adreno\n");
+    opencl->images = 0;
+    OK(sample_cycle(sample_with_images(g, 4), NULL, &err));
+    assert_int_equal(opencl->images, 2);
+    FAILS(sample_cycle(sample_with_images(g, 20000), NULL, &err), SPRAT_UNAVAILABLE,
+          "needs 20000 texels on a side of an image, and the device allows 16384");
+}
+
+GRAPH_TEST(an_opencl_device_takes_the_target_that_suits_it) {
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "opencl:cpu", "opencl:gpu", "opencl:adreno"));
+    opencl->platforms = "cga";
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:0")), "opencl:0 opencl:cpu\n");
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:1")), "opencl:1 opencl:gpu\n");
+    assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:2")), "opencl:2 opencl:adreno\n");
+}
+
 /* ---- Choosing ---- */
 
 GRAPH_TEST(auto_moves_on_and_says_why) {
@@ -312,9 +353,9 @@ static void fail_each_call(Fake *driver, Bytes file, const sprat_options *option
 }
 
 GRAPH_TEST(any_driver_call_may_fail) {
-    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu"));
+    Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90"));
     fail_each_call(cuda, file, OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=100", "wait=block"));
-    fail_each_call(opencl, file, OPTIONS_OF(g->job, "device=opencl"));
+    fail_each_call(opencl, sample_with_images(g, 4), OPTIONS_OF(g->job, "device=opencl"));
 }
 
 /* A library that is already loaded answers to its own name, so these take the place of any real drivers. */
@@ -340,6 +381,8 @@ int main(void) {
         ON_FAKES(opencl_sets_arguments_once_and_records_where_it_can),
         ON_FAKES(an_opencl_binary_serves_only_the_driver_that_built_it),
         ON_FAKES(opencl_takes_a_callers_context_queue_and_buffers),
+        ON_FAKES(opencl_makes_each_image_once_within_the_devices_limits),
+        ON_FAKES(an_opencl_device_takes_the_target_that_suits_it),
         ON_FAKES(auto_moves_on_and_says_why),
         ON_FAKES(a_named_device_never_falls_back),
         ON_FAKES(a_cpu_artifact_calls_no_gpu_driver),

@@ -20,7 +20,8 @@ typedef struct {
 
     /* Counted by the driver. */
     int calls, live_objects, misuses;
-    int recordings, replays, patches, kernels, early_kernels, copies, source_builds, arguments_set, blocking_waits;
+    int recordings, replays, patches, kernels, early_kernels, copies, source_builds, arguments_set, blocking_waits,
+        images;
     void *last_stream;
 } Fake;
 

@@ -131,6 +131,7 @@ void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int
 
 void *clCreateImage(void *context, uint64_t flags, const unsigned *format, const ClImageShape *shape, void *host,
                     int *result) {
+    fake.images++;
     return clCreateBuffer(context, flags, shape->width * shape->height * (format[1] == CL_FLOAT ? 16 : 8), host,
                           result);
 }

@@ -189,3 +189,20 @@ def test_an_artifact_says_what_the_device_lacks(tmp_path, oclgrind, monkeypatch)
 def test_a_wrong_target_name_is_an_error(name, affine, tmp_path):
     result = run_sprat("compile", affine.model, "-o", tmp_path / "model.sprat", "--device", name, status=None)
     assert result.returncode != 0 and name in result.stderr
+
+
+def test_an_artifact_with_float64_names_the_kernel_that_needs_it(tmp_path, oclgrind, monkeypatch):
+    m = Builder(tmp_path, "opencl")
+    narrow = m.MatMul(m.normal_input(2, 3), m.normal(3, 5))
+    describe(m, [m.ReduceSum(m.Cast(narrow, to=TensorProto.DOUBLE))], "opencl:gpu")
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-Ucl_khr_fp64")
+    monkeypatch.delenv("OCLGRIND_CHECK_API")
+    assert re.search(r"(kernel\d) \(.*\1\(\) needs float64", m.run_file(tmp_path / "model.sprat", status=1))
+
+
+def test_a_build_failure_names_the_kernel_and_shows_the_log(tmp_path, oclgrind, monkeypatch):
+    m = Builder(tmp_path, "opencl")
+    y = m.Softmax(m.MatMul(m.normal_input(2, 3), m.normal(3, 5)))
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-Dtotals0=0")
+    monkeypatch.delenv("OCLGRIND_CHECK_API")
+    assert re.search(r"cannot build kernel kernel1 \(reduce 2x5\).*error: expected", m.refusal(y))

@@ -30,7 +30,8 @@ static const char *first_error(const char *log, long *line) {
     return start;
 }
 
-/* The module's kernel that is defined last before a line of its source, or else its first. */
+/* The module's kernel that begins last before a line of its source, or else its first. A kernel begins with the
+ * functions for its parts, which are called symbol_0 and so on. */
 static const Launch *kernel_at_line(const Plan *plan, uint32_t module, long line) {
     const char *source = plan->modules[module].portable.data, *end = source, *latest = NULL;
     while (line-- > 0 && *end) end = strchrnul(end + 1, '\n');
@@ -38,7 +39,7 @@ static const Launch *kernel_at_line(const Plan *plan, uint32_t module, long line
     for (const Launch *launch = plan->launches; launch < plan->launches + plan->launch_count; launch++) {
         if (launch->module != module) continue;
         const char *at = source;
-        while (*launch->symbol && (at = strstr(at, launch->symbol)) && at[strlen(launch->symbol)] != '(') at++;
+        while (*launch->symbol && (at = strstr(at, launch->symbol)) && !strchr("(_", at[strlen(launch->symbol)])) at++;
         bool is_later = at && at <= end && (!latest || at > latest);
         if (is_later) latest = at;
         if (is_later || !found) found = launch;
