@@ -60,7 +60,8 @@ def as_model(product: Product) -> onnx.ModelProto:
     ]
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT16, x) for name, x in product.shapes().items()]
     outputs = [helper.make_tensor_value_info("C", result_type, (product.m, product.n))]
-    return helper.make_model(helper.make_graph(nodes, "matmul", inputs, outputs))
+    graph = helper.make_graph(nodes, "matmul", inputs, outputs)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
 
 
 def sprat(*arguments: object) -> str:
