@@ -3,7 +3,7 @@
 
 #include "target/program.h"
 
-enum { MOST_LANES = 16 };
+enum { MOST_LANES = 16, CACHE_LINE = 64 };
 
 typedef struct {
     const char *name;

@@ -120,7 +120,7 @@ static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
     emit_close_to(e, depth);
 }
 
-/* Declares `b`, and returns the run that reads it. */
+/* Declares `panel_at`, and returns the run that reads it. */
 static Run emit_panel_pointer(const Dense *d, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
@@ -136,7 +136,7 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
         const Expr *load = operand_at(d, d->c->b, NULL, zero, index_scale_add(e->exprs, d->panel, t->width, zero));
         pointer = emit_address(r, load->buffer, false, load->sources[0]);
     }
-    emit_line(e, "const %s *b = %s;", memory_type(run.stored), pointer);
+    emit_line(e, "const %s *panel_at = %s;", memory_type(run.stored), pointer);
     emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "strip - first_strip");
     return run;
 }
@@ -155,6 +155,8 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
+    if (d->strips_outermost)
+        emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
     if (d->copies_a) emit_strip_copy(d, first_row, rows);
     Run run = emit_panel_pointer(d, rows);
     emit_sums(r, t->type, rows, t->vectors);
@@ -210,9 +212,7 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     if (d.strips_outermost) {
         const Expr *item = open_items(r, c->g.extent * t->strips, t->panels * tile_cost);
         d.group = index_div(x, item, t->strips);
-        emit_line(e, "ROLL");
-        emit_open(e, "for (i32 panel = 0; panel < %" PRId64 "; panel++)", t->panels);
-        d.panel = emit_named_index(e, "panel", t->panels);
+        d.panel = emit_rolled(r, "panel", t->panels);
         emit_strip(&d, index_mod(x, item, t->strips));
         return r;
     }

@@ -2,7 +2,7 @@
  * groups, and a tile is a strip of neighbouring pixels, which share most of their loads. */
 #include "target/cpu/tile.h"
 
-enum { MOST_UNROLLED_TAPS = 11 };
+enum { MOST_UNROLLED_TAPS = 11, MOST_FETCHED = 512 };
 
 typedef struct {
     CpuRoutine *r;
@@ -65,6 +65,23 @@ static void emit_taps(const Depthwise *d, const Expr *step, int64_t taps) {
     }
 }
 
+/* The loop over blocks jumps from pixel to pixel, which the processor's own prefetching does not follow. So each block
+ * fetches a part of what the next strip will be the first to touch. */
+static void emit_fetches(const Depthwise *d, int64_t blocks) {
+    CpuRoutine *r = d->r;
+    Exprs *x = r->kernel->exprs;
+    const Contraction *c = d->c;
+    int64_t size = d->pixels * c->window.stride[1] * c->g.extent * c->channels, share = ceil_div(size, blocks);
+    for (int64_t ky = max64(c->taps[0] - c->window.stride[0], 0); ky < c->taps[0]; ky++) {
+        const Expr *load = operand_at(d, c->a, 0, index_const(x, (ky * c->taps[1] + c->taps[1] - 1) * c->channels));
+        if (load->op != OP_LOAD || share > MOST_FETCHED) continue;
+        const Expr *start = expr_replace(x, load->sources[0], r->lane, index_const(x, 0));
+        if (blocks > 1) start = expr_replace(x, start, d->block, index_const(x, 0));
+        emit_fetch(r, load->buffer, false, index_scale_add(x, d->block, share, index_offset(x, start, size)), share);
+    }
+    emit_result_fetch(r, index_offset(x, d->first_pixel, d->pixels), d->pixels, d->block, blocks);
+}
+
 static void emit_strip(const Depthwise *d) {
     Emitter *e = &d->r->emitter;
     Exprs *x = e->exprs;
@@ -101,6 +118,7 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
     const Expr *start = index_scale_add(x, index_mod(x, item, strips), d.pixels, index_const(x, 0));
     d.first_pixel = index_scale_add(x, index_div(x, item, strips), c->width, index_min(x, start, c->width - d.pixels));
     d.block = emit_loop(e, "block", blocks);
+    emit_fetches(&d, blocks);
     emit_strip(&d);
     return r;
 }

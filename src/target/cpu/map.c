@@ -197,14 +197,19 @@ static void emit_transpose(CpuRoutine *r, const char *type) {
     }
 }
 
-static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *index, const Expr *value) {
+/* Opens a loop over the squares along `across`, and returns where each starts. */
+static const Expr *open_squares(CpuRoutine *r, Axis across) {
+    Exprs *x = r->kernel->exprs;
+    int64_t lanes = r->target->lanes;
+    const Expr *square = emit_loop(&r->emitter, "across", ceil_div(across.extent, lanes));
+    return index_min(x, index_scale_add(x, square, lanes, index_const(x, 0)), max64(across.extent - lanes, 0));
+}
+
+static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, const Expr *index, const Expr *value) {
     Emitter *e = &r->emitter;
     Exprs *x = e->exprs;
     const char *type = value_type(value->dtype);
     int64_t lanes = r->target->lanes, side = min64(across.extent, lanes);
-    const Expr *start =
-        index_scale_add(x, emit_loop(e, "across", ceil_div(across.extent, lanes)), lanes, index_const(x, 0));
-    start = index_min(x, start, across.extent - side);
     emit_line(e, "v_%s square[LANES];", type);
     if (side < lanes)
         emit_line(e, "UNROLL for (i32 i = %" PRId64 "; i < LANES; i++) square[i] = (v_%s){0};", side, type);
@@ -230,9 +235,11 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     /* An item is one point of the other outer axes, and a run of vectors if the lanes are on an outer axis too. */
     int64_t blocks = loops.lanes_are_inner ? 1 : loops.blocks;
     int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
+    if (loops.across.extent > 1) runs = ceil_div(blocks, run = max64(run, CACHE_LINE / 4)); /* reads whole lines */
     const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
     Substitution s = {.exprs = x};
     axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
+    const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;
     if (!loops.lanes_are_inner) {
         const Expr *start = index_scale_add(x, index_mod(x, item, runs), run, index_const(x, 0));
         const char *from = emit_value(e, start), *to = emit_value(e, index_min(x, index_offset(x, start, run), blocks));
@@ -245,8 +252,8 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
         const Expr *term = substitute(&s, k->reductions.items[i].term);
         emit_reduction(r, &loops, i, term, is_worth_keeping(r, &loops, term, value));
     }
-    if (transposes(r, loops.across)) {
-        emit_turned_store(r, loops.across, index, value);
+    if (square) {
+        emit_turned_store(r, loops.across, square, index, value);
         return r;
     }
     if (loops.across.extent > 1) emit_axis_loops(e, &loops.across, 1, "across");

@@ -28,6 +28,16 @@ const Expr *open_items(CpuRoutine *r, int64_t count, int64_t cost) {
     return emit_named_index(&r->emitter, "item", count);
 }
 
+const Expr *emit_rolled(CpuRoutine *r, const char *name, int64_t extent) {
+    if (extent > 1) emit_line(&r->emitter, "ROLL");
+    return emit_loop(&r->emitter, name, extent);
+}
+
+const Expr *emit_unrolled(CpuRoutine *r, const char *name, int64_t extent) {
+    if (extent > 1) emit_line(&r->emitter, "UNROLL");
+    return emit_loop(&r->emitter, name, extent);
+}
+
 void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, const char *name, int64_t count) {
     emit_line(&r->emitter, "%s *const %s = (%s *)(workspace + %" PRId64 ");", type, name, type, r->workspace_bytes);
     r->workspace_bytes += round_up(count * element_bytes, WORKSPACE_ALIGNMENT);
@@ -39,7 +49,7 @@ void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, cons
 static void append_body(Text *source, CpuRoutine *r, const char *name) {
     Emitter *e = &r->emitter;
     emit_close_to(e, 1);
-    text_printf(source, "static __attribute__((noinline)) void %s(", name);
+    text_printf(source, "%s void %s(", r->interleaves ? "INTERLEAVED_BODY" : "BODY", name);
     for (int i = 0; i < e->parameters.count; i++) {
         Parameter parameter = e->parameters.items[i];
         text_printf(source, "%s%s *restrict p%d, ", parameter.written ? "" : "const ",

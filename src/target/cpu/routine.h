@@ -17,6 +17,7 @@ typedef struct {
 
     int64_t items, item_cost; /* the cost is in vector operations */
     int64_t workspace_bytes;
+    bool interleaves;    /* has long chains of operations side by side */
     const char *summary; /* only for a routine that prepares for the kernel's own */
 } CpuRoutine;
 
@@ -26,6 +27,10 @@ CpuRoutine *routine_begin(Program *p, const Kernel *k);
 
 /* Opens the loop over this call's share of `count` items, and returns the item's number. */
 const Expr *open_items(CpuRoutine *r, int64_t count, int64_t cost);
+
+/* emit_loop, for a loop that the compiler must keep, and for one that it must unroll. */
+const Expr *emit_rolled(CpuRoutine *r, const char *name, int64_t extent);
+const Expr *emit_unrolled(CpuRoutine *r, const char *name, int64_t extent);
 
 /* Declares `name` as a pointer to `count` elements of the thread's workspace. */
 void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, const char *name, int64_t count);

@@ -3,7 +3,8 @@
 enum {
     MOST_ROWS = 12, /* each may need a pointer of its own */
     MOST_VECTORS = 8,
-    STREAM_DISTANCE = 2048, /* bytes ahead to fetch weights that are read once */
+    MOST_TOGETHER = 4,
+    LEAST_STREAM_BYTES = 2048
 };
 
 /* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. Panels come from
@@ -70,10 +71,9 @@ void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const cha
 
 /* Tiles that share a panel each fetch a part of the next one, so memory works while they all multiply. */
 void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn) {
-    if (sharers == 1) emit_line(&r->emitter, "const u8 *ahead = (const u8 *)b + %d;", STREAM_DISTANCE);
     if (sharers > 1)
-        emit_line(&r->emitter, "const u8 *ahead = (const u8 *)b + %" PRId64 " + (%s) * %" PRId64 ";", panel_bytes, turn,
-                  panel_bytes / sharers);
+        emit_line(&r->emitter, "const u8 *ahead = (const u8 *)panel_at + %" PRId64 " + (%s) * %" PRId64 ";",
+                  panel_bytes, turn, panel_bytes / sharers);
 }
 
 /* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
@@ -94,18 +94,44 @@ static void emit_step(CpuRoutine *r, const Tiling *t, Run run) {
 void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
     Emitter *e = &r->emitter;
     int depth = e->depth, together = run.depth % 4 == 0 ? 4 : run.depth % 3 == 0 ? 3 : run.depth % 2 == 0 ? 2 : 1;
+    int64_t step_bytes = t->width * dtype_size(run.stored);
+
+    /* Memory delivers several streams faster than one, so a panel that is read only once is read in parts at once. */
+    bool in_parts = run.sharers == 1 && run.depth * step_bytes >= together * LEAST_STREAM_BYTES;
+    int64_t apart = in_parts ? run.depth / together : 1, stride = in_parts ? 1 : together;
     emit_line(e, "ROLL");
-    emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %d)", run.depth, together);
-    if (run.sharers) {
-        int64_t share = ceil_div(together * t->width * dtype_size(run.stored), run.sharers);
+    emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %" PRId64 ", panel_at += %" PRId64 ")",
+              run.depth / together * stride, stride, stride * run.b_step);
+    if (run.sharers > 1) {
+        int64_t share = ceil_div(together * step_bytes, run.sharers);
         for (int64_t at = 0; at < share; at += CACHE_LINE)
             emit_line(e, "__builtin_prefetch(ahead + %" PRId64 ", 0, 2);", at);
         emit_line(e, "ahead += %" PRId64 ";", share);
     }
-    emit_open(e, "UNROLL for (i32 i = 0; i < %d; i++, b += %" PRId64 ")", together, run.b_step);
-    emit_line(e, "const i64 k = k0 + i;");
+    emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
+    emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
+    emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
     emit_step(r, t, run);
     emit_close_to(e, depth);
+    if (in_parts) emit_line(e, "panel_at += %" PRId64 ";", (run.depth - apart) * run.b_step);
+}
+
+void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count) {
+    int64_t size = dtype_size(buffer.tensor->dtype);
+    if (buffer.tensor->count * size <= 2 * CACHE_BUDGET || (index->variables & r->emitter.varying)) return;
+
+    emit_line(&r->emitter, "fetch(%s, %" PRId64 ");", emit_address(r, buffer, written, index), count * size);
+}
+
+void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *part, int64_t parts) {
+    const Kernel *k = r->kernel;
+    const Contraction *c = k->product;
+    Exprs *x = k->exprs;
+    const Expr *rest;
+    int64_t pitch;
+    if (!index_split(x, k->index, c->m.variable, &rest, &pitch) || rest->low || rest->high + 1 != pitch) return;
+    int64_t share = ceil_div(rows * pitch, parts);
+    emit_fetch(r, k->target, true, index_sum(x, (const Expr *[]){row, part}, (int64_t[]){pitch, share}, 2, 0), share);
 }
 
 void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block) {
@@ -135,11 +161,19 @@ void emit_tile_results(CpuRoutine *r, Placement at) {
         return;
     }
     int depth = e->depth;
+    r->interleaves = true;
     Text all = {.job = x->job};
     for (int i = 0; i < at.rows * at.vectors; i++)
         text_printf(&all, "%ssums[%d][%d]", i ? ", " : "", i / at.vectors, i % at.vectors);
     emit_line(e, "const v_%s tile[] = {%s};", value_type(c->sum->dtype), text_string(&all));
-    const Expr *row = emit_loop(e, "row", at.rows), *v = emit_loop(e, "v", at.vectors);
+
+    /* A few vectors go through together, since each waits long for its own results. */
+    int rows_together = (int)clamp64(MOST_TOGETHER / at.vectors, 1, at.rows),
+        strips = (int)ceil_div(at.rows, rows_together);
+    rows_together = (int)ceil_div(at.rows, strips);
+    const Expr *row = index_scale_add(x, emit_rolled(r, "rows", strips), rows_together, index_const(x, 0));
+    row = index_add(x, index_min(x, row, at.rows - rows_together), emit_unrolled(r, "row", rows_together));
+    const Expr *v = (at.vectors <= MOST_TOGETHER ? emit_unrolled : emit_rolled)(r, "v", at.vectors);
     emit_result(r, FORMAT("tile[%s]", emit_value(e, index_scale_add(x, row, at.vectors, v))), at.group,
                 index_add(x, at.first_row, row), index_add(x, at.first_block, v));
     emit_close_to(e, depth);

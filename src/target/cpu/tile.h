@@ -5,7 +5,7 @@
 #include "target/cpu/vector.h"
 
 enum {
-    CACHE_LINE = 64,
+
     MOST_UNROLLED_COST = 10, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
     CACHE_BUDGET = 256 << 10 /* what a loop may expect to find again in a core's second-level cache */
 };
@@ -33,7 +33,7 @@ const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width)
 /* Source for a pointer to an element of a constant. */
 const char *emit_constant_at(CpuRoutine *r, const Node *constant, const Expr *index);
 
-/* One run of a tile's depth. It reads a0[k], a1[k] and so on, and a panel at `b`, which it moves on. */
+/* One run of a tile's depth. It reads a0[k], a1[k] and so on, and the panel from `panel_at`, which it moves on. */
 typedef struct {
     int rows;
     int64_t depth;
@@ -46,8 +46,14 @@ void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);
 void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const char *a, const char *b);
 void emit_run(CpuRoutine *r, const Tiling *t, Run run);
 
-/* Declares `ahead` for the tile that is number `turn` of those that read the panel at `b`. */
+/* Declares `ahead` for the tile that is number `turn` of those that read a panel. */
 void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn);
+
+/* Starts to bring some elements of a tensor nearer, if it is too large to be near already. They need not exist. */
+void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count);
+
+/* The same for one of `parts` equal parts of some rows of the kernel's results. */
+void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *part, int64_t parts);
 
 /* Where a tile's sums belong. Lanes run along `columns`, of which each group has the contraction's n. */
 typedef struct {

@@ -157,13 +157,12 @@ static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     const Tiling *t = &w->tiling;
     int64_t size = w->c->channels * t->width;
     int depth = e->depth;
-    emit_line(e, "ROLL");
-    const Expr *number = index_scale_add(e->exprs, panel, w->points, emit_loop(e, "point", w->points));
+    const Expr *number = index_scale_add(e->exprs, panel, w->points, emit_rolled(r, "point", w->points));
     const char *weights =
         emit_constant_at(r, transform_weights(r, w), index_scale_add(e->exprs, number, size, index_const(e->exprs, 0)));
     open_strips(r, w);
-    emit_line(e, "const f32 *b = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", weights, w->points,
-              w->point_size);
+    emit_line(e, "const f32 *panel_at = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", weights,
+              w->points, w->point_size);
     emit_ahead(r, size * 4, (int)w->block_strips, "turn");
     for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
         int rows = t->rows - thin;
@@ -188,11 +187,10 @@ static void emit_squares(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     int depth = e->depth;
     open_strips(r, w);
     open_squares(r, w);
-    emit_open(e, "ROLL for (i32 v = 0; v < %d; v++)", t->vectors);
-    const Expr *block = index_scale_add(x, panel, t->vectors, emit_named_index(e, "v", t->vectors));
+    const Expr *v = emit_rolled(r, "v", t->vectors), *block = index_scale_add(x, panel, t->vectors, v);
     emit_line(e, "v_f32 results[%d][%d];", w->side, w->side);
-    emit_line(e, "transform_products(%d, products + ((turn * %d + slot) * %d + v) * %d, results[0]);", w->span, t->rows,
-              t->vectors, w->points + 1);
+    emit_line(e, "transform_products(%d, products + ((turn * %d + slot) * %d + %s) * %d, results[0]);", w->span,
+              t->rows, t->vectors, emit_value(e, v), w->points + 1);
     emit_open(e, "for (i32 y = top; y < top + %d && y < %" PRId64 "; y++)", w->side, c->height);
     bool is_cheap = vector_cost(r, r->kernel->value, c->sum->variables) <= MOST_UNROLLED_COST;
     emit_open(e, "%s for (i32 i = 0; i < %d; i++)", is_cheap ? "UNROLL" : "ROLL", w->side);

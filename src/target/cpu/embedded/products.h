@@ -9,6 +9,10 @@
 #define multiply_add_f32(sum, a, b) ((sum) += (a) * (b))
 #endif
 
+INLINE void fetch(const void *p, i32 bytes) {
+    UNROLL for (i32 at = 0; at < bytes; at += 64) __builtin_prefetch((const u8 *)p + at);
+}
+
 /* ---- Winograd's transforms, for a constant span of 4 or 6. winograd.c names the points. ---- */
 
 /* Where a patch's corner is in an image, the image's size, and the elements between its rows and its pixels. */
