@@ -28,6 +28,11 @@ static const Expr *shift(Exprs *x, Op op, const Expr *a, const Expr *b) {
 
 static const Expr *saturate(Exprs *x, const Expr *a, DType t) {
     const Expr *lowest = expr_const(x, a->dtype, (Scalar){.f = (double)scalar_lowest(t).i});
+    if (dtype_size(t) < 4) { /* both ends are exact in any float */
+        const Expr *highest = expr_const(x, a->dtype, (Scalar){.f = (double)scalar_highest(t).i});
+        a = expr_select(x, expr_binary(x, OP_EQ, a, a), a, number(x, a->dtype, 0));
+        return expr_convert(x, OP_CAST, expr_binary(x, OP_MIN, expr_binary(x, OP_MAX, a, lowest), highest), t, t);
+    }
     const Expr *past_highest = expr_const(x, a->dtype, (Scalar){.f = ldexp(1, 8 * dtype_size(t) - dtype_is_signed(t))});
     const Expr *fits = expr_binary(x, OP_LT, a, past_highest); /* false for NaN, which so becomes 0 */
     const Expr *safe = expr_binary(x, OP_MAX, expr_select(x, fits, a, number(x, a->dtype, 0)), lowest);
