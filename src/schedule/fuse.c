@@ -117,6 +117,9 @@ static void store_operand(Fuser *f, const Node *node, int number) {
     const Node *operand = node->sources[number];
     bool may_be_transposed = node->op == OP_MATMUL && f->traits->reads_transposed &&
                              f->traits->reads_transposed(node, number, f->traits->target);
+    if (f->traits->reads_shorts && operand->op == OP_CAST && operand->dtype == DT_I32 &&
+        operand->sources[0]->dtype == DT_I16)
+        operand = operand->sources[0];
     int last = operand->shape.rank - 1;
     bool direct = operand->op == OP_VIEW && !operand->constant &&
                   (steps_by_one(operand, last) || (may_be_transposed && steps_by_one(operand, last - 1)));
