@@ -49,7 +49,8 @@ typedef struct {
 enum { OPENCL_OFFSET_UNIT = 16 };
 
 /* On the CPU, grid[0] counts tasks, which may run in any order on any threads with the same result. `workspace` is
- * the calling thread's own, has Launch.local_bytes, and is aligned to 64 bytes. */
+ * the calling thread's own, has Launch.local_bytes, and is aligned to 64 bytes. Unless first_task is 0, its first
+ * int32 is either 0, or all of it is as this thread's last call left it during the same launch. */
 typedef void CpuKernel(void *const *arguments, int32_t first_task, int32_t end_task, void *workspace);
 
 typedef struct {

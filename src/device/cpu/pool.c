@@ -56,8 +56,9 @@ static uint32_t drain(Share *share, int thread, bool from_front) {
             continue;
         const Work *work = share->work;
         int32_t start = (int32_t)(from_front ? first : end - count);
-        work->kernel(work->arguments, start, start + (int32_t)count,
-                     work->workspaces + (size_t)thread * work->workspace_stride);
+        char *workspace = work->workspaces + (size_t)thread * work->workspace_stride;
+        if (!done && work->workspace_stride) memset(workspace, 0, sizeof(int32_t)); /* as CpuKernel promises */
+        work->kernel(work->arguments, start, start + (int32_t)count, workspace);
         done += count;
     }
     return done;
