@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from cpu_cases import CASES, assert_outputs, write_cpu_case
 from helpers import ROOT, read_pb, run_sprat
 
 import sprat
@@ -24,11 +25,11 @@ def run_on_arm(tmp_path_factory):
     linking = [f"-I{ROOT}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lsprat-rt"]
     subprocess.check_call([COMPILER, ROOT / "tests/cross/pipe.c", "-o", folder / "pipe", *linking])
 
-    def run(model, inputs):
-        """Return all of the float32 outputs, end to end."""
+    def run(model, inputs, dtype=np.float32):
+        """Return all of the outputs, end to end."""
         run_sprat("compile", model, "-o", folder / "m.sprat", "--device", "cpu:aarch64")
         command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", folder / "pipe", folder / "m.sprat"]
-        return np.frombuffer(subprocess.check_output(command, input=b"".join(x.tobytes() for x in inputs)), np.float32)
+        return np.frombuffer(subprocess.check_output(command, input=b"".join(x.tobytes() for x in inputs)), dtype)
 
     return run
 
@@ -48,3 +49,10 @@ def test_openpilots_driver_monitor(run_on_arm, shared):
     case = shared / "models/openpilot-dm-0.8.9"
     inputs, outputs = ([*map(read_pb, sorted(case.glob(f"*/{kind}_*.pb")))] for kind in ("input", "output"))
     assert_close(run_on_arm(case / "model.onnx", inputs), outputs)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_template(run_on_arm, name, tmp_path):
+    inputs, expected = write_cpu_case(name, tmp_path)
+    parts = np.split(run_on_arm(tmp_path / "model.onnx", inputs, np.uint8), np.cumsum([x.nbytes for x in expected]))
+    assert_outputs([part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, expected, strict=False)], expected)

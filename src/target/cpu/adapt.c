@@ -1,27 +1,64 @@
 /* Rewrites of the graph that suit the CPU's templates. */
 #include "target/cpu/cpu.h"
 
-enum { FEW_CHANNELS = 12 };
+enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
 
-/* With few channels, a tap is too short a run for a tile to set up its pointers for. In an image that is stored with
- * its padding, each row of the window is one run. */
-static const Node *pad_beforehand(Graph *g, const Node *conv) {
-    const Node *x = conv->sources[0], *weights = conv->sources[1];
-    Window window = conv->as.window;
-    if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window.dilation[1] > 1) return conv;
-    if (!window.pad_before[1] && !window.pad_after[1]) return conv;
+const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window) {
+    if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window->dilation[1] > 1) return x;
+    if (!window->pad_before[1] && !window->pad_after[1]) return x;
     int64_t before[4] = {0}, after[4] = {0};
-    for (int i = 0; i < 2; i++) {
-        before[i + 1] = window.pad_before[i];
-        after[i + 1] = window.pad_after[i];
-        if (before[i + 1] < 0 || after[i + 1] < 0 || before[i + 1] + after[i + 1] > 4 * x->shape.dims[i + 1])
-            return conv;
-        window.pad_before[i] = window.pad_after[i] = 0;
+    for (int i = 1; i < 3; i++) {
+        before[i] = window->pad_before[i - 1];
+        after[i] = window->pad_after[i - 1];
+        if (before[i] < 0 || after[i] < 0 || before[i] + after[i] > 4 * x->shape.dims[i]) return x;
     }
-    return node_conv(g, node_pad(g, x, before, after, (Scalar){0}), weights, window);
+    for (int i = 0; i < 2; i++) window->pad_before[i] = window->pad_after[i] = 0;
+    return node_pad(g, x, before, after, (Scalar){0});
+}
+
+/* Sums wrap alike at any width, and tiles have no lanes narrower than 32 bits. */
+static const Node *contract_wider(Graph *g, const Node *node) {
+    const Node *a = node_cast(g, node->sources[0], DT_I32), *b = node_cast(g, node->sources[1], DT_I32);
+    return node_cast(g, node->op == OP_CONV ? node_conv(g, a, b, node->as.window) : node_matmul(g, a, b), node->dtype);
+}
+
+/* Where a pool's large windows overlap, the least or greatest along one axis serves many of them. */
+static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
+    const Node *windows = reduce->sources[0];
+    Op combine = (Op)reduce->as.combine;
+    if (windows->op != OP_VIEW || (combine != OP_MIN && combine != OP_MAX)) return reduce;
+    const int64_t *strides = windows->as.view.strides, *dims = windows->shape.dims;
+    for (int taps = 0; taps < windows->shape.rank; taps++)
+        for (int places = 0; places < windows->shape.rank; places++) {
+            bool slides =
+                reduce->as.axes >> taps & 1 && !(reduce->as.axes >> places & 1) && strides[taps] == strides[places];
+            if (!slides || min64(dims[taps], dims[places]) < LEAST_SEPARATED_TAPS ||
+                windows->count < 2 * dims[taps] * reduce->count)
+                continue;
+
+            /* The other axes are reduced first, at each place that this one's taps reach. */
+            Shape shape = windows->shape;
+            shape.dims[places] += dims[taps] - 1;
+            shape.dims[taps] = 1;
+            const Node *partial = node_reduce(g, combine, node_view(g, windows->sources[0], shape, windows->as.view),
+                                              (uint32_t)reduce->as.axes);
+            View view = view_identity(partial->shape);
+            view.strides[taps] = view.strides[places];
+            shape = reduce->shape;
+            shape.dims[taps] = dims[taps];
+            return node_reduce(g, combine, node_view(g, partial, shape, view), 1U << taps);
+        }
+    return reduce;
 }
 
 const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
-    (void)target;
-    return node->op == OP_CONV ? pad_beforehand(g, node) : node;
+    if (node->count == 0) return node;
+    if (node->op == OP_REDUCE) return reduce_by_axis(g, node);
+    if (!op_is_contraction(node->op)) return node;
+    if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
+    const Node *quantised = ((const Cpu *)target)->target->multiplies_pairs ? contract_as_shorts(g, node) : NULL;
+    if (quantised || node->op != OP_CONV) return quantised ? quantised : node;
+    Window window = node->as.window;
+    const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window);
+    return node_conv(g, x, node->sources[1], window);
 }

@@ -1,14 +1,15 @@
-#include "target/cpu/routine.h"
+#include "target/cpu/chain.h"
 
 #include <string.h>
 
-extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[];
+extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
+    embedded_cpu_chain[];
 
 static const CpuTarget targets[] = {
-    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, 10},
-    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, 12},
-    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, 24},
-    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, 20},
+    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, true, 10},
+    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, true, 12},
+    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, true, 24},
+    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, false, 20},
 };
 
 static void configure(Program *p) {
@@ -19,11 +20,14 @@ static void configure(Program *p) {
     cpu_find_compiler(p, cpu);
     p->traits = (Traits){.widens_halves = true,
                          .reads_transposed = only_b_transposed,
+                         .reads_shorts = true,
                          .argument_alignment = 1,
                          .adapt = cpu_adapt,
                          .target = cpu};
-    p->prelude = job_format(p->job, "#define LANES %d\n%s\n%s\n%s\n%s\n%s", cpu->target->lanes, embedded_cpu_types,
-                            embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math, embedded_cpu_products);
+    const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
+                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_chain};
+    p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
+    for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }
 
 static CpuRoutine *routine_of(Program *p, const Kernel *k) {
@@ -34,7 +38,12 @@ static CpuRoutine *routine_of(Program *p, const Kernel *k) {
 }
 
 static void generate(Program *p, KernelList kernels) {
-    for (int i = 0; i < kernels.count; i++) routine_launch(routine_of(p, kernels.items[i]));
+    Chain *chain = chain_create(p, kernels);
+    for (int i = 0; i < kernels.count; i++) {
+        if (!chain_may_take(chain, kernels.items[i])) chain_launch(chain);
+        chain_add(chain, routine_of(p, kernels.items[i]));
+    }
+    chain_launch(chain);
 }
 
 const Backend cpu_backend = {"cpu", DEVICE_CPU, "c", 96 << 10, configure, generate, cpu_compile};

@@ -9,8 +9,9 @@ typedef struct {
     const char *name;
     const char *machine; /* as uname calls it */
     const char *flag;
-    int lanes, registers; /* float32 lanes in a vector, and vector registers */
-    int accumulators;     /* how many of those a tile may fill with sums */
+    int lanes, registers;  /* float32 lanes in a vector, and vector registers */
+    bool multiplies_pairs; /* one instruction sums the products of two pairs of int16 */
+    int accumulators;      /* how many of those a tile may fill with sums */
 } CpuTarget;
 
 typedef struct {
@@ -26,3 +27,10 @@ void cpu_compile(Job *job, const Program *p, Unit *unit);
 
 /* The graph as the templates like it best. */
 const Node *cpu_adapt(Graph *g, const Node *node, const void *target);
+
+/* With few channels, a tap is too short a run for a tile to set up its pointers for. This stores such an image with
+ * its padding, and takes that out of the window, so that each row of the window is one run. */
+const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window);
+
+/* A quantised contraction as an int32 one whose operands are casts of int16, or NULL for any other contraction. */
+const Node *contract_as_shorts(Graph *g, const Node *node);

@@ -7,6 +7,7 @@ enum { LEAST_SHARED_STRIPS = 16 };
 typedef struct {
     CpuRoutine *r;
     const Contraction *c;
+    const Expr *a;
     Tiling tiling;
 
     int64_t run;        /* elements of a row that lie side by side; the depth is whole runs */
@@ -42,6 +43,23 @@ static int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
     return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
 }
 
+/* The load of int16 that an int32 contraction's left operand is, if its weights are int16 too; else NULL. */
+static const Expr *short_operand(const CpuRoutine *r) {
+    const Contraction *c = r->kernel->product;
+    const Node *weights = c->weights;
+    while (weights && weights->op == OP_VIEW) weights = weights->sources[0];
+    if (!weights || weights->op != OP_CAST || weights->sources[0]->dtype != DT_I16) return NULL;
+    bool padded = c->a->op == OP_SELECT && expr_is_int(c->a->sources[2], 0);
+    const Expr *cast = padded ? c->a->sources[1] : c->a;
+    if (!r->target->multiplies_pairs || cast->op != OP_CAST || cast->dtype != DT_I32) return NULL;
+    const Expr *load = cast->sources[0];
+    if (load->op != OP_LOAD || load->dtype != DT_I16) return NULL;
+    Exprs *x = r->kernel->exprs;
+    return padded ? expr_load(x, load->buffer, load->sources[0],
+                              expr_binary(x, OP_AND, c->a->sources[0], load->sources[1]))
+                  : load;
+}
+
 static const Expr *depth_step(const Dense *d, const Expr *element) {
     Exprs *x = d->r->kernel->exprs;
     const Expr *rest = index_scale_add(x, d->tap[1], d->c->channels, element);
@@ -57,18 +75,27 @@ static void choose_runs(Dense *d) {
         d->run = c->channels * (joined ? c->taps[1] : 1);
         d->tap[1] = index_variable(x, joined ? 1 : c->taps[1]);
         d->element = index_variable(x, d->run);
-        if (stride_along(x, expr_replace(x, c->a, c->k.variable, depth_step(d, d->element)), d->element) == 1) return;
+        if (stride_along(x, expr_replace(x, d->a, c->k.variable, depth_step(d, d->element)), d->element) == 1) return;
     }
     d->copies_a = true;
     d->run = c->k.extent;
     d->tap[0] = d->tap[1] = index_const(x, 0);
 }
 
+/* [groups, depth, columns] as [groups, depth / 2, columns], with the earlier of each two in the lower half. */
+static const Node *in_pairs(Graph *g, const Node *weights) {
+    int64_t half = weights->shape.dims[1] / 2;
+    const Node *low = node_cast(g, node_cast(g, node_slice(g, weights, 1, 0, half, 2), DT_U16), DT_I32);
+    return node_binary(g, OP_OR, low,
+                       node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
+}
+
 static void choose_right_operand(Dense *d) {
     Exprs *x = d->r->kernel->exprs;
     const Contraction *c = d->c;
     if (c->weights)
-        d->packed = pack_panels(d->r, c->weights, d->tiling.width);
+        d->packed = pack_panels(
+            d->r, d->tiling.pairs ? in_pairs(d->r->program->schedule->graph, c->weights) : c->weights, d->tiling.width);
     else if (d->tiling.strips <= 2 && c->n.extent % d->tiling.width == 0 && stride_along(x, c->b, c->n.variable) == 1)
         d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
 }
@@ -80,7 +107,7 @@ static void choose_order(Dense *d) {
     const Tiling *t = &d->tiling;
     int64_t weight_bytes = d->packed ? d->packed->count / c->g.extent * dtype_size(d->packed->dtype) : 0;
     int64_t row_bytes =
-        min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(t->type);
+        min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
     d->strips_outermost = d->packed && weight_bytes <= CACHE_BUDGET && t->strips >= LEAST_SHARED_STRIPS;
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
     d->block_strips = ceil_div(t->strips, ceil_div(t->strips, fitting));
@@ -125,10 +152,11 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
-    Run run = {rows, d->run, d->packed ? d->packed->dtype : t->type, d->b_step ? d->b_step : t->width, d->sharers};
+    Run run = {rows, d->run >> t->pairs, d->packed ? d->packed->dtype : t->type, d->b_step ? d->b_step : t->width,
+               d->sharers};
     const Expr *zero = index_const(e->exprs, 0);
     const char *pointer = "panel_copy";
-    int64_t panel_size = d->c->k.extent * t->width;
+    int64_t panel_size = (d->c->k.extent >> t->pairs) * t->width;
     if (d->packed) {
         const Expr *number = index_scale_add(e->exprs, d->group, t->panels, d->panel);
         pointer = emit_constant_at(r, d->packed, index_scale_add(e->exprs, number, panel_size, zero));
@@ -145,7 +173,7 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
 static const char *emit_row_pointer(const Dense *d, const Expr *row) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
-    const Expr *load = operand_at(d, d->c->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
+    const Expr *load = operand_at(d, d->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
     if (load->op != OP_LOAD) return "zeros";
     const char *pointer = emit_address(r, load->buffer, false, load->sources[0]);
     return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(e, load->sources[1]), pointer) : pointer;
@@ -169,7 +197,8 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     for (int row = 0; row < rows; row++) {
         const char *pointer = d->copies_a ? FORMAT("strip_copy + %" PRId64, row * d->run)
                                           : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
-        emit_line(e, "const %s *const a%d = %s;", value_type(t->type), row, pointer);
+        if (t->pairs) pointer = FORMAT("(const void *)(%s)", pointer);
+        emit_line(e, "const %s *const a%d = %s;", t->pairs ? "pair" : value_type(t->type), row, pointer);
     }
     emit_run(r, t, run);
     emit_close_to(e, depth);
@@ -196,21 +225,35 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     Emitter *e = &r->emitter;
     Exprs *x = k->exprs;
     const Contraction *c = k->product;
-    Dense d = {.r = r, .c = c, .tiling = choose_tiling(r->target, c->sum->dtype, c->m.extent, c->n.extent)};
-    const Tiling *t = &d.tiling;
+    const Expr *shorts = short_operand(r);
+    Dense d = {.r = r, .c = c, .a = shorts ? shorts : c->a};
     choose_runs(&d);
+    bool pairs = shorts && !d.copies_a && d.run % 2 == 0;
+    if (shorts && !pairs) {
+        d.a = c->a;
+        choose_runs(&d);
+    }
+    d.tiling = choose_tiling(r, pairs);
+    const Tiling *t = &d.tiling;
     choose_right_operand(&d);
     choose_order(&d);
     if (d.copies_a)
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
-    else if (expr_is_guarded(c->a))
-        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(t->type), d.run);
+    else if (expr_is_guarded(d.a))
+        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
 
     /* Each vector of weights is counted twice more, for coming from memory. */
     int64_t tile_cost =
         t->vectors * (c->k.extent * (t->rows + 2) + t->rows * vector_cost(r, k->value, c->sum->variables));
+    if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);
     if (d.strips_outermost) {
         const Expr *item = open_items(r, c->g.extent * t->strips, t->panels * tile_cost);
+        if (c->g.extent == 1)
+            r->sweep = (Sweep){c->m,
+                               c->width,
+                               {item, t->strips},
+                               strip_start(x, t, item),
+                               strip_start(x, t, index_offset(x, item, 1))};
         d.group = index_div(x, item, t->strips);
         d.panel = emit_rolled(r, "panel", t->panels);
         emit_strip(&d, index_mod(x, item, t->strips));

@@ -61,7 +61,7 @@ static void emit_taps(const Depthwise *d, const Expr *step, int64_t taps) {
         int pixel = next[tap]++;
         const Expr *at = index_offset(r->kernel->exprs, step, tap * d->c->channels);
         const char *weight = emit_vector(r, weight_at(d, at));
-        emit_multiply_add(r, d->c->sum->dtype, pixel, 0, emit_vector(r, operand_at(d, d->c->a, pixel, at)), weight);
+        emit_multiply_add(r, false, pixel, 0, emit_vector(r, operand_at(d, d->c->a, pixel, at)), weight);
     }
 }
 
@@ -110,6 +110,7 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
         Graph *g = p->schedule->graph;
         const Node *by_step =
             node_reshape(g, node_permute(g, c->weights, (int[]){1, 0, 2}), SHAPE(1, c->k.extent, columns));
+
         d.packed = pack_panels(r, node_cast(g, by_step, c->sum->dtype), lanes);
     }
     int64_t strips = ceil_div(c->width, d.pixels), blocks = ceil_div(columns, lanes);
@@ -117,6 +118,7 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
     const Expr *item = open_items(r, c->m.extent / c->width * strips, cost);
     const Expr *start = index_scale_add(x, index_mod(x, item, strips), d.pixels, index_const(x, 0));
     d.first_pixel = index_scale_add(x, index_div(x, item, strips), c->width, index_min(x, start, c->width - d.pixels));
+    r->sweep = (Sweep){c->m, c->width, {item, r->items}, d.first_pixel, index_offset(x, d.first_pixel, d.pixels)};
     d.block = emit_loop(e, "block", blocks);
     emit_fetches(&d, blocks);
     emit_strip(&d);

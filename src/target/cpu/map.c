@@ -56,7 +56,7 @@ static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
         }
         int access = vector_access_cost(r, substitute(&s, e->sources[0]), false);
         bool masked = substitute(&s, e->sources[1])->variables & r->lane->variables;
-        cost += !masked ? access : access == 1 && e->buffer.tensor->dtype == DT_F32 ? 3 : 3 * r->target->lanes;
+        cost += !masked ? access : access == 1 && e->buffer.tensor->dtype == DT_F32 ? 3 : access + 4;
     }
     return cost * (double)blocks / (double)axis.extent;
 }
@@ -135,7 +135,7 @@ static void emit_fold(CpuRoutine *r, Op combine, DType t, const char *totals) {
         int64_t order[MOST_LANES];
         for (int i = 0; i < MOST_LANES; i++) order[i] = i ^ distance;
         const char *swapped =
-            emit_temporary(&r->emitter, FORMAT("v_%s", value_type(t)), "%s", render_shuffle(r, totals, totals, order));
+            emit_temporary(&r->emitter, FORMAT("v_%s", lane_type(t)), "%s", render_shuffle(r, totals, totals, order));
         emit_line(&r->emitter, "%s = %s;", totals,
                   render_vector_operation(r->program->job, combine, t, totals, swapped));
     }
@@ -146,9 +146,9 @@ static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *
     Job *job = r->program->job;
     const Reduction *reduction = &r->kernel->reductions.items[number];
     DType t = reduction->result->dtype;
-    const char *type = FORMAT("v_%s", value_type(t)), *totals[4];
+    const char *type = FORMAT("v_%s", lane_type(t)), *totals[4];
     const char *start =
-        FORMAT("splat_%s(%s)", value_type(t), render_constant(job, t, op_identity(reduction->combine, t)));
+        FORMAT("splat_%s(%s)", lane_type(t), render_constant(job, t, op_identity(reduction->combine, t)));
     int chains = loops->steps >= LEAST_CHAINED_STEPS ? COUNT(totals) : 1;
     for (int i = 0; i < chains; i++)
         emit_line(e, "%s %s = %s;", type, totals[i] = FORMAT("total%d_%d", number, i), start);
@@ -237,6 +237,7 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
     if (loops.across.extent > 1) runs = ceil_div(blocks, run = max64(run, CACHE_LINE / 4)); /* reads whole lines */
     const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
+    if (loops.outer.count) r->sweep = sweep_of_axis(x, loops.outer.items[0]);
     Substitution s = {.exprs = x};
     axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
     const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;

@@ -45,8 +45,12 @@ void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, cons
         job_fail(r->program->job, SPRAT_LIMIT, "%s needs more than 2 GB on each thread", kernel_summary(r->kernel));
 }
 
+Sweep sweep_of_axis(Exprs *x, Axis axis) {
+    return (Sweep){axis, 1, axis, axis.variable, index_offset(x, axis.variable, 1)};
+}
+
 /* The body is a function of its own, since compilers trust `restrict` only on parameters. */
-static void append_body(Text *source, CpuRoutine *r, const char *name) {
+void routine_write(CpuRoutine *r, Text *source, const char *name) {
     Emitter *e = &r->emitter;
     emit_close_to(e, 1);
     text_printf(source, "%s void %s(", r->interleaves ? "INTERLEAVED_BODY" : "BODY", name);
@@ -59,11 +63,12 @@ static void append_body(Text *source, CpuRoutine *r, const char *name) {
 }
 
 void routine_launch(CpuRoutine *r) {
+    if (r->preparation) routine_launch(r->preparation);
     int64_t per_task = ceil_div(TASK_COST, r->item_cost);
     if (r->items * r->item_cost < (int64_t)LEAST_SHARED_TASKS * TASK_COST) per_task = r->items;
     int64_t tasks = ceil_div(r->items, per_task);
     Text source = {.job = r->program->job};
-    append_body(&source, r, "$_body");
+    routine_write(r, &source, "$_body");
     text_append(&source, "void $(void *const *p, i32 first, i32 end, void *workspace) {\n    $_body(");
     for (int i = 0; i < r->emitter.parameters.count; i++) text_printf(&source, "p[%d], ", i);
     text_printf(&source, "first * %" PRId64 ", end < %" PRId64 " ? end * %" PRId64 " : %" PRId64 ", workspace);\n}\n",

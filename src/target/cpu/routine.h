@@ -6,8 +6,17 @@
 
 #include <inttypes.h>
 
-/* The body sees `first`, `end` and `workspace`. */
+/* How a routine's items move along one of the kernel's axes. They come in strides of equal length; each stride does
+ * all the work at positions [first, end), and both grow from stride to stride. */
 typedef struct {
+    Axis axis;
+    int64_t line; /* positions in a row of the image, or 1 */
+    Axis stride;  /* of extent 0 if the items keep no such order */
+    const Expr *first, *end;
+} Sweep;
+
+/* The body sees `first`, `end` and `workspace`. */
+typedef struct CpuRoutine {
     Emitter emitter;
     Program *program;
     const Kernel *kernel;
@@ -17,8 +26,10 @@ typedef struct {
 
     int64_t items, item_cost; /* the cost is in vector operations */
     int64_t workspace_bytes;
-    bool interleaves;    /* has long chains of operations side by side */
-    const char *summary; /* only for a routine that prepares for the kernel's own */
+    Sweep sweep;
+    bool interleaves;               /* has long chains of operations side by side */
+    struct CpuRoutine *preparation; /* is launched first, or NULL */
+    const char *summary;            /* only for a routine that prepares for the kernel's own */
 } CpuRoutine;
 
 #define FORMAT(...) job_format(r->program->job, __VA_ARGS__)
@@ -35,6 +46,12 @@ const Expr *emit_unrolled(CpuRoutine *r, const char *name, int64_t extent);
 /* Declares `name` as a pointer to `count` elements of the thread's workspace. */
 void emit_workspace(CpuRoutine *r, const char *type, int64_t element_bytes, const char *name, int64_t count);
 
+/* A sweep with one stride for each position. */
+Sweep sweep_of_axis(Exprs *x, Axis axis);
+
+/* Ends the body, and writes it as a function that takes its parameters, `first`, `end` and `workspace`. */
+void routine_write(CpuRoutine *r, Text *source, const char *name);
+
 /* Adds the routine to the program as a launch of its own. */
 void routine_launch(CpuRoutine *r);
 
@@ -44,6 +61,6 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k);
 CpuRoutine *cpu_line(Program *p, const Kernel *k);
 CpuRoutine *cpu_dense(Program *p, const Kernel *k);
 
-/* These return NULL for a contraction that another template does better. Winograd may launch a first part itself. */
+/* These return NULL for a contraction that another template does better.  */
 CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k);

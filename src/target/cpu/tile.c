@@ -18,20 +18,36 @@ double tiling_cycles(const Tiling *t) {
                                 (double)(t->strips - t->tall) * step_cycles(t->rows - 1, t->vectors));
 }
 
-Tiling choose_tiling(const CpuTarget *target, DType type, int64_t rows, int64_t columns) {
+static int fitting_tilings(const CpuTarget *target, DType type, bool pairs, int64_t rows, int64_t columns,
+                           Tiling *found) {
     int64_t blocks = ceil_div(columns, target->lanes),
             accumulators = target->accumulators / (dtype_size(type) > 4 ? 2 : 1);
-    Tiling best = {0};
+    int count = 0;
     for (int vectors = 1; vectors <= min64(min64(blocks, MOST_VECTORS), accumulators); vectors++) {
-        Tiling t = {.type = type, .vectors = vectors, .panels = ceil_div(blocks, vectors)};
+        Tiling t = {.type = type, .pairs = pairs, .vectors = vectors, .panels = ceil_div(blocks, vectors)};
         t.width = (int64_t)vectors * target->lanes;
         t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
         t.rows = (int)ceil_div(rows, t.strips);
         t.tall = rows - t.strips * (t.rows - 1);
-        if (t.rows * vectors + min64(t.rows, vectors) + 1 > target->registers) continue;
-        if (!best.rows || tiling_cycles(&t) < tiling_cycles(&best)) best = t;
+        if (t.rows * vectors + min64(t.rows, vectors) + 1 + pairs <= target->registers) found[count++] = t;
     }
-    return best;
+    return count;
+}
+
+Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns) {
+    Tiling found[MOST_VECTORS] = {0}, *best = found;
+    for (int i = 1, count = fitting_tilings(target, DT_F32, false, rows, columns, found); i < count; i++)
+        if (tiling_cycles(&found[i]) < tiling_cycles(best)) best = &found[i];
+    return *best;
+}
+
+Tiling choose_tiling(const CpuRoutine *r, bool pairs) {
+    const Contraction *c = r->kernel->product;
+    Tiling found[MOST_VECTORS] = {0};
+    double costs[MOST_VECTORS] = {0};
+    int count = fitting_tilings(r->target, c->sum->dtype, pairs, c->m.extent, c->n.extent, found);
+    for (int i = 0; i < count; i++) costs[i] = tiling_cycles(&found[i]);
+    return found[program_choose(r->program, r->kernel, costs, count)];
 }
 
 const Expr *strip_start(Exprs *x, const Tiling *t, const Expr *strip) {
@@ -62,9 +78,9 @@ void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
     emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
 }
 
-void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const char *a, const char *b) {
-    if (type == DT_F32)
-        emit_line(&r->emitter, "multiply_add_f32(sums[%d][%d], %s, %s);", row, vector, a, b);
+void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b) {
+    if (pairs || r->kernel->product->sum->dtype == DT_F32)
+        emit_line(&r->emitter, "multiply_add_%s(sums[%d][%d], %s, %s);", pairs ? "pairs" : "f32", row, vector, a, b);
     else
         emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
 }
@@ -87,7 +103,7 @@ static void emit_step(CpuRoutine *r, const Tiling *t, Run run) {
             emit_line(e, "const v_%s b%d = %s;", type, v,
                       render_vector_at(r, run.stored, FORMAT("b + %d", v * r->target->lanes)));
         if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
-        emit_multiply_add(r, t->type, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
+        emit_multiply_add(r, t->pairs, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
     }
 }
 

@@ -14,12 +14,15 @@ enum {
  * have one fewer, so that no strip is too thin to keep the multipliers busy. */
 typedef struct {
     DType type; /* of the sums */
+    bool pairs; /* each step of the depth is two int16 on either side */
     int rows, vectors;
     int64_t strips, tall, panels;
     int64_t width; /* columns in a panel */
 } Tiling;
 
-Tiling choose_tiling(const CpuTarget *target, DType type, int64_t rows, int64_t columns);
+/* For the routine's own contraction, with the tuner's say; and for any of float32, by estimate. */
+Tiling choose_tiling(const CpuRoutine *r, bool pairs);
+Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns);
 
 /* About how many cycles the whole result takes for each step of the depth. */
 double tiling_cycles(const Tiling *t);
@@ -43,7 +46,7 @@ typedef struct {
 } Run;
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);
-void emit_multiply_add(CpuRoutine *r, DType type, int row, int vector, const char *a, const char *b);
+void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b);
 void emit_run(CpuRoutine *r, const Tiling *t, Run run);
 
 /* Declares `ahead` for the tile that is number `turn` of those that read a panel. */

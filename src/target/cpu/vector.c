@@ -30,11 +30,11 @@ void bind_vector(CpuRoutine *r, const Expr *variable, const char *name) {
 
 const char *emit_vector(CpuRoutine *r, const Expr *value) {
     const char *name = emit_value(&r->emitter, value);
-    return varies(r, value) ? name : FORMAT("splat_%s(%s)", value_type(value->dtype), name);
+    return varies(r, value) ? name : FORMAT("splat_%s(%s)", lane_type(value->dtype), name);
 }
 
 const char *render_vector_select(Job *job, DType t, const char *mask, const char *a, const char *b) {
-    return job_format(job, "blend(v_i%d, %s, %s, %s)", t == DT_BOOL ? 32 : 8 * dtype_size(t), mask, a, b);
+    return job_format(job, "blend(v_i%d, %s, %s, %s)", dtype_size(t) == 8 ? 64 : 32, mask, a, b);
 }
 
 /* The instructions in math.h's version of a function, or 0 if it has none. */
@@ -69,18 +69,24 @@ const char *render_vector_operation(Job *job, Op op, DType t, const char *a, con
     const char *symbol = render_operator(op);
     if (op_is_comparison(op)) return job_format(job, "convert(%s %s %s, v_bool)", a, symbol, b);
     if (dtype_is_float(t) && (!symbol || op == OP_REM)) return render_float_function(job, op, t, a, b);
+    if ((op == OP_MIN || op == OP_MAX) && (t == DT_I32 || is_narrow_int(t)))
+        return job_format(job, "v_%s_i32(%s, %s)", op_info[op].name, a, b);
     if (op == OP_MIN || op == OP_MAX)
         return render_vector_select(job, t, job_format(job, "%s %s %s", a, op == OP_MIN ? "<" : ">", b), a, b);
-    return op_info[op].arity == 1 ? job_format(job, "%s%s", symbol, a) : job_format(job, "%s %s %s", a, symbol, b);
+    const char *result =
+        op_info[op].arity == 1 ? job_format(job, "%s%s", symbol, a) : job_format(job, "%s %s %s", a, symbol, b);
+    return is_narrow_int(t) ? job_format(job, "wrap_%s(%s)", value_type(t), result) : result;
 }
 
 static const char *widen(const CpuRoutine *r, DType stored, const char *elements) {
     if (stored == DT_BOOL) return FORMAT("v_u8_to_i32(%s) != 0", elements);
+    if (is_narrow_int(stored)) return FORMAT("v_%s_to_i32(%s)", value_type(stored), elements);
     return dtype_is_half(stored) ? FORMAT("v_%s_to_f32(%s)", value_type(stored), elements) : elements;
 }
 
 static const char *narrow(const CpuRoutine *r, DType stored, const char *vector) {
-    if (stored == DT_BOOL) return FORMAT("convert(-%s, v_u8)", vector);
+    if (stored == DT_BOOL) return FORMAT("v_i32_to_u8(-%s)", vector);
+    if (is_narrow_int(stored)) return FORMAT("v_i32_to_%s(%s)", value_type(stored), vector);
     return dtype_is_half(stored) ? FORMAT("v_f32_to_%s(%s)", value_type(stored), vector) : vector;
 }
 
@@ -159,38 +165,36 @@ static const char *render_pattern(const CpuRoutine *r, DType stored, const char 
 static const char *render_load(CpuRoutine *r, const Expr *load) {
     Emitter *e = &r->emitter;
     DType stored = load->buffer.tensor->dtype;
-    const char *type = element_type(stored), *buffer = emit_buffer(e, load->buffer, false);
+    const char *type = element_type(stored), *zero = FORMAT("(v_%s){0}", type);
     const Expr *index = load->sources[0], *guard = load->sources[1];
     Pattern pattern = pattern_of(r, index);
-    if (pattern.start && !varies(r, guard)) {
-        const char *elements = render_pattern(r, stored, emit_address(r, load->buffer, false, pattern.start), pattern);
+    const char *start = pattern.start ? emit_address(r, load->buffer, false, pattern.start) : NULL;
+    const char *whole = start ? render_pattern(r, stored, start, pattern) : NULL;
+    if (start && !varies(r, guard))
         return widen(r, stored,
-                     expr_is_guarded(load) ? FORMAT("%s ? %s : (v_%s){0}", emit_value(e, guard), elements, type)
-                                           : elements);
-    }
+                     expr_is_guarded(load) ? FORMAT("%s ? %s : %s", emit_value(e, guard), whole, zero) : whole);
+
     const char *wanted = emit_vector(r, guard);
-    if (stored != DT_F32)
-        return widen(r, stored,
-                     FORMAT("gather_%s(%s, %s, %s, %d)", type, buffer, emit_vector(r, index), wanted, r->active));
-    if (r->active < r->target->lanes) wanted = FORMAT("%s & (lane_numbers < %d)", wanted, r->active);
-    return is_contiguous(r, &pattern)
-               ? FORMAT("load_where(%s, %s)", emit_address(r, load->buffer, false, pattern.start), wanted)
-               : FORMAT("gather_where(%s, %s, %s)", buffer, emit_vector(r, index), wanted);
+    if (r->active < r->target->lanes)
+        wanted = emit_temporary(e, "v_bool", "%s & (lane_numbers < %d)", wanted, r->active);
+    if (stored == DT_F32 && is_contiguous(r, &pattern)) return FORMAT("load_where(%s, %s)", start, wanted);
+    const char *some = FORMAT("gather_%s(%s, %s, %s)", stored == DT_F32 ? "where" : type,
+                              emit_buffer(e, load->buffer, false), emit_vector(r, index), wanted);
+    if (!start) return widen(r, stored, some);
+    return widen(r, stored,
+                 FORMAT("every_lane(%s) ? %s : every_lane(~%s) ? %s : %s", wanted, whole, wanted, zero, some));
 }
 
 static const char *render_conversion(CpuRoutine *r, const Expr *value, const char *a) {
-    const char *type = value_type(value->dtype);
-    if (value->op == OP_BITCAST && dtype_is_half(value->via))
-        return (value->dtype == DT_F32 ? widen : narrow)(r, value->via, a);
-    if (value->op == OP_BITCAST) return FORMAT("(v_%s)%s", type, a);
-    if (dtype_is_half(value->via)) return widen(r, value->via, narrow(r, value->via, a));
-    DType from = value->sources[0]->dtype;
-    if (from == DT_BOOL) a = FORMAT("-%s", a);
-    if (from != DT_BOOL && dtype_size(from) < 4 && dtype_size(value->dtype) >= 4)
-        a = FORMAT("v_%s_to_i32(%s)", value_type(from), a);
-    if (dtype_is_float(from) && dtype_size(value->dtype) < 4)
-        a = FORMAT("convert(%s, v_i32)", a); /* compilers do the two steps well, and the one step lane by lane */
-    return FORMAT("convert(%s, v_%s)", a, type);
+    DType from = value->sources[0]->dtype, to = value->dtype, via = value->via;
+    if (value->op == OP_BITCAST && dtype_is_half(via))
+        return to == DT_F32 ? widen(r, via, narrow(r, DT_U16, a)) : widen(r, DT_U16, narrow(r, via, a));
+    if (value->op == OP_BITCAST) return FORMAT("(v_%s)%s", lane_type(to), a);
+    if (dtype_is_half(via)) return widen(r, via, narrow(r, via, a));
+    const char *converted = FORMAT("convert(%s%s, v_%s)", from == DT_BOOL ? "-" : "", a, lane_type(to));
+    bool fits =
+        !dtype_is_int(from) || (dtype_size(from) < dtype_size(to) && (dtype_is_unsigned(from) || dtype_is_signed(to)));
+    return is_narrow_int(to) && !fits ? FORMAT("wrap_%s(%s)", value_type(to), converted) : converted;
 }
 
 static const char *render_sum(CpuRoutine *r, const Expr *sum) {
@@ -201,11 +205,21 @@ static const char *render_sum(CpuRoutine *r, const Expr *sum) {
     return text_string(&text);
 }
 
+/* max(x == x ? x : 0, 0) begins every cast of a float to a narrow unsigned integer. Returns x, or NULL. */
+static const Expr *positive_part_of(const Expr *value) {
+    if (value->op != OP_MAX || value->dtype != DT_F32 || !expr_is_int(value->sources[1], 0)) return NULL;
+    const Expr *choice = value->sources[0];
+    if (choice->op != OP_SELECT || choice->sources[2] != value->sources[1]) return NULL;
+    const Expr *test = choice->sources[0], *x = choice->sources[1];
+    return test->op == OP_EQ && test->sources[0] == x && test->sources[1] == x ? x : NULL;
+}
+
 static const char *render(CpuRoutine *r, const Expr *value) {
     Job *job = r->program->job;
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a vector outside its loop");
     if (value->op == OP_LOAD) return render_load(r, value);
     if (value->op == OP_SUM) return render_sum(r, value);
+    if (positive_part_of(value)) return FORMAT("positive_part(%s)", emit_vector(r, positive_part_of(value)));
     const Expr *last = value->sources[value->count - 1];
     const char *a = emit_vector(r, value->sources[0]), *b = value->count > 1 ? emit_vector(r, value->sources[1]) : "";
     switch (value->op) {
@@ -225,13 +239,20 @@ static const char *render(CpuRoutine *r, const Expr *value) {
 
 const char *render_vector(Emitter *e, const Expr *value) {
     CpuRoutine *r = e->dialect;
-    return emit_temporary(e, FORMAT("v_%s", value_type(value->dtype)), "%s", render(r, value));
+    return emit_temporary(e, FORMAT("v_%s", lane_type(value->dtype)), "%s", render(r, value));
+}
+
+/* Storing keeps a narrow integer's low bits anyway, so its last sum need not wrap. */
+static const char *emit_stored_value(CpuRoutine *r, const Expr *value) {
+    if (!is_narrow_int(value->dtype) || (value->op != OP_ADD && value->op != OP_SUB)) return emit_vector(r, value);
+    const char *a = emit_vector(r, value->sources[0]), *b = emit_vector(r, value->sources[1]);
+    return emit_temporary(&r->emitter, "v_i32", "%s %s %s", a, render_operator(value->op), b);
 }
 
 void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Expr *value) {
     Emitter *e = &r->emitter;
     DType stored = buffer.tensor->dtype;
-    const char *elements = narrow(r, stored, emit_vector(r, value)), *name = emit_buffer(e, buffer, true);
+    const char *elements = narrow(r, stored, emit_stored_value(r, value)), *name = emit_buffer(e, buffer, true);
     const char *type = element_type(stored);
     Pattern pattern = pattern_of(r, index);
     if (is_contiguous(r, &pattern))

@@ -7,6 +7,8 @@
 #include "graph/evaluate.h"
 #include "target/cpu/tile.h"
 
+#include <math.h>
+
 enum { LEAST_CHANNELS = 16, LEAST_BLOCKS = 8, BYTES_IN_A_CYCLE = 6 /* from memory */ };
 
 typedef struct {
@@ -27,7 +29,7 @@ static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, in
                   .across = ceil_div(c->width, side),
                   .down = ceil_div(c->height, side)};
     w.squares = c->m.extent / (c->width * c->height) * w.across * w.down;
-    w.tiling = choose_tiling(target, DT_F32, w.squares, c->n.extent);
+    w.tiling = best_tiling(target, w.squares, c->n.extent);
     w.point_size = round_up(w.tiling.rows * c->channels, 32) + 16; /* an odd number of lines spreads over the cache */
     int64_t strip_bytes = w.points * w.point_size * 4;
     w.blocks = ceil_div(w.tiling.strips, clamp64(CACHE_BUDGET * 2 / strip_bytes, 3, 4));
@@ -210,6 +212,16 @@ static bool suits(const Contraction *c) {
     return plain && c->weights && c->sum->dtype == DT_F32 && c->g.extent == 1 && c->channels >= LEAST_CHANNELS;
 }
 
+/* Quantised operators count on sums of whole numbers being exact, and the transforms round. */
+static bool are_whole_numbers(Graph *g, const Node *weights) {
+    const void *values = node_values(g, weights);
+    for (int64_t i = 0; i < weights->count; i++) {
+        double value = scalar_load(weights->dtype, values, i).f;
+        if (value != rint(value)) return false;
+    }
+    return true;
+}
+
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     const CpuTarget *target = cpu_of(p)->target;
     const Contraction *c = k->product;
@@ -218,8 +230,10 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     if (!suits(c) || !find_image(x, c, &image)) return NULL;
     Winograd small = plan_with_side(target, c, 2), large = plan_with_side(target, c, 4);
     const Winograd *w = small.cycles < large.cycles ? &small : &large;
-    const Tiling *t = &w->tiling, direct = choose_tiling(target, DT_F32, c->m.extent, c->n.extent);
+    const Tiling *t = &w->tiling, direct = best_tiling(target, c->m.extent, c->n.extent);
     if (w->cycles > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
+
+    if (are_whole_numbers(p->schedule->graph, c->weights)) return NULL;
 
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
@@ -243,7 +257,7 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
         emit_line(&first->emitter, "const i32 strip = item;");
         emit_patches(first, w, &image,
                      FORMAT("%s + strip * %" PRId64, emit_buffer(&first->emitter, patches, true), strip_size));
-        routine_launch(first);
+        r->preparation = first;
         panel = index_mod(x, open_items(r, w->blocks * t->panels, panel_cost), t->panels);
         emit_line(e, "const i32 first_strip = item / %" PRId64 " * %" PRId64 ";", t->panels, w->block_strips);
         emit_line(e, "const f32 *const patches = %s + first_strip * %" PRId64 ";", emit_buffer(e, patches, false),

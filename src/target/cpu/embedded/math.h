@@ -6,15 +6,15 @@
 INLINE v_f32 v_abs(v_f32 x) { return (v_f32)((v_i32)x & 0x7fffffff); }
 INLINE v_f32 with_sign_of(v_f32 magnitude, v_f32 x) { return (v_f32)((v_u32)magnitude | ((v_u32)x & 0x80000000u)); }
 
-/* at_most and at_least keep a NaN in x. `limit` is not NaN. */
+/* at_most and at_least keep a NaN in x. On x86 they ignore one in `limit`. */
 #if AVX512 || AVX2
 INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return instruction(v_f32, "vminps %1, %2, %0", x, limit); }
 INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return instruction(v_f32, "vmaxps %1, %2, %0", x, limit); }
 INLINE v_f32 v_sqrt(v_f32 x) { return instruction(v_f32, "vsqrtps %1, %0", x, x); }
 #elif SSE2
-INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return sse_instruction("minps", limit, x); }
-INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return sse_instruction("maxps", limit, x); }
-INLINE v_f32 v_sqrt(v_f32 x) { return sse_instruction("sqrtps", x, x); }
+INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return sse_instruction(v_f32, "minps", limit, x); }
+INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return sse_instruction(v_f32, "maxps", limit, x); }
+INLINE v_f32 v_sqrt(v_f32 x) { return sse_instruction(v_f32, "sqrtps", x, x); }
 #elif NEON
 INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return instruction(v_f32, "fmin %0.4s, %1.4s, %2.4s", x, limit); }
 INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return instruction(v_f32, "fmax %0.4s, %1.4s, %2.4s", x, limit); }
@@ -25,12 +25,23 @@ INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return select_f32(limit > x, limit
 INLINE v_f32 v_sqrt(v_f32 x) { return each_lane(v_f32, sqrtf(x[i])); }
 #endif
 
+/* positive_part gives 0 for NaN. */
 #if NEON
 #define v_min at_most
 #define v_max at_least
+INLINE v_f32 positive_part(v_f32 x) { return (v_f32)((v_i32)x & (x > 0.0f)); }
 #else
+INLINE v_f32 positive_part(v_f32 x) { return at_least(splat_f32(0), x); }
 INLINE v_f32 v_min(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_most(a, b) | (b != b)); } /* all ones is a NaN */
 INLINE v_f32 v_max(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_least(a, b) | (b != b)); }
+#endif
+
+#if AVX512 || AVX2
+INLINE v_i32 v_min_i32(v_i32 a, v_i32 b) { return instruction(v_i32, "vpminsd %1, %2, %0", a, b); }
+INLINE v_i32 v_max_i32(v_i32 a, v_i32 b) { return instruction(v_i32, "vpmaxsd %1, %2, %0", a, b); }
+#else
+INLINE v_i32 v_min_i32(v_i32 a, v_i32 b) { return blend(v_i32, a < b, a, b); }
+INLINE v_i32 v_max_i32(v_i32 a, v_i32 b) { return blend(v_i32, a > b, a, b); }
 #endif
 
 INLINE v_f32 within(v_f32 x, f32 low, f32 high) { return at_most(at_least(x, splat_f32(low)), splat_f32(high)); }

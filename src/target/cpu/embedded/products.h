@@ -9,6 +9,20 @@
 #define multiply_add_f32(sum, a, b) ((sum) += (a) * (b))
 #endif
 
+/* Each lane of a and b is two int16. */
+#if AVX512 || AVX2
+#define multiply_add_pairs(sum, a, b)                                                                             \
+    ({                                                                                                            \
+        v_i32 products;                                                                                           \
+        __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b)); \
+    })
+#elif SSE2
+#define multiply_add_pairs(sum, a, b) ((sum) += sse_instruction(v_i32, "pmaddwd", a, b))
+#else
+#define multiply_add_pairs(sum, a, b) ((sum) += wrap_i16(a) * wrap_i16(b) + ((a) >> 16) * ((b) >> 16))
+#endif
+typedef i32 pair __attribute__((aligned(2), may_alias));
+
 INLINE void fetch(const void *p, i32 bytes) {
     UNROLL for (i32 at = 0; at < bytes; at += 64) __builtin_prefetch((const u8 *)p + at);
 }

@@ -34,9 +34,9 @@
         if (n == LANES) *(unaligned_##T *)p = x;                                                    \
         else __builtin_memcpy(p, &x, n * sizeof(T));                                                \
     }                                                                                               \
-    INLINE v_##T gather_##T(const T *p, v_i32 index, v_i32 wanted, i32 n) {                         \
+    static __attribute__((noinline)) v_##T gather_##T(const T *p, v_i32 index, v_i32 wanted) {      \
         v_##T x = {0};                                                                              \
-        for (i32 i = 0; i < n; i++)                                                                 \
+        for (i32 i = 0; i < LANES; i++)                                                             \
             if (wanted[i]) x[i] = p[index[i]];                                                      \
         return x;                                                                                   \
     }                                                                                               \
@@ -83,9 +83,9 @@ INLINE v_f32 select_f32(v_bool mask, v_f32 a, v_f32 b) { return blend(v_i32, mas
     })
 
 /* The same for SSE, which overwrites its first operand. */
-#define sse_instruction(name, a, b)                      \
+#define sse_instruction(Result, name, a, b)              \
     ({                                                   \
-        __typeof__(a) result = a;                        \
+        Result result = a;                               \
         __asm__(name " %1, %0" : "+x"(result) : "x"(b)); \
         result;                                          \
     })
@@ -109,11 +109,21 @@ INLINE v_f32 gather_where(const f32 *p, v_i32 index, v_bool wanted) {
 #endif
 }
 #else
-INLINE v_f32 gather_where(const f32 *p, v_i32 index, v_bool wanted) { return gather_f32(p, index, wanted, LANES); }
-INLINE v_f32 load_where(const f32 *p, v_bool wanted) {
+#define gather_where gather_f32
+#endif
+
+#if AVX512
+INLINE bool every_lane(v_bool x) { return __builtin_ia32_cvtd2mask512(x) == 0xffff; }
+#elif AVX2
+INLINE bool every_lane(v_bool x) { return __builtin_ia32_movmskps256((v_f32)x) == 0xff; }
+#else
+INLINE bool every_lane(v_bool x) {
     i32 all = -1;
-    UNROLL for (i32 i = 0; i < LANES; i++) all &= wanted[i];
-    return all ? load_f32(p) : gather_where(p, lane_numbers, wanted);
+    UNROLL for (i32 i = 0; i < LANES; i++) all &= x[i];
+    return all;
+}
+INLINE v_f32 load_where(const f32 *p, v_bool wanted) {
+    return every_lane(wanted) ? load_f32(p) : gather_f32(p, lane_numbers, wanted);
 }
 #endif
 
@@ -155,6 +165,31 @@ INLINE v_u16 v_f32_to_f16(v_f32 x) { return each_lane(v_u16, f32_to_f16(x[i])); 
 #define v_u16_to_i32(x) convert(x, v_i32)
 #define v_i16_to_i32(x) convert(x, v_i32)
 #endif
+
+/* These keep each lane's low bits. */
+#define v_i32_to_i16(x) ((v_i16)v_i32_to_u16(x))
+#define v_i32_to_i8(x) ((v_i8)v_i32_to_u8(x))
+#if AVX2
+typedef char bytes __attribute__((vector_size(32)));
+INLINE v_u8 v_i32_to_u8(v_i32 x) {
+    x = (v_i32)__builtin_ia32_pshufb256((bytes)x, (bytes)splat_i32(0x0c080400));
+    return (v_u8)shuffle(x, x, 0, 4);
+}
+INLINE v_u16 v_i32_to_u16(v_i32 x) {
+    const v_i32 low_halves = {0x05040100, 0x0d0c0908, 0, 0, 0x05040100, 0x0d0c0908};
+    x = instruction(v_i32, "vpermq $8, %1, %0", __builtin_ia32_pshufb256((bytes)x, (bytes)low_halves), x);
+    return (v_u16)shuffle(x, x, 0, 1, 2, 3);
+}
+#else
+#define v_i32_to_u16(x) convert(x, v_u16)
+#define v_i32_to_u8(x) convert(x, v_u8)
+#endif
+
+/* Integers narrower than 32 bits are computed in 32-bit lanes, and brought back into range by these. */
+#define wrap_u8(x) ((x)&0xff)
+#define wrap_u16(x) ((x)&0xffff)
+#define wrap_i8(x) ((x) << 24 >> 24)
+#define wrap_i16(x) ((x) << 16 >> 16)
 
 INLINE v_f32 v_bf16_to_f32(v_u16 x) { return (v_f32)(v_u16_to_i32(x) << 16); }
 INLINE v_u16 v_f32_to_bf16(v_f32 x) { return each_lane(v_u16, f32_to_bf16(x[i])); }

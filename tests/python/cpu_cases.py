@@ -1,0 +1,158 @@
+"""Models that reach each of the CPU's templates, and the edges of their tiles. Each gives the evaluator's answers."""
+
+import numpy as np
+import onnx
+from helpers import make_model, run_sprat
+from onnx import helper
+
+
+class Model:
+    """Collects nodes. Whatever no node reads is an output."""
+
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+        self.nodes, self.inputs, self.constants = [], {}, {}
+
+    def values(self, shape, dtype, scale=1):
+        if np.issubdtype(dtype, np.integer):
+            return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        return (self.random.standard_normal(shape) * scale).astype(dtype)
+
+    def given(self, array):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = array
+        return name
+
+    def input(self, *shape, dtype=np.float32):
+        return self.given(self.values(shape, dtype))
+
+    def constant(self, array):
+        name = f"c{len(self.constants)}"
+        self.constants[name] = array
+        return name
+
+    def op(self, kind, *inputs, **attributes):
+        self.nodes.append(helper.make_node(kind, inputs, [f"y{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def conv(self, x, channels, columns, taps, group=1, dtype=np.float32, **attributes):
+        shape = (columns, channels // group, taps, taps)
+        weights = self.values(shape, dtype, np.prod(shape[1:]) ** -0.5)
+        attributes.setdefault("pads", [taps // 2] * 4)
+        bias = self.constant(self.values(columns, dtype))
+        return self.op("Conv", x, self.constant(weights), bias, group=group, **attributes)
+
+    def save(self, folder):
+        """Write model.onnx, and the inputs as input_N.npy."""
+        read = {name for node in self.nodes for name in node.input}
+        outputs = [helper.make_empty_tensor_value_info(n.output[0]) for n in self.nodes if n.output[0] not in read]
+        onnx.save(make_model(self.nodes, self.inputs, outputs, self.constants), folder / "model.onnx")
+        for i, x in enumerate(self.inputs.values()):
+            np.save(folder / f"input_{i}.npy", x)
+
+
+def matmuls(m):
+    for rows, depth, columns in (1, 512, 200), (1, 67, 3), (10, 33, 50), (101, 24, 20), (49, 700, 100), (2, 1, 9):
+        m.op("MatMul", m.input(rows, depth), m.constant(m.values((depth, columns), np.float32)))
+    halves = m.constant(m.values((256, 130), np.float16, 0.1))
+    for rows in 1, 23:
+        m.op("Gelu", m.op("MatMul", m.input(rows, 256, dtype=np.float16), halves))
+    m.op("MatMul", halves, m.input(130, 7, dtype=np.float16))  # the left operand is copied
+    m.op("MatMul", m.input(3, 2, 40), m.input(3, 40, 64))  # the right operand is read in place
+    m.op("MatMul", m.input(3, 31, 40), m.op("Transpose", m.input(3, 21, 40), perm=[0, 2, 1]))
+    for dtype in np.float64, np.int32:
+        m.op("MatMul", m.input(13, 9, dtype=dtype), m.input(9, 19, dtype=dtype))
+
+
+def convolutions(m):
+    m.conv(m.input(1, 3, 29, 31), 3, 20, 7, strides=[2, 2])
+    m.conv(m.input(2, 20, 9, 11), 20, 17, 3, strides=[2, 1], pads=[0, 1, 2, 1])
+    m.conv(m.input(1, 32, 8, 9), 32, 24, 3, group=2, dilations=[2, 2])
+    m.conv(m.input(1, 40, 5, 5), 40, 8, 1, strides=[2, 2], pads=[1, 1, 1, 1])
+
+
+def depthwise(m):
+    for channels, columns, taps, stride in (20, 20, 3, 1), (3, 3, 5, 2), (18, 36, 7, 2), (9, 36, 3, 1), (8, 8, 13, 1):
+        m.conv(m.input(2, channels, 7, 19), channels, columns, taps, group=channels, strides=[stride, stride])
+    m.op("Tanh", m.conv(m.input(1, 24, 6, 5), 24, 24, 3, group=12, dilations=[1, 2]))
+
+
+def winograd(m):
+    m.op("Relu", m.conv(m.input(2, 35, 14, 13), 35, 44, 3))
+    m.op("Sigmoid", m.conv(m.input(1, 32, 90, 70), 32, 32, 3, pads=[0, 2, 1, 0]))
+    m.conv(m.input(1, 128, 8, 7), 128, 64, 3)  # squares of 2x2
+    m.conv(m.input(1, 48, 16, 16, dtype=np.float16), 48, 48, 3, dtype=np.float16)
+
+
+def chains(m):
+    for stride in 1, 2:
+        x = m.op("Relu", m.conv(m.input(1, 8, 150, 37), 8, 40, 1))
+        m.conv(m.op("Relu", m.conv(x, 40, 40, 3, group=40, strides=[stride, stride])), 40, 12, 1)
+    weights = m.op("Softmax", m.op("MatMul", m.input(13, 90, 8), m.input(13, 8, 101)))
+    m.op("MatMul", weights, m.input(13, 101, 10))
+
+
+def quantised(m):
+    def zero(value, dtype):
+        return m.constant(np.array(value, dtype))
+
+    def weights(*shape):
+        return m.constant(m.values(shape, np.int8))
+
+    for channels, group in (3, 1), (32, 1), (32, 2), (12, 12):
+        x = m.input(1, channels, 18, 17, dtype=np.uint8)
+        m.op("ConvInteger", x, weights(36, channels // group, 3, 3), zero(131, np.uint8), group=group, pads=[1] * 4)
+    for rows, depth in (1, 2048), (37, 45):
+        x = m.input(rows, depth, dtype=np.int8)
+        m.op("MatMulInteger", x, weights(depth, 21), zero(127, np.int8), zero(-128, np.int8))
+    x = m.op("DequantizeLinear", m.input(1, 20, 6, 9, dtype=np.uint8), zero(0.1, np.float32), zero(9, np.uint8))
+    for axis in 0, 1:  # scales along the depth cannot leave the sum
+        scales = m.constant(m.values(20, np.float32))
+        m.op("Conv", x, m.op("DequantizeLinear", weights(20, 20, 3, 3), scales, axis=axis), pads=[1] * 4)
+
+
+def maps(m):
+    for shape in (37, 50), (5, 300), (3, 41):
+        m.op("Transpose", m.op("Neg", m.input(*shape)))
+        m.op("Softmax", m.input(*shape))
+        m.op("ReduceSum", m.input(*shape, dtype=np.int32), m.constant(np.array([1])))
+    for dtype in np.float32, np.uint8:
+        x = m.input(1, 5, 20, 45, dtype=dtype)
+        m.op("MaxPool", x, kernel_shape=[7, 9], pads=[3, 4, 3, 4])
+        for step in 2, -1, 3:
+            bounds = [-1, -99] if step < 0 else [1, 99]
+            part = m.op("Slice", x, *(m.constant(np.array([n])) for n in (*bounds, 3, step)))
+            m.op("Pad", part, m.constant(np.array([0, 0, 1, 2, 0, 0, 0, 3])))
+
+
+# What builds each case, and text that the summary of some kernel has if the case reached its template.
+CASES = {
+    "matmuls": (matmuls, "matmul"),
+    "convolutions": (convolutions, "conv7x7"),
+    "depthwise": (depthwise, "depthwise"),
+    "winograd": (winograd, "patches for"),
+    "chains": (chains, " | depthwise3x3"),
+    "quantised": (quantised, "conv3x3 306x36x36"),
+    "maps": (maps, "reduce"),
+}
+
+
+def run_folder(folder, model, *options):
+    run_sprat("run", folder / model, "--input-dir", folder, "--output-dir", folder / "out", *options)
+    return [np.load(folder / f"out/output_{i}.npy") for i in range(len(list((folder / "out").iterdir())))]
+
+
+def write_cpu_case(name, folder):
+    """Write a case's model and inputs. Returns the inputs and the right outputs."""
+    model = Model()
+    CASES[name][0](model)
+    model.save(folder)
+    return list(model.inputs.values()), run_folder(folder, "model.onnx", "--device", "ref")
+
+
+def assert_outputs(outputs, expected):
+    """Each element on its own, since one wrong corner of a tile hides in a norm."""
+    for i, (got, want) in enumerate(zip(outputs, expected, strict=True)):
+        tolerance = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-13}.get(want.dtype.name, 0)
+        scale = np.sqrt(np.mean(want.astype(float) ** 2))
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale, err_msg=f"output {i}")

@@ -1,0 +1,76 @@
+"""The CPU's templates and vector functions, on each instruction set that this processor has."""
+
+import json
+import math
+import platform
+import shutil
+
+import numpy as np
+import pytest
+from cpu_cases import CASES, Model, assert_outputs, run_folder, write_cpu_case
+from helpers import run_sprat
+
+X86 = platform.machine() == "x86_64"
+BUILDS = [(target, "gcc") for target in (["x86-64", "x86-64-v3", "x86-64-v4"] if X86 else ["aarch64"])]
+
+
+@pytest.fixture(params=[*BUILDS, ("", "clang")], ids=lambda build: "-".join(filter(None, build)))
+def compile_in(request):
+    """Compiles a folder's model.onnx into m.sprat. A target that cannot run here is still compiled."""
+    target, compiler = request.param
+    if not shutil.which(compiler):
+        pytest.skip(f"no {compiler}")
+
+    def compile_folder(folder):
+        options = ["-o", folder / "m.sprat", "--device", f"cpu:{target}" if target else "cpu", "--no-verify"]
+        run_sprat("compile", folder / "model.onnx", *options, env={"SPRAT_CC": compiler})
+        if json.loads(run_sprat("info", folder / "m.sprat", "--json").stdout).get("cannot_run"):
+            pytest.skip(f"compiled, but this processor cannot run {target}")
+
+    return compile_folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_templates_are_right_and_give_the_same_bits_on_any_number_of_threads(name, compile_in, tmp_path):
+    _, expected = write_cpu_case(name, tmp_path)
+    compile_in(tmp_path)
+    alone = run_folder(tmp_path, "m.sprat", "--threads", 1)
+    assert_outputs(alone, expected)
+    for threads in 2, 5:
+        shared = run_folder(tmp_path, "m.sprat", "--threads", threads)
+        assert [x.tobytes() for x in shared] == [x.tobytes() for x in alone]
+    kernels = json.loads(run_sprat("profile", tmp_path / "m.sprat", "--steps", 1, "--json").stdout)["kernels"]
+    assert any(CASES[name][1] in kernel["summary"] for kernel in kernels)
+
+
+def test_vector_functions_are_close_everywhere(compile_in, tmp_path):
+    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 20001), [np.inf, np.nan, 88.72]])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    functions = {
+        "Exp": np.exp,
+        "Log": np.log,
+        "Tanh": np.tanh,
+        "Erf": np.vectorize(math.erf),
+        "Sqrt": np.sqrt,
+        "Floor": np.floor,
+        "Ceil": np.ceil,
+        "Round": np.rint,
+        "Relu": lambda x: np.maximum(x, 0),
+        "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
+        "Softplus": lambda x: np.logaddexp(x, 0),
+    }
+    model = Model()
+    given = model.given(x)
+    for kind in functions:
+        model.op(kind, given)
+    model.op("Max", model.given(np.roll(x, 1)), given)
+    model.save(tmp_path)
+    compile_in(tmp_path)
+    *results, greater = run_folder(tmp_path, "m.sprat")
+    np.testing.assert_array_equal(greater, np.maximum(np.roll(x, 1), x))
+    for (kind, function), got in zip(functions.items(), results, strict=True):
+        with np.errstate(all="ignore"):
+            want = function(x.astype(float)).astype(np.float32)
+        np.testing.assert_allclose(got, want, rtol=5e-7, atol=2e-38, err_msg=kind)
+        if kind in ("Tanh", "Erf"):  # GELU multiplies what is left by x
+            assert (np.abs(got[np.abs(x) > 10]) == 1).all()
