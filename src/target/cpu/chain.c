@@ -147,7 +147,9 @@ static Band band_needed(const Stage *producer, const Stage *consumer, Band wante
 static bool plan_bands(Stages *all) {
     Stage *last = &all->stages[all->count - 1];
     int64_t strides = last->routine->sweep.stride.extent, window_bytes = 0;
-    all->bands = (int)min64(strides, MOST_BANDS);
+    all->bands = MOST_BANDS;
+    for (int s = 0; s < all->count; s++)
+        all->bands = (int)min64(all->bands, all->stages[s].routine->sweep.stride.extent);
     if (all->bands < LEAST_BANDS) return false;
     for (int b = 0; b < all->bands; b++)
         last->bands[b] = (Band){.first = b * strides / all->bands, .end = (b + 1) * strides / all->bands};
