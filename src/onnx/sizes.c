@@ -42,7 +42,7 @@ static const Node *element(Importer *im, const Node *x, int64_t index, int *step
         return total;
     }
     if (searching && op_is_elementwise(x->op) && x->shape.rank > 0) {
-        const Node *operands[3];
+        const Node *operands[3] = {x, x, x};
         for (int s = 0; s < x->source_count; s++) operands[s] = element(im, x->sources[s], index, steps);
         /* A size is never negative, which settles the test for -1 that exporters put before Expand. */
         if (x->op == OP_EQ && dtype_is_signed(operands[0]->dtype) &&

@@ -27,11 +27,11 @@ static const Node *convolve_by_layers(Graph *g, const Node *x, const Node *w, Sl
     sliding.rank--;
     for (int i = 0; i < sliding.rank; i++) sliding.axes[i] = sliding.axes[i + 1];
     x = ops_pad_axis(g, x, 1, first.before, first.after, NULL);
-    const Node *sum = NULL;
+    const Node *sum = node_int(g, dtype_widened(x->dtype), 0);
     for (int64_t tap = 0; tap < first.taps; tap++) {
         const Node *layers =
             ops_merge_axes(g, node_slice(g, x, 1, tap * first.dilation, positions, first.stride), 0, 2);
-        sum = accumulate(g, sum, widen(g, convolve(g, layers, ops_at(g, w, 1, tap), sliding)));
+        sum = add(g, sum, widen(g, convolve(g, layers, ops_at(g, w, 1, tap), sliding)));
     }
     return node_cast(g, node_reshape(g, sum, shape_insert(g, shape_with(sum->shape, 0, positions), 0, batch)),
                      x->dtype);

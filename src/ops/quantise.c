@@ -3,6 +3,7 @@
 #include "graph/evaluate.h"
 #include "ops/arithmetic.h"
 #include "ops/shaping.h"
+#include <stdlib.h>
 
 const Node *ops_quantise(Graph *g, const Node *x, const Node *zero, sprat_dtype type, bool saturate_floats) {
     bool to_float = type_is_narrow_float(type);
@@ -41,20 +42,32 @@ Quantised ops_quantise_to_range(Graph *g, const Node *x) {
     return q;
 }
 
-static bool float_is_exact(Graph *g, Factor x, Factor weights, uint32_t axes) {
-    if (dtype_size(x.stored->dtype) > 1 || dtype_size(weights.stored->dtype) > 1) return false;
-    double largest_sum = 255, limit = 0x1p24 / 255;
-    for (int i = 0; i < weights.stored->shape.rank; i++)
-        largest_sum *= axes >> i & 1 ? (double)weights.stored->shape.dims[i] : 1;
-    const Node *w = centred(g, weights, DT_F32);
-    if (largest_sum <= limit || !w->constant) return largest_sum <= limit;
-    const Node *sums = node_reduce(g, OP_ADD, node_unary(g, OP_ABS, w), axes);
-    return scalar_load(DT_F32, node_values(g, over_all(g, OP_MAX, sums)), 0).f <= limit;
+/* The largest sum of |weight - zero| over axes [first, end), or a bound on it if the weights are not known. */
+static int64_t largest_sum(Graph *g, Factor w, int first, int end) {
+    Shape shape = w.stored->shape, sums = shape;
+    for (int i = first; i < end; i++) sums.dims[i] = 1;
+    int64_t depth = shape_span(shape, first, end), inner = shape_span(shape, end, shape.rank), largest = 0;
+    const Node *zero = node_expand(g, w.zero ? w.zero : like(g, w.stored, 0), sums);
+    if (!w.stored->constant || !zero->constant || w.stored->count == 0) return 255 * depth;
+    const void *weights = node_values(g, w.stored), *zeros = node_values(g, zero);
+    for (int64_t i = 0; i < zero->count; i++) {
+        int64_t sum = 0, start = i / inner * depth * inner + i % inner, centre = scalar_load(zero->dtype, zeros, i).i;
+        for (int64_t k = 0; k < depth; k++)
+            sum += llabs(scalar_load(w.stored->dtype, weights, start + k * inner).i - centre);
+        largest = max64(largest, sum);
+    }
+    return largest;
 }
 
-void ops_centre_factors(Graph *g, Factor *x, Factor *weights, uint32_t axes) {
+static bool is_bytes(Factor f) {
+    return dtype_size(f.stored->dtype) == 1 && (!f.zero || f.zero->dtype == f.stored->dtype);
+}
+
+void ops_centre_factors(Graph *g, Factor *x, Factor *weights, int first, int end) {
+    require_axis(g, "product", weights->stored, end - 1);
+    bool exact = is_bytes(*x) && is_bytes(*weights) && 255 * largest_sum(g, *weights, first, end) <= 1 << 24;
     bool any_float = dtype_is_float(x->stored->dtype) || dtype_is_float(weights->stored->dtype);
-    DType t = any_float || float_is_exact(g, *x, *weights, axes) ? DT_F32 : DT_I32;
+    DType t = any_float || exact ? DT_F32 : DT_I32;
     *x = (Factor){centred(g, *x, t), NULL};
     *weights = (Factor){centred(g, *weights, t), NULL};
 }

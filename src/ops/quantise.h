@@ -21,6 +21,6 @@ typedef struct {
     const Node *stored, *zero;
 } Factor;
 
-/* Takes the zero points off both sides. They become float32, which has the tuned kernels, if no sum over `axes` of
- * the weights can then be rounded, and otherwise int32. */
-void ops_centre_factors(Graph *g, Factor *x, Factor *weights, uint32_t axes);
+/* Takes the zero points off both sides. They become float32, which has the tuned kernels, if no sum over the
+ * weights' axes [first, end) can then be rounded, and otherwise int32. */
+void ops_centre_factors(Graph *g, Factor *x, Factor *weights, int first, int end);

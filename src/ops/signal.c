@@ -30,10 +30,9 @@ static Complex product(Graph *g, const Node *(*by)(Graph *, const Node *, const 
 
 /* Reads x as [rows, first, second], swaps the last two axes, and gives it a new shape. */
 static Complex regroup(Graph *g, Complex x, Shape from, Shape to) {
-    const Node *parts[] = {x.real, x.imaginary};
-    for (int i = 0; i < 2 && parts[i]; i++)
-        parts[i] = node_reshape(g, ops_transpose(g, node_reshape(g, parts[i], from)), to);
-    return (Complex){parts[0], parts[1]};
+    x.real = node_reshape(g, ops_transpose(g, node_reshape(g, x.real, from)), to);
+    if (x.imaginary) x.imaginary = node_reshape(g, ops_transpose(g, node_reshape(g, x.imaginary, from)), to);
+    return x;
 }
 
 /* The first `kept` frequencies along the last axis, by Cooley and Tukey's method. */
@@ -55,7 +54,7 @@ static Complex transform(Graph *g, Complex x, int64_t kept, double sign) {
 /* One part of x as [rows, length]. With `mirror`, the upper half is the lower one reflected, times that sign. */
 static const Node *rows_of(Graph *g, const Node *x, int part, int64_t length, double mirror) {
     int last = x->shape.rank - 1;
-    if (part >= x->shape.dims[last]) return NULL;
+
     x = ops_merge_axes(g, ops_at(g, x, last, part), 0, last - 1);
     int64_t given = mirror != 0 ? length / 2 + 1 : length;
     x = ops_pad_axis(g, x, 1, 0, given - x->shape.dims[1], NULL);
@@ -72,7 +71,8 @@ const Node *ops_fourier(Graph *g, const Node *x, int axis, int64_t length, bool 
     const Node *moved = ops_move_axis(g, widen(g, x), axis, last - 1);
     bool to_real = inverse && one_sided;
     int64_t kept = one_sided && !inverse ? length / 2 + 1 : length;
-    Complex y = {rows_of(g, moved, 0, length, to_real), rows_of(g, moved, 1, length, -to_real)};
+    Complex y = {rows_of(g, moved, 0, length, to_real), NULL};
+    if (x->shape.dims[last] == 2) y.imaginary = rows_of(g, moved, 1, length, -to_real);
     y = transform(g, y, kept, inverse ? 1 : -1);
     const Node *parts = ops_stack(g, (const Node *[]){y.real, y.imaginary}, to_real ? 1 : 2, 2);
     parts = node_reshape(g, parts, shape_with(shape_with(moved->shape, last - 1, kept), last, to_real ? 1 : 2));

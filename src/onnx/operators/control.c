@@ -154,11 +154,11 @@ static void unroll(void *context) {
         trips = add(g, trips, node_cast(g, active, DT_I64));
         if (has_input(c, 1)) active = both(g, active, as_condition(c, outputs.items[0]));
     }
-    for (int i = 1; i < body->outputs.count; i++)
-        set_output_value(c, i - 1,
-                         i <= carried.count
-                             ? carried.items[i - 1]
-                             : value_counted(c->im, stack_trips(c, scanned[i], &body->outputs.items[i]), 0, trips));
+    for (int i = 0; i < carried.count; i++) set_output_value(c, i, carried.items[i]);
+    for (int i = 1 + carried.count; i < body->outputs.count; i++) {
+        const Value *stacked = stack_trips(c, scanned[i], &body->outputs.items[i]);
+        set_output_value(c, i - 1, value_counted(c->im, stacked, 0, trips));
+    }
 }
 
 static const Node *loop(Call *c) {
@@ -197,13 +197,14 @@ static Values scan_once(const Call *c, Values inputs, const char *directions) {
     int states = inputs.count - (int)attr_count(c, "num_scan_inputs", 0);
     REQUIRE(g, states >= 0 && states <= body->outputs.count, "num_scan_inputs does not fit its inputs and its body");
     NodeList lines = {0};
+    int64_t trips = 0;
     for (int i = 0; i < inputs.count - states; i++) {
         const Node *x = inputs.items[states + i]->node;
         x = ops_move_axis(g, x, axis_within(c, item_or_zero(c, "scan_input_axes", i), x->shape.rank), 0);
         PUSH(g->job, lines, item_or_zero(c, directions, i) ? ops_flip(g, x, 0) : x);
-        REQUIRE(g, x->shape.dims[0] == lines.items[0]->shape.dims[0], "the scanned inputs differ in length");
+        REQUIRE(g, i == 0 || x->shape.dims[0] == trips, "the scanned inputs differ in length");
+        trips = x->shape.dims[0];
     }
-    int64_t trips = lines.count ? lines.items[0]->shape.dims[0] : 0;
     require_trips(c, trips);
     Values results = {0}, *scanned = NEW(g->job, Values, body->outputs.count);
     for (int64_t trip = 0; trip < trips; trip++) {
@@ -213,7 +214,7 @@ static Values scan_once(const Call *c, Values inputs, const char *directions) {
         for (int i = 0; i < states; i++) inputs.items[i] = outputs.items[i];
         for (int i = states; i < outputs.count; i++) PUSH(g->job, scanned[i], outputs.items[i]);
     }
-    for (int i = 0; i < states; i++) PUSH(g->job, results, inputs.items[i]);
+    for (int i = 0; i < inputs.count && i < states; i++) PUSH(g->job, results, inputs.items[i]);
     for (int i = states; i < body->outputs.count; i++) {
         const Value *stacked = stack_trips(c, scanned[i], &body->outputs.items[i]);
         const Node *y =

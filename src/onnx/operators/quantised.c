@@ -7,7 +7,7 @@
 #include "ops/reduction.h"
 
 static const Node *numbers(const Call *c, int index) {
-    return has_input(c, index) ? ops_decode(c->g, input_node(c, index), input_value(c, index)->type) : NULL;
+    return ops_decode(c->g, input_node(c, index), input_value(c, index)->type);
 }
 
 static const Node *set_typed_output(Call *c, const Node *y, sprat_dtype type) {
@@ -46,7 +46,7 @@ static const Node *bit_cast(Call *c) {
 
 /* A scale or zero point for the whole of x, for each position on an axis, or for each block along it. */
 static const Node *spread(const Call *c, const Node *parameter, const Node *x) {
-    if (!parameter) return NULL;
+
     if (parameter->count == 1) return node_reshape(c->g, parameter, SCALAR_SHAPE);
     int axis = attr_axis(c, x->shape.rank > 1, x->shape.rank);
     if (!attr_int(c, "block_size", 0)) return ops_along(c->g, parameter, x->shape.rank, axis);
@@ -55,25 +55,26 @@ static const Node *spread(const Call *c, const Node *parameter, const Node *x) {
                       size, 1);
 }
 
+static const Node *zero_point(const Call *c) {
+    return has_input(c, 2) ? spread(c, input_node(c, 2), input_node(c, 0)) : NULL;
+}
+
 static const Node *quantise(Call *c) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0);
-    input_node(c, 1);
     const Node *scale = node_expand(g, spread(c, numbers(c, 1), x), x->shape);
     DType precision = dtype_holding(
         attr_type(c, "precision", dtype_info[dtype_is_float(scale->dtype) ? scale->dtype : DT_F32].public_type));
     const Node *ratio = divide(g, widen(g, node_cast(g, x, precision)), widen(g, node_cast(g, scale, precision)));
     sprat_dtype type = has_input(c, 2) ? input_value(c, 2)->type : attr_type(c, "output_dtype", SPRAT_UINT8);
-    const Node *y = ops_quantise(g, node_cast(g, ratio, precision), spread(c, input_or_null(c, 2), x), type,
-                                 attr_int(c, "saturate", 1));
+    const Node *y = ops_quantise(g, node_cast(g, ratio, precision), zero_point(c), type, attr_int(c, "saturate", 1));
     return set_typed_output(c, y, type);
 }
 
 static const Node *dequantise(Call *c) {
     const Node *x = input_node(c, 0);
-    input_node(c, 1);
     const Node *scale = spread(c, numbers(c, 1), x);
-    const Node *y = ops_dequantise(c->g, x, scale, spread(c, input_or_null(c, 2), x), input_value(c, 0)->type);
+    const Node *y = ops_dequantise(c->g, x, scale, zero_point(c), input_value(c, 0)->type);
     return node_cast(c->g, y, dtype_holding(attr_type(c, "output_dtype", dtype_info[scale->dtype].public_type)));
 }
 
@@ -86,40 +87,43 @@ static const Node *quantise_to_range(Call *c) {
 
 /* ---- Integer products ---- */
 
+/* Values of `from_end`. */
+enum { COLUMNS, ROWS };
+
 /* An input that is one value, or a vector for the axis that is `from_end` before the last. */
 static const Node *parameter_for(const Call *c, int index, int from_end) {
     const Node *x = numbers(c, index);
-    if (!x || (x->count != 1 && x->shape.rank > 1)) return x;
+    if (x->count != 1 && x->shape.rank > 1) return x;
     return x->count == 1 ? node_reshape(c->g, x, SCALAR_SHAPE) : ops_along(c->g, x, from_end + 1, 0);
 }
 
 static const Node *scale_for(const Call *c, int index, int from_end) {
-    input_node(c, index);
     return node_cast(c->g, parameter_for(c, index, from_end), DT_F32);
 }
 
 static Factor factor_of(const Call *c, int index, int zero, int from_end) {
-    input_node(c, index);
-    return (Factor){numbers(c, index), parameter_for(c, zero, from_end)};
+    return (Factor){numbers(c, index), has_input(c, zero) ? parameter_for(c, zero, from_end) : NULL};
 }
 
 static const Node *integer_matmul(const Call *c, Factor a, Factor b) {
-    ops_centre_factors(c->g, &a, &b, b.stored->shape.rank ? 1U << max64(b.stored->shape.rank - 2, 0) : 0);
+    int summed = (int)max64(b.stored->shape.rank - 2, 0);
+    ops_centre_factors(c->g, &a, &b, summed, summed + 1);
     return ops_matmul(c->g, a.stored, b.stored);
 }
 
 static const Node *integer_conv(const Call *c, Factor x, int weights, int zero) {
     int rank = input_from_rank(c, weights, 3)->shape.rank;
     Factor w = factor_of(c, weights, zero, rank - 1);
-    ops_centre_factors(c->g, &x, &w, axes_between(1, rank));
+    ops_centre_factors(c->g, &x, &w, 1, rank);
     return import_conv(c, x.stored, w.stored, NULL);
 }
 
-static const Node *matmul_integer(Call *c) {
-    return node_cast(c->g, integer_matmul(c, factor_of(c, 0, 2, 1), factor_of(c, 1, 3, 0)), DT_I32);
-}
-static const Node *conv_integer(Call *c) {
-    return node_cast(c->g, integer_conv(c, factor_of(c, 0, 2, 0), 1, 3), DT_I32);
+static const Node *product_of_integers(Call *c) {
+    enum { A, B, A_ZERO, B_ZERO };
+    bool is_conv = c->op->variant;
+    Factor a = factor_of(c, A, A_ZERO, is_conv ? 0 : ROWS);
+    const Node *sums = is_conv ? integer_conv(c, a, B, B_ZERO) : integer_matmul(c, a, factor_of(c, B, B_ZERO, COLUMNS));
+    return node_cast(c->g, sums, DT_I32);
 }
 
 /* (sums + bias) * scale, in float32. The sums are whole numbers of either type. */
@@ -131,13 +135,15 @@ static const Node *rescale(const Call *c, const Node *sums, const Node *bias, co
 /* To the type of a zero point, or of the input `like_input` if that is left out. x is already divided by the scale. */
 static const Node *store(Call *c, const Node *x, int zero, int like_input) {
     sprat_dtype type = input_value(c, has_input(c, zero) ? zero : like_input)->type;
-    return set_typed_output(c, ops_quantise(c->g, x, has_input(c, zero) ? input_scalar(c, zero) : NULL, type, true),
-                            type);
+    const Node *y = ops_quantise(c->g, x, has_input(c, zero) ? input_scalar(c, zero) : NULL, type, true);
+    return set_typed_output(c, y, type);
 }
 
 static const Node *linear_matmul(Call *c) {
-    const Node *scale = divide(c->g, mul(c->g, scale_for(c, 1, 1), scale_for(c, 4, 0)), scale_for(c, 6, 1));
-    return store(c, rescale(c, integer_matmul(c, factor_of(c, 0, 2, 1), factor_of(c, 3, 5, 0)), NULL, scale), 7, 0);
+    enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO };
+    const Node *sums = integer_matmul(c, factor_of(c, A, A_ZERO, ROWS), factor_of(c, B, B_ZERO, COLUMNS));
+    const Node *scale = mul(c->g, scale_for(c, A_SCALE, ROWS), scale_for(c, B_SCALE, COLUMNS));
+    return store(c, rescale(c, sums, NULL, divide(c->g, scale, scale_for(c, Y_SCALE, ROWS))), Y_ZERO, A);
 }
 
 static const Node *to_channels_first(const Call *c, const Node *x) {
@@ -149,41 +155,49 @@ static const Node *from_channels_first(const Call *c, const Node *x) {
 }
 
 static const Node *linear_conv(Call *c) {
-    Factor x = factor_of(c, 0, 2, 0);
+    enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
+    Factor x = factor_of(c, X, X_ZERO, 0);
     x.stored = to_channels_first(c, x.stored);
-    const Node *sums = integer_conv(c, x, 3, 5);
-    int spatial = sums->shape.rank - 2;
-    const Node *scale = divide(c->g, mul(c->g, scale_for(c, 1, 0), scale_for(c, 4, spatial)), scale_for(c, 6, 0));
-    return store(c, from_channels_first(c, rescale(c, sums, parameter_for(c, 8, spatial), scale)), 7, 0);
+    const Node *sums = integer_conv(c, x, W, W_ZERO);
+    int channels = sums->shape.rank - 2;
+    const Node *bias = has_input(c, BIAS) ? parameter_for(c, BIAS, channels) : NULL;
+    const Node *scale = mul(c->g, scale_for(c, X_SCALE, 0), scale_for(c, W_SCALE, channels));
+    const Node *y = rescale(c, sums, bias, divide(c->g, scale, scale_for(c, Y_SCALE, 0)));
+    return store(c, from_channels_first(c, y), Y_ZERO, X);
 }
 
 static const Node *linear_gemm(Call *c) {
+    enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, BIAS, Y_SCALE, Y_ZERO };
     Graph *g = c->g;
-    Factor a = factor_of(c, 0, 2, 0), b = factor_of(c, 3, 5, 0);
+    Factor a = factor_of(c, A, A_ZERO, 0), b = factor_of(c, B, B_ZERO, COLUMNS);
     if (attr_int(c, "transA", 0)) a.stored = ops_transpose(g, a.stored);
     if (attr_int(c, "transB", 0)) b.stored = ops_transpose(g, b.stored);
-    const Node *scale = mul(g, times(g, scale_for(c, 1, 0), attr_float(c, "alpha", 1)), scale_for(c, 4, 0));
-    const Node *y = rescale(c, integer_matmul(c, a, b), input_or_null(c, 6),
-                            has_input(c, 7) ? divide(g, scale, scale_for(c, 7, 0)) : scale);
-    return has_input(c, 7) ? store(c, y, 8, 0) : y;
+    const Node *scale = times(g, scale_for(c, A_SCALE, 0), attr_float(c, "alpha", 1));
+    scale = mul(g, scale, scale_for(c, B_SCALE, COLUMNS));
+    if (has_input(c, Y_SCALE)) scale = divide(g, scale, scale_for(c, Y_SCALE, 0));
+    const Node *y = rescale(c, integer_matmul(c, a, b), input_or_null(c, BIAS), scale);
+    return has_input(c, Y_SCALE) ? store(c, y, Y_ZERO, A) : y;
 }
 
 static const Node *matmul_to_float(Call *c) {
-    const Node *sums = integer_matmul(c, factor_of(c, 0, 4, 1), factor_of(c, 1, 5, 0));
-    const Node *y = rescale(c, sums, NULL, mul(c->g, scale_for(c, 2, 1), scale_for(c, 3, 0)));
-    return node_cast(c->g, accumulate(c->g, y, widen(c->g, input_or_null(c, 6))), input_node(c, 2)->dtype);
+    enum { A, B, A_SCALE, B_SCALE, A_ZERO, B_ZERO, BIAS };
+    const Node *sums = integer_matmul(c, factor_of(c, A, A_ZERO, ROWS), factor_of(c, B, B_ZERO, COLUMNS));
+    const Node *y = rescale(c, sums, NULL, mul(c->g, scale_for(c, A_SCALE, ROWS), scale_for(c, B_SCALE, COLUMNS)));
+    return node_cast(c->g, accumulate(c->g, y, widen(c->g, input_or_null(c, BIAS))), input_node(c, A_SCALE)->dtype);
 }
 
 static const Node *dynamic_matmul(Call *c) {
-    Quantised a = ops_quantise_to_range(c->g, input_node(c, 0));
-    const Node *sums = integer_matmul(c, (Factor){a.stored, a.zero}, factor_of(c, 1, 3, 0));
-    return accumulate(c->g, rescale(c, sums, NULL, mul(c->g, a.scale, scale_for(c, 2, 0))), input_or_null(c, 4));
+    enum { A, B, B_SCALE, B_ZERO, BIAS };
+    Quantised a = ops_quantise_to_range(c->g, input_node(c, A));
+    const Node *sums = integer_matmul(c, (Factor){a.stored, a.zero}, factor_of(c, B, B_ZERO, COLUMNS));
+    const Node *y = rescale(c, sums, NULL, mul(c->g, a.scale, scale_for(c, B_SCALE, COLUMNS)));
+    return accumulate(c->g, y, input_or_null(c, BIAS));
 }
 
 /* [columns, count], from bytes that hold each column's elements packed together. */
 static const Node *unpack_columns(const Call *c, const Node *bytes, int64_t columns, int64_t count, int bits) {
-    return node_slice(c->g, ops_unpack_bits(c->g, ops_split_axis(c->g, ops_flatten(c->g, bytes), 0, columns), bits), 1,
-                      0, count, 1);
+    const Node *packed = ops_split_axis(c->g, ops_flatten(c->g, bytes), 0, columns);
+    return node_slice(c->g, ops_unpack_bits(c->g, packed, bits), 1, 0, count, 1);
 }
 
 static const Node *matmul_of_packed_weights(Call *c) {
@@ -262,10 +276,10 @@ const Operator onnx_quantised_operators[] = {
     {"Cast", cast, .flags = ANY_TYPE | ELEMENTWISE, .oldest_opset = 6,
      .note = "A float that an integer type cannot hold saturates, and NaN becomes 0."},
     {"CastLike", cast_like, .flags = ANY_VALUE},
-    {"ConvInteger", .handler = conv_integer},
+    {"ConvInteger", product_of_integers, .variant = true},
     {"DequantizeLinear", dequantise, .flags = ANY_TYPE},
     {"DynamicQuantizeLinear", .handler = quantise_to_range},
-    {"MatMulInteger", .handler = matmul_integer},
+    {"MatMulInteger", product_of_integers, .variant = false},
     {"QLinearConv", .handler = linear_conv},
     {"QLinearMatMul", linear_matmul, .flags = ANY_TYPE},
     {"QuantizeLinear", quantise, .flags = ANY_TYPE},
