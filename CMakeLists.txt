@@ -37,7 +37,7 @@ function(glob_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 glob_sources(runtime_sources base artifact device runtime)
-glob_sources(compiler_sources graph ops onnx schedule kernel target compile tensor)
+glob_sources(compiler_sources graph ops onnx schedule kernel target compile tensor custom)
 
 # Adds to the list `sources` a generated file that defines the string `symbol` as the contents of `file`.
 function(embed_file sources file symbol)

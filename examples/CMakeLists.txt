@@ -8,6 +8,10 @@ endfunction()
 
 add_example(modeld)
 
+embed_file(kernel_sources "${CMAKE_CURRENT_SOURCE_DIR}/kernels/matmul.cu" matmul_source)
+embed_file(kernel_sources "${CMAKE_CURRENT_SOURCE_DIR}/kernels/matvec.cl" matvec_source)
+add_example(kernels ${kernel_sources})
+
 find_path(STB_INCLUDE_DIR stb/stb_image.h)
 find_library(STB_LIBRARY stb)
 if(STB_INCLUDE_DIR AND STB_LIBRARY)

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "device/cpu/host.h"
+#include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
@@ -58,6 +59,7 @@ static void list_slots(Export *e) {
         Port shape = {.name = job_format(e->job, "%s_shape", port->name), SPRAT_INT64, SHAPE(port->shape.rank)};
         if (port->sized_at_run_time) add_slot(e, shape, true);
     }
+    assert(e->slots.items);
     for (const State *state = p->states.items; state && state < p->states.items + p->states.count; state++)
         e->slots.items[state->input].state = e->slots.items[p->inputs.count + state->output].state = state;
 }
@@ -219,6 +221,7 @@ static const char *slot_address(const Export *e, const Slot *slot) {
 }
 
 static const char *argument_base(const Export *e, const Argument *argument) {
+    assert(e->slots.items);
     if (argument->space == SPACE_SCRATCH) return "scratch";
     if (argument->space == SPACE_WEIGHTS) return job_format(e->job, "%s_weights", e->name);
     return slot_address(e, argument->space == SPACE_INPUT ? &e->slots.items[argument->port]

@@ -76,7 +76,7 @@ const Node *node_intern(Graph *g, Op op, DType t, Shape shape, const Attributes 
     if (*slot) return *slot;
     if (g->nodes.count >= g->limits.nodes)
         job_fail(g->job, SPRAT_LIMIT, "the graph is past the limit of %" PRId64 " primitives", g->limits.nodes);
-    node.constant = op != OP_INPUT;
+    node.constant = node.op != OP_INPUT && node.op != OP_CUSTOM;
     for (int i = 0; i < node.source_count; i++) node.constant &= sources[i]->constant;
     node.sources = job_copy(g->job, sources, (size_t)node.source_count * sizeof(const Node *));
     const Node *made = job_copy(g->job, &node, sizeof node);

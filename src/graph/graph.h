@@ -23,7 +23,7 @@ typedef union {
     View view;
     Window window;
     int64_t input;
-    const void *data;
+    const void *data; /* a CONST's elements, or a CustomKernel */
     struct {
         Scalar fill;
         int64_t before[MAX_RANK];

@@ -285,6 +285,7 @@ void reference_compute(Job *job, const Node *node, const void *const *sources, v
     case OP_SCAN: each_line(&step, scan); break;
     case OP_SORT: each_line(&step, sort); break;
     case OP_SUPPRESS: each_line(&step, suppress); break;
+    case OP_CUSTOM: job_fail(job, SPRAT_UNSUPPORTED, "the evaluator cannot run custom kernel '%s'", node->origin);
     default: elementwise(&step); break;
     }
 }

@@ -46,7 +46,8 @@ typedef struct {
 typedef enum {
     KERNEL_MAP,      /* for each point of `outer`: the reductions over `inner`, then the store */
     KERNEL_CONTRACT, /* the store for each (g, m, n) of `product`; reductions run over k, for `a` to use */
-    KERNEL_LINE      /* `line` for each point of `outer` */
+    KERNEL_LINE,     /* `line` for each point of `outer` */
+    KERNEL_CUSTOM    /* a user's: it has only `anchor` and `arguments`, and no back end sees it */
 } KernelKind;
 
 typedef struct {
@@ -59,6 +60,7 @@ typedef struct {
     Contraction *product;
     Contraction *scores; /* or NULL; shares g and m with `product`, its n is product's k, and `a` uses its sum */
     Line *line;
+    LIST(const Tensor *) arguments; /* the operands, then the result */
 
     /* target[index] = value. A map stores at each point of `inner` too if `stores_inner`. */
     Buffer target;

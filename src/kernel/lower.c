@@ -170,6 +170,17 @@ static void lower_line(Lowering *l, Kernel *k) {
     }
 }
 
+static void lower_custom(const Group *group, Kernel *k) {
+    const Schedule *s = k->schedule;
+    k->kind = KERNEL_CUSTOM;
+    for (int i = 0; i < group->anchor->source_count; i++) {
+        const Node *source = without_reshapes(group->anchor->sources[i]);
+        const Tensor *tensor = group->operands[i] ? group->operands[i] : s->homes[source->id]->tensor;
+        PUSH(s->graph->job, k->arguments, tensor->dtype == source->dtype ? tensor : s->inputs[source->id]);
+    }
+    PUSH(s->graph->job, k->arguments, group->home->tensor);
+}
+
 static const char *origins_of(Job *job, const Group *group) {
     Text text = {.job = job};
     Table seen = {0};
@@ -194,6 +205,8 @@ KernelList kernels_lower(Schedule *schedule) {
             .exprs = l.exprs, .schedule = schedule, .anchor = group->anchor, .origins = origins_of(job, group)};
         if (!group->anchor) {
             lower_map(&l, k);
+        } else if (group->anchor->op == OP_CUSTOM) {
+            lower_custom(group, k);
         } else {
             k->kind = op_is_line(group->anchor->op) ? KERNEL_LINE : KERNEL_CONTRACT;
             (k->kind == KERNEL_LINE ? lower_line : group->anchor->op == OP_CONV ? lower_conv : lower_matmul)(&l, k);

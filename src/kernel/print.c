@@ -32,6 +32,7 @@ static void print_axes(Text *text, const char *role, const Axis *axes, int count
 }
 
 void kernel_print(Text *text, const Kernel *k) {
+    if (k->kind == KERNEL_CUSTOM) return;
     text_printf(text, "kernel %s\n", kernel_summary(k));
     print_axes(text, "outer", k->outer.items, k->outer.count);
     print_axes(text, "inner", k->inner.items, k->inner.count);

@@ -130,6 +130,7 @@ static const Expr *compute(Lowering *l, const Node *node, Position at) {
     const Home *home = l->schedule->homes[node->id];
     if (home && (node != l->group->root || l->group->copies)) return load(l, home, at);
     switch (node->op) {
+    case OP_CUSTOM:
     case OP_INPUT: return load(l, &(Home){.tensor = l->schedule->inputs[node->id]}, at);
     case OP_VIEW: return lower_view(l, node, at);
     case OP_PAD: return lower_pad(l, node, at);

@@ -282,7 +282,8 @@ static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
         view.offset += part->shape.dims[concat->as.axis] * view.strides[concat->as.axis];
         bool lives_there = whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten &&
                            facts_of(f, part)->readers > 1 && !part->constant && part->op != OP_INPUT &&
-                           part->op != OP_CONCAT && !op_is_line(part->op) && !f->schedule->homes[part->id];
+                           part->op != OP_CONCAT && part->op != OP_CUSTOM && !op_is_line(part->op) &&
+                           !f->schedule->homes[part->id];
         if (lives_there)
             f->schedule->homes[part->id] = home;
         else
@@ -325,6 +326,42 @@ static void place_input(Fuser *f, const Node *node) {
     if (far || narrow) new_group(f, node, f->schedule->homes[node->id], false);
 }
 
+/* Takes over the home of a kernel that would only copy the node to a whole tensor of its type, if there is one. */
+static const Tensor *tensor_of_sole_copy(const Facts *facts, const Node *node) {
+    if (facts->must_store || facts->shared || facts->readers > 1 || facts->access->reach != REACH_ALIGNED) return NULL;
+    Group *group = facts->access->group;
+    const Home *home = group->home;
+    if (without_reshapes(group->root) != node || home->whole || home->tensor->dtype != node->dtype) return NULL;
+    group->dropped = true;
+    return home->tensor;
+}
+
+/* A user's kernel sees whole tensors, each in its own type. */
+static void place_custom(Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    Schedule *s = f->schedule;
+    const Tensor *result = facts->access ? tensor_of_sole_copy(facts, node) : NULL;
+    s->inputs[node->id] = result = result ? result : schedule_scratch(s, node->dtype, node->count);
+    bool narrow = f->traits->widens_halves && facts->must_store && dtype_is_half(node->dtype);
+    s->homes[node->id] = narrow ? scratch_home(f, node) : whole_home(f, result);
+    if (narrow) new_group(f, node, s->homes[node->id], false);
+
+    Group *group = new_group(f, node, whole_home(f, result), false)->group;
+    group->anchor = node;
+    group->operands = NEW(f->job, const Tensor *, node->source_count);
+    for (int i = 0; i < node->source_count; i++) {
+        const Node *source = without_reshapes(node->sources[i]);
+        if (source->op == OP_INPUT) {
+            facts_of(f, source)->reread = true;
+        } else if (source->constant) {
+            group->operands[i] = schedule_constant(s, source);
+        } else {
+            group->operands[i] = schedule_scratch(s, source->dtype, source->count);
+            use(f, source, new_group(f, source, whole_home(f, group->operands[i]), true));
+        }
+    }
+}
+
 static void repeat_everywhere(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     Facts *source = facts_of(f, node->sources[0]);
@@ -339,6 +376,8 @@ static void place(Fuser *f, const Node *node) {
     bool stored = facts->must_store || f->schedule->homes[node->id];
     if (node->op == OP_INPUT) {
         place_input(f, node);
+    } else if (node->op == OP_CUSTOM) {
+        place_custom(f, node);
     } else if (!stored && !facts->access) {
         return; /* a view that only contractions read through */
     } else if (!stored && facts->shared && is_free(node) && facts->free_depth < MOST_MEMBERS) {

@@ -52,13 +52,15 @@ typedef struct Group {
     const Home *home;
     bool copies; /* the root may be stored elsewhere, and is then read, not computed */
 
-    const Node *anchor;          /* a contraction or a line operation, or NULL */
+    const Node *anchor;          /* a contraction, a line operation or a custom kernel, or NULL */
     const Node *scores;          /* a matmul inside the anchor's left operand, as in attention, or NULL */
     const Access *anchor_access; /* leads from the anchor to the root */
 
     NodeList reductions; /* last first; all over `domain` */
     Domain domain;
     const Access *each_element, *each_row;
+
+    const Tensor **operands; /* of a custom kernel; NULL for one that is read from an input */
 
     NodeList members; /* last first */
     bool only_reshapes, dropped;
@@ -94,7 +96,7 @@ typedef struct {
     LIST(Group *) groups; /* in an order that can run */
     LIST(const Tensor *) tensors;
     const Home **homes;    /* by node id; NULL unless stored */
-    const Tensor **inputs; /* by node id */
+    const Tensor **inputs; /* by node id: where an input is, or what a custom kernel writes */
     Table constants;
 } Schedule;
 
@@ -104,6 +106,11 @@ Schedule *schedule_create(Graph *g, const Node *const *outputs, int count, const
 const Tensor *schedule_scratch(Schedule *s, DType t, int64_t count);
 const Tensor *schedule_constant(Schedule *s, const Node *constant);
 const Tensor *schedule_port(Schedule *s, TensorKind kind, int port, const Node *node);
+
+static inline const Node *without_reshapes(const Node *node) {
+    while (node->op == OP_VIEW && view_is_reshape(node)) node = node->sources[0];
+    return node;
+}
 
 static inline bool op_is_contraction(Op op) { return op == OP_MATMUL || op == OP_CONV; }
 static inline bool op_is_line(Op op) { return op == OP_SCATTER || op == OP_SCAN || op == OP_SORT || op == OP_SUPPRESS; }

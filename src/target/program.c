@@ -76,6 +76,7 @@ void program_divide(Program *p) {
         for (int u = 0; u < count; u++)
             if (texts[u].size < texts[routine->unit].size) routine->unit = u;
         append_routine(&texts[routine->unit], routine);
+        routine->unit += p->units.count; /* those of custom kernels come first */
     }
     for (int i = 0; i < count; i++) PUSH(p->job, p->units, (Unit){.source = text_string(&texts[i])});
 }

@@ -31,7 +31,7 @@ typedef struct {
 
     /* Sets the program's traits, prelude and compiler from the target's name. */
     void (*configure)(Program *p);
-    void (*generate)(Program *p, KernelList kernels);
+    void (*generate)(Program *p, KernelList kernels); /* for each run of kernels between those of a user */
 
     /* Runs on any thread, with that thread's job. */
     void (*compile)(Job *job, const Program *p, Unit *unit);
@@ -46,6 +46,7 @@ struct Program {
     const char *prelude;  /* starts every unit */
     const char *compiler; /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
     Schedule *schedule;
+    KernelList kernels; /* all of them */
 
     LIST(Routine *) routines;
     Table routine_by_source;
@@ -57,6 +58,9 @@ struct Program {
  * needs only its grid, block, local_bytes and starts_early, and a summary if `count` is 0. */
 void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
                  Launch launch);
+
+/* Adds the launch and the unit of a user's kernel. */
+void program_add_custom(Program *p, const Kernel *k);
 
 /* Which of a kernel's candidate tiles to use: the cheapest by these estimates, unless a tuner asks for another. */
 int program_choose(Program *p, const Kernel *k, const double *costs, int count);

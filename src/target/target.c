@@ -33,17 +33,42 @@ static void dump_kernels(const Program *p, KernelList kernels) {
     dump(p, "kernels", "ir", text_string(&text));
 }
 
-const Plan *target_compile(const Function *function, const TargetOptions *options) {
-    Job *job = function->graph->job;
+static Program *start_program(Job *job, const TargetOptions *options) {
     Program *p = NEW(job, Program, 1);
     *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
     p->needs = job_format(job, "%s", options->name);
     p->backend->configure(p);
+    return p;
+}
+
+static void generate(Program *p, KernelList kernels) {
+    KernelList run = {0};
+    p->kernels = kernels;
+    for (int i = 0; i < kernels.count; i++) {
+        const bool is_custom = kernels.items[i]->kind == KERNEL_CUSTOM;
+        if (!is_custom) PUSH(p->job, run, kernels.items[i]);
+        if (!is_custom && i + 1 < kernels.count) continue;
+        p->backend->generate(p, run);
+        if (is_custom) program_add_custom(p, kernels.items[i]);
+        run = (KernelList){0};
+    }
+}
+
+Module target_compile_source(Job *job, const TargetOptions *options, const char *source) {
+    Program *p = start_program(job, options);
+    PUSH(job, p->units, (Unit){.source = source});
+    program_build(p);
+    return p->units.items[0].module;
+}
+
+const Plan *target_compile(const Function *function, const TargetOptions *options) {
+    Job *job = function->graph->job;
+    Program *p = start_program(job, options);
     NodeList results = results_of(function);
     p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
     KernelList kernels = kernels_lower(p->schedule);
     if (options->dump_dir) dump_kernels(p, kernels);
-    p->backend->generate(p, kernels);
+    generate(p, kernels);
     program_divide(p);
     for (int i = 0; options->dump_dir && i < p->units.count; i++)
         dump(p, job_format(job, "%d", i), p->backend->extension, p->units.items[i].source);

@@ -26,3 +26,6 @@ typedef struct {
 /* Runs every stage from the graph to machine code. The plan lives in the graph's job, and may point into the
  * function's constants. */
 const Plan *target_compile(const Function *function, const TargetOptions *options);
+
+/* Compiles source that a user wrote for the target. The source and the result live in `job`. */
+Module target_compile_source(Job *job, const TargetOptions *options, const char *source);

@@ -16,9 +16,10 @@ sprat_graph *sprat_graph_create(void) {
     sprat_graph *graph = calloc(1, sizeof *graph);
     if (!graph) return NULL;
     graph->references = 1;
-    graph->graph.job = job_create();
-    if (graph->graph.job && job_try(graph->graph.job, start_graph, graph, NULL) == SPRAT_OK) return graph;
-    sprat_graph_free(graph);
+    Job *job = graph->graph.job = job_create();
+    if (job && job_try(job, start_graph, graph, NULL) == SPRAT_OK) return graph;
+    job_destroy(job);
+    free(graph);
     return NULL;
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import BUILD, make_model
+from helpers import BUILD, make_model, require_device
 from onnx import helper
 from safetensors_files import write_safetensors
 
@@ -220,3 +220,12 @@ def test_bad_weights_name_the_tensor(tmp_path, changes, words):
     path = write_safetensors(tmp_path / "w.safetensors", weights, changes)
     message = run_example("resnet", path, tmp_path / "image.ppm", status=1).stderr
     assert words in message and str(path) in message and (not changes or "tensor 'conv1.weight'" in message)
+
+
+# ---- kernels ----
+
+
+@pytest.mark.parametrize(("kind", "kernels"), [("cuda", 2), ("opencl", 3)])
+def test_kernels(kind, kernels):
+    require_device(kind)
+    assert run_example("kernels", kind, "256").stdout.count(" right ") == kernels

@@ -68,6 +68,7 @@ typedef struct {
 
 #define CL_QUERY unsigned what, size_t size, void *value, size_t *needed
 #define CL_EVENTS unsigned wait_count, void *const *waits, void **event
+#define CL_REGION unsigned blocks, const size_t *origin, const size_t *sizes, size_t row_pitch, size_t slice_pitch
 #define CL_RANGE void *kernel, unsigned axes, const size_t *offset, const size_t *global, const size_t *local
 
 /* result, name, parameters. An int result is 0 for success. */
@@ -110,6 +111,8 @@ typedef struct {
       (void *queue, void *to, unsigned blocks, size_t offset, size_t size, const void *from, CL_EVENTS))           \
     X(int, clEnqueueReadBuffer,                                                                                    \
       (void *queue, void *from, unsigned blocks, size_t offset, size_t size, void *to, CL_EVENTS))                 \
+    X(int, clEnqueueWriteImage, (void *queue, void *to, CL_REGION, const void *from, CL_EVENTS))                   \
+    X(int, clEnqueueReadImage, (void *queue, void *from, CL_REGION, void *to, CL_EVENTS))                          \
     X(int, clEnqueueFillBuffer,                                                                                    \
       (void *queue, void *to, const void *pattern, size_t pattern_size, size_t offset, size_t size, CL_EVENTS))    \
     X(void *, clEnqueueMapBuffer,                                                                                  \

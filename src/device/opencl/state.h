@@ -64,6 +64,7 @@ void *images_find(const Images *images, const Argument *argument);
 void images_release(const ClDevice *gpu, Images *images);
 
 /* step.c */
+sprat_status cl_event_time(const OpenCl *cl, void *event, double *microseconds, sprat_error *err);
 sprat_status opencl_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err);
 void opencl_step_destroy(void *handle);
 sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err);

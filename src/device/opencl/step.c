@@ -195,6 +195,14 @@ sprat_status opencl_enqueue(void *handle, const Ports *ports, sprat_error *err) 
     return status;
 }
 
+sprat_status cl_event_time(const OpenCl *cl, void *event, double *microseconds, sprat_error *err) {
+    uint64_t start = 0, end = 0;
+    TRY(CL(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
+    TRY(CL(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
+    *microseconds = (double)(end - start) / 1000;
+    return SPRAT_OK;
+}
+
 static sprat_status time_step(const ClStep *step, void *queue, const Ports *ports, void **events, double *microseconds,
                               size_t stride, sprat_error *err) {
     const OpenCl *cl = &step->queue->gpu->cl;
@@ -204,11 +212,7 @@ static sprat_status time_step(const ClStep *step, void *queue, const Ports *port
     if (!status) status = cl_check(finish, "clFinish", err);
     for (uint32_t i = 0; i < step->code->plan->launch_count; i++) {
         if (!events[i]) continue;
-        uint64_t start = 0, end = 0;
-        if (!status)
-            status = CL(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
-        if (!status) status = CL(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
-        microseconds[i * stride] = (double)(end - start) / 1000;
+        if (!status) status = cl_event_time(cl, events[i], &microseconds[i * stride], err);
         cl->clReleaseEvent(events[i]);
         events[i] = NULL;
     }

@@ -50,12 +50,16 @@ static ExprList loads_in(const Kernel *k) {
     return loads;
 }
 
-Chain *chain_create(Program *p, KernelList kernels) {
+Chain *chain_create(Program *p) {
+    const KernelList kernels = p->kernels;
     Chain *chain = NEW(p->job, Chain, 1);
     chain->program = p;
     chain->users = NEW(p->job, int, p->schedule->tensors.count);
     int *last_reader = NEW(p->job, int, p->schedule->tensors.count);
     for (int i = 0; i < kernels.count; i++) {
+        for (int j = 0; j < kernels.items[i]->arguments.count; j++)
+            chain->users[kernels.items[i]->arguments.items[j]->id]++;
+        if (kernels.items[i]->kind == KERNEL_CUSTOM) continue;
         chain->users[kernels.items[i]->target.tensor->id]++;
         ExprList loads = loads_in(kernels.items[i]);
         for (int j = 0; j < loads.count; j++) {

@@ -7,7 +7,7 @@
 
 typedef struct Chain Chain;
 
-Chain *chain_create(Program *p, KernelList kernels);
+Chain *chain_create(Program *p);
 
 /* False if the kernel is sure not to continue the chain. */
 bool chain_may_take(const Chain *chain, const Kernel *k);

@@ -38,7 +38,7 @@ static CpuRoutine *routine_of(Program *p, const Kernel *k) {
 }
 
 static void generate(Program *p, KernelList kernels) {
-    Chain *chain = chain_create(p, kernels);
+    Chain *chain = chain_create(p);
     for (int i = 0; i < kernels.count; i++) {
         if (!chain_may_take(chain, kernels.items[i])) chain_launch(chain);
         chain_add(chain, routine_of(p, kernels.items[i]));

@@ -103,7 +103,8 @@ static void add_launch(Program *p, PartList parts) {
 
 static void generate(Program *p, KernelList kernels) {
     launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
-    if (!strcmp(p->needs, "cuda:sm_90a")) p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
+    if (!strcmp(p->needs, "cuda:sm_90a") && !strstr(p->prelude, embedded_cuda_wgmma))
+        p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

@@ -82,12 +82,18 @@ static Bytes fetch(Job *job, const Compilation *c, int (*get_size)(void *, size_
     return (Bytes){data, size};
 }
 
+/* A user's kernel may include the toolkit's headers. Ours include none. */
+static const char *include_option(Job *job) {
+    const char *toolkit = getenv("CUDA_HOME");
+    return job_format(job, "--include-path=%s/include", toolkit && *toolkit ? toolkit : "/usr/local/cuda");
+}
+
 void cuda_compile(Job *job, const Program *p, Unit *unit) {
     const Nvrtc *nvrtc = cuda_of(p)->nvrtc;
     Compilation *c = job_copy(job, &(Compilation){.nvrtc = nvrtc}, sizeof *c);
     job_defer(job, end_compilation, c);
     const char *options[] = {job_format(job, "--gpu-architecture=%s", p->needs + strlen("cuda:")), "--std=c++17",
-                             "--disable-warnings"};
+                             "--disable-warnings", include_option(job)};
     if (nvrtc->CreateProgram(&c->program, unit->source, "kernels.cu", 0, NULL, NULL))
         job_fail(job, SPRAT_DEVICE_FAILED, "NVRTC could not start");
     if (nvrtc->CompileProgram(c->program, COUNT(options), options))

@@ -183,7 +183,7 @@ static void add_launch(Program *p, PartList parts) {
 static void generate(Program *p, KernelList kernels) {
     Opencl *cl = opencl_of(p);
     const Program before = *p;
-    if (kernels.count < p->schedule->groups.count) cl->uses_images = false; /* a user's kernels take buffers */
+    if (kernels.count < p->kernels.count) cl->uses_images = false; /* a user's kernels take buffers */
     propose_operand_images(p, kernels);
     do {
         *p = before;

@@ -1,0 +1,190 @@
+/* What is particular to the tensor API in C. tests/python/test_tensor.py checks each operation's values. */
+#include "base/file.h"
+#include "sprat/tensor.h"
+#include "support/harness.h"
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static sprat_error err;
+
+static int make_graph(void **state) { return !(*state = sprat_graph_create()); }
+static int free_graph(void **state) {
+    sprat_graph_free(*state);
+    return 0;
+}
+
+/* Checks the graph's error, and starts a new graph. */
+static sprat_graph *assert_error(void **state, sprat_status status, const char *words) {
+    assert_int_equal(sprat_graph_check(*state, &err), status);
+    if (!strstr(err.message, words)) fail_msg("'%s' is not in: %s", words, err.message);
+    sprat_graph_free(*state);
+    return *state = sprat_graph_create();
+}
+
+static void assert_floats(sprat_value *x, const float *want, int count) {
+    assert_non_null(x);
+    const float *got = sprat_elements_of(sprat_reshape(x, SPRAT_INTS(count)));
+    assert_non_null(got);
+    for (int i = 0; i < count; i++) assert_true(fabs(scalar_load(DT_F32, got, i).f - want[i]) < 1e-4);
+}
+
+static sprat_value *ones(sprat_graph *g, sprat_ints shape) { return sprat_full(g, SPRAT_FLOAT32, shape, 1); }
+
+static void the_first_error_sticks(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *x = sprat_input(g, "x", SPRAT_FLOAT32, SPRAT_INTS(2, 3));
+    sprat_value *y = sprat_softmax(sprat_linear(sprat_add(x, ones(g, SPRAT_INTS(4))), x, NULL), 9);
+    assert_null(y);
+    assert_null(sprat_relu(x));
+    sprat_output(g, "y", y);
+    sprat_model *model = (sprat_model *)g;
+    assert_int_equal(sprat_graph_compile(g, NULL, &model, &err), SPRAT_INVALID);
+    assert_null(model);
+    assert_string_equal(err.message, "add: shapes [2, 3] and [4] do not broadcast");
+    assert_int_equal(sprat_graph_save(NULL, "unused", NULL, NULL), SPRAT_NO_MEMORY);
+}
+
+static void misuse_is_an_error(void **state) {
+    sprat_graph *g = *state, *other = sprat_graph_create();
+    sprat_add(ones(g, SPRAT_SCALAR), ones(other, SPRAT_SCALAR));
+    sprat_graph_free(other);
+    g = assert_error(state, SPRAT_INVALID, "another graph");
+    sprat_mul(NULL, ones(g, SPRAT_SCALAR));
+    g = assert_error(state, SPRAT_INVALID, "mul: an operand is NULL");
+    sprat_output(g, "y", NULL);
+    g = assert_error(state, SPRAT_INVALID, "'y' is NULL");
+    sprat_input(g, "x", SPRAT_INT8, SPRAT_SCALAR);
+    sprat_state(g, "x", ones(g, SPRAT_SCALAR));
+    g = assert_error(state, SPRAT_INVALID, "'x' is taken");
+    sprat_state(g, "s", sprat_input(g, "x", SPRAT_INT8, SPRAT_SCALAR));
+    g = assert_error(state, SPRAT_INVALID, "first value of 's'");
+    sprat_assign(ones(g, SPRAT_SCALAR), sprat_number(g, 2));
+    g = assert_error(state, SPRAT_INVALID, "sprat_state");
+    sprat_mul(sprat_arange(g, 3), sprat_number(g, 0.5));
+    g = assert_error(state, SPRAT_INVALID, "int32 cannot hold the number 0.5");
+    sprat_add(sprat_arange(g, 3), ones(g, SPRAT_SCALAR));
+    g = assert_error(state, SPRAT_INVALID, "int32 and float32");
+    ones(g, (sprat_ints){.count = 13});
+    g = assert_error(state, SPRAT_INVALID, "13 numbers");
+    ones(g, SPRAT_INTS(INT64_MAX, 2));
+    g = assert_error(state, SPRAT_LIMIT, "limit");
+    sprat_input(g, "x", SPRAT_INT4, SPRAT_SCALAR);
+    g = assert_error(state, SPRAT_UNSUPPORTED, "int4");
+    sprat_pad(ones(g, SPRAT_INTS(2)), 0, INT64_MIN, INT64_MAX, 0);
+    g = assert_error(state, SPRAT_INVALID, "pad");
+    sprat_max_pool(ones(g, SPRAT_INTS(1, 1, 4, 4)), sprat_square(2, 0, 0));
+    g = assert_error(state, SPRAT_INVALID, "max_pool");
+    sprat_call_onnx(g, "/nonexistent/model.onnx", NULL, 0);
+    assert_error(state, SPRAT_IO, "/nonexistent/model.onnx");
+}
+
+static void a_model_outlives_its_graph_and_keeps_its_state(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *count = sprat_state(g, "count", sprat_add(sprat_arange(g, 100), sprat_number(g, 5)));
+    sprat_value *before = sprat_at(count, 0, -1);
+    sprat_assign(count, sprat_add(count, sprat_number(g, 1)));
+    sprat_output(g, "both", sprat_add(sprat_mul(before, sprat_number(g, 1000)), sprat_at(count, 0, 0)));
+    sprat_graph_set_metadata(g, "key", "old");
+    sprat_graph_set_metadata(g, "key", "new");
+
+    sprat_options *options = sprat_options_create();
+    sprat_model *model;
+    assert_int_equal(sprat_options_set(options, "device", "ref", &err), SPRAT_OK);
+    assert_int_equal(sprat_graph_compile(g, options, &model, &err), SPRAT_OK);
+    assert_int_equal(sprat_options_set(options, "state", "a=b", &err), SPRAT_OK);
+    assert_int_equal(sprat_graph_save(g, "unused", options, &err), SPRAT_INVALID);
+    assert_int_equal(sprat_graph_check(g, &err), SPRAT_OK);
+    sprat_options_free(options);
+    sprat_graph_free(g);
+    *state = NULL;
+
+    assert_string_equal(sprat_model_metadata(model, "key"), "new");
+    assert_string_equal(sprat_model_output(model, sprat_model_input(model, 0)->state)->name, "count.next");
+    sprat_session *session;
+    assert_int_equal(sprat_session_create(model, NULL, &session, &err), SPRAT_OK);
+    for (int step = 0; step < 4; step++) {
+        sprat_tensor both;
+        if (step == 3) assert_int_equal(sprat_session_reset(session, &err), SPRAT_OK);
+        assert_int_equal(sprat_session_run(session, &err), SPRAT_OK);
+        assert_int_equal(sprat_session_output(session, 0, &both, &err), SPRAT_OK);
+        assert_int_equal(*(int32_t *)both.data, 104006 + 1001 * (step % 3));
+    }
+    sprat_session_free(session);
+    sprat_model_free(model);
+}
+
+static void the_last_causal_query_sees_every_key(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *values = sprat_reshape(sprat_cast(sprat_arange(g, 4), SPRAT_FLOAT32), SPRAT_INTS(1, 1, 4, 1));
+    sprat_value *queries = ones(g, SPRAT_INTS(1, 1, 2, 3)), *keys = ones(g, SPRAT_INTS(1, 1, 4, 3));
+    assert_floats(sprat_attention(queries, keys, values, NULL, true, 0), (float[]){1, 1.5F}, 2);
+}
+
+/* The data is the floats 0, 1, 2, ... */
+static sprat_dict *load_header(sprat_graph *g, const char *header) {
+    char file[1024] = {0}, path[] = "/tmp/sprat-test-XXXXXX";
+    size_t size = strlen(header), floats = 16;
+    scalar_store(DT_U64, file, 0, (Scalar){.u = size});
+    char *data = mempcpy(file + 8, header, size);
+    for (size_t i = 0; i < floats; i++) scalar_store(DT_F32, data, (int64_t)i, (Scalar){.f = (double)i});
+    int descriptor = mkstemp(path);
+    assert_true(descriptor >= 0 && write_fully(descriptor, file, 8 + size + 4 * floats));
+    close(descriptor);
+    sprat_dict *dict = sprat_load_safetensors(g, path);
+    unlink(path);
+    return dict;
+}
+
+static void layers_find_their_parameters(void **state) {
+    sprat_graph *g = *state;
+    sprat_dict *file =
+        load_header(g, "{\"a.1.table.weight\": {\"dtype\": \"F32\", \"shape\": [3, 2], \"data_offsets\": [0, 24]},"
+                       "\"a.1.norm.weight\": {\"shape\": [2], \"more\": [{\"x\": \"}\"}, null], \"dtype\": \"F32\", "
+                       "\"data_offsets\": [24, 32]},"
+                       "\"a.1.norm.bias\": {\"dtype\": \"F32\", \"shape\": [2], \"data_offsets\": [32, 40]},"
+                       "\"a.10.\\u0062\": {\"dtype\": \"C64\", \"shape\": [], \"data_offsets\": [0, 8]},"
+                       "\"__metadata__\": {\"format\": \"p\\t\"}}  ");
+    sprat_dict *inner = sprat_scope(sprat_scope(file, "a"), "%d", 1);
+    assert_string_equal(sprat_dict_name(inner, 2), "norm.bias");
+    assert_null(sprat_dict_name(inner, 3));
+    assert_string_equal(sprat_dict_metadata(file, sprat_dict_metadata_key(file, 0)), "p\t");
+    sprat_value *rows =
+        sprat_nn_embedding(inner, "table", sprat_slice(sprat_arange(g, 3), 0, SPRAT_END, -SPRAT_END, -2), 3, 2);
+    assert_floats(rows, (float[]){4, 5, 0, 1}, 4);
+    assert_floats(sprat_nn_layer_norm(inner, "norm", rows, 0), (float[]){2, 16, 2, 16}, 4);
+    assert_floats(sprat_nn_linear(inner, "table", sprat_at(rows, 0, 0), 3, false), (float[]){5, 23, 41}, 3);
+    sprat_get(file, "a.10.b");
+    assert_error(state, SPRAT_UNSUPPORTED, "'a.10.b' of '/tmp/sprat-test-");
+}
+
+static void damaged_headers_are_refused(void **state) {
+#define ENTRY "{\"dtype\": \"U8\", \"shape\": [], \"data_offsets\": [0, 1]}"
+    static const char *const cases[][2] = {{"[]", "not a safetensors file"},
+                                           {"{\"a", "a string that ends"},
+                                           {"{\"a\\\"", "a string that ends"},
+                                           {"{\"\\u12\": 1}", "an escape"},
+                                           {"{\"\\ud800\": 1}", "a character"},
+                                           {"{\"a\\u0000\": 1}", "a character"},
+                                           {"{\"a\": " ENTRY ", \"a\": " ENTRY "}", "listed twice"},
+                                           {"{\"a\": " ENTRY "} x", "its end"},
+                                           {"{\"a\": {\"more\": [[[", "a value"},
+                                           {"{\"a\": {\"shape\": [1,1,1,1,1,1,1,1,1,1,1,1,1]}}", "more than 12 axes"}};
+    for (int i = 0; i < COUNT(cases); i++) {
+        assert_null(load_header(*state, cases[i][0]));
+        assert_error(state, SPRAT_DAMAGED, cases[i][1]);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, free_graph)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(the_first_error_sticks),
+                                       TEST(misuse_is_an_error),
+                                       TEST(a_model_outlives_its_graph_and_keeps_its_state),
+                                       TEST(the_last_causal_query_sees_every_key),
+                                       TEST(layers_find_their_parameters),
+                                       TEST(damaged_headers_are_refused)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
