@@ -37,6 +37,7 @@ def distance(got, want):
 
 def open_reference(path):
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = min(4, len(os.sched_getaffinity(0)))
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
