@@ -69,6 +69,11 @@ def convolutions(m):
     m.conv(m.input(2, 20, 9, 11), 20, 17, 3, strides=[2, 1], pads=[0, 1, 2, 1])
     m.conv(m.input(1, 32, 8, 9), 32, 24, 3, group=2, dilations=[2, 2])
     m.conv(m.input(1, 40, 5, 5), 40, 8, 1, strides=[2, 2], pads=[1, 1, 1, 1])
+    for group in 1, 20:  # the scales move into the weights
+        sums = m.op(
+            "Conv", m.input(1, 20, 5, 6), m.constant(m.values((40, 20 // group, 2, 2), np.float32)), group=group
+        )
+        m.op("Mul", sums, m.constant(m.values((40, 1, 1), np.float32)))
 
 
 def depthwise(m):

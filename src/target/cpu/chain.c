@@ -7,7 +7,7 @@ enum {
     LEAST_LINK_BYTES = 384 << 10, /* a smaller tensor stays in the cache whole */
     MOST_WINDOW_BYTES = 400 << 10,
     SLACK = 3,           /* room in a window, as a multiple of what each slide must copy */
-    LEAST_OVERLAPS = 32, /* in a tensor; a thread that starts in the middle computes one again */
+    LEAST_OVERLAPS = 24, /* in a tensor; a thread that starts in the middle computes one again */
     HEADER_BYTES = 64    /* embedded/chain.h's ChainState */
 };
 
@@ -147,13 +147,24 @@ static Band band_needed(const Stage *producer, const Stage *consumer, Band wante
     return band;
 }
 
+/* Bands overlap least if they end where rows of the image do. */
+static int count_bands(const Stages *all) {
+    int64_t most = MOST_BANDS, lines = 0;
+    for (int s = 0; s < all->count; s++) {
+        const Sweep *sweep = &all->stages[s].routine->sweep;
+        most = min64(most, sweep->stride.extent);
+        if (sweep->line > 1 && sweep->line < sweep->axis.extent) lines = sweep->axis.extent / sweep->line;
+    }
+    for (int64_t bands = min64(most, lines); bands >= 2 * LEAST_BANDS; bands--)
+        if (lines % bands == 0) return (int)bands;
+    return (int)most;
+}
+
 /* Cuts the last stage into bands and works back from there. Returns whether the windows fit the cache. */
 static bool plan_bands(Stages *all) {
     Stage *last = &all->stages[all->count - 1];
     int64_t strides = last->routine->sweep.stride.extent, window_bytes = 0;
-    all->bands = MOST_BANDS;
-    for (int s = 0; s < all->count; s++)
-        all->bands = (int)min64(all->bands, all->stages[s].routine->sweep.stride.extent);
+    all->bands = count_bands(all);
     if (all->bands < LEAST_BANDS) return false;
     for (int b = 0; b < all->bands; b++)
         last->bands[b] = (Band){.first = b * strides / all->bands, .end = (b + 1) * strides / all->bands};

@@ -30,8 +30,9 @@ static void configure(Program *p) {
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }
 
-static CpuRoutine *routine_of(Program *p, const Kernel *k) {
+static CpuRoutine *routine_of(Program *p, Kernel *k) {
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
+    fold_column_scales(k);
     CpuRoutine *r = cpu_depthwise(p, k);
     if (!r) r = cpu_winograd(p, k);
     return r ? r : cpu_dense(p, k);

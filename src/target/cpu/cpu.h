@@ -34,3 +34,9 @@ const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window 
 
 /* A quantised contraction as an int32 one whose operands are casts of int16, or NULL for any other contraction. */
 const Node *contract_as_shorts(Graph *g, const Node *node);
+
+/* Quantised operators count on float sums of whole numbers being exact, so such weights must be left as they are. */
+bool are_whole_numbers(Graph *g, const Node *weights);
+
+/* Moves a constant factor for each column, such as a batch normalisation's, from the epilogue into float32 weights. */
+void fold_column_scales(Kernel *k);

@@ -5,6 +5,8 @@ enum {
     BLOCKS_IN_AN_ITEM = 256,
     LEAST_CHAINED_STEPS = 16, /* a row this long keeps four totals, so that a step need not wait for the last */
     MOST_UNROLLED_STEPS = 9,
+    MOST_UNROLLED_COST = 24,
+    LEAST_TURNED = 3,
     LEAST_KEPT_COST = 12, /* a dearer term is kept for the row's later passes, as softmax's exponentials are */
     MOST_KEPT_STEPS = 8 << 10
 };
@@ -36,7 +38,7 @@ static Axis axis_across(const Kernel *k, Axis lanes) {
 /* Whether to compute a square of vectors, and turn it in registers. */
 static bool transposes(const CpuRoutine *r, Axis across) {
     DType t = r->kernel->target.tensor->dtype;
-    return across.extent >= r->target->lanes / 2 && dtype_size(t) == 4;
+    return across.extent >= LEAST_TURNED && dtype_size(t) == 4;
 }
 
 static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
@@ -213,15 +215,22 @@ static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, con
     emit_line(e, "v_%s square[LANES];", type);
     if (side < lanes)
         emit_line(e, "UNROLL for (i32 i = %" PRId64 "; i < LANES; i++) square[i] = (v_%s){0};", side, type);
-    const Expr *position = index_add(x, start, emit_loop(e, "row", side));
+    const Expr *position = index_add(
+        x, start,
+        (vector_cost(r, value, ~(uint64_t)0) <= MOST_UNROLLED_COST ? emit_unrolled : emit_rolled)(r, "row", side));
     emit_line(e, "square[row] = %s;", emit_vector(r, expr_replace(x, value, across.variable, position)));
     emit_close(e);
     emit_transpose(r, type);
     index = expr_replace(x, index, across.variable, start);
+
+    /* Where short rows lie end to end, each is stored as a whole vector, whose excess the next row overwrites. */
+    const Expr *rest;
+    int64_t pitch;
+    bool packed = index_split(x, index, r->lane, &rest, &pitch) && pitch == side;
     for (int i = 0; i < r->active; i++)
         emit_line(e, "store_%s(%s, square[%d], %" PRId64 ");", type,
                   emit_address(r, r->kernel->target, true, expr_replace(x, index, r->lane, index_const(x, i))), i,
-                  side);
+                  packed && (r->active - i) * side >= lanes ? lanes : side);
 }
 
 CpuRoutine *cpu_map(Program *p, const Kernel *k) {

@@ -54,7 +54,7 @@ static void filter_row(int side, int point, double row[3]) {
     double scale = 1;
     for (int other = 0; other <= side; other++)
         if (other != point) scale /= p[point] - p[other];
-    for (int tap = 0; tap < 3; tap++, scale *= p[point]) row[tap] = scale;
+    for (int tap = 0; tap < 3; tap++) row[tap] = scale * pow(p[point], tap);
 }
 
 /* float32 [panels, points, channels, width]. */
@@ -210,16 +210,6 @@ static bool suits(const Contraction *c) {
     bool plain =
         w->stride[0] * w->stride[1] * w->dilation[0] * w->dilation[1] == 1 && c->taps[0] == 3 && c->taps[1] == 3;
     return plain && c->weights && c->sum->dtype == DT_F32 && c->g.extent == 1 && c->channels >= LEAST_CHANNELS;
-}
-
-/* Quantised operators count on sums of whole numbers being exact, and the transforms round. */
-static bool are_whole_numbers(Graph *g, const Node *weights) {
-    const void *values = node_values(g, weights);
-    for (int64_t i = 0; i < weights->count; i++) {
-        double value = scalar_load(weights->dtype, values, i).f;
-        if (value != rint(value)) return false;
-    }
-    return true;
 }
 
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
