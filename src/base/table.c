@@ -12,6 +12,9 @@ typedef struct TableEntry {
     char key[];
 } TableEntry;
 
+/* An empty key may be NULL. */
+static uint64_t hash_of(const void *key, size_t key_size) { return key ? XXH64(key, key_size, 0) : XXH64("", 0, 0); }
+
 static TableEntry *find(const Table *table, uint64_t hash, const void *key, size_t key_size) {
     if (!table->bucket_count) return NULL;
     for (TableEntry *entry = table->buckets[hash & (table->bucket_count - 1)]; entry; entry = entry->next)
@@ -39,12 +42,12 @@ static void grow(Job *job, Table *table) {
 }
 
 const void *table_get(const Table *table, const void *key, size_t key_size) {
-    const TableEntry *entry = find(table, XXH64(key, key_size, 0), key, key_size);
+    const TableEntry *entry = find(table, hash_of(key, key_size), key, key_size);
     return entry ? entry->value : NULL;
 }
 
 const void **table_slot(Job *job, Table *table, const void *key, size_t key_size) {
-    uint64_t hash = XXH64(key, key_size, 0);
+    uint64_t hash = hash_of(key, key_size);
     TableEntry *entry = find(table, hash, key, key_size);
     if (entry) return &entry->value;
     if (table->count == table->bucket_count) grow(job, table);

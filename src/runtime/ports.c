@@ -41,7 +41,7 @@ static sprat_status check_bindable(const sprat_session *s, const sprat_port *por
                                    sprat_error *err) {
     if (port->state >= 0) return error_set(err, SPRAT_INVALID, "it is a state, which cannot be bound");
     TRY(tensor_check(tensor, false, err));
-    if (tensor->dtype != port->dtype)
+    if (port->dtype && tensor->dtype != port->dtype) /* without a type here, the plan's is checked later */
         return error_set(err, SPRAT_INVALID, "expected type %s, got %s", sprat_dtype_name(port->dtype),
                          sprat_dtype_name(tensor->dtype));
     if (s->ops->runs_on_host && (uintptr_t)tensor->data % sprat_dtype_size(tensor->dtype))
@@ -140,16 +140,18 @@ sprat_status sprat_session_input(sprat_session *s, int index, sprat_memory memor
 
 sprat_status sprat_session_bind_output(sprat_session *s, int index, const sprat_tensor *tensor, sprat_error *err) {
     TRY(check_index(s, true, index, err));
-    const sprat_port *port = &s->model->outputs.items[index];
+    sprat_port port = s->model->outputs.items[index];
+    if (s->model->specialise) port.dtype = 0; /* the file may declare none, or the wrong one */
     Slot *slot = &s->outputs[index];
     void *callers = tensor ? tensor->data : NULL;
-    sprat_status status = callers ? check_bindable(s, port, tensor, err) : SPRAT_OK;
-    if (status != SPRAT_OK) return error_prefix(err, status, "output '%s'", port->name);
+    sprat_status status = callers ? check_bindable(s, &port, tensor, err) : SPRAT_OK;
+    if (status != SPRAT_OK) return error_prefix(err, status, "output '%s'", port.name);
     sprat_memory memory = memory_here(s, tensor ? tensor->memory : SPRAT_HOST);
     if (memory == SPRAT_HOST || s->stages) TRY(sprat_session_wait(s, err)); /* which copies out the staged ones */
     point_slot(s, slot, memory, callers);
     if (!callers) return SPRAT_OK;
-    if (sprat_tensor_bytes(tensor) != slot->callers_size) s->wired = false;
+    if (sprat_tensor_bytes(tensor) != slot->callers_size || tensor->dtype != slot->callers_type) s->wired = false;
+    slot->callers_type = tensor->dtype;
     slot->callers_size = sprat_tensor_bytes(tensor);
     slot->shape = tensor_shape(tensor);
     return SPRAT_OK;

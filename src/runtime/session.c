@@ -142,6 +142,9 @@ static sprat_status wire_parity(sprat_session *s, int parity, sprat_error *err) 
         const Port *port = &program->outputs.items[i];
         Slot *slot = &s->outputs[i];
         int state = s->model->outputs.items[i].state;
+        if (slot->callers && slot->callers_type != port->type)
+            return error_set(err, SPRAT_INVALID, "output '%s': expected type %s, got %s", port->name,
+                             sprat_dtype_name(port->type), sprat_dtype_name(slot->callers_type));
         if (slot->callers && slot->callers_size < port_bytes(port))
             return error_set(err, SPRAT_INVALID, "output '%s' needs room for shape %s, and its buffer has shape %s",
                              port->name, shape_text(port->shape).text, shape_text(slot->shape).text);

@@ -10,6 +10,7 @@ typedef struct {
     sprat_memory memory; /* of `callers`, or else of the own buffer in use */
     void *callers;
     size_t callers_size;
+    sprat_dtype callers_type;
     Buffer own[2];     /* by sprat_memory; allocated when first needed */
     Buffer halves[2];  /* a state's input: the present value is in halves[parity], and a step writes the other */
     Buffer true_shape; /* an output that is sized at run time */

@@ -111,6 +111,17 @@ def test_a_value_that_sets_a_shape_is_compiled_for_and_other_values_are_not(devi
     assert len(model.plans) == 2
 
 
+@pytest.mark.parametrize("declared", [TensorProto.UNDEFINED, TensorProto.INT64])
+def test_an_output_of_a_model_with_open_sizes_has_the_type_that_is_computed(declared):
+    output = helper.make_tensor_value_info("y", declared, None)
+    proto = make_model([helper.make_node("Neg", ["x"], ["y"])], [floats("x", ["n"])], [output])
+    model, x = sprat.compile(proto.SerializeToString(), "ref"), np.arange(10000, dtype=np.float32)
+    np.testing.assert_array_equal(model(x=x)["y"], -x, strict=True)
+    model.bind(y=np.zeros(10000, np.int64))
+    with pytest.raises(sprat.InvalidError, match="expected type float32, got int64"):
+        model(x=x)
+
+
 def test_a_state_and_an_inner_output_of_a_model_with_open_sizes():
     nodes = [
         helper.make_node("ReduceSum", ["x"], ["sum"]),
