@@ -171,6 +171,7 @@ SPRAT_API sprat_status sprat_session_bind_input(sprat_session *session, int inde
 
 /* Describes the session's own buffer in the given memory, for the caller to fill before each step. It has the shape
  * that the input last had, and stays in place until that changes. For a GPU this is the fastest way from the host.
+ * set_input overwrites the host buffer, and so does a step on a GPU with other host memory bound.
  * For a state this is a copy of the present value, for reading. */
 SPRAT_API sprat_status sprat_session_input(sprat_session *session, int index, sprat_memory memory, sprat_tensor *tensor,
                                            sprat_error *err);

@@ -91,14 +91,25 @@ class Model:
         self._session = _core.Session(handle, [], Place(self.device, stream))
         self._lock = threading.Lock()
         self._bound_inputs: dict[str, Any] = {}
+        self._own_buffers: dict[str, NDArray[Any]] = {}
         self._bound_outputs: dict[str, Any] = {}
 
     def __call__(self, by_name: Mapping[str, Any] | None = None, /, **inputs: Any) -> dict[str, Any]:
         """Run one step. Names that are no identifiers go in a mapping, as the first argument."""
+        overrides = self._own_buffers and (by_name or inputs)
         if by_name is not None or self._bound_inputs:
             inputs = self._merge(by_name, inputs)
         with self._lock:
+            return self._run_and_restore(inputs) if overrides else self._session.run(inputs, self._bound_outputs)
+
+    def _run_and_restore(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """An array that must be converted, or copied to a GPU, passes through the buffer that the caller filled."""
+        kept = [(own, own.copy()) for name, own in self._own_buffers.items() if inputs.get(name) is not own]
+        try:
             return self._session.run(inputs, self._bound_outputs)
+        finally:
+            for own, contents in kept:
+                own[...] = contents
 
     def _merge(self, by_name: Mapping[str, Any] | None, inputs: dict[str, Any]) -> dict[str, Any]:
         if by_name is None:
@@ -131,6 +142,7 @@ class Model:
                 dtype = numpy_dtype(NUMBERS[str(port.dtype)])
                 buffers[port.name] = raw.view(dtype).reshape([int(size or 0) for size in port.shape or ()])
         self.bind(buffers)
+        self._own_buffers = dict(buffers)
         return buffers
 
     @property

@@ -1,6 +1,8 @@
 /* Makes elementwise nodes, and drops the work that plainly changes nothing. */
 #include "graph/intern.h"
 
+#include <assert.h>
+
 Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b) {
     Shape result = a.rank >= b.rank ? a : b;
     for (int back = 1; back <= min64(a.rank, b.rank); back++) {
@@ -15,6 +17,7 @@ Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b) {
 static const Node *fold_uniform(Graph *g, Op op, DType t, const Node *const *operands) {
     int arity = op_info[op].arity;
     Scalar values[3];
+    assert(arity > 0 && arity <= 3);
     for (int i = 0; i < arity; i++)
         if (!node_is_uniform(operands[i], &values[i])) return NULL;
     return node_full(g, t, operands[0]->shape, op_apply(op, operands[arity - 1]->dtype, t, values));

@@ -30,7 +30,7 @@ static void find_coordinates(Exprs *x, Position at, Shape shape, const Expr **co
 }
 
 static const Expr *through_view(Exprs *x, Position at, Shape shape, const View *view) {
-    const Expr *coordinates[MAX_RANK];
+    const Expr *coordinates[MAX_RANK] = {0};
     find_coordinates(x, at, shape, coordinates);
     return index_sum(x, coordinates, view->strides, shape.rank, view->offset);
 }
@@ -76,7 +76,7 @@ const Expr *value_or_fill(Lowering *l, const Node *node, const Expr *const *coor
 }
 
 static const Expr *lower_pad(Lowering *l, const Node *pad, Position at) {
-    const Expr *coordinates[MAX_RANK];
+    const Expr *coordinates[MAX_RANK] = {0};
     find_coordinates(l->exprs, at, pad->shape, coordinates);
     for (int i = 0; i < pad->shape.rank; i++)
         coordinates[i] = index_offset(l->exprs, coordinates[i], -pad->as.pad.before[i]);
@@ -84,7 +84,7 @@ static const Expr *lower_pad(Lowering *l, const Node *pad, Position at) {
 }
 
 static const Expr *lower_concat(Lowering *l, const Node *concat, Position at) {
-    const Expr *coordinates[MAX_RANK], *value = NULL;
+    const Expr *coordinates[MAX_RANK] = {0}, *value = NULL;
     find_coordinates(l->exprs, at, concat->shape, coordinates);
     const Expr **along = &coordinates[concat->as.axis];
     for (int s = 0; s < concat->source_count; s++) {
@@ -97,7 +97,7 @@ static const Expr *lower_concat(Lowering *l, const Node *concat, Position at) {
 static const Expr *lower_gather(Lowering *l, const Node *gather, Position at) {
     Exprs *x = l->exprs;
     const Node *source = gather->sources[0];
-    const Expr *coordinates[MAX_RANK], *index = lower(l, gather->sources[1], at);
+    const Expr *coordinates[MAX_RANK] = {0}, *index = lower(l, gather->sources[1], at);
     find_coordinates(x, at, gather->shape, coordinates);
     coordinates[gather->as.axis] =
         index_min(x, expr_binary(x, OP_MAX, index, index_const(x, 0)), source->shape.dims[gather->as.axis] - 1);

@@ -136,6 +136,7 @@ def test_input_buffers_outlive_the_model(affine, device):
     buffers["x"][...], buffers["b"][...] = affine.x, affine.b
     assert_array_equal(model()["y"], affine.y)
     assert_array_equal(model(x=affine.x * 2)["y"], affine.expected(affine.x * 2))
+    model(x=affine.x.astype(np.float64) * 2)
     assert_array_equal(model()["y"], affine.y)
     del model
     gc.collect()

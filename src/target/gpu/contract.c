@@ -3,8 +3,8 @@
  * their lanes run along the groups, and neighbouring pixels share their loads. */
 #include "target/gpu/part.h"
 
+#include <assert.h>
 #include <inttypes.h>
-#include <math.h>
 
 enum { MOST_UNROLLED_TAPS = 16, MOST_PARTIAL_BYTES = 32 << 10 };
 
@@ -27,10 +27,10 @@ static Tile with_shape(Tile tile, const Contraction *c, const Gpu *gpu, int64_t 
         slides ? min64(rows * tile.unrolled, tile.unrolled + (rows - 1) * c->window.stride[1]) : rows * tile.unrolled;
 
     /* Cycles: issuing instructions, on a multiprocessor that takes 128 threads' at a time, and waiting for loads. */
-    double issued = (double)(steps * (rows * lanes * tile.unrolled + (a_loads + tile.unrolled) * (6 + lanes)) +
-                             rows * lanes * (4 + 24 / splits) + 60);
-    tile.cost = issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) +
-                (double)(400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * splits);
+    int64_t issued = steps * (rows * lanes * tile.unrolled + (a_loads + tile.unrolled) * (6 + lanes)) +
+                     rows * lanes * (4 + 24 / splits) + 60;
+    int64_t waited = 400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * splits;
+    tile.cost = (double)issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) + (double)waited;
     return tile;
 }
 
@@ -53,6 +53,7 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
                 PUSH(p->job, tiles, with_shape(base, c, gpu, lanes, rows, splits));
                 PUSH(p->job, costs, tiles.items[tiles.count - 1].cost);
             }
+    assert(tiles.count > 0);
     return tiles.items[program_choose(p, k, costs.items, costs.count)];
 }
 

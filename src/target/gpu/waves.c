@@ -8,14 +8,14 @@ typedef LIST(KernelList) WaveList;
 /* Puts each kernel in the first wave after all that it reads has been written. */
 static WaveList group_into_waves(Program *p, KernelList kernels) {
     int *ready = NEW(p->job, int, p->schedule->tensors.count); /* by tensor: the first wave that may read it */
-    WaveList waves = {0};
+    WaveList waves = {.items = NEW(p->job, KernelList, kernels.count)};
     for (int i = 0; i < kernels.count; i++) {
         Kernel *k = kernels.items[i];
         int *written = &ready[k->target.tensor->id], wave = k->line ? *written : 0;
         ExprList all = kernel_expressions(k);
         for (int j = 0; j < all.count; j++)
             if (all.items[j]->op == OP_LOAD) wave = (int)max64(wave, ready[all.items[j]->buffer.tensor->id]);
-        while (waves.count <= wave) PUSH(p->job, waves, (KernelList){0});
+        waves.count = (int)max64(waves.count, wave + 1);
         PUSH(p->job, waves.items[wave], k);
         *written = (int)max64(*written, wave + 1);
     }
@@ -31,7 +31,8 @@ void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
             const Part *part = launcher->part_for(p, waves.items[w].items[i]);
             int more = part->emitter.parameters.count;
             if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
-                                part->own_threads || parts.items[0]->own_threads || part->gpu->threads != parts.items[0]->gpu->threads)) {
+                                part->own_threads || parts.items[0]->own_threads ||
+                                part->gpu->threads != parts.items[0]->gpu->threads)) {
                 launcher->add_launch(p, parts);
                 parts.count = parameters = 0;
             }
