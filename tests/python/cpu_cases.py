@@ -60,6 +60,10 @@ def matmuls(m):
     m.op("MatMul", halves, m.input(130, 7, dtype=np.float16))  # the left operand is copied
     m.op("MatMul", m.input(3, 2, 40), m.input(3, 40, 64))  # the right operand is read in place
     m.op("MatMul", m.input(3, 31, 40), m.op("Transpose", m.input(3, 21, 40), perm=[0, 2, 1]))
+    for columns in 19, 100:  # a launch packs the right operand first
+        m.op("MatMul", m.input(2, 131, 900), m.input(2, 900, columns))
+    m.op("MatMul", m.input(2, 9, 70), m.input(70, 1))  # these two are sums along the depth
+    m.op("MatMul", m.input(3, 1, 70), m.op("Transpose", m.input(3, 21, 70), perm=[0, 2, 1]))
     for dtype in np.float64, np.int32:
         m.op("MatMul", m.input(13, 9, dtype=dtype), m.input(9, 19, dtype=dtype))
 
@@ -84,7 +88,7 @@ def depthwise(m):
 
 def winograd(m):
     m.op("Relu", m.conv(m.input(2, 35, 14, 13), 35, 44, 3))
-    m.op("Sigmoid", m.conv(m.input(1, 32, 90, 70), 32, 32, 3, pads=[0, 2, 1, 0]))
+    m.op("Sigmoid", m.conv(m.input(1, 32, 110, 90), 32, 32, 3, pads=[0, 2, 1, 0]))
     m.conv(m.input(1, 128, 8, 7), 128, 64, 3)  # squares of 2x2
     m.conv(m.input(1, 48, 16, 16, dtype=np.float16), 48, 48, 3, dtype=np.float16)
 
@@ -132,7 +136,7 @@ def maps(m):
 
 # What builds each case, and text that the summary of some kernel has if the case reached its template.
 CASES = {
-    "matmuls": (matmuls, "matmul"),
+    "matmuls": (matmuls, "panels for"),
     "convolutions": (convolutions, "conv7x7"),
     "depthwise": (depthwise, "depthwise"),
     "winograd": (winograd, "patches for"),

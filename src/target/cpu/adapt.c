@@ -22,6 +22,19 @@ static const Node *contract_wider(Graph *g, const Node *node) {
     return node_cast(g, node->op == OP_CONV ? node_conv(g, a, b, node->as.window) : node_matmul(g, a, b), node->dtype);
 }
 
+/* A tile's lanes run along the columns. With only one of those, or with one row against a transposed operand that would
+ * have to be packed, lanes along the depth do better: each result is a sum of products. */
+static const Node *as_dot_products(Graph *g, const Node *matmul, int lanes) {
+    const Node *a = matmul->sources[0], *b = matmul->sources[1];
+    int64_t groups = b->shape.dims[0], rows = a->shape.dims[1], depth = b->shape.dims[1], columns = b->shape.dims[2];
+    bool is_turned = !b->constant && b->op == OP_VIEW && b->as.view.strides[1] == 1;
+    if (depth < 4 * lanes || !(columns == 1 || (rows == 1 && is_turned))) return matmul;
+    DType t = dtype_widened(matmul->dtype);
+    b = node_reshape(g, node_permute(g, b, (int[]){0, 2, 1}), SHAPE(groups, columns, depth));
+    const Node *sums = node_reduce(g, OP_ADD, node_binary(g, OP_MUL, node_cast(g, a, t), node_cast(g, b, t)), 4);
+    return node_cast(g, node_reshape(g, sums, matmul->shape), matmul->dtype);
+}
+
 /* Where a pool's large windows overlap, the least or greatest along one axis serves many of them. */
 static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
     const Node *windows = reduce->sources[0];
@@ -56,8 +69,10 @@ const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (node->op == OP_REDUCE) return reduce_by_axis(g, node);
     if (!op_is_contraction(node->op)) return node;
     if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
-    const Node *quantised = ((const Cpu *)target)->target->multiplies_pairs ? contract_as_shorts(g, node) : NULL;
-    if (quantised || node->op != OP_CONV) return quantised ? quantised : node;
+    const CpuTarget *cpu = ((const Cpu *)target)->target;
+    const Node *quantised = cpu->multiplies_pairs ? contract_as_shorts(g, node) : NULL;
+    if (quantised) return quantised;
+    if (node->op == OP_MATMUL) return as_dot_products(g, node, cpu->lanes);
     Window window = node->as.window;
     const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window);
     return node_conv(g, x, node->sources[1], window);

@@ -85,7 +85,9 @@ static int64_t pitch_of(const CpuRoutine *r) {
     const Kernel *k = r->kernel;
     const Expr *rest;
     int64_t pitch;
-    if (r->sweep.stride.extent < 2 || !index_split(k->exprs, k->index, r->sweep.axis.variable, &rest, &pitch)) return 0;
+    if (r->preparation || r->sweep.stride.extent < 2 ||
+        !index_split(k->exprs, k->index, r->sweep.axis.variable, &rest, &pitch))
+        return 0;
     bool fills = pitch * r->sweep.axis.extent == k->target.tensor->count && !k->target.base;
     return fills && rest->low >= 0 && rest->high < pitch ? pitch : 0;
 }
@@ -93,7 +95,7 @@ static int64_t pitch_of(const CpuRoutine *r) {
 static bool find_reading(const CpuRoutine *r, const Tensor *link, Reading *reading) {
     const Sweep *sweep = &r->sweep;
     Exprs *x = r->kernel->exprs;
-    if (sweep->stride.extent < 2) return false;
+    if (r->preparation || sweep->stride.extent < 2) return false;
     const Expr *y = index_variable(x, sweep->axis.extent / sweep->line), *column = index_variable(x, sweep->line);
     ExprList loads = loads_in(r->kernel);
     bool found = false;

@@ -10,13 +10,16 @@ typedef struct {
     const Expr *a;
     Tiling tiling;
 
-    int64_t run;        /* elements of a row that lie side by side; the depth is whole runs */
-    bool copies_a;      /* none do, so each strip is copied to the workspace */
-    const Node *packed; /* constant weights; other right operands are packed in the workspace, or read in place */
-    int64_t b_step;     /* between the rows of a right operand that is read in place, or 0 */
+    int64_t run;   /* elements of a row that lie side by side; the depth is whole runs */
+    bool copies_a; /* none do, so each strip is copied to the workspace */
 
-    bool strips_outermost; /* an item is one strip under every panel; else it is one panel over a block of strips */
-    int64_t block_strips;
+    /* Constant weights are packed now, and another right operand by a launch before this one if many blocks read it.
+     * Otherwise each item packs a panel in the workspace, or reads it in place. */
+    Buffer packed;
+    int64_t b_step; /* between the rows of a right operand that is read in place, or 0 */
+
+    bool strips_outermost; /* an item is one strip under every panel; else each panel passes over a block of strips */
+    int64_t blocks, block_strips;
     int sharers;
 
     /* The variables of loops that more than one place opens. */
@@ -90,36 +93,26 @@ static const Node *in_pairs(Graph *g, const Node *weights) {
                        node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
 }
 
-static void choose_right_operand(Dense *d) {
-    Exprs *x = d->r->kernel->exprs;
-    const Contraction *c = d->c;
-    if (c->weights)
-        d->packed = pack_panels(
-            d->r, d->tiling.pairs ? in_pairs(d->r->program->schedule->graph, c->weights) : c->weights, d->tiling.width);
-    else if (d->tiling.strips <= 2 && c->n.extent % d->tiling.width == 0 && stride_along(x, c->b, c->n.variable) == 1)
-        d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
-}
-
 /* Weights that stay in the cache let each strip be finished in turn, so that a thread keeps to the same rows from
  * layer to layer. Larger ones pass once over each block of rows that does. */
 static void choose_order(Dense *d) {
     const Contraction *c = d->c;
     const Tiling *t = &d->tiling;
-    int64_t weight_bytes = d->packed ? d->packed->count / c->g.extent * dtype_size(d->packed->dtype) : 0;
+    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->pairs ? 2 : dtype_size(c->dtype));
     int64_t row_bytes =
         min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
-    d->strips_outermost = d->packed && weight_bytes <= CACHE_BUDGET && t->strips >= LEAST_SHARED_STRIPS;
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
     d->block_strips = ceil_div(t->strips, ceil_div(t->strips, fitting));
-    d->sharers = d->packed && !d->strips_outermost ? (int)d->block_strips : 0;
+    d->blocks = ceil_div(t->strips, d->block_strips);
+    d->strips_outermost =
+        (c->weights || d->blocks > 1) && weight_bytes <= CACHE_BUDGET && t->strips >= LEAST_SHARED_STRIPS;
 }
 
-static void emit_panel_copy(const Dense *d) {
+/* Packs the panel that `group` and `panel` name. */
+static void emit_panel_copy(const Dense *d, const char *to) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
-    const char *type = value_type(t->type);
-    emit_workspace(r, type, dtype_size(t->type), "panel_copy", d->c->k.extent * t->width);
     int depth = e->depth;
     const Expr *step = emit_loop(e, "k", d->c->k.extent);
     for (int v = 0; v < t->vectors; v++) {
@@ -128,9 +121,39 @@ static void emit_panel_copy(const Dense *d) {
             emit_vector(r, operand_at(d, d->c->b, NULL, step, lanes_of_block(r, block, d->c->n.extent)));
         const Expr *at =
             index_scale_add(e->exprs, step, t->width, index_const(e->exprs, (int64_t)v * r->target->lanes));
-        emit_line(e, "store_%s(panel_copy + %s, %s, LANES);", type, emit_value(e, at), vector);
+        emit_line(e, "store_%s(%s + %s, %s, LANES);", value_type(t->type), to, emit_value(e, at), vector);
     }
     emit_close_to(e, depth);
+}
+
+static CpuRoutine *packing_routine(Dense d) {
+    const Kernel *k = d.r->kernel;
+    CpuRoutine *r = d.r = routine_begin(d.r->program, k);
+    int64_t panel_size = d.c->k.extent * d.tiling.width;
+    r->summary = FORMAT("panels for %s", kernel_summary(k));
+    const Expr *item = open_items(r, d.c->g.extent * d.tiling.panels, 4 * panel_size / r->target->lanes);
+    d.group = index_div(k->exprs, item, d.tiling.panels);
+    d.panel = index_mod(k->exprs, item, d.tiling.panels);
+    emit_panel_copy(
+        &d, emit_address(r, d.packed, true, index_scale_add(k->exprs, item, panel_size, index_const(k->exprs, 0))));
+    return r;
+}
+
+static void choose_right_operand(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
+    Schedule *schedule = d->r->program->schedule;
+    const Contraction *c = d->c;
+    const Tiling *t = &d->tiling;
+    if (c->weights) {
+        const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
+        d->packed.tensor = schedule_constant(schedule, pack_panels(d->r, weights, t->width));
+    } else if (d->blocks > 1) {
+        d->packed.tensor = schedule_scratch(schedule, t->type, c->g.extent * t->panels * c->k.extent * t->width);
+        d->r->preparation = packing_routine(*d);
+    } else if (t->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
+        d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
+    }
+    d->sharers = d->packed.tensor && !d->strips_outermost ? (int)d->block_strips : 0;
 }
 
 static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
@@ -152,20 +175,20 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
-    Run run = {rows, d->run >> t->pairs, d->packed ? d->packed->dtype : t->type, d->b_step ? d->b_step : t->width,
-               d->sharers};
+    Run run = {rows, d->run >> t->pairs, d->packed.tensor ? d->packed.tensor->dtype : t->type,
+               d->b_step ? d->b_step : t->width, d->sharers};
     const Expr *zero = index_const(e->exprs, 0);
     const char *pointer = "panel_copy";
     int64_t panel_size = (d->c->k.extent >> t->pairs) * t->width;
-    if (d->packed) {
+    if (d->packed.tensor) {
         const Expr *number = index_scale_add(e->exprs, d->group, t->panels, d->panel);
-        pointer = emit_constant_at(r, d->packed, index_scale_add(e->exprs, number, panel_size, zero));
+        pointer = emit_address(r, d->packed, false, index_scale_add(e->exprs, number, panel_size, zero));
     } else if (d->b_step) {
         const Expr *load = operand_at(d, d->c->b, NULL, zero, index_scale_add(e->exprs, d->panel, t->width, zero));
         pointer = emit_address(r, load->buffer, false, load->sources[0]);
     }
     emit_line(e, "const %s *panel_at = %s;", memory_type(run.stored), pointer);
-    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "strip - first_strip");
+    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "turn");
     return run;
 }
 
@@ -220,6 +243,43 @@ static void emit_strip(const Dense *d, const Expr *strip) {
     }
 }
 
+static void emit_by_strips(Dense *d, int64_t tile_cost) {
+    CpuRoutine *r = d->r;
+    Exprs *x = r->kernel->exprs;
+    const Tiling *t = &d->tiling;
+    const Expr *item = open_items(r, d->c->g.extent * t->strips, t->panels * tile_cost);
+    const Expr *first = strip_start(x, t, item), *end = strip_start(x, t, index_offset(x, item, 1));
+    if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, t->strips}, first, end};
+    d->group = index_div(x, item, t->strips);
+    d->panel = emit_rolled(r, "panel", t->panels);
+    emit_strip(d, index_mod(x, item, t->strips));
+}
+
+/* Each tile is an item, unless the tiles of a block share a panel in the workspace. */
+static void emit_by_panels(Dense *d, int64_t tile_cost) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const Tiling *t = &d->tiling;
+    bool copies_b = !d->packed.tensor && !d->b_step;
+    int64_t parts = copies_b ? 1 : d->block_strips;
+    const Expr *item =
+        open_items(r, d->c->g.extent * d->blocks * t->panels * parts, tile_cost * d->block_strips / parts);
+    const Expr *column = index_div(x, item, parts), *block = index_div(x, column, t->panels);
+    d->group = index_div(x, block, d->blocks);
+    d->panel = index_mod(x, column, t->panels);
+    if (copies_b) {
+        emit_workspace(r, value_type(t->type), dtype_size(t->type), "panel_copy", d->c->k.extent * t->width);
+        emit_panel_copy(d, "panel_copy");
+    }
+    const Expr *turn = copies_b ? emit_rolled(r, "copied_turn", d->block_strips) : index_mod(x, item, parts);
+    const Expr *strip = index_scale_add(x, index_mod(x, block, d->blocks), d->block_strips, turn);
+    const char *number = emit_value(e, strip);
+    emit_line(e, "const i32 strip = %s, turn = %s;", number, emit_value(e, turn));
+    if (strip->high >= t->strips) emit_line(e, "if (strip >= %" PRId64 ") continue;", t->strips);
+    emit_strip(d, emit_named_index(e, "strip", t->strips));
+}
+
 CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
@@ -235,8 +295,8 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     }
     d.tiling = choose_tiling(r, pairs);
     const Tiling *t = &d.tiling;
-    choose_right_operand(&d);
     choose_order(&d);
+    choose_right_operand(&d);
     if (d.copies_a)
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
     else if (expr_is_guarded(d.a))
@@ -246,30 +306,6 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     int64_t tile_cost =
         t->vectors * (c->k.extent * (t->rows + 2) + t->rows * vector_cost(r, k->value, c->sum->variables));
     if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);
-    if (d.strips_outermost) {
-        const Expr *item = open_items(r, c->g.extent * t->strips, t->panels * tile_cost);
-        if (c->g.extent == 1)
-            r->sweep = (Sweep){c->m,
-                               c->width,
-                               {item, t->strips},
-                               strip_start(x, t, item),
-                               strip_start(x, t, index_offset(x, item, 1))};
-        d.group = index_div(x, item, t->strips);
-        d.panel = emit_rolled(r, "panel", t->panels);
-        emit_strip(&d, index_mod(x, item, t->strips));
-        return r;
-    }
-    int64_t blocks = ceil_div(t->strips, d.block_strips);
-    const Expr *item = open_items(r, c->g.extent * blocks * t->panels, d.block_strips * tile_cost);
-    const Expr *block = index_div(x, item, t->panels);
-    d.group = index_div(x, block, blocks);
-    d.panel = index_mod(x, item, t->panels);
-    if (!d.packed && !d.b_step) emit_panel_copy(&d);
-    const Expr *first = index_scale_add(x, index_mod(x, block, blocks), d.block_strips, index_const(x, 0));
-    const char *end = emit_value(e, index_min(x, index_offset(x, first, d.block_strips), t->strips));
-    emit_line(e, "const i32 first_strip = %s;", emit_value(e, first));
-    emit_line(e, "ROLL");
-    emit_open(e, "for (i32 strip = first_strip; strip < %s; strip++)", end);
-    emit_strip(&d, emit_named_index(e, "strip", t->strips));
+    (d.strips_outermost ? emit_by_strips : emit_by_panels)(&d, tile_cost);
     return r;
 }

@@ -70,10 +70,6 @@ const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width)
     return node_permute(g, node_reshape(g, weights, SHAPE(dims[0], dims[1], panels, width)), (int[]){0, 2, 1, 3});
 }
 
-const char *emit_constant_at(CpuRoutine *r, const Node *constant, const Expr *index) {
-    return emit_address(r, (Buffer){schedule_constant(r->program->schedule, constant), 0}, false, index);
-}
-
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
     emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
 }

@@ -33,9 +33,6 @@ const Expr *strip_start(Exprs *x, const Tiling *t, const Expr *strip);
 /* Constant [groups, depth, columns] as [groups, panels, depth, width], with the overlaps of lanes_of_block. */
 const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width);
 
-/* Source for a pointer to an element of a constant. */
-const char *emit_constant_at(CpuRoutine *r, const Node *constant, const Expr *index);
-
 /* One run of a tile's depth. It reads a0[k], a1[k] and so on, and the panel from `panel_at`, which it moves on. */
 typedef struct {
     int rows;

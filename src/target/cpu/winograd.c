@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { LEAST_CHANNELS = 16, LEAST_BLOCKS = 8, BYTES_IN_A_CYCLE = 6 /* from memory */ };
+enum { LEAST_CHANNELS = 16, LEAST_BLOCKS = 24, BYTES_IN_A_CYCLE = 6 /* from memory */ };
 
 typedef struct {
     const Contraction *c;
@@ -115,12 +115,11 @@ static bool find_image(Exprs *x, const Contraction *c, Image *image) {
     return rest->op == OP_CONST && image->channel == 1;
 }
 
-/* Opens a loop over a strip's squares, which names `slot`, and `image`, `top` and `left` for the square's corner. */
-static void open_squares(CpuRoutine *r, const Winograd *w) {
+/* Opens the block for one `slot` of a `strip`, and names `image`, `top` and `left` for its square's corner. */
+static void open_square(CpuRoutine *r, const Winograd *w) {
     Emitter *e = &r->emitter;
     const Tiling *t = &w->tiling;
-    emit_line(e, "ROLL");
-    emit_open(e, "for (i32 slot = 0; slot < %d - (strip >= %" PRId64 "); slot++)", t->rows, t->tall);
+    emit_open(e, "if (slot < %d || strip < %" PRId64 ")", t->rows - 1, t->tall);
     emit_line(e, "const u32 square = strip * %d + (strip < %" PRId64 " ? strip : %" PRId64 ") + slot;", t->rows - 1,
               t->tall, t->tall);
     emit_line(e,
@@ -129,11 +128,11 @@ static void open_squares(CpuRoutine *r, const Winograd *w) {
               w->across * w->down, w->across, w->down, w->side, w->across, w->side);
 }
 
-/* Transforms the patches of `strip` into [points, rows, channels] at `patches`. */
-static void emit_patches(CpuRoutine *r, const Winograd *w, const Image *image, const char *patches) {
+/* Transforms a square's patch into its row of [points, rows, channels] at `patches`. */
+static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, const char *patches) {
     Emitter *e = &r->emitter;
     int depth = e->depth;
-    open_squares(r, w);
+    open_square(r, w);
     emit_line(e, "const i32 y = top - %" PRId64 ", x = left - %" PRId64 ";", w->c->window.pad_before[0],
               w->c->window.pad_before[1]);
     emit_line(e,
@@ -153,6 +152,11 @@ static void open_strips(CpuRoutine *r, const Winograd *w) {
               w->block_strips, w->tiling.strips);
 }
 
+static void open_slots(CpuRoutine *r, const Winograd *w) {
+    open_strips(r, w);
+    emit_open(&r->emitter, "ROLL for (i32 slot = 0; slot < %d; slot++)", w->tiling.rows);
+}
+
 /* Leaves a block's products with one panel in `products`, as [strips, rows, vectors, points]. */
 static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     Emitter *e = &r->emitter;
@@ -160,8 +164,8 @@ static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     int64_t size = w->c->channels * t->width;
     int depth = e->depth;
     const Expr *number = index_scale_add(e->exprs, panel, w->points, emit_rolled(r, "point", w->points));
-    const char *weights =
-        emit_constant_at(r, transform_weights(r, w), index_scale_add(e->exprs, number, size, index_const(e->exprs, 0)));
+    const char *weights = emit_address(r, (Buffer){schedule_constant(r->program->schedule, transform_weights(r, w)), 0},
+                                       false, index_scale_add(e->exprs, number, size, index_const(e->exprs, 0)));
     open_strips(r, w);
     emit_line(e, "const f32 *panel_at = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", weights,
               w->points, w->point_size);
@@ -187,8 +191,8 @@ static void emit_squares(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     const Contraction *c = w->c;
     const Tiling *t = &w->tiling;
     int depth = e->depth;
-    open_strips(r, w);
-    open_squares(r, w);
+    open_slots(r, w);
+    open_square(r, w);
     const Expr *v = emit_rolled(r, "v", t->vectors), *block = index_scale_add(x, panel, t->vectors, v);
     emit_line(e, "v_f32 results[%d][%d];", w->side, w->side);
     emit_line(e, "transform_products(%d, products + ((turn * %d + slot) * %d + %s) * %d, results[0]);", w->span,
@@ -235,18 +239,19 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
         emit_workspace(r, "f32", 4, "patches", w->block_strips * strip_size);
         open_items(r, w->blocks, t->panels * panel_cost);
         emit_line(e, "const i32 first_strip = item * %" PRId64 ";", w->block_strips);
-        open_strips(r, w);
-        emit_patches(r, w, &image, FORMAT("patches + turn * %" PRId64, strip_size));
-        emit_close(e);
+        int depth = e->depth;
+        open_slots(r, w);
+        emit_patch(r, w, &image, FORMAT("patches + turn * %" PRId64, strip_size));
+        emit_close_to(e, depth);
         panel = emit_loop(e, "panel", t->panels);
     } else { /* threads share the panels out, so a launch before theirs transforms every patch */
         Buffer patches = {schedule_scratch(p->schedule, DT_F32, t->strips * strip_size), 0};
         CpuRoutine *first = routine_begin(p, k);
         first->summary = FORMAT("patches for %s", kernel_summary(k));
-        open_items(first, t->strips, 8 * strip_size / target->lanes);
-        emit_line(&first->emitter, "const i32 strip = item;");
-        emit_patches(first, w, &image,
-                     FORMAT("%s + strip * %" PRId64, emit_buffer(&first->emitter, patches, true), strip_size));
+        open_items(first, t->strips * t->rows, 8 * w->points * c->channels / target->lanes);
+        emit_line(&first->emitter, "const i32 strip = item / %d, slot = item %% %d;", t->rows, t->rows);
+        emit_patch(first, w, &image,
+                   FORMAT("%s + strip * %" PRId64, emit_buffer(&first->emitter, patches, true), strip_size));
         r->preparation = first;
         panel = index_mod(x, open_items(r, w->blocks * t->panels, panel_cost), t->panels);
         emit_line(e, "const i32 first_strip = item / %" PRId64 " * %" PRId64 ";", t->panels, w->block_strips);
