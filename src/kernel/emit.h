@@ -77,6 +77,3 @@ const char *render_stored(Job *job, DType stored, const char *value);
 
 static inline const char *value_type(DType t) { return dtype_info[t].short_name; }
 static inline const char *memory_type(DType t) { return value_type(t == DT_BOOL ? DT_U8 : t); }
-
-/* The whole of a line kernel for one of its lines. */
-void emit_line_work(Emitter *e, const Kernel *k, const Expr *line_number);

@@ -1,4 +1,5 @@
 /* Elementwise work, reductions and line kernels. The lanes run along whichever axis is most nearly contiguous. */
+#include "kernel/line.h"
 #include "target/cpu/vector.h"
 
 enum {

@@ -1,8 +1,7 @@
-/* Elementwise work, reductions and line kernels. */
+/* Elementwise work and reductions. */
 #include "target/gpu/part.h"
 
 #include "schedule/domain.h"
-#include <inttypes.h>
 
 enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
 
@@ -133,17 +132,5 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
                         expr_binary(x, OP_AND, wanted, is_first));
     }
     emit_close_to(&part->emitter, 1);
-    return part;
-}
-
-Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu) {
-    int64_t lines = axes_points(k->outer);
-    Part *part = part_begin(p, k, gpu, ceil_div(lines, gpu->threads));
-    Emitter *e = &part->emitter;
-    emit_line(e, "WAIT();");
-    emit_line(e, "const i32 line = block * %d + thread;", gpu->threads);
-    emit_open(e, "if (line < %" PRId64 ")", lines);
-    emit_line_work(e, k, emit_named_index(e, "line", lines));
-    emit_close(e);
     return part;
 }

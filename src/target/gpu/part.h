@@ -2,6 +2,7 @@
  * `shared` (bytes), and its buffers. Besides the scalar helpers, the target's prelude defines:
  *
  *   UNROLL, BARRIER(), LOCAL       a pragma; a block-wide barrier; the qualifier of a pointer into `shared`
+ *   BUFFER_BARRIER()               a barrier that orders the block's writes to buffers too
  *   WAIT()                         before it a part reads only constants, since the launch before may still run
  *   SHUFFLE_XOR(value, mask)       only if `warp` is above 1
  *   PACK(T, n), LANE(pack, i)      n elements of memory type T in registers, and one of them

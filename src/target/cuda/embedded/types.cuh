@@ -5,6 +5,7 @@
 #define UNROLL _Pragma("unroll")
 #define LOCAL
 #define BARRIER() __syncthreads()
+#define BUFFER_BARRIER() __syncthreads()
 
 typedef signed char i8;
 typedef short i16;

@@ -4,6 +4,7 @@
 #define UNROLL _Pragma("unroll")
 #define LOCAL local
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define BUFFER_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define WAIT()
 
 /* A pack is n values that move as one vector. `shared` is aligned, and so is each pack in it. */
