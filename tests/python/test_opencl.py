@@ -133,7 +133,13 @@ def test_images_are_the_default_only_on_adreno(tmp_path):
     assert f"{plan['kernels']} kernels with {plan['image_reads']} image reads" in (
         run_sprat("info", tmp_path / "model.sprat", "--device", "none").stdout
     )
-    assert "?" not in source.split("/* conv3x3")[-1].split("BARRIER")[0].split("read_imagef")[-1]
+
+
+def test_the_sampler_pads_one_image_and_a_batch_needs_guards(tmp_path):
+    guarded_read = r"(t\d+) = t\d+ \? \w+ : \(-1\);\n.*read_imagef.*\1\)"
+    one, batch = Builder(tmp_path), Builder(tmp_path)
+    assert not re.search(guarded_read, describe(one, padded_convolutions(one), "opencl:adreno")[1])
+    assert re.search(guarded_read, describe(batch, odd_convolutions(batch), "opencl:adreno")[1])
 
 
 def test_a_tensor_past_the_image_limit_stays_a_buffer(tmp_path, oclgrind):

@@ -9,7 +9,7 @@ static bool same_image(const Argument *a, const Argument *b) {
 
 void *images_find(const Images *images, const Argument *argument) {
     for (size_t i = 0; i < images->count; i++)
-        if (same_image(images->items[i].argument, argument)) return images->items[i].memory;
+        if (same_image(&images->items[i].argument, argument)) return images->items[i].memory;
     return NULL;
 }
 
@@ -39,7 +39,7 @@ sprat_status images_create(const ClDevice *gpu, const Plan *plan, Space space, I
         for (uint32_t a = 0; a < launch->argument_count; a++) {
             const Argument *argument = &launch->arguments[a];
             if (argument->space != space || !argument->image_width || images_find(images, argument)) continue;
-            images->items[images->count].argument = argument;
+            images->items[images->count].argument = *argument;
             TRY(create_image(gpu, plan, argument, &images->items[images->count].memory, err));
             images->count++;
         }

@@ -17,7 +17,7 @@ typedef struct {
 /* Arguments of one place and shape share an image. */
 typedef struct {
     struct {
-        const Argument *argument;
+        Argument argument;
         void *memory;
     } * items;
     size_t count;

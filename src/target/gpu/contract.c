@@ -50,6 +50,7 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
             for (int64_t splits = 1; splits < 2 * base.steps && splits <= gpu->threads / 4 + 1; splits *= 2) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;
+                if (rows > 1 && gpu->most_sums && rows * lanes > gpu->most_sums) continue;
                 PUSH(p->job, tiles, with_shape(base, c, gpu, lanes, rows, splits));
                 PUSH(p->job, costs, tiles.items[tiles.count - 1].cost);
             }

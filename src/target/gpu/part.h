@@ -28,6 +28,7 @@ typedef struct {
     int warp;             /* threads that can exchange registers */
     int units;            /* multiprocessors that a grid should fill */
     int least_lanes;      /* where the shape allows them */
+    int most_sums;        /* in a thread's tile, where registers are few; else 0 */
     bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
     const Memory *memory; /* or NULL */
 

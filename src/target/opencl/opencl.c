@@ -43,6 +43,7 @@ static void configure(Program *p) {
                     .warp = 1,
                     .units = (int)limits[LIMIT_UNITS],
                     .least_lanes = cl->uses_images ? 4 : 1,
+                    .most_sums = cl->target.kind == OPENCL_ADRENO ? 16 : 0,
                     .keeps_rows = cl->runs_as_loops,
                     .memory = &opencl_memory,
                     .before_lanes = cl->runs_as_loops ? opencl_vector_math : NULL};

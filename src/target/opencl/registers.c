@@ -2,6 +2,7 @@
  * a few rows by a few vectors of sums in registers for the whole depth. */
 #include "target/opencl/opencl.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
@@ -33,6 +34,7 @@ static Tile choose_tile(Program *p, const Kernel *k) {
             PUSH(p->job, tiles, tile);
             PUSH(p->job, costs, cost);
         }
+    assert(tiles.items);
     return tiles.items[program_choose(p, k, costs.items, costs.count)];
 }
 
