@@ -178,7 +178,8 @@ static bool place_outputs(Session *self) {
         Port *port = &self->outputs[i];
         sprat_tensor *tensor = &port->view.tensor;
         if (!port->is_callers) {
-            if (!plan || port->is_state || sprat_tensor_bytes(&plan->outputs[i]) < SMALLEST_OUTPUT_IN_PLACE) continue;
+            bool can_bind = plan && !port->is_state && port->dtype; /* a file need not declare the type */
+            if (!can_bind || sprat_tensor_bytes(&plan->outputs[i]) < SMALLEST_OUTPUT_IN_PLACE) continue;
             *tensor = plan->outputs[i];
             port->array = array_create(tensor, &tensor->data);
             if (!port->array) return false;

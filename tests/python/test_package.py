@@ -169,6 +169,14 @@ def test_sizes_that_depend_on_data():
     assert model(x=x)["y"].tolist() == [[3, 7]] and room[0, 1] == 7
 
 
+def test_an_output_of_undeclared_type():
+    inputs = {"x": np.float32([1, 2]), "repeats": np.int64([5000])}
+    tile = make_model(
+        [helper.make_node("Tile", list(inputs), ["y"])], inputs, [helper.make_empty_tensor_value_info("y")]
+    )
+    assert_array_equal(sprat.compile(tile, "cpu")(inputs)["y"], np.tile(inputs["x"], 5000), strict=True)
+
+
 def test_state(tmp_path, device):
     model = sprat.compile(save_counter(tmp_path / "m.onnx"), device, state={"next": "total"})
     assert [model(x=[1, 2])["y"].tolist() for _ in range(2)] == [[-1, -2], [-2, -4]]
