@@ -33,7 +33,7 @@ test: needs-test $(VENV)/tests.installed
 	$(configure) -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python"
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure --no-tests=error -j $$(nproc)
-	$(VENV)/bin/python -m pytest -q -n auto $(PYTEST_FLAGS)
+	$(VENV)/bin/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -1,6 +1,7 @@
 """Fixtures for every Python test. $SPRAT_BUILD names the build folder, and $SPRAT_SHARED the optional model folder."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,22 @@ import pytest
 from helpers import BUILD, ROOT, SHARED, Affine, require_device
 
 sys.path.insert(0, str(BUILD / "python"))
+
+OPENCL_SAMPLE_STEP = 8
+
+
+def pytest_collection_modifyitems(config, items):
+    """OpenCL drivers take seconds to build a program, so of the tests written for every device they get a sample from
+    each file, unless $SPRAT_ALL_OPENCL_TESTS or $SPRAT_ALL_NODE_TESTS is set."""
+    if os.environ.get("SPRAT_ALL_OPENCL_TESTS") or os.environ.get("SPRAT_ALL_NODE_TESTS"):
+        return
+    by_file = {}
+    for item in items:
+        if item.path.name not in ("test_opencl.py", "test_examples.py") and "opencl" in re.split(r"[-\[\]]", item.name):
+            by_file.setdefault(item.path, []).append(item)
+    left_out = {item for tests in by_file.values() for i, item in enumerate(tests) if i % OPENCL_SAMPLE_STEP}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)
