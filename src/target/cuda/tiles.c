@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, L2_BYTES_A_CYCLE = 64 };
+enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, BUS_CYCLES = 150, L2_BYTES_A_CYCLE = 64 };
 
 static int64_t steps_ahead(const MmaTile *t) {
     return clamp64((REGISTER_BUDGET - 4 * t->rows * t->columns) / (4 * t->rows + 8 * t->columns), 1, t->steps);
@@ -63,7 +63,19 @@ static bool is_sensible(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
     return (least || !oversized) && shared_bytes(k, t) <= cuda->shared_bytes;
 }
 
+/* A small input is read in place from host memory, where each block's reads queue on the bus. */
+static bool reads_from_afar(const Kernel *k) {
+    ExprList all = expr_reach(k->exprs, &k->product->a, 1);
+    for (int i = 0; i < all.count; i++) {
+        const Tensor *t = all.items[i]->buffer.tensor;
+        if (t && t->kind == TENSOR_INPUT && t->count * dtype_size(t->dtype) <= k->schedule->traits->distant_input_bytes)
+            return true;
+    }
+    return false;
+}
+
 MmaTile choose_mma_tile(Program *p, const Kernel *k) {
+    double bus_cycles = reads_from_afar(k) ? BUS_CYCLES : 0;
     LIST(MmaTile) tiles = {0};
     LIST(double) costs = {0};
     for (int64_t splits = 1; splits <= WARPS; splits *= 2)
@@ -74,7 +86,9 @@ MmaTile choose_mma_tile(Program *p, const Kernel *k) {
                         (MmaTile){rows, columns, warp_rows, WARPS / splits / warp_rows, .splits = splits}, k->product);
                     if (!is_sensible(cuda_of(p), k, &t)) continue;
                     PUSH(p->job, tiles, t);
-                    PUSH(p->job, costs, cycles(cuda_of(p), k, &t));
+                    PUSH(p->job, costs,
+                         cycles(cuda_of(p), k, &t) +
+                             bus_cycles * (double)(ceil_div(k->product->n.extent, tile_width(&t)) * t.warp_columns));
                 }
     return tiles.items[program_choose(p, k, costs.items, costs.count)];
 }
