@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "target/cpu/cpu.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -98,8 +99,8 @@ static Workshop *open_workshop(Job *job) {
     return w;
 }
 
-/* Returns whether the command succeeded. */
-static bool run(Job *job, const char *const *command, const char *log) {
+/* Returns the command's status, as waitpid gives it. */
+static int run(Job *job, const char *const *command, const char *log) {
     posix_spawn_file_actions_t actions;
     if (posix_spawn_file_actions_init(&actions)) job_fail(job, SPRAT_NO_MEMORY, "out of memory");
     pid_t child = 0;
@@ -110,8 +111,15 @@ static bool run(Job *job, const char *const *command, const char *log) {
     if (failure) job_fail(job, SPRAT_UNAVAILABLE, "cannot run '%s': %s", command[0], strerror(failure));
     int status = 0; /* stays 0 in a host that ignores SIGCHLD; a failure then shows as a missing file */
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    return status == 0;
+    return status;
 }
+
+static const char *describe_failure(Job *job, int status) {
+    if (WIFSIGNALED(status)) return job_format(job, "was killed by signal %d", WTERMSIG(status));
+    return status ? job_format(job, "failed with status %d", WEXITSTATUS(status)) : "wrote no library";
+}
+
+static bool is_elf(MappedFile file) { return file.size > SELFMAG && !memcmp(file.data, ELFMAG, SELFMAG); }
 
 void cpu_compile(Job *job, const Program *p, Unit *unit) {
     const Cpu *cpu = p->traits.target;
@@ -122,10 +130,13 @@ void cpu_compile(Job *job, const Program *p, Unit *unit) {
     const char **command = NEW(job, const char *, cpu->command.count + COUNT(tail));
     memcpy(command, cpu->command.items, (size_t)cpu->command.count * sizeof *command);
     memcpy(command + cpu->command.count, tail, sizeof tail);
-    if (!run(job, command, w->log) || file_map(w->object, &w->mapped, NULL) || !w->mapped.size) {
+    int status = run(job, command, w->log);
+    if (status || file_map(w->object, &w->mapped, NULL) || !is_elf(w->mapped)) {
+        file_unmap(&w->mapped);
         bool has_log = !file_map(w->log, &w->mapped, NULL) && w->mapped.size;
-        job_fail(job, SPRAT_DEVICE_FAILED, "the C compiler '%s' failed: %.*s", command[0],
-                 has_log ? (int)min64((int64_t)w->mapped.size, 900) : 0, has_log ? (const char *)w->mapped.data : "");
+        job_fail(job, SPRAT_DEVICE_FAILED, "the C compiler '%s' %s%s%.*s", command[0], describe_failure(job, status),
+                 has_log ? ": " : "", has_log ? (int)min64((int64_t)w->mapped.size, 900) : 0,
+                 has_log ? (const char *)w->mapped.data : "");
     }
     unit->module.binary = (Bytes){w->mapped.data, w->mapped.size};
 }
