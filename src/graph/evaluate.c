@@ -7,14 +7,15 @@
 typedef struct {
     const void *data;
     void *owned;
-    int readers; /* still to come */
+    int readers;   /* still to come */
+    int rehearsed; /* how many of them `rehearse` has passed */
 } Slot;
 
 typedef struct {
     Job *job;
     const Graph *graph;
     Table slots;
-    int64_t constant_bytes; /* held right now */
+    int64_t constant_bytes; /* held at this point of the rehearsal */
 } Evaluation;
 
 static size_t size_of(const Node *node) { return (size_t)(node->count * dtype_size(node->dtype)); }
@@ -33,23 +34,36 @@ static Slot *slot_of(Evaluation *e, const Node *node) {
 
 static void finish_reading(Evaluation *e, const Node *node) {
     Slot *slot = slot_of(e, node);
-    if (--slot->readers > 0 || !slot->owned) return;
-    job_return(e->job, slot->owned);
-    if (node->constant) e->constant_bytes -= (int64_t)size_of(node);
+    if (--slot->readers == 0) job_return(e->job, slot->owned);
 }
 
 static void check_limits(Evaluation *e, const Node *node) {
     const GraphLimits *limits = &e->graph->limits;
     if ((int64_t)size_of(node) > limits->tensor_bytes)
-        job_fail(e->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " bytes",
+        job_fail(e->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " bytes (max_tensor_bytes)",
                  shape_text(node->shape).text, limits->tensor_bytes);
     if (node->constant && (e->constant_bytes += (int64_t)size_of(node)) > limits->constant_bytes)
-        job_fail(e->job, SPRAT_LIMIT, "folding a constant of shape %s is past the limit of %" PRId64 " bytes",
+        job_fail(e->job, SPRAT_LIMIT,
+                 "folding a constant of shape %s is past the limit of %" PRId64 " bytes (max_constant_bytes)",
                  shape_text(node->shape).text, limits->constant_bytes);
 }
 
+/* Goes through the work without doing it, so that passing a limit costs neither time nor memory. */
+static void rehearse(Evaluation *e, NodeList nodes) {
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = nodes.items[i];
+        if (node->op == OP_INPUT || known_values(e->graph, node)) continue;
+        check_limits(e, node);
+        for (int s = 0; s < node->source_count; s++) {
+            const Node *source = node->sources[s];
+            Slot *slot = slot_of(e, source);
+            if (++slot->rehearsed == slot->readers && source->constant && !known_values(e->graph, source))
+                e->constant_bytes -= (int64_t)size_of(source);
+        }
+    }
+}
+
 static void compute(Evaluation *e, const Node *node, Slot *slot) {
-    check_limits(e, node);
     const void **sources = NEW(e->job, const void *, node->source_count);
     for (int s = 0; s < node->source_count; s++) sources[s] = slot_of(e, node->sources[s])->data;
     slot->data = slot->owned = job_borrow(e->job, size_of(node));
@@ -67,6 +81,7 @@ void graph_evaluate(Job *job, const Graph *g, const Node *const *roots, int coun
     for (int i = 0; i < nodes.count; i++)
         for (int s = 0; !known_values(g, nodes.items[i]) && s < nodes.items[i]->source_count; s++)
             slot_of(&e, nodes.items[i]->sources[s])->readers++;
+    rehearse(&e, nodes);
 
     for (int i = 0; i < nodes.count; i++) {
         const Node *node = nodes.items[i];

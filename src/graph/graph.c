@@ -12,7 +12,7 @@ const Attributes no_attributes;
 Graph *graph_create(Job *job) {
     Graph *g = NEW(job, Graph, 1);
     *g = (Graph){.job = job, .origin = ""};
-    g->limits = (GraphLimits){.nodes = 2000000, .tensor_bytes = 8LL << 30, .constant_bytes = 8LL << 30};
+    g->limits = (GraphLimits){.nodes = 1000000, .tensor_bytes = 8LL << 30, .constant_bytes = 8LL << 30};
     return g;
 }
 
@@ -75,7 +75,8 @@ const Node *node_intern(Graph *g, Op op, DType t, Shape shape, const Attributes 
     const void **slot = find_slot(g, &node);
     if (*slot) return *slot;
     if (g->nodes.count >= g->limits.nodes)
-        job_fail(g->job, SPRAT_LIMIT, "the graph is past the limit of %" PRId64 " primitives", g->limits.nodes);
+        job_fail(g->job, SPRAT_LIMIT, "the graph is past the limit of %" PRId64 " primitives (max_nodes)",
+                 g->limits.nodes);
     node.constant = node.op != OP_INPUT && node.op != OP_CUSTOM;
     for (int i = 0; i < node.source_count; i++) node.constant &= sources[i]->constant;
     node.sources = job_copy(g->job, sources, (size_t)node.source_count * sizeof(const Node *));

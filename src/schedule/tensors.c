@@ -6,7 +6,8 @@
 static const Tensor *add_tensor(Schedule *s, Tensor tensor) {
     Graph *g = s->graph;
     if (tensor.count * dtype_size(tensor.dtype) > g->limits.tensor_bytes)
-        job_fail(g->job, SPRAT_LIMIT, "a tensor of %" PRId64 " elements is past the limit of %" PRId64 " bytes",
+        job_fail(g->job, SPRAT_LIMIT,
+                 "a tensor of %" PRId64 " elements is past the limit of %" PRId64 " bytes (max_tensor_bytes)",
                  tensor.count, g->limits.tensor_bytes);
     tensor.id = s->tensors.count;
     PUSH(g->job, s->tensors, job_copy(g->job, &tensor, sizeof tensor));

@@ -4,11 +4,13 @@ import json
 import pickle
 import resource
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
-from helpers import run_sprat
+from helpers import PROGRAM, run_sprat
 from onnx import TensorProto, helper, numpy_helper
 from onnx_cases import Builder, assert_right, floats, ints
 
@@ -184,7 +186,18 @@ def cycle(m):
     return "a"
 
 
+def huge_constant(m):
+    """A small result that takes two tensors of 6 GiB to compute."""
+    steps = m.Range(np.float64(0), np.float64(3 * 2**28), np.float64(1))
+    return m.Add(m.normal_input(1, dtype=np.float64), m.ReduceMax(m.CumSum(steps, np.int64(0))))
+
+
 HOSTILE = {
+    "max_tensor_bytes": lambda m: m.Expand(m.normal_input(1, dtype=np.float64), ints(2**31 - 1)),
+    "max_constant_bytes": huge_constant,
+    "primitives (max_nodes)": lambda m: m.Concat(
+        *[m.LSTM(m.normal_input(10000, 1, 1), m.normal(1, 4, 1), m.normal(1, 4, 1)) for _ in range(20)], axis=0
+    ),
     "10000 loop trips": endless_loop,
     "limit of 10000 loop": lambda m: endless_loop(m, np.int64(2**62)),
     "limit of 10000": lambda m: m.RNN(m.Expand(floats(1), ints(10**8, 1, 1)), floats([[1]]), floats([[1]])),
@@ -207,7 +220,9 @@ HOSTILE = {
 
 
 def cap_resources():
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+    """Processor time, unlike the clock's, does not depend on what else is running."""
+    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+    resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
 
 @pytest.mark.parametrize("cause", HOSTILE)
@@ -224,3 +239,16 @@ def test_limits_can_be_set(m):
     for key, value in (("max_nesting", 5), ("max_loop_trips", 19), ("max_nodes", 100)):
         assert key in m.refusal(y, flags=["--set", f"{key}={value}"])
     m.check(y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_compiling_takes_at_most_two_and_a_half_times_the_models_size(m, dtype):
+    y, w = m.normal_input(1, 1024, 1, 1, dtype=dtype), m.normal(1024, 1024, 1, 1, dtype=dtype) / 32
+    for i in range(100 * 2**20 // w.nbytes):
+        y = m.Relu(m.Conv(y, np.roll(w, i, 0)))
+    path = m.save(m.model(y))
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    command = [PROGRAM, "compile", path, "-o", m.folder / "m.sprat", "--device", "cpu"]
+    report = subprocess.check_output([sys.executable, "-c", script, *command], text=True)  # a fork starts at our size
+    assert "verified on cpu" in report
+    assert int(report.split()[-1]) * 1024 <= 2.5 * path.stat().st_size
