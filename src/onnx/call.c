@@ -47,7 +47,7 @@ const Node *input_scalar(const Call *c, int index) {
 }
 
 static const Node *known_list(const Call *c, int index) {
-    input_node(c, index);
+    require_input(c, index);
     const Node *x = value_settled(c->im, input_value(c, index))->node;
     if (x->count > LONGEST_LIST)
         job_fail(c->g->job, SPRAT_LIMIT, "input %d is past the limit of %d sizes or axes", index, LONGEST_LIST);

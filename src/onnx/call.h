@@ -71,6 +71,7 @@ bool has_input(const Call *c, int index);
 const Value *input_value(const Call *c, int index);
 const Node *input_node(const Call *c, int index);
 const Node *input_or_null(const Call *c, int index);
+static inline void require_input(const Call *c, int index) { input_node(c, index); }
 
 /* A tensor of exactly this rank, or of at least it. */
 const Node *input_of_rank(const Call *c, int index, int rank);

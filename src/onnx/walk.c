@@ -106,7 +106,7 @@ static void check_opset(const Call *c) {
 static void check_inputs(const Call *c) {
     for (int i = 0; i < c->inputs.count; i++) {
         if (!has_input(c, i)) continue;
-        input_node(c, i);
+        require_input(c, i);
         sprat_dtype type = input_value(c, i)->type;
         if (type_is_narrow(type) && !(c->op->flags & (MOVES | ANY_TYPE)))
             REFUSE(c, "input %d is %s, which this operator does not take", i, sprat_dtype_name(type));

@@ -23,14 +23,15 @@ static const Node *elu(Graph *g, const Node *x, double alpha, double rate) {
     return node_select(g, is_negative(g, x), times(g, node_unary(g, OP_EXPM1, times(g, x, rate)), alpha), x);
 }
 
-/* `step` goes from -1 to 1. */
-static const Node *gelu(Graph *g, const Node *x, const Node *step) {
-    return mul(g, times(g, x, 0.5), plus(g, step, 1));
+static const Node *gelu(Graph *g, const Node *x) {
+    return mul(g, times(g, x, 0.5), plus(g, node_unary(g, OP_ERF, times(g, x, M_SQRT1_2)), 1));
 }
 
+/* (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel where x is very negative. */
 static const Node *gelu_tanh(Graph *g, const Node *x) {
-    double scale = sqrt(M_2_PI);
-    return gelu(g, x, node_unary(g, OP_TANH, mul(g, x, plus(g, times(g, square(g, x), 0.044715 * scale), scale))));
+    double scale = -2 * sqrt(M_2_PI);
+    const Node *exponent = mul(g, x, plus(g, times(g, square(g, x), 0.044715 * scale), scale));
+    return divide(g, x, plus(g, node_unary(g, OP_EXP, exponent), 1));
 }
 
 static const Node *shrink(Graph *g, const Node *x, double bound, double bias) {
@@ -43,7 +44,7 @@ static const Node *activate_float(Graph *g, const Node *x, Activation a) {
     case ACTIVATION_AFFINE: return plus(g, times(g, x, a.alpha), a.beta);
     case ACTIVATION_CELU: return elu(g, x, a.alpha, 1 / a.alpha);
     case ACTIVATION_ELU: return elu(g, x, a.alpha, 1);
-    case ACTIVATION_GELU: return gelu(g, x, node_unary(g, OP_ERF, times(g, x, M_SQRT1_2)));
+    case ACTIVATION_GELU: return gelu(g, x);
     case ACTIVATION_GELU_TANH: return gelu_tanh(g, x);
     case ACTIVATION_HARD_SIGMOID: return hard_sigmoid(g, x, a.alpha, a.beta);
     case ACTIVATION_HARD_SWISH: return mul(g, x, hard_sigmoid(g, x, 1.0 / 6, 0.5));

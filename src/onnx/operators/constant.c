@@ -25,7 +25,7 @@ static const Node *constant_of_shape(Call *c) {
     const OnnxAttribute *given = attr_find(c, "value");
     const Value *fill =
         given && given->tensor ? value_of_tensor(c->im, given->tensor) : value_of(c->im, node_float(c->g, DT_F32, 0));
-    input_node(c, 0);
+    require_input(c, 0);
     const Node *filled =
         node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c, known_ints(c, 0)));
     set_output_value(c, 0, value_typed(c->im, filled, fill->type));
@@ -63,7 +63,7 @@ static int64_t range_length(const Call *c, DType t) {
 static const Node *range(Call *c) {
     Graph *g = c->g;
     const Node *start = specialise(c->im, input_scalar(c, 0)), *step = specialise(c->im, input_scalar(c, 2));
-    input_node(c, 1);
+    require_input(c, 1);
     const Node *counted = node_cast(g, ops_count(g, range_length(c, start->dtype)), dtype_widened(start->dtype));
     return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, step))), start->dtype);
 }

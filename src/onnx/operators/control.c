@@ -195,7 +195,8 @@ static Values scan_once(const Call *c, Values inputs, const char *directions) {
     Graph *g = c->g;
     const OnnxGraph *body = attr_graph(c, "body");
     int states = inputs.count - (int)attr_count(c, "num_scan_inputs", 0);
-    REQUIRE(g, states >= 0 && states <= body->outputs.count, "num_scan_inputs does not fit its inputs and its body");
+    REQUIRE(g, inputs.items && states >= 0 && states <= body->outputs.count,
+            "num_scan_inputs does not fit its inputs and its body");
     NodeList lines = {0};
     int64_t trips = 0;
     for (int i = 0; i < inputs.count - states; i++) {
@@ -214,7 +215,7 @@ static Values scan_once(const Call *c, Values inputs, const char *directions) {
         for (int i = 0; i < states; i++) inputs.items[i] = outputs.items[i];
         for (int i = states; i < outputs.count; i++) PUSH(g->job, scanned[i], outputs.items[i]);
     }
-    for (int i = 0; i < inputs.count && i < states; i++) PUSH(g->job, results, inputs.items[i]);
+    for (int i = 0; i < states; i++) PUSH(g->job, results, inputs.items[i]);
     for (int i = states; i < body->outputs.count; i++) {
         const Value *stacked = stack_trips(c, scanned[i], &body->outputs.items[i]);
         const Node *y =

@@ -41,7 +41,7 @@ static const Node *tensor_scatter(Call *c) {
 
 static const Node *one_hot(Call *c) {
     const Node *indices = input_node(c, 0), *values = ops_flatten(c->g, input_node(c, 2));
-    input_node(c, 1);
+    require_input(c, 1);
     const Node *hot = ops_one_hot(c->g, indices, known_int(c, 1, 0), attr_axis(c, -1, indices->shape.rank + 1));
     return node_select(c->g, hot, ops_at(c->g, values, 0, 1), ops_at(c->g, values, 0, 0));
 }

@@ -29,7 +29,7 @@ static const Node *size_of(Call *c) { return true_count(c->g, input_value(c, 0))
 
 static const Node *reshape(Call *c) {
     const Node *x = input_node(c, 0);
-    if (c->opset >= 5) input_node(c, 1);
+    if (c->opset >= 5) require_input(c, 1);
     Ints given = ints_either_way(c, 1, "shape");
     Shape shape = SCALAR_SHAPE;
     int inferred = -1;
@@ -89,7 +89,7 @@ static const Node *transpose(Call *c) {
 
 static const Node *expand(Call *c) {
     const Node *x = input_node(c, 0);
-    input_node(c, 1);
+    require_input(c, 1);
     return node_expand(c->g, x, shape_broadcast(c->g, "expand", x->shape, shape_from(c, known_ints(c, 1))));
 }
 

@@ -25,7 +25,7 @@ static const Node *cast_to(Call *c, sprat_dtype type) {
 static const Node *cast(Call *c) { return cast_to(c, attr_type(c, "to", 0)); }
 
 static const Node *cast_like(Call *c) {
-    input_node(c, 1);
+    require_input(c, 1);
     const Extents *extents = input_value(c, 0)->extents;
     cast_to(c, input_value(c, 1)->type);
     for (int axis = 0; extents && wants_output(c, 0) && axis < input_node(c, 0)->shape.rank; axis++)

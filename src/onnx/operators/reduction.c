@@ -29,7 +29,7 @@ static const Node *arg_extreme(Call *c) {
 
 static const Node *running(Call *c) {
     const Node *x = input_node(c, 0);
-    input_node(c, 1);
+    require_input(c, 1);
     return ops_running(c->g, (Op)c->op->variant, x, axis_within(c, known_int(c, 1, 0), x->shape.rank),
                        attr_int(c, "exclusive", 0), attr_int(c, "reverse", 0));
 }

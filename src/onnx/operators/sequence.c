@@ -30,20 +30,20 @@ static void append_items(const Call *c, Values *items, const Value *sequence, in
 }
 
 static const Node *construct(Call *c) {
-    for (int i = 0; i < c->inputs.count; i++) input_node(c, i);
+    for (int i = 0; i < c->inputs.count; i++) require_input(c, i);
     return give(c, value_sequence(c->im, c->inputs));
 }
 
 static const Node *length(Call *c) { return node_int(c->g, DT_I64, input_sequence(c)->length); }
 
 static const Node *item_at(Call *c) {
-    input_node(c, 1);
+    require_input(c, 1);
     return give(c, input_sequence(c)->list->items[position_in(c, 1, input_sequence(c)->length)]);
 }
 
 static const Node *insert(Call *c) {
     const Value *old = input_sequence(c);
-    input_node(c, 1);
+    require_input(c, 1);
     int position = position_in(c, 2, old->length + 1);
     if (position == old->list->count && position == old->length) { /* so that a loop of appends copies nothing */
         Value *longer = job_copy(c->g->job, old, sizeof *old);

@@ -35,7 +35,7 @@ static const Node *window(Call *c) {
 }
 
 static const Node *mel_filters(Call *c) {
-    input_node(c, 4);
+    require_input(c, 4);
     return as_requested(c, ops_mel_filters(c->g, known_int(c, 0, -1), known_int(c, 1, -1), known_float(c, 2, 0),
                                            known_float(c, 3, 0), known_float(c, 4, 0)));
 }
