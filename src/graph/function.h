@@ -31,5 +31,6 @@ typedef struct {
     LIST(FunctionPort) inputs, outputs;
     LIST(FunctionState) states;
     LIST(FunctionMetadata) metadata;
-    int model_node_count; /* before it became primitives, for reports */
+    int model_node_count;          /* before it became primitives, for reports */
+    const struct Listing *listing; /* or NULL; kernels that are compiled in place of the graph */
 } Function;

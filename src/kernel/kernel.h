@@ -54,7 +54,7 @@ typedef struct {
     KernelKind kind;
     Exprs *exprs;
     Schedule *schedule;
-    const Node *anchor;    /* the contraction or line operation, or NULL */
+    const Node *anchor;    /* the contraction or line operation, if it came from a graph; or NULL */
     AxisList outer, inner; /* outermost first; none has extent 1 */
     LIST(Reduction) reductions;
     Contraction *product;

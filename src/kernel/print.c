@@ -1,53 +1,180 @@
-#include "kernel/print.h"
+#include "kernel/listing.h"
 
+#include "graph/evaluate.h"
 #include "kernel/emit.h"
 #include <inttypes.h>
+#include <string.h>
 
-static void print_buffer(Text *text, Buffer buffer) {
-    static const char *const kinds[] = {"scratch", "constant", "input", "output"};
-    const Tensor *t = buffer.tensor;
-    bool is_port = t->kind == TENSOR_INPUT || t->kind == TENSOR_OUTPUT;
-    text_printf(text, " %s %d %s %" PRId64 " from %" PRId64, kinds[t->kind], is_port ? t->port : t->id,
-                value_type(t->dtype), t->count, buffer.base);
+enum { MOST_SPELLED_BYTES = 256 };
+
+const char *const tensor_kind_names[] = {
+    [TENSOR_SCRATCH] = "scratch", [TENSOR_CONSTANT] = "constant", [TENSOR_INPUT] = "input", [TENSOR_OUTPUT] = "output"};
+
+typedef struct {
+    const void *values;
+    size_t size, offset;
+} Block;
+
+typedef struct {
+    Graph *graph;
+    Text text;
+    LIST(Block) blocks;
+    size_t size;
+    int *numbers; /* by expression id, in this kernel */
+} Printer;
+
+static void print_scalar(Printer *p, DType t, Scalar value) {
+    if (dtype_is_float(t))
+        text_printf(&p->text, " %.*g", t == DT_F64 ? 17 : 9, value.f);
+    else if (t == DT_U64)
+        text_printf(&p->text, " %" PRIu64, value.u);
+    else
+        text_printf(&p->text, " %" PRId64, value.i);
 }
 
-static void print_expression(Text *text, const Expr *e) {
-    if (e->op == OP_VAR) return;
-    text_printf(text, "  %%%d = %s %s", e->id, value_type(e->dtype), op_info[e->op].name);
-    if (e->op == OP_CONST) text_printf(text, " %s", render_constant(text->job, e->dtype, e->value));
-    if (e->op == OP_LOAD) print_buffer(text, e->buffer);
-    for (int s = 0; s < e->count; s++) {
-        text_printf(text, " %%%d", e->sources[s]->id);
-        if (e->scales) text_printf(text, " %" PRId64, e->scales[s]);
+static void print_values(Printer *p, const Node *constant) {
+    Block block = {node_values(p->graph, constant), (size_t)(constant->count * dtype_size(constant->dtype)), p->size};
+    if (block.size <= MOST_SPELLED_BYTES) {
+        text_append(&p->text, " is");
+        for (int64_t i = 0; i < constant->count; i++)
+            print_scalar(p, constant->dtype, scalar_load(constant->dtype, block.values, i));
+        return;
     }
-    if (e->op == OP_SUM || e->op == OP_QUOTIENT || e->op == OP_MODULO) text_printf(text, " %" PRId64, e->value.i);
-    if (dtype_is_half(e->via)) text_printf(text, " via %s", value_type(e->via));
-    text_append(text, "\n");
+    int at = 0;
+    while (at < p->blocks.count &&
+           (p->blocks.items[at].values != block.values || p->blocks.items[at].size != block.size))
+        at++;
+    if (at == p->blocks.count) {
+        PUSH(p->graph->job, p->blocks, block);
+        p->size += block.size;
+    }
+    text_printf(&p->text, " at %zu", p->blocks.items[at].offset);
 }
 
-static void print_axes(Text *text, const char *role, const Axis *axes, int count) {
+static void print_tensor(Printer *p, const Tensor *t) {
+    text_printf(&p->text, "t%d = %s", t->id, tensor_kind_names[t->kind]);
+    if (t->kind == TENSOR_INPUT || t->kind == TENSOR_OUTPUT) text_printf(&p->text, " %d", t->port);
+    text_printf(&p->text, " %s %" PRId64, value_type(t->dtype), t->count);
+    if (t->kind == TENSOR_CONSTANT) print_values(p, t->constant);
+    text_append(&p->text, "\n");
+}
+
+/* Passes over NULL. */
+static void print_names(Printer *p, const Expr *const *list, int count) {
     for (int i = 0; i < count; i++)
-        if (axes[i].extent > 1)
-            text_printf(text, "  %%%d = %s %" PRId64 "\n", axes[i].variable->id, role, axes[i].extent);
+        if (list[i]) text_printf(&p->text, " %%%d", p->numbers[list[i]->id]);
+}
+#define PRINT_NAMES(p, ...) print_names(p, (const Expr *[]){__VA_ARGS__}, COUNT(((const Expr *[]){__VA_ARGS__})))
+
+static void print_buffer(Printer *p, Buffer buffer) {
+    text_printf(&p->text, " t%d %" PRId64, buffer.tensor->id, buffer.base);
 }
 
-void kernel_print(Text *text, const Kernel *k) {
-    if (k->kind == KERNEL_CUSTOM) return;
-    text_printf(text, "kernel %s\n", kernel_summary(k));
-    print_axes(text, "outer", k->outer.items, k->outer.count);
-    print_axes(text, "inner", k->inner.items, k->inner.count);
-    if (k->product) print_axes(text, "axis", (Axis[]){k->product->g, k->product->m, k->product->n, k->product->k}, 4);
-    if (k->scores) print_axes(text, "axis", &k->scores->k, 1);
-    if (k->line) print_axes(text, "axis", (Axis[]){k->line->position, k->line->step}, 2);
-    ExprList all = kernel_expressions(k);
-    for (int i = 0; i < all.count; i++) print_expression(text, all.items[i]);
+static void print_expression(Printer *p, const Expr *e) {
+    text_printf(&p->text, "  %%%d = %s %s", p->numbers[e->id], value_type(e->dtype), op_info[e->op].name);
+    if (e->op == OP_CONST) print_scalar(p, e->dtype, e->value);
+    if (e->op == OP_VAR && e->low == 0) text_printf(&p->text, " %" PRId64, e->high + 1);
+    if (e->op == OP_LOAD) print_buffer(p, e->buffer);
+    if (e->op == OP_SUM) text_printf(&p->text, " %" PRId64, e->value.i);
+    for (int s = 0; s < e->count; s++) {
+        PRINT_NAMES(p, e->sources[s]);
+        if (e->scales) text_printf(&p->text, " %" PRId64, e->scales[s]);
+    }
+    if (e->op == OP_QUOTIENT || e->op == OP_MODULO) text_printf(&p->text, " %" PRId64, e->value.i);
+    if (dtype_is_half(e->via)) text_printf(&p->text, " via %s", value_type(e->via));
+    text_append(&p->text, "\n");
+}
+
+/* The kernel's expressions, and the variables that none of them uses. */
+static ExprList everything_in(const Kernel *k) {
+    Job *job = k->exprs->job;
+    ExprList roots = kernel_expressions(k);
+    for (int i = 0; i < k->outer.count; i++) PUSH(job, roots, k->outer.items[i].variable);
+    for (int i = 0; i < k->inner.count; i++) PUSH(job, roots, k->inner.items[i].variable);
+    for (int i = 0; i < k->reductions.count; i++) PUSH(job, roots, k->reductions.items[i].result);
     const Contraction *contractions[] = {k->product, k->scores};
-    for (int i = 0; i < COUNT(contractions) && contractions[i]; i++)
-        text_printf(text, "  %%%d = contract %%%d %%%d\n", contractions[i]->sum->id, contractions[i]->a->id,
-                    contractions[i]->b->id);
-    for (const Reduction *r = k->reductions.items; r && r < k->reductions.items + k->reductions.count; r++)
-        text_printf(text, "  %%%d = reduce %s %%%d\n", r->result->id, op_info[r->combine].name, r->term->id);
-    text_append(text, "  store");
-    print_buffer(text, k->target);
-    text_printf(text, " %%%d %%%d\n\n", k->index->id, k->value ? k->value->id : k->index->id);
+    for (int i = 0; i < COUNT(contractions) && contractions[i]; i++) {
+        const Contraction *c = contractions[i];
+        const Expr *variables[] = {c->g.variable, c->m.variable, c->n.variable, c->k.variable, c->sum};
+        for (int v = 0; v < COUNT(variables); v++) PUSH(job, roots, variables[v]);
+    }
+    if (k->line) PUSH(job, roots, k->line->position.variable);
+    if (k->line) PUSH(job, roots, k->line->step.variable);
+    return expr_reach(k->exprs, roots.items, roots.count);
+}
+
+static void print_axes(Printer *p, const char *role, AxisList axes) {
+    if (!axes.count) return;
+    text_printf(&p->text, "  %s", role);
+    for (int i = 0; i < axes.count; i++) PRINT_NAMES(p, axes.items[i].variable);
+    text_append(&p->text, "\n");
+}
+
+static void print_contraction(Printer *p, const char *role, const Contraction *c) {
+    if (!c) return;
+    text_printf(&p->text, "  %s %s", role, value_type(c->dtype));
+    PRINT_NAMES(p, c->g.variable, c->m.variable, c->n.variable, c->k.variable, c->sum, c->a, c->b);
+    text_printf(&p->text, " image %" PRId64 " %" PRId64 " %" PRId64, c->height, c->width, c->channels);
+    for (int i = 0; i < 2; i++)
+        text_printf(&p->text, " window %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64, c->taps[i],
+                    c->window.stride[i], c->window.dilation[i], c->window.pad_before[i], c->window.pad_after[i]);
+    if (c->weights) {
+        text_append(&p->text, " weights");
+        print_values(p, c->weights);
+    }
+    text_append(&p->text, "\n");
+}
+
+static void print_line(Printer *p, const Line *line) {
+    if (!line) return;
+    text_printf(&p->text, "  line %s", op_info[line->op].name);
+    if (line->op == OP_SCAN || line->op == OP_SCATTER) text_printf(&p->text, " %s", op_info[line->combine].name);
+    if (line->descending) text_append(&p->text, " descending");
+    PRINT_NAMES(p, line->position.variable, line->step.variable);
+    print_names(p, line->operands, COUNT(line->operands));
+    text_append(&p->text, "\n");
+}
+
+static void print_kernel(Printer *p, const Kernel *k) {
+    if (k->kind == KERNEL_CUSTOM) {
+        text_append(&p->text, "\ncustom");
+        for (int i = 0; i < k->arguments.count; i++) text_printf(&p->text, " t%d", k->arguments.items[i]->id);
+        text_printf(&p->text, " # %s\n", k->anchor->origin);
+        return;
+    }
+    text_printf(&p->text, "\nkernel # %s\n", kernel_summary(k));
+    for (const char *origin = k->origins; *origin;) {
+        int length = (int)strcspn(origin, "\n");
+        if (length) text_printf(&p->text, "  from %.*s\n", length, origin);
+        origin += length + (origin[length] != 0);
+    }
+    ExprList all = everything_in(k);
+    p->numbers = NEW(p->graph->job, int, k->exprs->count);
+    for (int i = 0; i < all.count; i++) p->numbers[all.items[i]->id] = i;
+    for (int i = 0; i < all.count; i++) print_expression(p, all.items[i]);
+    print_axes(p, "outer", k->outer);
+    print_axes(p, "inner", k->inner);
+    for (int i = 0; i < k->reductions.count; i++) {
+        text_printf(&p->text, "  reduce %s", op_info[k->reductions.items[i].combine].name);
+        PRINT_NAMES(p, k->reductions.items[i].result, k->reductions.items[i].term);
+        text_append(&p->text, "\n");
+    }
+    print_contraction(p, "product", k->product);
+    print_contraction(p, "scores", k->scores);
+    print_line(p, k->line);
+    text_append(&p->text, "  store");
+    print_buffer(p, k->target);
+    PRINT_NAMES(p, k->index, k->value);
+    text_append(&p->text, k->stores_inner ? " inner\n" : "\n");
+}
+
+Listing listing_print(const Schedule *schedule, KernelList kernels, const char *target) {
+    Printer p = {.graph = schedule->graph, .text.job = schedule->graph->job};
+    text_printf(&p.text, "target %s\n", target);
+    for (int i = 0; i < schedule->tensors.count; i++) print_tensor(&p, schedule->tensors.items[i]);
+    for (int i = 0; i < kernels.count; i++) print_kernel(&p, kernels.items[i]);
+    char *data = job_alloc(p.graph->job, p.size, 1);
+    for (int i = 0; i < p.blocks.count; i++)
+        memcpy(data + p.blocks.items[i].offset, p.blocks.items[i].values, p.blocks.items[i].size);
+    return (Listing){text_string(&p.text), data, p.size};
 }

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "kernel/print.h"
+#include "kernel/listing.h"
 #include "target/program.h"
 
 #include <string.h>
@@ -20,17 +20,29 @@ static NodeList results_of(const Function *function) {
     return results;
 }
 
-static void dump(const Program *p, const char *name, const char *extension, const char *contents) {
+static void dump(const Program *p, const char *name, const char *extension, Bytes contents) {
     sprat_error err;
     const char *path = job_format(p->job, "%s/%s-%s.%s", p->options->dump_dir, p->backend->prefix, name, extension);
-    if (make_directories(p->options->dump_dir, &err) || file_write(path, contents, strlen(contents), &err))
+    if (make_directories(p->options->dump_dir, &err) || file_write(path, contents.data, contents.size, &err))
         job_raise(p->job, &err);
 }
 
+static Bytes bytes_of(const char *text) { return (Bytes){text, strlen(text)}; }
+
 static void dump_kernels(const Program *p, KernelList kernels) {
-    Text text = {.job = p->job};
-    for (int i = 0; i < kernels.count; i++) kernel_print(&text, kernels.items[i]);
-    dump(p, "kernels", "ir", text_string(&text));
+    Listing listing = listing_print(p->schedule, kernels, p->options->name);
+    dump(p, "kernels", "ir", bytes_of(listing.text));
+    dump(p, "kernels", "bin", (Bytes){listing.data, listing.size});
+}
+
+static KernelList kernels_of(Program *p, const Function *function) {
+    if (function->listing) {
+        p->schedule = job_copy(p->job, &(Schedule){.graph = function->graph, .traits = &p->traits}, sizeof(Schedule));
+        return listing_read(p->schedule, function->listing, p->options->name);
+    }
+    NodeList results = results_of(function);
+    p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
+    return kernels_lower(p->schedule);
 }
 
 static Program *start_program(Job *job, const TargetOptions *options) {
@@ -64,14 +76,12 @@ Module target_compile_source(Job *job, const TargetOptions *options, const char 
 const Plan *target_compile(const Function *function, const TargetOptions *options) {
     Job *job = function->graph->job;
     Program *p = start_program(job, options);
-    NodeList results = results_of(function);
-    p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
-    KernelList kernels = kernels_lower(p->schedule);
+    KernelList kernels = kernels_of(p, function);
     if (options->dump_dir) dump_kernels(p, kernels);
     generate(p, kernels);
     program_divide(p);
     for (int i = 0; options->dump_dir && i < p->units.count; i++)
-        dump(p, job_format(job, "%d", i), p->backend->extension, p->units.items[i].source);
+        dump(p, job_format(job, "%d", i), p->backend->extension, bytes_of(p->units.items[i].source));
     program_build(p);
     return program_plan(p);
 }
