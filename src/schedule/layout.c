@@ -4,7 +4,9 @@
 
 static bool steps_along(const Node *view, int axis) { return view->as.view.strides[axis] != 0; }
 
+/* A view of a view, such as an image with its pixels repeated, says nothing of the order in memory, and counts as 0. */
 static int64_t distinct_elements(const Node *node) {
+    if (node->op == OP_VIEW && node->sources[0]->op == OP_VIEW) return 0;
     int64_t count = node->count;
     for (int i = 0; node->op == OP_VIEW && i < node->shape.rank; i++)
         if (!steps_along(node, i)) count /= node->shape.dims[i];
