@@ -6,7 +6,7 @@
 
 enum {
 
-    MOST_UNROLLED_COST = 10, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
+    MOST_UNROLLED_COST = 18, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
     CACHE_BUDGET = 256 << 10 /* what a loop may expect to find again in a core's second-level cache */
 };
 

@@ -214,12 +214,25 @@ static const Expr *positive_part_of(const Expr *value) {
     return test->op == OP_EQ && test->sources[0] == x && test->sources[1] == x ? x : NULL;
 }
 
+/* A float that is rounded and clamped to a byte's range, cast to that, and cast back. Returns the float, or NULL. */
+static const Expr *through_a_byte(const Expr *value) {
+    if (value->op != OP_CAST || value->via != DT_F32 || value->sources[0]->op != OP_CAST) return NULL;
+    const Expr *byte = value->sources[0], *clamped = byte->sources[0];
+    if (byte->dtype != DT_U8 || clamped->op != OP_MIN || clamped->sources[1]->op != OP_CONST) return NULL;
+    const Expr *x = positive_part_of(clamped->sources[0]);
+    if (!x || clamped->sources[1]->value.f != UINT8_MAX) return NULL;
+    bool is_moved =
+        x->op == OP_SUB && x->sources[1]->op == OP_CONST && x->sources[1]->value.f == rint(x->sources[1]->value.f);
+    return (is_moved ? x->sources[0] : x)->op == OP_ROUND ? clamped : NULL;
+}
+
 static const char *render(CpuRoutine *r, const Expr *value) {
     Job *job = r->program->job;
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a vector outside its loop");
     if (value->op == OP_LOAD) return render_load(r, value);
     if (value->op == OP_SUM) return render_sum(r, value);
     if (positive_part_of(value)) return FORMAT("positive_part(%s)", emit_vector(r, positive_part_of(value)));
+    if (through_a_byte(value)) return emit_vector(r, through_a_byte(value));
     const Expr *last = value->sources[value->count - 1];
     const char *a = emit_vector(r, value->sources[0]), *b = value->count > 1 ? emit_vector(r, value->sources[1]) : "";
     switch (value->op) {
