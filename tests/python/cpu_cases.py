@@ -97,6 +97,7 @@ def chains(m):
     for stride in 1, 2:
         x = m.op("Relu", m.conv(m.input(1, 8, 150, 37), 8, 40, 1))
         m.conv(m.op("Relu", m.conv(x, 40, 40, 3, group=40, strides=[stride, stride])), 40, 12, 1)
+    m.conv(m.op("Neg", m.input(1, 21, 101, 53)), 21, 9, 3, strides=[2, 2])  # a transposing map leads
     weights = m.op("Softmax", m.op("MatMul", m.input(13, 90, 8), m.input(13, 8, 101)))
     m.op("MatMul", weights, m.input(13, 101, 10))
 

@@ -302,9 +302,9 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     else if (expr_is_guarded(d.a))
         emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
 
-    /* Each vector of weights is counted twice more, for coming from memory. */
-    int64_t tile_cost =
-        t->vectors * (c->k.extent * (t->rows + 2) + t->rows * vector_cost(r, k->value, c->sum->variables));
+    int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(t->strips, 4); /* the weights come from memory */
+    int64_t tile_cost = c->k.extent * (t->rows * t->vectors + fetching) +
+                        t->rows * t->vectors * vector_cost(r, k->value, c->sum->variables);
     if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);
     (d.strips_outermost ? emit_by_strips : emit_by_panels)(&d, tile_cost);
     return r;

@@ -245,9 +245,20 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     /* An item is one point of the other outer axes, and a run of vectors if the lanes are on an outer axis too. */
     int64_t blocks = loops.lanes_are_inner ? 1 : loops.blocks;
     int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
-    if (loops.across.extent > 1) runs = ceil_div(blocks, run = max64(run, CACHE_LINE / 4)); /* reads whole lines */
+    if (loops.across.extent > 1) run = max64(run, CACHE_LINE / 4); /* reads whole lines */
+    runs = ceil_div(blocks, run);
     const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
-    if (loops.outer.count) r->sweep = sweep_of_axis(x, loops.outer.items[0]);
+    if (loops.outer.count) {
+        r->sweep = sweep_of_axis(x, loops.outer.items[0]);
+    } else if (runs > 1) {
+        int64_t length = run * r->target->lanes, extent = loops.lanes.extent;
+        const Expr *start = index_scale_add(x, item, length, index_const(x, 0));
+        r->sweep = (Sweep){loops.lanes,
+                           1,
+                           {item, runs},
+                           index_min(x, start, extent - r->target->lanes),
+                           index_min(x, index_offset(x, start, length), extent)};
+    }
     Substitution s = {.exprs = x};
     axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
     const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;

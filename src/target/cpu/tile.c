@@ -19,13 +19,13 @@ double tiling_cycles(const Tiling *t) {
 }
 
 static int fitting_tilings(const CpuTarget *target, DType type, bool pairs, int64_t rows, int64_t columns,
-                           Tiling *found) {
-    int64_t blocks = ceil_div(columns, target->lanes),
+                           int64_t most_width, Tiling *found) {
+    int64_t blocks = ceil_div(min64(columns, most_width), target->lanes),
             accumulators = target->accumulators / (dtype_size(type) > 4 ? 2 : 1);
     int count = 0;
     for (int vectors = 1; vectors <= min64(min64(blocks, MOST_VECTORS), accumulators); vectors++) {
-        Tiling t = {.type = type, .pairs = pairs, .vectors = vectors, .panels = ceil_div(blocks, vectors)};
-        t.width = (int64_t)vectors * target->lanes;
+        Tiling t = {.type = type, .pairs = pairs, .vectors = vectors, .width = (int64_t)vectors * target->lanes};
+        t.panels = ceil_div(columns, t.width);
         t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
         t.rows = (int)ceil_div(rows, t.strips);
         t.tall = rows - t.strips * (t.rows - 1);
@@ -34,9 +34,9 @@ static int fitting_tilings(const CpuTarget *target, DType type, bool pairs, int6
     return count;
 }
 
-Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns) {
+Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width) {
     Tiling found[MOST_VECTORS] = {0}, *best = found;
-    for (int i = 1, count = fitting_tilings(target, DT_F32, false, rows, columns, found); i < count; i++)
+    for (int i = 1, count = fitting_tilings(target, DT_F32, false, rows, columns, most_width, found); i < count; i++)
         if (tiling_cycles(&found[i]) < tiling_cycles(best)) best = &found[i];
     return *best;
 }
@@ -45,7 +45,7 @@ Tiling choose_tiling(const CpuRoutine *r, bool pairs) {
     const Contraction *c = r->kernel->product;
     Tiling found[MOST_VECTORS] = {0};
     double costs[MOST_VECTORS] = {0};
-    int count = fitting_tilings(r->target, c->sum->dtype, pairs, c->m.extent, c->n.extent, found);
+    int count = fitting_tilings(r->target, c->sum->dtype, pairs, c->m.extent, c->n.extent, MOST_WIDTH, found);
     for (int i = 0; i < count; i++) costs[i] = tiling_cycles(&found[i]);
     return found[program_choose(r->program, r->kernel, costs, count)];
 }

@@ -6,6 +6,7 @@
 
 enum {
 
+    MOST_WIDTH = 64,         /* columns; wider panels are no faster, and leave threads fewer to share */
     MOST_UNROLLED_COST = 18, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
     CACHE_BUDGET = 256 << 10 /* what a loop may expect to find again in a core's second-level cache */
 };
@@ -22,7 +23,7 @@ typedef struct {
 
 /* For the routine's own contraction, with the tuner's say; and for any of float32, by estimate. */
 Tiling choose_tiling(const CpuRoutine *r, bool pairs);
-Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns);
+Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width);
 
 /* About how many cycles the whole result takes for each step of the depth. */
 double tiling_cycles(const Tiling *t);

@@ -9,7 +9,12 @@
 
 #include <math.h>
 
-enum { LEAST_CHANNELS = 16, LEAST_BLOCKS = 24, BYTES_IN_A_CYCLE = 6 /* from memory */ };
+enum {
+    LEAST_CHANNELS = 16,
+    MOST_SQUARES = 24, /* in a block */
+    LEAST_BLOCKS = 24,
+    BYTES_IN_A_CYCLE = 6 /* from memory */
+};
 
 typedef struct {
     const Contraction *c;
@@ -29,10 +34,11 @@ static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, in
                   .across = ceil_div(c->width, side),
                   .down = ceil_div(c->height, side)};
     w.squares = c->m.extent / (c->width * c->height) * w.across * w.down;
-    w.tiling = best_tiling(target, w.squares, c->n.extent);
+    w.tiling = best_tiling(target, w.squares, c->n.extent, MOST_WIDTH / 2);
     w.point_size = round_up(w.tiling.rows * c->channels, 32) + 16; /* an odd number of lines spreads over the cache */
     int64_t strip_bytes = w.points * w.point_size * 4;
-    w.blocks = ceil_div(w.tiling.strips, clamp64(CACHE_BUDGET * 2 / strip_bytes, 3, 4));
+    w.blocks = ceil_div(w.tiling.strips,
+                        min64(clamp64(CACHE_BUDGET * 2 / strip_bytes, 3, 4), ceil_div(MOST_SQUARES, w.tiling.rows)));
     w.block_strips = ceil_div(w.tiling.strips, w.blocks);
     w.blocks = ceil_div(w.tiling.strips, w.block_strips);
 
@@ -224,7 +230,7 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     if (!suits(c) || !find_image(x, c, &image)) return NULL;
     Winograd small = plan_with_side(target, c, 2), large = plan_with_side(target, c, 4);
     const Winograd *w = small.cycles < large.cycles ? &small : &large;
-    const Tiling *t = &w->tiling, direct = best_tiling(target, c->m.extent, c->n.extent);
+    const Tiling *t = &w->tiling, direct = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     if (w->cycles > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
 
     if (are_whole_numbers(p->schedule->graph, c->weights)) return NULL;
