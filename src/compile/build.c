@@ -233,8 +233,6 @@ static void run_front_end(void *context) {
 static void compile_and_encode(void *context) {
     Build *b = context;
     compile_all(b);
-    for (int i = 0; i < b->variants.mapped_files.count; i++) /* or the weights would be in memory three times */
-        pages_discard(b->variants.mapped_files.items[i].data, b->variants.mapped_files.items[i].size);
     *b->encoded = artifact_encode(b->job, &b->artifact);
 }
 

@@ -6,11 +6,7 @@
 #include "target/target.h"
 
 /* The variants of one model, all in one job. */
-typedef struct {
-    const Function **items; /* a LIST */
-    int count, capacity;
-    LIST(Bytes) mapped_files; /* that their constants lie in, whose pages can be given back and read again */
-} Variants;
+typedef LIST(const Function *) Variants;
 
 /* Compiles for the devices in the options and writes an artifact. It runs inside the variants' job. */
 void variants_save(Variants variants, const sprat_options *options, const char *path);

@@ -127,12 +127,13 @@ static Variants import_variants(Job *job, void *context) {
     const Source *source = context;
     Variants variants = {0};
     const OnnxSummary *summary = onnx_summary(source->onnx);
-    for (int i = 0; source->path && i < summary->files.count; i++)
-        PUSH(job, variants.mapped_files, (Bytes){summary->files.items[i].data, summary->files.items[i].size});
     for (int sets = (int)max64(count_sets(source->options), 1); variants.count < sets;) {
         report_stage(source->options, "importing", variants.count, sets);
         OnnxOptions options = import_options(job, source, variants.count + 1);
         PUSH(job, variants, onnx_import(job, source->onnx, &options));
+        Graph *g = variants.items[variants.count - 1]->graph;
+        for (int i = 0; source->path && i < summary->files.count; i++)
+            PUSH(job, g->files, (MappedFile){summary->files.items[i].data, summary->files.items[i].size});
     }
     return variants;
 }

@@ -1,5 +1,6 @@
 #include "graph/evaluate.h"
 
+#include "base/pages.h"
 #include "graph/reference.h"
 #include <inttypes.h>
 #include <string.h>
@@ -101,11 +102,19 @@ void graph_evaluate(Job *job, const Graph *g, const Node *const *roots, int coun
     }
 }
 
+static void release_files(Graph *g, size_t folded) {
+    enum { BYTES_BETWEEN_RELEASES = 16 << 20 };
+    if ((g->newly_folded += folded) < BYTES_BETWEEN_RELEASES) return;
+    g->newly_folded = 0;
+    for (int i = 0; i < g->files.count; i++) pages_discard(g->files.items[i].data, g->files.items[i].size);
+}
+
 const void *node_values(Graph *g, const Node *node) {
     const void *known = known_values(g, node);
     if (known) return known;
     check_limits(&(Evaluation){.job = g->job, .graph = g}, node);
     void *values = job_alloc(g->job, size_of(node), 1);
     graph_evaluate(g->job, g, &node, 1, NULL, &values);
+    release_files(g, size_of(node));
     return *table_slot(g->job, &g->folded, &node->id, sizeof node->id) = values;
 }

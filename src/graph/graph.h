@@ -4,6 +4,7 @@
  * operands and fail the graph's job with a message that shows both sides. Axes are counted from 0, never negative. */
 #pragma once
 
+#include "base/file.h"
 #include "base/shape.h"
 #include "base/table.h"
 #include "graph/op.h"
@@ -63,6 +64,8 @@ typedef struct {
     GraphLimits limits;
     NodeList nodes; /* by id */
     Table interned, small_data, folded;
+    LIST(MappedFile) files; /* that constants lie in; their pages are given back as folding makes copies */
+    size_t newly_folded;    /* bytes, since that was last done */
 } Graph;
 
 Graph *graph_create(Job *job);
