@@ -244,6 +244,8 @@ static void launch_stages(Program *p, const Stages *all) {
         const Tensor *link = result_of(stage);
         kernels[s] = stage->routine->kernel;
         own_bytes = max64(own_bytes, stage->routine->workspace_bytes);
+        stage->routine->windows[0] = s ? result_of(stage - 1) : NULL;
+        stage->routine->windows[1] = s + 1 < all->count ? link : NULL;
         routine_write(stage->routine, &source, job_format(p->job, "$_stage%d", s));
         if (s + 1 < all->count) {
             text_printf(&calls,

@@ -82,6 +82,16 @@ static void emit_fetches(const Depthwise *d, int64_t blocks) {
     emit_result_fetch(r, index_offset(x, d->first_pixel, d->pixels), d->pixels, d->block, blocks);
 }
 
+/* Leaves out a row of the window that is all padding: the parts of a guard that depend on the row end its turn. */
+static void skip_padding(Emitter *e, const Expr *guard, const Expr *ky) {
+    if (guard->op == OP_AND) {
+        skip_padding(e, guard->sources[0], ky);
+        skip_padding(e, guard->sources[1], ky);
+    } else if (expr_depends(guard, ky) && !(guard->variables & e->varying)) {
+        emit_line(e, "if (!%s) continue;", emit_value(e, guard));
+    }
+}
+
 static void emit_strip(const Depthwise *d) {
     Emitter *e = &d->r->emitter;
     Exprs *x = e->exprs;
@@ -90,6 +100,10 @@ static void emit_strip(const Depthwise *d) {
     int depth = e->depth;
     bool unrolled = c->taps[1] <= MOST_UNROLLED_TAPS;
     const Expr *tap = emit_loop(e, "ky", c->taps[0]);
+    const Expr *middle =
+        index_scale_add(x, tap, c->taps[1] * c->channels, index_const(x, c->taps[1] / 2 * c->channels));
+    const Expr *load = operand_at(d, c->a, 0, middle);
+    if (load->op == OP_LOAD) skip_padding(e, load->sources[1], tap);
     tap = index_scale_add(x, tap, c->taps[1], emit_loop(e, "kx", unrolled ? 1 : c->taps[1]));
     emit_taps(d, index_scale_add(x, tap, c->channels, emit_loop(e, "channel", c->channels)), unrolled ? c->taps[1] : 1);
     emit_close_to(e, depth);

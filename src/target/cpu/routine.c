@@ -59,7 +59,13 @@ void routine_write(CpuRoutine *r, Text *source, const char *name) {
         text_printf(source, "%s%s *restrict p%d, ", parameter.written ? "" : "const ",
                     memory_type(parameter.buffer.tensor->dtype), i);
     }
-    text_printf(source, "i32 first, i32 end, u8 *restrict workspace) {\n%s}\n", text_string(&e->text));
+    text_append(source, "i32 first, i32 end, u8 *restrict workspace) {\n");
+    for (int i = 0; r->fetches && i < e->parameters.count; i++) {
+        const Tensor *tensor = e->parameters.items[i].buffer.tensor;
+        text_printf(source, "    const bool p%d_is_near = %d;\n", i,
+                    tensor == r->windows[0] || tensor == r->windows[1]);
+    }
+    text_printf(source, "%s}\n", text_string(&e->text));
 }
 
 void routine_launch(CpuRoutine *r) {

@@ -27,6 +27,8 @@ typedef struct CpuRoutine {
     int64_t items, item_cost; /* the cost is in vector operations */
     int64_t workspace_bytes;
     Sweep sweep;
+    bool fetches; /* asks p0_is_near and so on, which say whether a parameter is one of `windows` */
+    const Tensor *windows[2];
     bool interleaves;               /* has long chains of operations side by side */
     struct CpuRoutine *preparation; /* is launched first, or NULL */
     const char *summary;            /* only for a routine that prepares for the kernel's own */

@@ -132,7 +132,10 @@ void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, i
     int64_t size = dtype_size(buffer.tensor->dtype);
     if (buffer.tensor->count * size <= 2 * CACHE_BUDGET || (index->variables & r->emitter.varying)) return;
 
-    emit_line(&r->emitter, "fetch(%s, %" PRId64 ");", emit_address(r, buffer, written, index), count * size);
+    const char *address = emit_address(r, buffer, written, index);
+    emit_line(&r->emitter, "if (!%s_is_near) fetch(%s, %" PRId64 ");", emit_buffer(&r->emitter, buffer, written),
+              address, count * size);
+    r->fetches = true;
 }
 
 void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *part, int64_t parts) {
