@@ -9,6 +9,7 @@ from onnx_cases import floats, ints
 from random_onnx import MOST_ELEMENTS, Graph, Unfit
 
 SIZES = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 96, 130]
+MOST_PRODUCTS = 4e7
 LAYERS = []
 
 
@@ -20,20 +21,33 @@ def layer(weight, kinds="f", ranks=range(7)):
     return register
 
 
+def first_shape(g, rank):
+    while True:
+        shape = [g.choice(SIZES) for _ in range(rank)]
+        shape[0] = g.choice([1, 1, 1, 2, 3]) if rank > 2 else shape[0]
+        if math.prod(shape) <= MOST_ELEMENTS / 4:
+            return shape
+
+
 def random_graph(seed):
-    """The graph, and the inner tensors that are outputs as well."""
+    """The graph, and the inner tensors that are outputs as well.
+
+    Each graph favours a few layers. That makes long runs of one kind, which are what gets fused."""
     g = Graph(seed)
     dtype = g.choice([np.float32, np.float32, np.float16])
-    shape = [MOST_ELEMENTS]
-    while math.prod(shape) > MOST_ELEMENTS / 2:
-        shape = [g.choice(SIZES) for _ in range(g.choice([1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 5]))]
-        shape[0] = g.choice([1, 1, 1, 2, 3]) if len(shape) > 2 else shape[0]
+    favoured = g.choices(LAYERS, [weight for _, weight, _, _ in LAYERS], k=g.randint(0, 5))
+    shape = first_shape(g, g.choice([1, 2, 2, 3, 3, 3, 4, 4, 4, 5]))
+    if g.chance(0.3):
+        side = g.choice([7, 8, 13, 14, 16, 19, 28, 32])
+        shape = [g.choice([1, 1, 1, 2]), g.choice([3, 16, 24, 32, 40, 64]), side, g.choice([side, side + 3, 2 * side])]
+        favoured += [each for each in LAYERS if each[0] in (conv, residual, inverted_residual, activation, gate)]
     g.input(g.normal(shape, dtype))
     length = g.randint(3, 30)
     for _ in range(4 * length):
         values = list(g.values.values())
-        x = values[-1] if g.chance(0.7) else g.choice(values)
-        fitting = [(add, weight) for add, weight, kinds, ranks in LAYERS if x.dtype.kind in kinds and x.rank in ranks]
+        x = values[-1] if g.chance(0.75) else g.choice(values)
+        layers = favoured if favoured and g.chance(0.6) else LAYERS
+        fitting = [(add, weight) for add, weight, kinds, ranks in layers if x.dtype.kind in kinds and x.rank in ranks]
         if fitting and len(g.nodes) < length:
             with contextlib.suppress(Unfit):
                 g.choices(*zip(*fitting))[0](g, x)
@@ -112,7 +126,7 @@ def filters(g, x):
     channels, attributes = x.shape[1], window(g, x)
     groups = g.choice([1, 1, 1, channels, channels, divisor(g, channels)])
     each = g.choice(SIZES) if groups == 1 else g.choice([1, 1, 1, 2, 3, 8])
-    if x.array.size * math.prod(attributes["kernel_shape"]) * each > 2e7:
+    if x.array.size * math.prod(attributes["kernel_shape"]) * each > MOST_PRODUCTS:
         raise Unfit("too slow for the evaluator")
     return attributes | {"group": groups}, [groups * each, channels // groups, *attributes["kernel_shape"]]
 
@@ -206,6 +220,33 @@ def inverted_residual(g, x):
     y = g.Conv(y, weights(g, [channels, wide, 1, 1], x.dtype, wide))
     if stride == 1:
         g.Add(x, y)
+
+
+@layer(4, ranks=[4])
+def residual(g, x):
+    channels = x.shape[1]
+    if x.array.size * 9 * channels > MOST_PRODUCTS:
+        raise Unfit("too slow for the evaluator")
+    taps = data(g, [channels, channels, 3, 3], x.dtype, (9 * channels) ** -0.5)
+    y = g.Conv(x, taps, data(g, [channels], x.dtype), pads=[1] * 4)
+    g.Relu(g.Add(y, x) if g.chance(0.7) else y)
+
+
+@layer(2, ranks=[4])
+def gate(g, x):
+    channels = x.shape[1]
+    y = g.Conv(g.GlobalAveragePool(x), data(g, [channels, channels, 1, 1], x.dtype)) if g.chance(0.6) else x
+    g.Mul(x, g.Sigmoid(y))
+
+
+@layer(2, ranks=range(1, 5))
+def einsum(g, x):
+    sizes = dict(zip("abcd", x.shape)) | {"y": g.choice(SIZES[:12]), "z": g.choice(SIZES[:12])}
+    left, right = "abcd"[: x.rank], "".join(g.sample(list(sizes), g.randint(1, 3)))
+    letters = sorted({*left, *right})
+    result = "".join(g.sample(letters, g.randint(max(len(letters) - 2, 0), len(letters))))
+    other = weights(g, [sizes[letter] for letter in right], x.dtype, sizes[left[-1]])
+    g.Einsum(x, other, equation=f"{left},{right}->{result}")
 
 
 @layer(2, ranks=[3, 4])

@@ -18,7 +18,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented, errors.RuntimeException)
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}  # as a share of the tensor's largest value
 ROUNDING_ERRORS = {"float32": 1e-6, "float16": 6e-4}
-MOST_ELEMENTS = 40000
+MOST_ELEMENTS = 150000
 
 # These round nothing. QLinear operators are given scales that are powers of two.
 EXACT = set(

@@ -27,7 +27,8 @@ def find_fault(g, nodes, exposed, device, folder):
     case = write_case(folder / f"case{len(os.listdir(folder))}", model, inputs, outputs)
     expected = outputs.values()
     for each in dict.fromkeys(["ref", device]):
-        result = run_folder(case / "model.onnx", case / "test_data_set_0", case / each, each, status=None)
+        flags = ["--steps", 2, "--threads", 1 + g.opset % 3] * (each != "ref")  # a second step finds used buffers
+        result = run_folder(case / "model.onnx", case / "test_data_set_0", case / each, each, *flags, status=None)
         if result.returncode:
             return f"{case} on {each}: status {result.returncode}: {result.stderr}"
         results = [read_pb(case / each / f"output_{i}.pb") for i in range(len(outputs))]
