@@ -38,7 +38,7 @@ def exported(library):
 
 
 def declared(*headers):
-    return {name for path in headers for name in re.findall(r"SPRAT_API [^;(]*\b(sprat_\w+)\(", path.read_text())}
+    return {name for path in headers for name in re.findall(r"SPRAT_API [^;]*?\b(sprat_\w+)\(", path.read_text())}
 
 
 def test_the_libraries_export_their_headers_and_nothing_else():
