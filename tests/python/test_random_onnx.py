@@ -8,6 +8,7 @@ import os
 import numpy as np
 import onnx
 import pytest
+from fenced import stays_inside_its_ports
 from helpers import read_pb, write_case
 from onnx_cases import run_folder
 from random_layers import random_graph
@@ -36,6 +37,8 @@ def find_fault(g, nodes, exposed, device, folder):
             if difference := g.values[name].difference(got, want):
                 return f"{case} on {each}: {name}: {difference}"
         expected = results
+    if device == "cpu" and not stays_inside_its_ports(case / "model.onnx", inputs):
+        return f"{case} on cpu: it fails between fences"
     return None
 
 
