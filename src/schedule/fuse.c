@@ -218,6 +218,12 @@ static bool joins_prologue(const Fuser *f, const Node *node, const Access *acces
     return op_is_elementwise(node->op) && !would_split_normalisation(f, node, access);
 }
 
+/* A contraction's sums are not stored as halves on their way to a wider type. */
+static bool needs_whole_sums(const Fuser *f, const Node *node) {
+    return node->op == OP_CAST && is_free(node) && op_is_contraction(node->sources[0]->op) &&
+           facts_of(f, node->sources[0])->readers == 1;
+}
+
 static bool takes_anchor(const Access *access) {
     return access->reach == REACH_ALIGNED && !access->group->anchor && !access->group->each_element;
 }
@@ -226,9 +232,7 @@ static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
     int most_members = f->schedule->traits->most_members;
     if (group->members.count >= (most_members ? most_members : MOST_MEMBERS) || op_is_line(node->op)) return false;
-    if (access->reach != REACH_PROLOGUE && node->op == OP_CAST && is_free(node) &&
-        op_is_contraction(node->sources[0]->op) && facts_of(f, node->sources[0])->readers == 1)
-        return takes_anchor(access); /* or else the sums would be rounded on their way to a wider type */
+    if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
     if (access->reach == REACH_PROLOGUE) return joins_prologue(f, node, access);
@@ -278,17 +282,35 @@ static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
     for (int s = 0; s < concat->source_count; s++) {
         const Node *part = concat->sources[s];
         const Home *home =
-            job_copy(f->job, &(Home){whole->tensor, whole, part->shape, view, whole->overwritten}, sizeof(Home));
+            job_copy(f->job, &(Home){whole->tensor, whole, part->shape, view, (int)concat->as.axis, whole->overwritten},
+                     sizeof(Home));
         view.offset += part->shape.dims[concat->as.axis] * view.strides[concat->as.axis];
         bool lives_there = whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten &&
                            facts_of(f, part)->readers > 1 && !part->constant && part->op != OP_INPUT &&
-                           part->op != OP_CONCAT && part->op != OP_CUSTOM && !op_is_line(part->op) &&
-                           !f->schedule->homes[part->id];
+                           part->op != OP_CUSTOM && !op_is_line(part->op) && !f->schedule->homes[part->id];
         if (lives_there)
             f->schedule->homes[part->id] = home;
         else
             use(f, part, new_group(f, part, home, true));
     }
+}
+
+/* Parts that already lie side by side in a larger concatenation, as in a dense block, need no copy. */
+static bool adopt_home_of_parts(Fuser *f, const Node *concat) {
+    const Home *first = f->schedule->homes[concat->sources[0]->id];
+    if (!first || !first->whole) return false;
+    View expected = first->view;
+    for (int s = 0; s < concat->source_count; s++) {
+        const Home *home = f->schedule->homes[concat->sources[s]->id];
+        if (!home || home->whole != first->whole || home->axis != concat->as.axis ||
+            home->view.offset != expected.offset)
+            return false;
+        expected.offset += home->shape.dims[home->axis] * expected.strides[home->axis];
+    }
+    Home *joined = job_copy(f->job, first, sizeof *first);
+    joined->shape = concat->shape;
+    f->schedule->homes[concat->id] = joined;
+    return true;
 }
 
 static void store(Fuser *f, const Node *node) {
@@ -374,6 +396,7 @@ static void repeat_everywhere(Fuser *f, const Node *node) {
 static void place(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     bool stored = facts->must_store || f->schedule->homes[node->id];
+    if (node->op == OP_CONCAT && !f->schedule->homes[node->id] && adopt_home_of_parts(f, node)) return;
     if (node->op == OP_INPUT) {
         place_input(f, node);
     } else if (node->op == OP_CUSTOM) {

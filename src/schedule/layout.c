@@ -1,5 +1,6 @@
 #include "schedule/rewrite.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static bool steps_along(const Node *view, int axis) { return view->as.view.strides[axis] != 0; }
@@ -95,8 +96,34 @@ static const Node *simplest_conv(Graph *g, const Node *conv, const Node *x, cons
     return node_reshape(g, node_matmul(g, rows, node_reshape(g, weights, SHAPE(depth, w[4]))), conv->shape);
 }
 
+/* Takes a constant factor off an operand that is otherwise read straight from memory. */
+static const Node *without_scale(Graph *g, const Node *operand, double *scale) {
+    const Node *product = operand->op == OP_VIEW ? operand->sources[0] : operand;
+    Scalar factor;
+    if (product->op != OP_MUL || product->constant || product->sources[0]->op != OP_VIEW ||
+        view_is_dense(product->sources[0]) || !node_is_uniform(product->sources[1], &factor) ||
+        !(fabs(factor.f) > 0x1p-6 && fabs(factor.f) < 0x1p6))
+        return operand;
+    *scale *= factor.f;
+    return operand == product ? product->sources[0] : node_with_sources(g, operand, product->sources);
+}
+
+/* Exporters scale attention's queries and keys, which are slices. Scaling the product instead saves copying them. */
+static const Node *simplest_matmul(Graph *g, const Node *a, const Node *b) {
+    double scale = 1;
+    if (dtype_is_float(a->dtype)) {
+        a = without_scale(g, a, &scale);
+        b = without_scale(g, b, &scale);
+    }
+    const Node *product = node_matmul(g, a, b);
+    if (scale == 1) return product;
+    const Node *wide = node_cast(g, product, dtype_widened(a->dtype));
+    return node_cast(g, node_binary(g, OP_MUL, wide, node_float(g, wide->dtype, scale)), a->dtype);
+}
+
 static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     Op op = node->op;
+    if (op == OP_MATMUL) return simplest_matmul(g, sources[0], sources[1]);
     if (op == OP_CONV) return simplest_conv(g, node, sources[0], sources[1]);
     bool takes_any_order =
         op_is_elementwise(op) || op == OP_PAD || op == OP_REDUCE || op == OP_CONCAT || op == OP_GATHER;

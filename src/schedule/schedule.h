@@ -20,6 +20,7 @@ typedef struct Home {
     const struct Home *whole; /* NULL for all of the tensor */
     Shape shape;
     View view;        /* from this part into the whole */
+    int axis;         /* along which it lies beside the other parts */
     bool overwritten; /* a scatter changes it in place */
 } Home;
 

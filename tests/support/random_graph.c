@@ -143,6 +143,20 @@ static const Node *concat(Maker *m, const Node *x) {
     return node_concat(m->g, parts, count, axis);
 }
 
+/* As in a dense block, each layer reads all the earlier ones. */
+static const Node *growing_concat(Maker *m, const Node *x) {
+    int axis = some_axis(m, x);
+    const Node *parts[4] = {unary(m, x)}, *all = parts[0];
+    bool nested = BELOW(2);
+    for (int count = 2; count <= COUNT(parts); count++) {
+        parts[count - 1] =
+            unary(m, node_slice(m->g, all, axis, all->shape.dims[axis] - 1, 1 + BELOW(all->shape.dims[axis]), -1));
+        all = nested ? node_concat(m->g, (const Node *[]){all, parts[count - 1]}, 2, axis)
+                     : node_concat(m->g, parts, count, axis);
+    }
+    return all;
+}
+
 static uint32_t some_axes(Maker *m, const Node *x) {
     return BELOW(2) ? 1U << (x->shape.rank - 1) : (uint32_t)BELOW(1 << x->shape.rank);
 }
@@ -165,6 +179,7 @@ static const Node *normalise(Maker *m, const Node *x) { return normalise_over(m,
 
 static const Node *matmul(Maker *m, const Node *x) {
     x = with_rank(m, x, 3);
+    if (BELOW(4) == 0) x = scaled(m, slice(m, x), 0.7);
     int64_t batch = BELOW(2) ? x->shape.dims[0] : 1, depth = x->shape.dims[2], columns = some_size(m);
     if (batch * depth * columns > MOST_ELEMENTS) return x;
     double scale = 1 / sqrt((double)depth);
@@ -244,9 +259,9 @@ static void output(Maker *m, const Node *node) {
 
 void random_graph(Function *function, uint64_t seed, int steps) {
     typedef const Node *Step(Maker *, const Node *);
-    static Step *const kinds[] = {unary, unary, binary, binary, binary,       permute,  reshape,
-                                  slice, pad,   concat, reduce, normalise,    matmul,   matmul,
-                                  conv,  conv,  pool,   gather, along_a_line, attention};
+    static Step *const kinds[] = {unary, unary, binary, binary, binary,       permute,   reshape,
+                                  slice, pad,   concat, reduce, normalise,    matmul,    matmul,
+                                  conv,  conv,  pool,   gather, along_a_line, attention, growing_concat};
     Maker maker = {.function = function, .g = function->graph, .state = seed}, *m = &maker;
     m->type = ONE_OF(DType, DT_F32, DT_F32, DT_F32, DT_F32, DT_F16, DT_F16, DT_F16, DT_F16, DT_F64, DT_I32, DT_I32,
                      DT_I64, DT_U8, DT_I16);
