@@ -1,10 +1,12 @@
-"""Running a model on the CPU with each port against a page that cannot be touched, so that an overrun is a crash."""
+"""Running a model with each port against a page that cannot be touched, so that an overrun is a crash."""
 
 import ctypes
 import mmap
 import multiprocessing
 
 import numpy as np
+
+import sprat
 
 
 def fenced(array, at_end):
@@ -19,20 +21,23 @@ def fenced(array, at_end):
     return copy
 
 
-def step_between_fences(path, inputs):
-    import sprat  # the tests of other devices need only the program
+def spoilt(array):
+    return np.full_like(array, np.nan if array.dtype.kind == "f" else 99)
 
-    model = sprat.compile(path, "cpu")
+
+def step_between_fences(path, device, inputs):
+    model = sprat.compile(path, device)
     plain = model(inputs)
     for at_end in (False, True):
-        model.bind({name: fenced(np.ones_like(y), at_end) for name, y in plain.items()})
+        model({name: spoilt(x) for name, x in inputs.items()})
+        model.bind({name: fenced(spoilt(y), at_end) for name, y in plain.items()})
         results = model({name: fenced(x, at_end) for name, x in inputs.items()})
         assert all(results[name].tobytes() == y.tobytes() for name, y in plain.items())
 
 
-def stays_inside_its_ports(path, inputs):
-    """Whether a step gives the same bits between fences, where buffers are aligned only to their elements."""
-    process = multiprocessing.get_context("fork").Process(target=step_between_fences, args=(path, inputs))
+def gives_the_same_bits(path, device, inputs):
+    """Whether it does so between fences, in buffers aligned only to their elements, and after a step on NaNs."""
+    process = multiprocessing.get_context("spawn").Process(target=step_between_fences, args=(path, device, inputs))
     process.start()
     process.join()
     return process.exitcode == 0

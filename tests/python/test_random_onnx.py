@@ -8,7 +8,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from fenced import stays_inside_its_ports
+from fenced import gives_the_same_bits
 from helpers import read_pb, write_case
 from onnx_cases import run_folder
 from random_layers import random_graph
@@ -28,7 +28,7 @@ def find_fault(g, nodes, exposed, device, folder):
     case = write_case(folder / f"case{len(os.listdir(folder))}", model, inputs, outputs)
     expected = outputs.values()
     for each in dict.fromkeys(["ref", device]):
-        flags = ["--steps", 2, "--threads", 1 + g.opset % 3] * (each != "ref")  # a second step finds used buffers
+        flags = ["--threads", 1 + g.opset % 3]
         result = run_folder(case / "model.onnx", case / "test_data_set_0", case / each, each, *flags, status=None)
         if result.returncode:
             return f"{case} on {each}: status {result.returncode}: {result.stderr}"
@@ -37,8 +37,8 @@ def find_fault(g, nodes, exposed, device, folder):
             if difference := g.values[name].difference(got, want):
                 return f"{case} on {each}: {name}: {difference}"
         expected = results
-    if device == "cpu" and not stays_inside_its_ports(case / "model.onnx", inputs):
-        return f"{case} on cpu: it fails between fences"
+    if device != "ref" and not gives_the_same_bits(case / "model.onnx", device, inputs):
+        return f"{case} on {device}: it fails between fences, or after a step on NaNs"
     return None
 
 
