@@ -57,7 +57,7 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
       "start another set of --shape, --dim and --const; those before the first belong to every set") \
     X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step; may be repeated") \
     X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
-    X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "store float32 weights and activations as float16") \
+    X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
     X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in OpenCL images") \
     X(TUNE,       "--tune",       "SECONDS",   "tune",    COMPILES,       "time candidate kernels for this long") \
