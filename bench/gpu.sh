@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs every GPU test and benchmark, or the stages named, with the programs in $SPRAT_BUILD (default build/).
 # It builds and installs nothing, goes on after a failure, and fails if any stage did.
+# Set $SPRAT_ALL_NODE_TESTS to nothing to run only a sample of ONNX's node tests.
 #
 # usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [opencl] [bench] [matmul]
 set -u
@@ -27,8 +28,9 @@ check_cases() {
 stage_tests() {
     local parallel=()
     "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$jobs")
-    SPRAT_ALL_NODE_TESTS=1 "$python" -m pytest -q "${parallel[@]}" -k cuda || return
-    "$SPRAT_BUILD/tests/test_session" && "$SPRAT_BUILD/tests/test_random_graphs" cuda
+    "$SPRAT_BUILD/tests/test_random_graphs" cuda || return
+    for program in session custom failed_launch; do "$SPRAT_BUILD/tests/test_$program" || return; done
+    SPRAT_ALL_NODE_TESTS=${SPRAT_ALL_NODE_TESTS-1} "$python" -m pytest -q "${parallel[@]}" -k cuda
 }
 
 stage_check() { check_cases --device cuda; }
