@@ -3,6 +3,7 @@
 #include "sprat/tensor.h"
 #include "support/harness.h"
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -115,6 +116,21 @@ static void a_model_outlives_its_graph_and_keeps_its_state(void **state) {
     sprat_model_free(model);
 }
 
+static void an_export_starts_from_the_first_state(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *letters = sprat_state(g, "letters", sprat_add(sprat_arange(g, 3), sprat_number(g, 'a')));
+    sprat_output(g, "text", sprat_cast(sprat_assign(letters, sprat_add(letters, sprat_number(g, 1))), SPRAT_UINT8));
+    char folder[] = "/tmp/sprat-test-XXXXXX", command[256], printed[8] = {0};
+    assert_non_null(mkdtemp(folder));
+    assert_int_equal(sprat_graph_export(g, folder, NULL, NULL, &err), SPRAT_OK);
+    snprintf(command, sizeof command, "cc %1$s/*.c -lm -o %1$s/run && %1$s/run /dev/stdout; rm -r %1$s", folder);
+    FILE *output = popen(command, "r"); // NOLINT(cert-env33-c): the command is fixed
+    assert_non_null(output);
+    assert_int_equal(fread(printed, 1, sizeof printed - 1, output), 3);
+    pclose(output);
+    assert_string_equal(printed, "bcd");
+}
+
 static void the_last_causal_query_sees_every_key(void **state) {
     sprat_graph *g = *state;
     sprat_value *values = sprat_reshape(sprat_cast(sprat_arange(g, 4), SPRAT_FLOAT32), SPRAT_INTS(1, 1, 4, 1));
@@ -183,6 +199,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {TEST(the_first_error_sticks),
                                        TEST(misuse_is_an_error),
                                        TEST(a_model_outlives_its_graph_and_keeps_its_state),
+                                       TEST(an_export_starts_from_the_first_state),
                                        TEST(the_last_causal_query_sees_every_key),
                                        TEST(layers_find_their_parameters),
                                        TEST(damaged_headers_are_refused)};

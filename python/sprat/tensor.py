@@ -106,6 +106,16 @@ def _binary(function: str, swapped: bool = False, is_float: bool = False) -> Cal
     return lambda a, b: _apply(function, *_promoted(*((b, a) if swapped else (a, b)), is_float=is_float))
 
 
+def _in_place(function: str, is_float: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    def update(a: "Tensor", b: Any) -> "Tensor":
+        result = _binary(function, is_float=is_float)(a, b)
+        if _kind(result._peek().dtype) > _kind(a._peek().dtype):
+            raise InvalidError(f"{function}: a tensor of {a._peek().dtype} cannot hold {result._peek().dtype}")
+        return a.assign(result)
+
+    return update
+
+
 class Tensor:
     """A value that is computed when `numpy()` asks for it, or as part of a `sprat.jit` function.
 
@@ -293,6 +303,8 @@ class Tensor:
     __lt__, __gt__ = _binary("less"), _binary("less", swapped=True)
     __le__, __ge__ = _binary("less_equal"), _binary("less_equal", swapped=True)
     __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", swapped=True)
+    __iadd__, __isub__, __imul__ = map(_in_place, ("add", "sub", "mul"))
+    __itruediv__ = _in_place("div", is_float=True)
     minimum, maximum, pow, matmul = _binary("minimum"), _binary("maximum"), __pow__, __matmul__
 
     def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
@@ -599,6 +611,8 @@ def _window(*lists: Sizes) -> tuple[Shape, ...]:
 def _parts(first: Any, others: tuple[Any, ...], dim: int) -> tuple[list[Tensor], int]:
     if isinstance(first, Tensor):
         return _promoted(first, *others), dim
+    if not first:
+        raise InvalidError("there are no tensors to join")
     return _promoted(*first), others[0] if others else dim
 
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/intern.h"
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +23,10 @@ typedef struct {
     Kernel *k; /* until its store */
 } Reader;
 
-#define EXPECT(r, condition, what) \
-    ((condition) ? (void)0 : job_fail((r)->job, SPRAT_INVALID, "line %d: expected %s", (r)->line, what))
+static _Noreturn void expected(const Reader *r, const char *what) {
+    job_fail(r->job, SPRAT_INVALID, "line %d: expected %s", r->line, what);
+}
+#define EXPECT(r, condition, what) ((condition) ? (void)0 : expected(r, what))
 
 /* ---- Words ---- */
 
@@ -69,11 +72,9 @@ static int64_t number(Reader *r, int64_t least, int64_t most) {
 }
 
 static DType type(Reader *r) {
-    const char *name = word(r);
-    DType t = 0;
-    while (t < DT_COUNT && strcmp(dtype_info[t].short_name, name) != 0) t++;
-    EXPECT(r, t < DT_COUNT, "a type");
-    return t;
+    for (DType t = 0; t < DT_COUNT; t++)
+        if (accept(r, dtype_info[t].short_name)) return t;
+    expected(r, "a type");
 }
 
 static Op operation(Reader *r) {
@@ -312,7 +313,7 @@ static void read_inside_kernel(Reader *r) {
     else if (accept(r, "store"))
         read_store(r);
     else
-        EXPECT(r, false, "a statement of a kernel");
+        expected(r, "a statement of a kernel");
 }
 
 static void read_outside_kernel(Reader *r) {
@@ -368,6 +369,7 @@ Function *listing_function(Job *job, const Listing *listing) {
         if (t->kind != TENSOR_INPUT && t->kind != TENSOR_OUTPUT) continue;
         __typeof__(f->inputs) *ports = t->kind == TENSOR_INPUT ? &f->inputs : &f->outputs;
         while (ports->count <= t->port) PUSH(job, *ports, port_of(f->graph, t->kind, ports->count, DT_U8, 0));
+        assert(ports->items);
         REQUIRE(f->graph, !ports->items[t->port].node->count, "%s %d is declared twice", tensor_kind_names[t->kind],
                 t->port);
         ports->items[t->port] = port_of(f->graph, t->kind, t->port, t->dtype, t->count);

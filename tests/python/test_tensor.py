@@ -215,6 +215,7 @@ def test_random_numbers_follow_the_seed_alone(device):
         (lambda x: x[None, None].conv2d(Tensor.ones(4, 2, 1, 1)), ["conv", "[1, 1, 2, 3]", "[4, 2, 1, 1]"]),
         (lambda x: x.layer_norm(Tensor.ones(2)), ["layer_norm", "[2, 3]", "[2]"]),
         (lambda x: x.assign(x.T), ["[2, 3]", "[3, 2]"]),
+        (lambda x: Tensor.cat([]), ["no tensors"]),
         (lambda x: x.sum(2), ["sum", "[2, 3]", "axis 2"]),
         (lambda x: x.softmax(2**32), ["softmax", "no axis"]),
         (lambda x: x.to("uint8") + 300, ["uint8", "300"]),
@@ -303,6 +304,21 @@ def test_jit_keeps_state_on_the_device(device, tmp_path):
     assert total.tolist() == [1, 3]
 
 
+def test_augmented_assignment_is_in_place():
+    counts = {"steps": Tensor(0)}
+
+    @sprat.jit(device="ref")
+    def step(x):
+        counts["steps"] += 1
+        y = x * 2
+        y -= counts["steps"]
+        return y
+
+    assert [step(Tensor(5.0)).item() for _ in range(3)] == [9, 8, 7]
+    with pytest.raises(sprat.InvalidError, match="int64 cannot hold float32"):
+        counts["steps"] /= 2
+
+
 def test_jit_writes_back_to_an_argument():
     double = sprat.jit(lambda x: x.assign(x * 2).sum(), device="ref")
     x = Tensor([1.0, 2.0])
@@ -366,6 +382,12 @@ def test_layers_follow_the_weights_that_are_loaded(device, tmp_path):
         block.load_state_dict(write_safetensors(tmp_path / "w.safetensors", weights) if attempt else weights)
         gc.collect()
         assert_same(step(x), block_reference(weights, x))
+
+
+def test_fp16_narrows_the_products_only():
+    layer, x = nn.Linear(64, 8), normal(4, 64)
+    exact, narrowed = (sprat.jit(layer, device="ref", fp16=flag)(x).numpy() for flag in (False, True))
+    assert narrowed.dtype == np.float32 and 1e-5 < np.linalg.norm(narrowed - exact) / np.linalg.norm(exact) < 5e-3
 
 
 def test_loading_names_the_tensor_that_does_not_fit():
