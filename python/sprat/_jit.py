@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat._graph import Graph, Node, compute, in_order, leaf, untraced_error
+from sprat._value import Value, tracer
 from sprat.errors import InvalidError
 from sprat.model import Model, Options, make_options
-from sprat.tensor import Tensor, tracer
+from sprat.tensor import Tensor
 
 
 def _walk(tree: Any, name: str, visit: Callable[[str, Any], Any]) -> Any:
@@ -42,7 +43,7 @@ def _describe(value: Any) -> tuple[str, tuple[int, ...]]:
 class _Capture:
     """A tensor from before the trace, and its value at the start and at the end of a step."""
 
-    tensor: Tensor
+    tensor: Value
     version: int
     first: Node
     last: Node
@@ -57,17 +58,17 @@ class _Trace:
         self.captures: dict[int, _Capture] = {}
         self.computed: set[Node] = set()  # whose values Python has seen
 
-    def _capture(self, tensor: Tensor) -> _Capture:
+    def _capture(self, tensor: Value) -> _Capture:
         if id(tensor) not in self.captures:
             value = tensor._peek()
             own = Node(value.dtype, value.shape, "reshape", (value, value.shape))  # other tensors may share `value`
             self.captures[id(tensor)] = _Capture(tensor, tensor._version, own, own)
         return self.captures[id(tensor)]
 
-    def read(self, tensor: Tensor) -> Node:
+    def read(self, tensor: Value) -> Node:
         return self._capture(tensor).last
 
-    def write(self, tensor: Tensor, node: Node) -> None:
+    def write(self, tensor: Value, node: Node) -> None:
         self._capture(tensor).last = node
 
     def compute(self, node: Node) -> NDArray[Any]:
@@ -81,7 +82,7 @@ class _Step:
     def __init__(self, function: Callable[..., Any], bound: inspect.BoundArguments, options: Options) -> None:
         self.graph, self.lock = Graph(), threading.Lock()
         self.assigned: list[str] = []
-        self.states: list[tuple[Tensor, str, Callable[[], NDArray[Any]]]] = []
+        self.states: list[tuple[Value, str, Callable[[], NDArray[Any]]]] = []
         trace = _Trace()
         token = tracer.set(trace)
         try:

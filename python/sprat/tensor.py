@@ -1,19 +1,17 @@
 """Lazy tensors, which read as tinygrad's or PyTorch's do."""
 
-import contextvars
 import itertools
 import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sprat._arrays import NUMBERS, Memory, numpy_dtype
 from sprat._graph import Node, Shape, compute, leaf, make_node, rehearse
 from sprat._sources import fetch
+from sprat._value import Value, common_type, is_number, kind_of, tracer, type_name
 from sprat.errors import InvalidError, UnsupportedError
 
 Axes = int | Sequence[int] | None
@@ -21,53 +19,10 @@ Sizes = int | Sequence[int]
 _END = 2**63 - 1
 
 
-class Tracer(Protocol):
-    """What sprat.jit learns while it runs a function: how tensors from before then are used."""
-
-    def read(self, tensor: "Tensor") -> Node: ...
-    def write(self, tensor: "Tensor", node: Node) -> None: ...
-    def compute(self, node: Node) -> NDArray[Any]: ...
-
-
-tracer: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
-
-
-def _type_name(dtype: Any) -> str:
-    name = dtype if isinstance(dtype, str) and dtype in NUMBERS else np.dtype(dtype).name
-    if NUMBERS.get(name, _END) > NUMBERS["bfloat16"]:
-        raise UnsupportedError(f"a tensor cannot be {name}")
-    return name
-
-
-def _owner(array: Any) -> Any:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return array
-
-
-def _kind(dtype: str) -> int:
-    return 0 if dtype == "bool" else 2 if "float" in dtype else 1
-
-
-def _common_type(*operands: Any) -> str:
-    """PyTorch's rule: floats beat integers, which beat bools, and a Python number gives only its kind."""
-    types = [operand._peek().dtype for operand in operands if isinstance(operand, Tensor)]
-    numbers = [0 if isinstance(x, bool) else 1 if isinstance(x, int) else 2 for x in operands if _is_number(x)]
-    kind = max([*map(_kind, types), *numbers])
-    best = {name for name in types if _kind(name) == kind}
-    if len(best) < 2:
-        return best.pop() if best else ("bool", "int64", "float32")[kind]
-    return np.result_type(*(name.replace("bfloat16", "float32") for name in best)).name
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (bool, int, float)
-
-
 def _operand(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    return value if isinstance(value, Tensor) or _is_number(value) else Tensor(value)
+    return value if isinstance(value, Tensor) or is_number(value) else Tensor(value)
 
 
 def _as_type(operand: Any, dtype: str) -> "Tensor":
@@ -76,7 +31,7 @@ def _as_type(operand: Any, dtype: str) -> "Tensor":
 
 def _promoted(*values: Any, is_float: bool = False) -> list["Tensor"]:
     operands = [_operand(value) for value in values]
-    dtype = _common_type(*operands, 0.0 if is_float else False)
+    dtype = common_type(*operands, 0.0 if is_float else False)
     return [_as_type(operand, dtype) for operand in operands]
 
 
@@ -109,103 +64,18 @@ def _binary(function: str, swapped: bool = False, is_float: bool = False) -> Cal
 def _in_place(function: str, is_float: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     def update(a: "Tensor", b: Any) -> "Tensor":
         result = _binary(function, is_float=is_float)(a, b)
-        if _kind(result._peek().dtype) > _kind(a._peek().dtype):
+        if kind_of(result._peek().dtype) > kind_of(a._peek().dtype):
             raise InvalidError(f"{function}: a tensor of {a._peek().dtype} cannot hold {result._peek().dtype}")
         return a.assign(result)
 
     return update
 
 
-class Tensor:
+class Tensor(Value):
     """A value that is computed when `numpy()` asks for it, or as part of a `sprat.jit` function.
 
     An array is copied, and keeps its type. Python floats become float32, and integers int64.
     """
-
-    __array_ufunc__ = None  # so that `array + tensor` comes here
-
-    _node: Node | None  # None while only `_holder` has the value
-    _holder: Callable[[], NDArray[Any]] | None = None  # reads the state, of a compiled function, that has the value
-    _version = 0
-    _is_state = False
-    _tracer: Tracer | None
-
-    def __init__(self, data: Any, dtype: Any = None) -> None:
-        self._tracer = tracer.get()
-        if isinstance(data, Tensor):
-            self._node = (data if dtype is None else data.to(dtype))._read()
-            return
-        if hasattr(data, "detach"):  # PyTorch's
-            data = data.detach().cpu()
-        array = np.asarray(data)
-        if dtype is None and array.dtype == np.float64 and isinstance(data, list | tuple | float):
-            dtype = "float32"
-        is_mapped = not array.flags.writeable and isinstance(_owner(array), Memory)
-        wanted = numpy_dtype(NUMBERS[_type_name(array.dtype if dtype is None else dtype)])
-        self._node = leaf(array.astype(wanted, order="C", copy=not is_mapped))
-
-    @staticmethod
-    def _of(node: Node) -> "Tensor":
-        tensor = object.__new__(Tensor)
-        tensor._node, tensor._tracer = node, tracer.get()
-        return tensor
-
-    def _peek(self) -> Node:
-        """The value, unseen by any tracer."""
-        if self._node is None:
-            assert self._holder
-            self._node = leaf(self._holder())
-        return self._node
-
-    def _read(self) -> Node:
-        active = tracer.get()
-        return active.read(self) if active and self._tracer is not active else self._peek()
-
-    def _replace(self, node: Node) -> None:
-        self._node, self._holder = node, None
-        self._version += 1
-
-    # ---- Values ----
-
-    @property
-    def shape(self) -> Shape:
-        return self._peek().shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(NUMBERS[self._peek().dtype])
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
-
-    def numel(self) -> int:
-        return math.prod(self.shape)
-
-    def _array(self) -> NDArray[Any]:
-        if active := tracer.get():
-            return active.compute(self._read())
-        self._node = leaf(array := compute(self._peek()))
-        return array
-
-    def numpy(self) -> NDArray[Any]:
-        """A copy of the elements, computed on the default device."""
-        return self._array().copy()
-
-    def realize(self) -> "Tensor":
-        """Compute now, and keep only the result. Inside a `sprat.jit` function this does nothing."""
-        if not tracer.get():
-            self._array()
-        return self
-
-    def item(self) -> Any:
-        return self._array().item()
-
-    def tolist(self) -> Any:
-        return self._array().tolist()
 
     def assign(self, value: Any) -> "Tensor":
         """Change this tensor in place. A `sprat.jit` function keeps such a tensor on its device, as state."""
@@ -220,32 +90,15 @@ class Tensor:
             self._is_state = True
         return self
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._array(), dtype)
-
-    def __bool__(self) -> bool:
-        return bool(self._array())
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a scalar has no length")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[i] for i in range(len(self)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.numpy(),)
-
-    def __repr__(self) -> str:
-        return f"<sprat.Tensor {self._peek().dtype} {list(self.shape)}>"
 
     # ---- Making ----
 
     @staticmethod
     def full(shape: Sizes, value: Any, dtype: Any = None) -> "Tensor":
-        name = _common_type(value := _operand(value)) if dtype is None else _type_name(dtype)
-        if _kind(name) == 1 and abs(value) > 2**53:  # more than a double holds
+        name = common_type(value := _operand(value)) if dtype is None else type_name(dtype)
+        if kind_of(name) == 1 and abs(value) > 2**53:  # more than a double holds
             return Tensor(value, name).expand(_sizes(shape))
         return _apply("full", name, _sizes(shape), value)
 
@@ -274,13 +127,12 @@ class Tensor:
     # ---- Elementwise ----
 
     def to(self, dtype: Any) -> "Tensor":
-        name = _type_name(dtype)
-        return Tensor._of(self._read()) if name == self._peek().dtype else _apply("cast", self, name)
+        return Tensor(self, type_name(dtype))
 
     cast = astype = to
 
     def bitcast(self, dtype: Any) -> "Tensor":
-        return _apply("bitcast", self, _type_name(dtype))
+        return _apply("bitcast", self, type_name(dtype))
 
     __neg__ = neg = _unary("neg", is_float=False)
     __abs__ = abs = _unary("abs", is_float=False)
@@ -319,7 +171,7 @@ class Tensor:
     def __floordiv__(self, other: Any) -> "Tensor":
         a, b = _promoted(self, other)
         rest = a % b
-        if _kind(a._peek().dtype) == 2:
+        if kind_of(a._peek().dtype) == 2:
             return ((a - rest) / b).round()
         truncated = _apply("div", a, b)
         return truncated - (truncated * b + rest != a)
@@ -474,7 +326,7 @@ class Tensor:
         return _apply(function, self, () if axes is None else _sizes(axes), keepdim)
 
     def _summable(self) -> "Tensor":
-        return self if _kind(self._peek().dtype) == 2 else self.to("int64")
+        return self if kind_of(self._peek().dtype) == 2 else self.to("int64")
 
     def sum(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> "Tensor":
         return self._summable()._reduce("sum", dim, keepdim, axis)
@@ -492,10 +344,10 @@ class Tensor:
         return self._reduce("max", dim, keepdim, axis)
 
     def var(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, correction: int = 1) -> "Tensor":
-        wide = self.to(_common_type(self, Tensor(0.0)))
+        wide = self.to(common_type(self, Tensor(0.0)))
         mean = wide.mean(dim, True, axis=axis)
         total = (wide - mean).square().sum(dim, keepdim, axis=axis)
-        return (total / (self.numel() // (mean.numel() or 1) - correction)).to(_common_type(self, 0.0))
+        return (total / (self.numel() // (mean.numel() or 1) - correction)).to(common_type(self, 0.0))
 
     def _position(self, function: str, dim: int | None, keepdim: bool) -> "Tensor":
         return _apply(function, self.flatten() if dim is None else self, dim or 0, keepdim).to("int64")
@@ -523,7 +375,7 @@ class Tensor:
     def _parameters(self, *given: Any) -> list["Tensor | None"]:
         dtype = self._peek().dtype
         tensors = [None if each is None else Tensor(each) for each in given]
-        if any(each is not None and _kind(each._peek().dtype) > _kind(dtype) for each in tensors):
+        if any(each is not None and kind_of(each._peek().dtype) > kind_of(dtype) for each in tensors):
             raise InvalidError(f"the input is {dtype}, and cannot take float parameters; convert it with .to()")
         return [None if each is None else each.to(dtype) for each in tensors]
 
@@ -588,7 +440,7 @@ class Tensor:
         (mask,) = _optional(attn_mask)
         if is_causal:
             earlier = Tensor.arange(key.shape[-2]) <= Tensor.arange(query.shape[-2]).unsqueeze(1)
-            mask = earlier if mask is None else earlier.where(mask, -math.inf if _kind(mask._peek().dtype) else False)
+            mask = earlier if mask is None else earlier.where(mask, -math.inf if kind_of(mask._peek().dtype) else False)
         return _apply("attention", query * 0 if scale == 0 else query, key, value, mask, False, scale or 0)
 
     # These come last, since they hide Python's own names from the annotations above.

@@ -1,0 +1,163 @@
+"""What a tensor holds, and how its type is decided. sprat.tensor adds the operations."""
+
+import contextvars
+import math
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sprat._arrays import NUMBERS, Memory, numpy_dtype
+from sprat._graph import Node, Shape, compute, leaf, make_node
+from sprat.errors import UnsupportedError
+
+Self = TypeVar("Self", bound="Value")
+
+
+class Tracer(Protocol):
+    """What sprat.jit learns while it runs a function: how tensors from before then are used."""
+
+    def read(self, tensor: "Value") -> Node: ...
+    def write(self, tensor: "Value", node: Node) -> None: ...
+    def compute(self, node: Node) -> NDArray[Any]: ...
+
+
+tracer: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
+
+
+def type_name(dtype: Any) -> str:
+    name = dtype if isinstance(dtype, str) and dtype in NUMBERS else np.dtype(dtype).name
+    if name not in NUMBERS or NUMBERS[name] > NUMBERS["bfloat16"]:
+        raise UnsupportedError(f"a tensor cannot be {name}")
+    return name
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array
+
+
+def kind_of(dtype: str) -> int:
+    return 0 if dtype == "bool" else 2 if "float" in dtype else 1
+
+
+def common_type(*operands: Any) -> str:
+    """PyTorch's rule: floats beat integers, which beat bools, and a Python number gives only its kind."""
+    types = [operand._peek().dtype for operand in operands if isinstance(operand, Value)]
+    numbers = [0 if isinstance(x, bool) else 1 if isinstance(x, int) else 2 for x in operands if is_number(x)]
+    kind = max([*map(kind_of, types), *numbers])
+    best = {name for name in types if kind_of(name) == kind}
+    if len(best) < 2:
+        return best.pop() if best else ("bool", "int64", "float32")[kind]
+    return np.result_type(*(name.replace("bfloat16", "float32") for name in best)).name
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (bool, int, float)
+
+
+class Value:
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+
+    _node: Node | None  # None while only `_holder` has the value
+    _holder: Callable[[], NDArray[Any]] | None = None  # reads the state, of a compiled function, that has the value
+    _version = 0
+    _is_state = False
+    _tracer: Tracer | None
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        self._tracer = tracer.get()
+        if isinstance(data, Value):
+            node = data._read()
+            self._node = (
+                node if dtype is None or type_name(dtype) == node.dtype else make_node("cast", (node, type_name(dtype)))
+            )
+            return
+        if hasattr(data, "detach"):  # PyTorch's
+            data = data.detach().cpu()
+        array = np.asarray(data)
+        if dtype is None and array.dtype == np.float64 and isinstance(data, list | tuple | float):
+            dtype = "float32"
+        is_mapped = not array.flags.writeable and isinstance(_owner(array), Memory)
+        wanted = numpy_dtype(NUMBERS[type_name(array.dtype if dtype is None else dtype)])
+        self._node = leaf(array.astype(wanted, order="C", copy=not is_mapped))
+
+    @classmethod
+    def _of(cls: type[Self], node: Node) -> Self:
+        tensor = object.__new__(cls)
+        tensor._node, tensor._tracer = node, tracer.get()
+        return tensor
+
+    def _peek(self) -> Node:
+        """The value, unseen by any tracer."""
+        if self._node is None:
+            assert self._holder
+            self._node = leaf(self._holder())
+        return self._node
+
+    def _read(self) -> Node:
+        active = tracer.get()
+        return active.read(self) if active and self._tracer is not active else self._peek()
+
+    def _replace(self, node: Node) -> None:
+        self._node, self._holder = node, None
+        self._version += 1
+
+    @property
+    def shape(self) -> Shape:
+        return self._peek().shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(NUMBERS[self._peek().dtype])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def _array(self) -> NDArray[Any]:
+        if active := tracer.get():
+            return active.compute(self._read())
+        self._node = leaf(array := compute(self._peek()))
+        return array
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the elements, computed on the default device."""
+        return self._array().copy()
+
+    def realize(self: Self) -> Self:
+        """Compute now, and keep only the result. Inside a `sprat.jit` function this does nothing."""
+        if not tracer.get():
+            self._array()
+        return self
+
+    def item(self) -> Any:
+        return self._array().item()
+
+    def tolist(self) -> Any:
+        return self._array().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._array(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._array())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(),)
+
+    def __repr__(self) -> str:
+        return f"<sprat.Tensor {self._peek().dtype} {list(self.shape)}>"
