@@ -76,13 +76,6 @@ void tensor_allocate(Pool *pool, sprat_tensor *tensor) {
     tensor->data = pool_alloc(pool, (size_t)tensor_count(tensor), sprat_dtype_size(tensor->dtype));
 }
 
-sprat_tensor tensor_copy(Pool *pool, const sprat_tensor *tensor) {
-    sprat_tensor copy = *tensor;
-    tensor_allocate(pool, &copy);
-    if (tensor_count(tensor) > 0) memcpy(copy.data, tensor->data, sprat_tensor_bytes(tensor));
-    return copy;
-}
-
 static uint64_t element_bits(const sprat_tensor *tensor, int64_t index) {
     size_t size = sprat_dtype_size(tensor->dtype);
     uint64_t bits = 0;

@@ -24,7 +24,6 @@ int64_t tensor_count(const sprat_tensor *tensor);
 
 /* Gives `tensor` zeroed elements of its own. */
 void tensor_allocate(Pool *pool, sprat_tensor *tensor);
-sprat_tensor tensor_copy(Pool *pool, const sprat_tensor *tensor);
 
 bool type_is_float(sprat_dtype dtype);
 bool type_is_unsigned(sprat_dtype dtype);
