@@ -7,14 +7,22 @@
 enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY = 7 };
 
 /* Float functions that C, CUDA and OpenCL all know by this name. `rint` rounds ties to even. */
-#define MATH_OPS(X)                                                                                               \
-    X(SQRT, sqrt)                                                                                                 \
-    X(EXP, exp)                                                                                                   \
-    X(EXPM1, expm1)                                                                                               \
-    X(LOG, log)                                                                                                   \
-    X(LOG1P, log1p) X(ERF, erf) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos) X(ATAN, atan)     \
-        X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(FLOOR, floor) \
-            X(CEIL, ceil) X(ROUND, rint)
+#define MATH_OPS(X) \
+    X(SQRT, sqrt)   \
+    X(EXP, exp)     \
+    X(EXPM1, expm1) \
+    X(LOG, log)     \
+    X(LOG1P, log1p) \
+    X(ERF, erf)     \
+    X(SIN, sin)     \
+    X(COS, cos)     \
+    X(TAN, tan)     \
+    X(ASIN, asin)   \
+    X(ACOS, acos)   \
+    X(ATAN, atan)   \
+    X(SINH, sinh)   \
+    X(COSH, cosh)   \
+    X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(FLOOR, floor) X(CEIL, ceil) X(ROUND, rint)
 
 /* Integers wrap. Integer DIV truncates and REM takes the dividend's sign; both give 0 for a divisor of 0.
  * MIN and MAX give NaN if either side is NaN. A shift by the type's width or more shifts every bit out.
@@ -44,14 +52,22 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(SELECT, select, 3, ON_ANY)
 
 /* graph.h describes these at the functions that make them. Those from VAR on appear only in kernels. */
-#define STRUCTURAL_OPS(X)                                                                                   \
-    X(INPUT, input)                                                                                         \
-    X(CONST, const)                                                                                         \
-    X(IOTA, iota)                                                                                           \
-    X(VIEW, view)                                                                                           \
-    X(PAD, pad) X(CONCAT, concat) X(GATHER, gather) X(REDUCE, reduce) X(MATMUL, matmul) X(CONV, conv)       \
-        X(SCATTER, scatter) X(SCAN, scan) X(SORT, sort) X(SUPPRESS, suppress) X(CUSTOM, custom) X(VAR, var) \
-            X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo)
+#define STRUCTURAL_OPS(X) \
+    X(INPUT, input)       \
+    X(CONST, const)       \
+    X(IOTA, iota)         \
+    X(VIEW, view)         \
+    X(PAD, pad)           \
+    X(CONCAT, concat)     \
+    X(GATHER, gather)     \
+    X(REDUCE, reduce)     \
+    X(MATMUL, matmul)     \
+    X(CONV, conv)         \
+    X(SCATTER, scatter)   \
+    X(SCAN, scan)         \
+    X(SORT, sort)         \
+    X(SUPPRESS, suppress) \
+    X(CUSTOM, custom) X(VAR, var) X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo)
 
 #define OP_ENUM(name, ...) OP_##name,
 typedef enum { MATH_OPS(OP_ENUM) ARITHMETIC_OPS(OP_ENUM) STRUCTURAL_OPS(OP_ENUM) OP_COUNT } Op;
