@@ -173,7 +173,7 @@ static void mistakes_name_their_line(UNUSED void **state) {
         {START "store y 0 %i %i", "line 4: expected a value of type f32"},
         {START, "expected a store"},
         {"target cpu:aarch64\n" START "%s = f32 var\nproduct f32 %i %i %i %i %s %s %s image 1 4 4 window 1 1 1 0 0 "
-                                      "window 1 1 1 0 0\nstore y 0 %i %s",
+         "window 1 1 1 0 0\nstore y 0 %i %s",
          "line 6: this product was lowered for 'cpu:aarch64'"}};
     for (int i = 0; i < COUNT(cases); i++) {
         sprat_error err;

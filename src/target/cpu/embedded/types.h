@@ -18,10 +18,28 @@ typedef double f64;
     f32 name##f(f32); \
     f64 name(f64);
 DECLARE(sqrt)
-DECLARE(exp) DECLARE(expm1) DECLARE(log) DECLARE(log1p) DECLARE(erf) DECLARE(sin) DECLARE(cos) DECLARE(tan)
-    DECLARE(asin) DECLARE(acos) DECLARE(atan) DECLARE(sinh) DECLARE(cosh) DECLARE(tanh) DECLARE(asinh) DECLARE(acosh)
-        DECLARE(atanh) DECLARE(floor) DECLARE(ceil) DECLARE(rint) DECLARE(fabs) f32 powf(f32, f32),
-    fmodf(f32, f32);
+DECLARE(exp)
+DECLARE(expm1)
+DECLARE(log)
+DECLARE(log1p)
+DECLARE(erf)
+DECLARE(sin)
+DECLARE(cos)
+DECLARE(tan)
+DECLARE(asin)
+DECLARE(acos)
+DECLARE(atan)
+DECLARE(sinh)
+DECLARE(cosh)
+DECLARE(tanh)
+DECLARE(asinh)
+DECLARE(acosh)
+DECLARE(atanh)
+DECLARE(floor)
+DECLARE(ceil)
+DECLARE(rint)
+DECLARE(fabs)
+f32 powf(f32, f32), fmodf(f32, f32);
 f64 pow(f64, f64), fmod(f64, f64);
 
 #define REINTERPRET(From, To, x) \

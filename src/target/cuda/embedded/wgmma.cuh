@@ -77,12 +77,15 @@ template <bool ALONG_DEPTH> INLINE u64 describe(u32 box, i32 quarter) {
                      : "l"(a), "l"(b), "n"(A_ACROSS), "n"(B_ACROSS));                                   \
     }
 WGMMA(f16, 64)
-WGMMA(f16, 128) WGMMA(f16, 256) WGMMA(bf16, 64) WGMMA(bf16, 128) WGMMA(bf16, 256)
+WGMMA(f16, 128)
+WGMMA(f16, 256)
+WGMMA(bf16, 64)
+WGMMA(bf16, 128)
+WGMMA(bf16, 256)
 
-    /* An operand: whether its rows run along the depth, whether it has a matrix for each of the batch, and its boxes'
-       rows. */
-    template <bool ALONG, bool MANY, int ROWS>
-    struct Operand {
+/* An operand: whether its rows run along the depth, whether it has a matrix for each of the batch, and its boxes'
+   rows. */
+template <bool ALONG, bool MANY, int ROWS> struct Operand {
     static constexpr bool ALONG_DEPTH = ALONG, BATCHED = MANY;
     static constexpr u32 BYTES = 128 * ROWS;
 };
