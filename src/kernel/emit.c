@@ -147,9 +147,10 @@ const char *render_operation(Job *job, Op op, DType t, const char *a, const char
     if (op == OP_MIN || op == OP_MAX)
         return job_format(job, "%s %s %s ? %s : %s", a, op == OP_MIN ? "<" : ">", b, a, b);
     if (op == OP_NOT) return t == DT_BOOL ? job_format(job, "!%s", a) : job_format(job, "(%s)~%s", type, a);
-    if (op == OP_NEG) return job_format(job, "(%s)(0 - (%s)%s)", type, wide, a);
+    const char *result = job_format(job, "(%s)%s", type, dtype_size(t) < 4 ? "in_32_bits" : "");
+    if (op == OP_NEG) return job_format(job, "%s(0 - (%s)%s)", result, wide, a);
     if (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_SHL) /* only unsigned arithmetic wraps */
-        return job_format(job, "(%s)((%s)%s %s (%s)%s)", type, wide, a, render_operator(op), wide, b);
+        return job_format(job, "%s((%s)%s %s (%s)%s)", result, wide, a, render_operator(op), wide, b);
     return job_format(job, "%s %s %s", a, render_operator(op), b);
 }
 

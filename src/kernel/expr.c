@@ -63,8 +63,7 @@ const Expr *expr_load(Exprs *x, Buffer buffer, const Expr *index, const Expr *gu
     return expr_intern(x, (Expr){.op = OP_LOAD, .dtype = t, .count = 2, .sources = sources, .buffer = buffer});
 }
 
-static const Expr *make(Exprs *x, Op op, DType t, DType via, const Expr *const *sources) {
-    int count = op_info[op].arity;
+static const Expr *make(Exprs *x, Op op, DType t, DType via, const Expr *const *sources, int count) {
     Scalar values[3];
     bool known = op != OP_BITCAST;
     for (int s = 0; s < count; s++) {
@@ -75,7 +74,7 @@ static const Expr *make(Exprs *x, Op op, DType t, DType via, const Expr *const *
     return expr_intern(x, (Expr){.op = op, .dtype = t, .via = via, .count = count, .sources = sources});
 }
 
-const Expr *expr_unary(Exprs *x, Op op, const Expr *a) { return make(x, op, a->dtype, a->dtype, &a); }
+const Expr *expr_unary(Exprs *x, Op op, const Expr *a) { return make(x, op, a->dtype, a->dtype, &a, 1); }
 
 static const Expr *decide_by_bounds(Exprs *x, Op op, const Expr *a, const Expr *b) {
     bool always_less = a->high < b->low, never_more = a->high <= b->low;
@@ -103,17 +102,17 @@ const Expr *expr_binary(Exprs *x, Op op, const Expr *a, const Expr *b) {
                           : a->dtype == DT_BOOL ? decide_logic(op, a, b)
                                                 : NULL;
     DType t = op_is_comparison(op) ? DT_BOOL : a->dtype;
-    return decided ? decided : make(x, op, t, t, (const Expr *[]){a, b});
+    return decided ? decided : make(x, op, t, t, (const Expr *[]){a, b}, 2);
 }
 
 const Expr *expr_select(Exprs *x, const Expr *condition, const Expr *if_true, const Expr *if_false) {
     if (condition->op == OP_CONST) return condition->value.i ? if_true : if_false;
     if (if_true == if_false) return if_true;
-    return make(x, OP_SELECT, if_true->dtype, if_true->dtype, (const Expr *[]){condition, if_true, if_false});
+    return make(x, OP_SELECT, if_true->dtype, if_true->dtype, (const Expr *[]){condition, if_true, if_false}, 3);
 }
 
 const Expr *expr_convert(Exprs *x, Op cast_or_bitcast, const Expr *a, DType t, DType via) {
-    return a->dtype == t && via == t ? a : make(x, cast_or_bitcast, t, via, &a);
+    return a->dtype == t && via == t ? a : make(x, cast_or_bitcast, t, via, &a, 1);
 }
 
 static int by_id(const void *a, const void *b) { return (*(const Expr *const *)a)->id - (*(const Expr *const *)b)->id; }

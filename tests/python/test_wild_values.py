@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from onnx_cases import Builder, ints, on_every_device
 
 pytestmark = on_every_device
@@ -35,6 +35,16 @@ def test_division_by_zero_and_overflow(m):
         expected[m.Div(x, dtype(0))] = expected[m.Mod(x, dtype(0))] = np.zeros(LENGTH, dtype)
         if low:
             expected[m.Div(x, dtype(-1))] = wrapped([-a for a, _ in pairs], dtype)
+    m.expect(expected)
+
+
+def test_narrow_negation_wraps_before_it_is_widened(m):
+    values = ([-(2**15), -128, 128, 5] * LENGTH)[:LENGTH]
+    x, expected = m.input(np.array(values, np.int16)), {}
+    for negated in (m.Neg(x), m.Sub(np.int16(0), x), m.Mul(x, np.int16(-1))):
+        expected[m.Cast(negated, to=TensorProto.INT32)] = wrapped([-a for a in values], np.int16).astype(np.int32)
+        byte = m.Cast(m.Cast(negated, to=TensorProto.INT8), to=TensorProto.INT16)
+        expected[byte] = wrapped([-a for a in values], np.int8).astype(np.int16)
     m.expect(expected)
 
 

@@ -8,6 +8,17 @@ INLINE bf16 f32_to_bf16(f32 x) {
     return (bf16)((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
 }
 
+/* NVIDIA's assembler negates a 16-bit integer without wrapping it, so narrow arithmetic must not reach it as such. */
+#if defined(__CUDA_ARCH__) || defined(__NV_CL_C_VERSION)
+INLINE u32 in_32_bits(u32 x) {
+    u32 same;
+    __asm__("mov.b32 %0, %1;" : "=r"(same) : "r"(x));
+    return same;
+}
+#else
+#define in_32_bits(x) (x)
+#endif
+
 /* Unlike fmin and fmax, these keep a NaN. */
 #ifndef HAS_MIN_MAX_F32
 INLINE f32 min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
