@@ -212,3 +212,9 @@ def test_a_build_failure_names_the_kernel_and_shows_the_log(tmp_path, oclgrind, 
     monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-Dtotals0=0")
     monkeypatch.delenv("OCLGRIND_CHECK_API")
     assert re.search(r"cannot build kernel kernel1 \(reduce 2x5\).*error: expected", m.refusal(y))
+
+
+def test_a_sample_of_the_shared_cases(shared):
+    require_device("opencl")
+    models = [shared / "models" / name for name in ("mnist-cntk", "mujoco-g1-policy", "openpilot-dm-0.7.5")]
+    run_sprat("check", "--device", "opencl", *models, *sorted((shared / "regressions").glob("*/"))[::5])
