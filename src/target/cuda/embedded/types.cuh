@@ -4,6 +4,7 @@
 #define METHOD __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define LOCAL
+#define __asm__ asm
 #define BARRIER() __syncthreads()
 #define BUFFER_BARRIER() __syncthreads()
 
