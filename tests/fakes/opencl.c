@@ -204,6 +204,15 @@ int clEnqueueReadBuffer(void *queue, void *from, unsigned blocks, size_t offset,
     return memcpy(to, ((Object *)from)->memory + offset, size), fake_result(__func__);
 }
 
+/* sprat copies only whole images. */
+int clEnqueueWriteImage(void *queue, void *to, CL_REGION, const void *from, CL_EVENTS) {
+    return memcpy(((Object *)to)->memory, from, ((Object *)to)->size), fake_result(__func__);
+}
+
+int clEnqueueReadImage(void *queue, void *from, CL_REGION, void *to, CL_EVENTS) {
+    return memcpy(to, ((Object *)from)->memory, ((Object *)from)->size), fake_result(__func__);
+}
+
 int clEnqueueFillBuffer(void *queue, void *to, const void *pattern, size_t pattern_size, size_t offset, size_t size,
                         CL_EVENTS) {
     return memset(((Object *)to)->memory + offset, *(const char *)pattern, size), fake_result(__func__);

@@ -82,7 +82,8 @@ static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, spra
                                         [LIMIT_IMAGE] = "texels on a side of an image"};
     double wanted[COUNT(needs)] = {[LIMIT_GROUP] = (double)launch->block[0] * launch->block[1] * launch->block[2],
                                    [LIMIT_LOCAL] = launch->local_bytes};
-    for (const Argument *a = launch->arguments; a < launch->arguments + launch->argument_count; a++) {
+    for (uint32_t i = 0; i < launch->argument_count; i++) {
+        const Argument *a = &launch->arguments[i];
         wanted[LIMIT_IMAGE] = fmax(wanted[LIMIT_IMAGE], fmax(a->image_width, a->image_height));
         if (a->offset % OPENCL_OFFSET_UNIT ||
             a->offset / OPENCL_OFFSET_UNIT > (a->space < SPACE_INPUT ? UINT32_MAX : 0))
