@@ -76,10 +76,16 @@ static const Access *access_through(Fuser *f, const Access *parent, const Node *
     return *slot;
 }
 
+static bool rereads(const Access *access) { return access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE; }
+
+static bool takes_anchor(const Access *access) {
+    return access->reach == REACH_ALIGNED && !access->group->anchor && !access->group->each_element;
+}
+
 static void use(Fuser *f, const Node *node, const Access *access) {
     Facts *facts = facts_of(f, node);
     facts->shared |= facts->access && facts->access != access;
-    facts->reread |= access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE;
+    facts->reread |= rereads(access);
     facts->access = access;
 }
 
@@ -147,7 +153,7 @@ static bool could_be_scores(const Fuser *f, const Group *group, const Node *node
 static bool can_reduce(const Access *access, Domain domain) {
     const Group *group = access->group;
     if (group->each_element) return access == group->each_element && domain_equal(domain, group->domain);
-    if (access->reach != REACH_PROLOGUE) return access->reach == REACH_ALIGNED && !group->anchor;
+    if (access->reach != REACH_PROLOGUE) return takes_anchor(access);
     int last = domain.shape.rank - 1;
     return domain.reduced == 1U << last && domain.shape.dims[last] == group->anchor->sources[0]->shape.dims[2];
 }
@@ -224,10 +230,6 @@ static bool needs_whole_sums(const Fuser *f, const Node *node) {
            facts_of(f, node->sources[0])->readers == 1;
 }
 
-static bool takes_anchor(const Access *access) {
-    return access->reach == REACH_ALIGNED && !access->group->anchor && !access->group->each_element;
-}
-
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
     int most_members = f->schedule->traits->most_members;
@@ -248,7 +250,7 @@ static const Access *view_access(Fuser *f, const Node *view, const Access *acces
     const Access *row = row_access(f, view, access);
     if (row) return row;
     if (access->reach == REACH_ALIGNED && view_is_dense(view)) return access_through(f, access, view, REACH_ALIGNED);
-    bool repeats = access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE || view_shows_any_twice(view);
+    bool repeats = rereads(access) || view_shows_any_twice(view);
     return access_through(f, access, view, repeats ? REACH_REPEATED : REACH_ONCE);
 }
 
@@ -268,8 +270,7 @@ static void join(Fuser *f, const Node *node, const Access *access) {
         for (int s = 0; s < node->source_count; s++) use(f, node->sources[s], access);
     } else {
         for (int s = 0; s < node->source_count; s++) {
-            bool repeats = access->reach == REACH_REPEATED || access->reach == REACH_PROLOGUE ||
-                           (node->op == OP_GATHER && node->sources[s]->count < node->count);
+            bool repeats = rereads(access) || (node->op == OP_GATHER && node->sources[s]->count < node->count);
             Access own = {group, repeats ? REACH_REPEATED : REACH_ONCE, .is_index = node->op == OP_GATHER && s == 1};
             use(f, node->sources[s], job_copy(f->job, &own, sizeof own));
         }
@@ -334,6 +335,11 @@ static void store(Fuser *f, const Node *node) {
     use(f, node->sources[0], new_group(f, node->sources[0], start, true));
 }
 
+/* Halves that arrive in their own type, where the target's tiles read only float32. */
+static bool needs_wide_copy(const Fuser *f, const Node *node) {
+    return f->traits->widens_halves && facts_of(f, node)->must_store && dtype_is_half(node->dtype);
+}
+
 static void place_input(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     const Tensor *port = f->schedule->inputs[node->id] =
@@ -343,7 +349,7 @@ static void place_input(Fuser *f, const Node *node) {
                node->count > (facts->reread ? SMALL_INPUT_ELEMENTS
                               : in_order    ? INT32_MAX
                                             : LARGE_INPUT_ELEMENTS);
-    bool narrow = f->traits->widens_halves && facts->must_store && dtype_is_half(node->dtype);
+    bool narrow = needs_wide_copy(f, node);
     f->schedule->homes[node->id] = far || narrow ? scratch_home(f, node) : whole_home(f, port);
     if (far || narrow) new_group(f, node, f->schedule->homes[node->id], false);
 }
@@ -364,7 +370,7 @@ static void place_custom(Fuser *f, const Node *node) {
     Schedule *s = f->schedule;
     const Tensor *result = facts->access ? tensor_of_sole_copy(facts, node) : NULL;
     s->inputs[node->id] = result = result ? result : schedule_scratch(s, node->dtype, node->count);
-    bool narrow = f->traits->widens_halves && facts->must_store && dtype_is_half(node->dtype);
+    bool narrow = needs_wide_copy(f, node);
     s->homes[node->id] = narrow ? scratch_home(f, node) : whole_home(f, result);
     if (narrow) new_group(f, node, s->homes[node->id], false);
 

@@ -71,7 +71,7 @@ static Part *part_for(Program *p, const Kernel *k) {
     const Cuda *cuda = cuda_of(p);
     if (k->kind != KERNEL_CONTRACT) return (k->line ? gpu_line : gpu_map)(p, k, &cuda->gpu);
     const Contraction *c = k->product;
-    bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !k->reductions.count && !k->scores;
+    bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !is_staged(k);
     if (!has_tensor_cores_for(cuda, c->dtype) || narrow_groups) return gpu_contract(p, k, &cuda->gpu);
     bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
     return large ? cuda_large(p, k) : cuda_mma(p, k);

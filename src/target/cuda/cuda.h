@@ -19,6 +19,9 @@ void cuda_compile(Job *job, const Program *p, Unit *unit);
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t);
 
+/* Whether a block computes its rows of the left operand into shared memory first. */
+static inline bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }
+
 /* A contraction on tensor cores, built for latency. */
 Part *cuda_mma(Program *p, const Kernel *k);
 

@@ -130,7 +130,7 @@ Part *cuda_mma(Program *program, const Kernel *k) {
                  .first_row = index_scale_add(x, index_mod(x, band, down), tile_height(&tile), zero),
                  .first_column = index_scale_add(x, index_mod(x, part->block, across), tile_width(&tile), zero)};
     Product scores = p = place_warps(part, p);
-    bool staged = k->reductions.count || k->scores;
+    bool staged = is_staged(k);
     Epilogue ep = plan_epilogue(part, &p);
     Stage stage = staged ? plan_stage(part, &p) : (Stage){0};
     declare_product(part, &p, staged);

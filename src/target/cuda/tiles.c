@@ -21,8 +21,6 @@ MmaTile scores_tile(const Kernel *k, const MmaTile *product) {
     return finished(t, k->scores);
 }
 
-static bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }
-
 static int64_t shared_bytes(const Kernel *k, const MmaTile *t) {
     int64_t row = 4 * t->splits * (tile_width(t) + 4);
     if (is_staged(k)) row += 64 * t->splits * t->steps + 128;
@@ -30,7 +28,7 @@ static int64_t shared_bytes(const Kernel *k, const MmaTile *t) {
     return row * tile_height(t);
 }
 
-/* The constants are a least-squares fit to the times of many tiles for the benchmark models' layers on Hopper. */
+/* The constants are rough: adjusted from a fit to tile times for the benchmark models' layers on an H200. */
 static double cycles(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
     const Contraction *c = k->product;
     int64_t height = tile_height(t), width = tile_width(t), used_rows = min64(height, c->m.extent);

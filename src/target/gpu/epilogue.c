@@ -13,7 +13,7 @@ Epilogue epilogue_begin(Part *part, int64_t splits, int64_t rows, int64_t column
     int64_t wanted = clamp64(used_rows * columns / threads, max64(part->gpu->least_lanes, 1), MOST_LANES);
     int64_t lanes = lanes_dividing(run, lanes_dividing(columns, wanted));
     part_shared(part, "partials", value_type(t), splits * rows * stride * dtype_size(t));
-    Epilogue ep = {rows, columns, stride, lanes_create(part, ceil_div(used_rows * columns / lanes, threads), lanes),
+    Epilogue ep = {rows, stride, lanes_create(part, ceil_div(used_rows * columns / lanes, threads), lanes),
                    .inside = expr_bool(x, true)};
     const Expr *vector = keep_inside(x, index_scale_add(x, ep.lanes.step, threads, part->thread), NULL,
                                      used_rows * columns / lanes, &ep.inside);

@@ -108,7 +108,7 @@ void open_row_steps(Part *part, const Rows *rows, const Expr *value);
 /* ---- Epilogues: a contraction leaves partial sums in shared memory, and all threads finish them. ---- */
 
 typedef struct {
-    int64_t rows, columns, stride; /* partials[split][row][stride] */
+    int64_t rows, stride; /* partials[split][row][stride] */
     Lanes lanes;
     const Expr *row, *column;
     const Expr *index, *value, *inside;
