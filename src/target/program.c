@@ -51,6 +51,15 @@ int program_choose(Program *p, const Kernel *k, const double *costs, int count) 
     job_fail(p->job, SPRAT_UNSUPPORTED, "no tile fits %s", kernel_summary(k));
 }
 
+void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost) {
+    PUSH(p->job, candidates->tiles, job_copy(p->job, tile, size));
+    PUSH(p->job, candidates->costs, cost);
+}
+
+const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates) {
+    return candidates->tiles.items[program_choose(p, k, candidates->costs.items, candidates->costs.count)];
+}
+
 static void append_routine(Text *text, const Routine *routine) {
     text_append(text, "\n");
     for (const char *rest = routine->source; *rest;) {

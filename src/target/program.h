@@ -65,6 +65,14 @@ void program_add_custom(Program *p, const Kernel *k);
 /* Which of a kernel's candidate tiles to use: the cheapest by these estimates, unless a tuner asks for another. */
 int program_choose(Program *p, const Kernel *k, const double *costs, int count);
 
+/* The same, for tiles of any type that are collected one by one. Zero is none. */
+typedef struct {
+    LIST(const void *) tiles;
+    LIST(double) costs;
+} Candidates;
+void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost);
+const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates);
+
 /* Shares the routines out among units. */
 void program_divide(Program *p);
 

@@ -43,6 +43,15 @@ static int usual_multiprocessors(int architecture) {
     return architecture == 87 ? 16 : architecture < 80 ? 40 : architecture == 80 ? 108 : architecture < 90 ? 80 : 132;
 }
 
+void cuda_require_wgmma(Program *p) {
+    Cuda *cuda = (Cuda *)cuda_of(p);
+    if (cuda->uses_wgmma) return;
+    cuda->uses_wgmma = true;
+    p->needs = "cuda:sm_90a";
+    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
+    p->compiler = job_format(p->job, "%s wgmma", p->compiler); /* a user's unit has the same source either way */
+}
+
 static void configure(Program *p) {
     static const char prefix[] = "cuda:sm_";
     const char *name = p->options->name;
@@ -103,8 +112,6 @@ static void add_launch(Program *p, PartList parts) {
 
 static void generate(Program *p, KernelList kernels) {
     launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
-    if (!strcmp(p->needs, "cuda:sm_90a") && !strstr(p->prelude, embedded_cuda_wgmma))
-        p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

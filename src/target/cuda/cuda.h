@@ -7,7 +7,7 @@ typedef struct {
     int architecture; /* 90 for sm_90 */
     Gpu gpu;
     int64_t shared_bytes; /* the most that a block may use */
-    bool tf32;
+    bool tf32, uses_wgmma;
     const struct Nvrtc *nvrtc;
 } Cuda;
 
@@ -18,6 +18,9 @@ void cuda_find_compiler(Program *p, Cuda *cuda);
 void cuda_compile(Job *job, const Program *p, Unit *unit);
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t);
+
+/* Adds embedded/wgmma.cuh to the prelude, and narrows the plan to sm_90a. */
+void cuda_require_wgmma(Program *p);
 
 /* Whether a block computes its rows of the left operand into shared memory first. */
 static inline bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }

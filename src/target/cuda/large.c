@@ -46,31 +46,19 @@ static void emit_finish(Part *part, const Expr *group, const Expr *top, const Ex
 static Part *through_shared_memory(Program *program, const Kernel *k) {
     Exprs *x = k->exprs;
     const Contraction *c = k->product;
-    int64_t down = ceil_div(c->m.extent, BLOCK_TILE), across = ceil_div(c->n.extent, BLOCK_TILE);
-    Part *part = part_begin(program, k, &cuda_of(program)->gpu, c->g.extent * down * across);
+    int64_t steps = round_up(ceil_div(c->k.extent, step_depth(c->dtype)), 2);
+    Product p = {"load", c, {.rows = 2, .columns = 1, .splits = 1, .steps = steps}};
+    Part *part = begin_tiled_part(program, k, &p, BLOCK_TILE, BLOCK_TILE);
     Emitter *e = &part->emitter;
     part->own_threads = part->gpu->threads;
     part->shared_bytes = 64 << 10;
-    const Expr *zero = index_const(x, 0), *band = index_div(x, part->block, across);
-    const Expr *tile_row = index_mod(x, band, down), *tile_column = index_mod(x, part->block, across);
-    const Expr *share = index_scale_add(x, index_div(x, part->thread, 32), 16, zero);
-    Product p = {
-        "load",
-        c,
-        {.rows = 2, .columns = 1, .splits = 1, .steps = round_up(ceil_div(c->k.extent, step_depth(c->dtype)), 2)},
-        .group = index_div(x, band, down),
-        .first_row = index_scale_add(x, tile_row, BLOCK_TILE, zero),
-        .first_column = index_scale_add(x, tile_column, BLOCK_TILE, zero),
-        .warp_row = share,
-        .warp_column = share,
-        .split = zero,
-        .line = index_div(x, index_mod(x, part->thread, 32), 4),
-        .quarter = index_mod(x, part->thread, 4)};
+    p.split = index_const(x, 0);
+    p.warp_row = p.warp_column = index_scale_add(x, index_div(x, part->thread, 32), 16, p.split);
     emit_loaders(part, &p, false);
     emit_open(e, "const auto finish = [&](i32 top, i32 left, const f32 *chunk)");
-    const Expr *top = index_scale_add(x, tile_row, BLOCK_TILE / 16, emit_named_index(e, "top", BLOCK_TILE / 16));
-    emit_finish(part, p.group, top,
-                index_scale_add(x, tile_column, BLOCK_TILE / 32, emit_named_index(e, "left", BLOCK_TILE / 32)), 36);
+    const Expr *top = index_add(x, index_div(x, p.first_row, 16), emit_named_index(e, "top", BLOCK_TILE / 16));
+    const Expr *left = index_add(x, index_div(x, p.first_column, 32), emit_named_index(e, "left", BLOCK_TILE / 32));
+    emit_finish(part, p.group, top, left, 36);
     emit_line(e, "WAIT();");
     emit_line(e, "block_tile<%s, %d, %s>(shared, load_a, load_b, finish);", memory_type(c->dtype), (int)p.tile.steps,
               c->weights ? "true" : "false");
@@ -121,28 +109,29 @@ typedef struct {
     int64_t groups, width, cluster, down, across;
 } Tile;
 
+/* A step waits for the tensor cores, shared memory, or L2, whichever is slowest. */
+static double cycles(const Contraction *c, const Tile *t, int units) {
+    int64_t blocks = c->g.extent * t->down * t->cluster * t->across;
+    int64_t fetched = min64(BOX * t->groups, c->m.extent) + t->width / t->cluster;
+    double multiplying = (double)(t->groups * t->width) * 2.1;
+    double from_shared = (double)(t->groups * (BOX + t->width)) * 1.2;
+    double from_l2 = (double)fetched * 128 / fmin(60, 4500 / (double)min64(blocks, units));
+    double step = fmax(fmax(multiplying, from_shared), fmax(from_l2, 200));
+    double tile = step * (double)ceil_div(c->k.extent, BOX) + (double)((t->groups + 1) * t->width) * 4 + 500;
+    return tile * (double)ceil_div(blocks, units) + (t->cluster > 1 ? 1000 : 0);
+}
+
 static Tile choose_tile(Program *p, const Kernel *k) {
     const Contraction *c = k->product;
-    int units = cuda_of(p)->gpu.units;
-    LIST(Tile) tiles = {0};
-    LIST(double) costs = {0};
+    Candidates candidates = {0};
     for (int64_t groups = 1; groups <= (c->m.extent > BOX ? 2 : 1); groups++)
         for (int64_t width = BOX; width <= 4LL * BOX; width *= 2)
             for (int64_t cluster = 1; cluster <= (width > BOX && c->m.extent > BOX * groups ? 2 : 1); cluster++) {
                 Tile t = {groups, width, cluster, ceil_div(c->m.extent, BOX * groups * cluster),
                           ceil_div(c->n.extent, width)};
-
-                /* Cycles for a step: the tensor cores, shared memory, or L2, whichever is slowest. */
-                int64_t blocks = c->g.extent * t.down * cluster * t.across,
-                        fetched = min64(BOX * groups, c->m.extent) + width / cluster;
-                double from_l2 = (double)fetched * 128 / fmin(60, 4500 / (double)min64(blocks, units));
-                double step = fmax(fmax((double)(groups * width) * 2.1, (double)(groups * (BOX + width)) * 1.2),
-                                   fmax(from_l2, 200));
-                double tile = step * (double)ceil_div(c->k.extent, BOX) + (double)((groups + 1) * width) * 4 + 500;
-                PUSH(p->job, tiles, t);
-                PUSH(p->job, costs, tile * (double)ceil_div(blocks, units) + (cluster > 1 ? 1000 : 0));
+                candidates_add(p, &candidates, &t, sizeof t, cycles(c, &t, cuda_of(p)->gpu.units));
             }
-    return tiles.items[program_choose(p, k, costs.items, costs.count)];
+    return *(const Tile *)candidates_choose(p, k, &candidates);
 }
 
 static const char *operand_type(Job *job, const Matrix *m) {
@@ -161,7 +150,7 @@ static Part *through_copy_engine(Program *p, const Kernel *k, const Matrix *a, c
     part->shared_bytes = fixed_bytes + stages * stage_bytes;
     part->own_threads = 128 * (int)t.groups + 32;
     part->cluster = (int)t.cluster;
-    p->needs = "cuda:sm_90a";
+    cuda_require_wgmma(p);
 
     emit_open(e, "const auto finish = [&](i32 matrix, i32 top, i32 left, const f32 *chunk)");
     const Expr *matrix = emit_named_index(e, "matrix", c->g.extent),

@@ -16,8 +16,6 @@ static Product place_warps(Part *part, Product p) {
     p.warp_column = index_scale_add(x, index_mod(x, warp, p.tile.warp_columns), 16 * p.tile.columns, zero);
     p.warp_row = index_scale_add(x, index_mod(x, above, p.tile.warp_rows), 8 * p.tile.rows, zero);
     p.split = index_div(x, above, p.tile.warp_rows);
-    p.line = index_div(x, index_mod(x, part->thread, 32), 4);
-    p.quarter = index_mod(x, part->thread, 4);
     return p;
 }
 
@@ -117,26 +115,19 @@ static Epilogue plan_epilogue(Part *part, const Product *p) {
 }
 
 Part *cuda_mma(Program *program, const Kernel *k) {
-    Exprs *x = k->exprs;
     const Contraction *c = k->product;
     MmaTile tile = choose_mma_tile(program, k);
-    int64_t down = ceil_div(c->m.extent, tile_height(&tile)), across = ceil_div(c->n.extent, tile_width(&tile));
-    Part *part = part_begin(program, k, &cuda_of(program)->gpu, c->g.extent * down * across);
-    const Expr *zero = index_const(x, 0), *band = index_div(x, part->block, across);
-    Product p = {"product",
-                 c,
-                 tile,
-                 .group = index_div(x, band, down),
-                 .first_row = index_scale_add(x, index_mod(x, band, down), tile_height(&tile), zero),
-                 .first_column = index_scale_add(x, index_mod(x, part->block, across), tile_width(&tile), zero)};
-    Product scores = p = place_warps(part, p);
+    Product p = {"product", c, tile};
+    Part *part = begin_tiled_part(program, k, &p, tile_height(&tile), tile_width(&tile));
+    p = place_warps(part, p);
+    Product scores = {0};
     bool staged = is_staged(k);
     Epilogue ep = plan_epilogue(part, &p);
     Stage stage = staged ? plan_stage(part, &p) : (Stage){0};
     declare_product(part, &p, staged);
     if (k->scores) {
-        scores = place_warps(
-            part, (Product){"scores", k->scores, scores_tile(k, &tile), p.group, p.first_row, .first_column = zero});
+        scores = (Product){"scores", k->scores, scores_tile(k, &tile), p.group, p.first_row, index_const(k->exprs, 0)};
+        scores = place_warps(part, scores);
         stage.scores_stride = tile_width(&scores.tile) + 4;
         part_shared(part, "all_scores", "f32", 4 * tile_height(&tile) * stage.scores_stride);
         declare_product(part, &scores, false);

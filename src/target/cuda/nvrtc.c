@@ -61,7 +61,7 @@ void cuda_find_compiler(Program *p, Cuda *cuda) {
         job_fail(p->job, SPRAT_UNAVAILABLE,
                  "compiling for CUDA needs NVRTC 12 or later: no %s was found; SPRAT_NVRTC may give its path",
                  is_chosen ? chosen : "libnvrtc.so");
-    p->compiler = job_format(p->job, "nvrtc %d.%d sm_%d", major, minor, cuda->architecture);
+    p->compiler = job_format(p->job, "nvrtc %d.%d %s", major, minor, p->needs + strlen("cuda:"));
 }
 
 typedef struct {

@@ -5,6 +5,22 @@
 
 #define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
 
+Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t height, int64_t width) {
+    Exprs *x = k->exprs;
+    int64_t down = ceil_div(p->c->m.extent, height), across = ceil_div(p->c->n.extent, width);
+    Part *part = part_begin(program, k, &cuda_of(program)->gpu, p->c->g.extent * down * across);
+    const Expr *zero = index_const(x, 0), *band = index_div(x, part->block, across);
+    p->group = index_div(x, band, down);
+    p->first_row = index_scale_add(x, index_mod(x, band, down), height, zero);
+    p->first_column = index_scale_add(x, index_mod(x, part->block, across), width, zero);
+    return part;
+}
+
+/* A warp loads eight rows of an operand, and four threads share each. */
+static const Expr *row_in_warp(const Part *part) {
+    return index_div(part->kernel->exprs, index_mod(part->kernel->exprs, part->thread, 32), 4);
+}
+
 void close_lambda(Emitter *e) {
     emit_close(e);
     e->text.size--;
@@ -24,8 +40,10 @@ static void close_loader(Part *part, const char *pack) {
     close_lambda(e);
 }
 
-static const Expr *first_of_pack(Exprs *x, const Product *p, const Expr *step) {
-    return index_scale_add(x, index_scale_add(x, step, 4, p->quarter), pack_lanes(p), index_const(x, 0));
+static const Expr *first_of_pack(const Part *part, const Product *p, const Expr *step) {
+    Exprs *x = part->kernel->exprs;
+    const Expr *pack = index_scale_add(x, step, 4, index_mod(x, part->thread, 4));
+    return index_scale_add(x, pack, pack_lanes(p), index_const(x, 0));
 }
 
 /* An operand's pack at this step, with zeros past the depth. `s` places its other axes. */
@@ -33,7 +51,7 @@ static const char *emit_operand(Part *part, const Product *p, const Expr *operan
     Exprs *x = part->kernel->exprs;
     Lanes lanes = lanes_create(part, 1, pack_lanes(p));
     int64_t depth = p->c->k.extent;
-    const Expr *inside = expr_bool(x, true), *k = index_add(x, first_of_pack(x, p, step), lanes.lane);
+    const Expr *inside = expr_bool(x, true), *k = index_add(x, first_of_pack(part, p, step), lanes.lane);
     substitution_set(s, p->c->k.variable, keep_inside(x, k, depth % lanes.count ? NULL : &lanes, depth, &inside));
     const Expr *value = substitute(s, operand);
     if (value->op == OP_LOAD) {
@@ -56,9 +74,9 @@ static void emit_a_loader(Part *part, const Product *p, bool staged) {
     Exprs *x = part->kernel->exprs;
     const Expr *step = open_loader(part, p, 'a', "i32 row");
     const Expr *row =
-        index_scale_add(x, emit_named_index(e, "row", p->tile.rows), 8, index_add(x, p->warp_row, p->line));
+        index_scale_add(x, emit_named_index(e, "row", p->tile.rows), 8, index_add(x, p->warp_row, row_in_warp(part)));
     if (staged) {
-        const char *offset = emit_value(e, index_scale_add(x, row, staged_stride(p), first_of_pack(x, p, step)));
+        const char *offset = emit_value(e, index_scale_add(x, row, staged_stride(p), first_of_pack(part, p, step)));
         close_loader(part, FORMAT("LOAD_PACK(%s, %" PRId64 ", staged + %s, 1)", memory_type(p->c->dtype), pack_lanes(p),
                                   offset));
         return;
@@ -90,8 +108,9 @@ static void emit_b_loader(Part *part, const Product *p) {
     if (!c->weights) {
         Substitution s = {.exprs = x};
         substitution_set(&s, c->g.variable, p->group);
-        substitution_set(&s, c->n.variable,
-                         index_min(x, index_add(x, index_scale_add(x, half, 8, column), p->line), c->n.extent - 1));
+        substitution_set(
+            &s, c->n.variable,
+            index_min(x, index_add(x, index_scale_add(x, half, 8, column), row_in_warp(part)), c->n.extent - 1));
         close_loader(part, emit_operand(part, p, c->b, &s, step));
         return;
     }

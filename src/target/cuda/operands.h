@@ -3,15 +3,17 @@
 
 #include "target/cuda/cuda.h"
 
-/* One contraction within a block, and this thread's place in it. */
+/* One contraction within a block, and this warp's place in it. */
 typedef struct {
     const char *name;
     const Contraction *c;
     MmaTile tile;
     const Expr *group, *first_row, *first_column; /* of the block */
     const Expr *warp_row, *warp_column, *split;   /* within the block */
-    const Expr *line, *quarter;                   /* within the warp */
 } Product;
+
+/* Begins a part whose blocks each take `height` by `width` of the result, and sets the block's place in `p`. */
+Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t height, int64_t width);
 
 static inline int64_t padded_depth(const Product *p) {
     return p->tile.splits * p->tile.steps * step_depth(p->c->dtype);

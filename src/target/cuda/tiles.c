@@ -74,8 +74,7 @@ static bool reads_from_afar(const Kernel *k) {
 
 MmaTile choose_mma_tile(Program *p, const Kernel *k) {
     double bus_cycles = reads_from_afar(k) ? BUS_CYCLES : 0;
-    LIST(MmaTile) tiles = {0};
-    LIST(double) costs = {0};
+    Candidates candidates = {0};
     for (int64_t splits = 1; splits <= WARPS; splits *= 2)
         for (int64_t warp_rows = 1; warp_rows * splits <= WARPS; warp_rows *= 2)
             for (int64_t rows = 1; rows <= 8; rows *= 2)
@@ -83,10 +82,8 @@ MmaTile choose_mma_tile(Program *p, const Kernel *k) {
                     MmaTile t = finished(
                         (MmaTile){rows, columns, warp_rows, WARPS / splits / warp_rows, .splits = splits}, k->product);
                     if (!is_sensible(cuda_of(p), k, &t)) continue;
-                    PUSH(p->job, tiles, t);
-                    PUSH(p->job, costs,
-                         cycles(cuda_of(p), k, &t) +
-                             bus_cycles * (double)(ceil_div(k->product->n.extent, tile_width(&t)) * t.warp_columns));
+                    double readers = (double)(ceil_div(k->product->n.extent, tile_width(&t)) * t.warp_columns);
+                    candidates_add(p, &candidates, &t, sizeof t, cycles(cuda_of(p), k, &t) + bus_cycles * readers);
                 }
-    return tiles.items[program_choose(p, k, costs.items, costs.count)];
+    return *(const MmaTile *)candidates_choose(p, k, &candidates);
 }

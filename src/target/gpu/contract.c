@@ -3,7 +3,6 @@
  * their lanes run along the groups, and neighbouring pixels share their loads. */
 #include "target/gpu/part.h"
 
-#include <assert.h>
 #include <inttypes.h>
 
 enum { MOST_UNROLLED_TAPS = 16, MOST_PARTIAL_BYTES = 32 << 10 };
@@ -13,25 +12,26 @@ typedef struct {
     int64_t unrolled, steps; /* k = step * unrolled + tap */
     int64_t lanes, rows, splits;
     int64_t items; /* thread tiles in the whole result */
-    double cost;
 } Tile;
 
-static Tile with_shape(Tile tile, const Contraction *c, const Gpu *gpu, int64_t lanes, int64_t rows, int64_t splits) {
+static Tile with_shape(Tile tile, const Contraction *c, int64_t lanes, int64_t rows, int64_t splits) {
     tile.lanes = lanes;
     tile.rows = rows;
     tile.splits = splits;
     tile.items = tile.other.extent * (c->m.extent / c->width) * ceil_div(c->width, rows) * (tile.across.extent / lanes);
-    bool slides = tile.across.variable != c->n.variable && c->width % rows == 0 && c->window.dilation[1] == 1;
-    int64_t blocks = ceil_div(tile.items * splits, gpu->threads), steps = ceil_div(tile.steps, splits);
-    int64_t a_loads =
-        slides ? min64(rows * tile.unrolled, tile.unrolled + (rows - 1) * c->window.stride[1]) : rows * tile.unrolled;
-
-    /* Cycles: issuing instructions, on a multiprocessor that takes 128 threads' at a time, and waiting for loads. */
-    int64_t issued = steps * (rows * lanes * tile.unrolled + (a_loads + tile.unrolled) * (6 + lanes)) +
-                     rows * lanes * (4 + 24 / splits) + 60;
-    int64_t waited = 400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * splits;
-    tile.cost = (double)issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) + (double)waited;
     return tile;
+}
+
+/* Issuing instructions, on a multiprocessor that takes 128 threads' at a time, and waiting for loads. */
+static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu) {
+    bool slides = t->across.variable != c->n.variable && c->width % t->rows == 0 && c->window.dilation[1] == 1;
+    int64_t blocks = ceil_div(t->items * t->splits, gpu->threads), steps = ceil_div(t->steps, t->splits);
+    int64_t sums = t->rows * t->lanes, a_loads = t->rows * t->unrolled;
+    if (slides) a_loads = min64(a_loads, t->unrolled + (t->rows - 1) * c->window.stride[1]);
+    int64_t each_step = sums * t->unrolled + (a_loads + t->unrolled) * (6 + t->lanes);
+    int64_t issued = steps * each_step + sums * (4 + 24 / t->splits) + 60;
+    int64_t waited = 400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * t->splits;
+    return (double)issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) + (double)waited;
 }
 
 static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
@@ -43,19 +43,17 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
                     : tap_row <= MOST_UNROLLED_TAPS ? tap_row
                                                     : lanes_dividing(c->channels, 4);
     base.steps = c->k.extent / base.unrolled;
-    LIST(Tile) tiles = {0};
-    LIST(double) costs = {0};
+    Candidates candidates = {0};
     int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8));
     for (int64_t lanes = most; lanes > most / 4 && lanes >= min64(most, gpu->least_lanes); lanes /= 2)
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
             for (int64_t splits = 1; splits < 2 * base.steps && splits <= gpu->threads / 4 + 1; splits *= 2) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;
                 if (rows > 1 && gpu->most_sums && rows * lanes > gpu->most_sums) continue;
-                PUSH(p->job, tiles, with_shape(base, c, gpu, lanes, rows, splits));
-                PUSH(p->job, costs, tiles.items[tiles.count - 1].cost);
+                Tile tile = with_shape(base, c, lanes, rows, splits);
+                candidates_add(p, &candidates, &tile, sizeof tile, cycles(&tile, c, gpu));
             }
-    assert(tiles.count > 0);
-    return tiles.items[program_choose(p, k, costs.items, costs.count)];
+    return *(const Tile *)candidates_choose(p, k, &candidates);
 }
 
 /* Maps the kernel's g, m and n to a row and a lane of a thread tile. */

@@ -45,7 +45,8 @@ static Split choose_split(const Kernel *k, const Gpu *gpu) {
     int64_t most = split.lanes_are_rows && items > 1 ? max64(gpu->threads / NEIGHBOURS, 1) : gpu->threads;
     for (; split.threads < min64(most, vectors); split.threads *= 2) {
         int64_t steps = ceil_div(vectors, split.threads);
-        bool idle = items * split.threads<wanted, needs_barrier = 2 * split.threads> gpu->warp;
+        bool idle = items * split.threads < wanted;
+        bool needs_barrier = 2 * split.threads > gpu->warp;
         if (split.lanes_are_rows ? !idle || steps <= 2 : needs_barrier && steps <= 4) break;
     }
     return split;

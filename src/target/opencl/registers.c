@@ -2,7 +2,6 @@
  * a few rows by a few vectors of sums in registers for the whole depth. */
 #include "target/opencl/opencl.h"
 
-#include <assert.h>
 #include <inttypes.h>
 
 #define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
@@ -19,8 +18,7 @@ static Tile choose_tile(Program *p, const Kernel *k) {
     bool across_groups = c->n.extent < LANES / 2 && c->g.extent > c->n.extent;
     Tile tile = {across_groups ? c->g : c->n, across_groups ? c->n : c->g, 1, 1, 1};
     int64_t blocks = ceil_div(tile.across.extent, LANES);
-    LIST(Tile) tiles = {0};
-    LIST(double) costs = {0};
+    Candidates candidates = {0};
     for (tile.vectors = 1; tile.vectors <= min64(blocks, across_groups ? 1 : 8); tile.vectors++)
         for (tile.rows = 1; tile.rows <= min64(min64(c->m.extent, 8), MOST_SUMS / tile.vectors); tile.rows++) {
             tile.panels = ceil_div(blocks, tile.vectors);
@@ -31,11 +29,9 @@ static Tile choose_tile(Program *p, const Kernel *k) {
             double cost = (double)(tile.panels * ceil_div(c->m.extent, tile.rows)) * ((double)step + 0.5);
             if (c->taps[0] * c->taps[1] > 1 && c->width % tile.rows) cost *= across_groups ? 2 : 1.2;
             if (blocks % tile.vectors) cost *= c->weights ? 1.1 : 2;
-            PUSH(p->job, tiles, tile);
-            PUSH(p->job, costs, cost);
+            candidates_add(p, &candidates, &tile, sizeof tile, cost);
         }
-    assert(tiles.items);
-    return tiles.items[program_choose(p, k, costs.items, costs.count)];
+    return *(const Tile *)candidates_choose(p, k, &candidates);
 }
 
 /* Constant weights lie as [other, panel, k, the panel's lanes], so that a tile reads them in one stream. */
