@@ -230,10 +230,16 @@ static bool needs_whole_sums(const Fuser *f, const Node *node) {
            facts_of(f, node->sources[0])->readers == 1;
 }
 
+/* Each source past a member's first may be one more tensor for the kernel to take. */
+static bool has_room_for(const Fuser *f, const Group *group, const Node *node) {
+    int most = f->schedule->traits->most_operands, operands = node->source_count;
+    for (int i = 0; most && i < group->members.count; i++) operands += group->members.items[i]->source_count - 1;
+    return group->members.count < MOST_MEMBERS && (!most || operands <= most);
+}
+
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
-    int most_members = f->schedule->traits->most_members;
-    if (group->members.count >= (most_members ? most_members : MOST_MEMBERS) || op_is_line(node->op)) return false;
+    if (!has_room_for(f, group, node) || op_is_line(node->op)) return false;
     if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);

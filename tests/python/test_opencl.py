@@ -169,6 +169,14 @@ def test_a_sum_of_many_inputs_is_split_to_fit_the_arguments(tmp_path, oclgrind):
     m.check(*outputs, atol=1e-5)
 
 
+def test_a_chain_of_selections_is_split_to_fit_the_arguments(tmp_path, oclgrind):
+    m = Builder(tmp_path, "opencl:gpu,group=4,arguments=256")
+    x = m.normal_input(4)
+    for _ in range(40):
+        x = m.Where(m.input(m.normal(4) > 2), m.normal_input(4), x)
+    m.check(x)
+
+
 def test_a_long_sum_keeps_its_digits(tmp_path):
     m = Builder(tmp_path, "opencl")
     x = np.full(3_000_001, 0.1, np.float32)

@@ -68,6 +68,7 @@ static void configure(Program *p) {
     p->traits = (Traits){.distant_input_bytes = p->options->mapped_bytes,
                          .reads_transposed = reads_transposed,
                          .argument_alignment = 16,
+                         .most_operands = MOST_PARAMETERS,
                          .adapt = cuda_adapt,
                          .target = cuda,
                          .takes_prologue = takes_prologue,

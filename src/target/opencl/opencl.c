@@ -50,7 +50,7 @@ static void configure(Program *p) {
     while (2 * (int64_t)cl->gpu.threads <= limits[LIMIT_GROUP]) cl->gpu.threads *= 2;
     p->traits = (Traits){.widens_halves = cl->runs_as_loops,
                          .argument_alignment = OPENCL_OFFSET_UNIT,
-                         .most_members = most_arguments(cl) - 2,
+                         .most_operands = most_arguments(cl) - 2,
                          .adapt = adapt,
                          .target = cl};
     p->prelude = FORMAT("%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
