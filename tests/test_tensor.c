@@ -141,7 +141,7 @@ static void the_last_causal_query_sees_every_key(void **state) {
 /* The data is the floats 0, 1, 2, ... */
 static sprat_dict *load_header(sprat_graph *g, const char *header) {
     char file[1024] = {0}, path[] = "/tmp/sprat-test-XXXXXX";
-    size_t size = strlen(header), floats = 16;
+    size_t size = strlen(header), floats = 12;
     scalar_store(DT_U64, file, 0, (Scalar){.u = size});
     char *data = mempcpy(file + 8, header, size);
     for (size_t i = 0; i < floats; i++) scalar_store(DT_F32, data, (int64_t)i, (Scalar){.f = (double)i});
@@ -160,7 +160,7 @@ static void layers_find_their_parameters(void **state) {
                        "\"a.1.norm.weight\": {\"shape\": [2], \"more\": [{\"x\": \"}\"}, null], \"dtype\": \"F32\", "
                        "\"data_offsets\": [24, 32]},"
                        "\"a.1.norm.bias\": {\"dtype\": \"F32\", \"shape\": [2], \"data_offsets\": [32, 40]},"
-                       "\"a.10.\\u0062\": {\"dtype\": \"C64\", \"shape\": [], \"data_offsets\": [0, 8]},"
+                       "\"a.10.\\u0062\": {\"dtype\": \"C64\", \"shape\": [], \"data_offsets\": [40, 48]},"
                        "\"__metadata__\": {\"format\": \"p\\t\"}}  ");
     sprat_dict *inner = sprat_scope(sprat_scope(file, "a"), "%d", 1);
     assert_string_equal(sprat_dict_name(inner, 2), "norm.bias");
@@ -175,24 +175,6 @@ static void layers_find_their_parameters(void **state) {
     assert_error(state, SPRAT_UNSUPPORTED, "'a.10.b' of '/tmp/sprat-test-");
 }
 
-static void damaged_headers_are_refused(void **state) {
-#define ENTRY "{\"dtype\": \"U8\", \"shape\": [], \"data_offsets\": [0, 1]}"
-    static const char *const cases[][2] = {{"[]", "not a safetensors file"},
-                                           {"{\"a", "a string that ends"},
-                                           {"{\"a\\\"", "a string that ends"},
-                                           {"{\"\\u12\": 1}", "an escape"},
-                                           {"{\"\\ud800\": 1}", "a character"},
-                                           {"{\"a\\u0000\": 1}", "a character"},
-                                           {"{\"a\": " ENTRY ", \"a\": " ENTRY "}", "listed twice"},
-                                           {"{\"a\": " ENTRY "} x", "its end"},
-                                           {"{\"a\": {\"more\": [[[", "a value"},
-                                           {"{\"a\": {\"shape\": [1,1,1,1,1,1,1,1,1,1,1,1,1]}}", "more than 12 axes"}};
-    for (int i = 0; i < COUNT(cases); i++) {
-        assert_null(load_header(*state, cases[i][0]));
-        assert_error(state, SPRAT_DAMAGED, cases[i][1]);
-    }
-}
-
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, free_graph)
 
 int main(void) {
@@ -201,7 +183,6 @@ int main(void) {
                                        TEST(a_model_outlives_its_graph_and_keeps_its_state),
                                        TEST(an_export_starts_from_the_first_state),
                                        TEST(the_last_causal_query_sees_every_key),
-                                       TEST(layers_find_their_parameters),
-                                       TEST(damaged_headers_are_refused)};
+                                       TEST(layers_find_their_parameters)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,10 @@
 import json
 
 
+def with_header(header, data):
+    return len(header).to_bytes(8, "little") + header + data
+
+
 def write_safetensors(path, arrays, changes=None):
     """`changes` replace fields of each tensor's entry."""
     header, data = {"__metadata__": {"format": "pt"}}, b""
@@ -11,6 +15,5 @@ def write_safetensors(path, arrays, changes=None):
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [len(data), len(data) + array.nbytes]}
         header[name] |= changes or {}
         data += array.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    path.write_bytes(with_header(json.dumps(header).encode(), data))
     return path

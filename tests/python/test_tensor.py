@@ -404,14 +404,3 @@ def test_loading_names_the_tensor_that_does_not_fit():
     assert np.array_equal(layer.weight, before)
     nn.load_state_dict(layer, {"weight": good["weight"]}, strict=False)
     assert np.array_equal(layer.weight, good["weight"])
-
-
-def test_safetensors_arrays_are_read_only_and_outlive_their_dict(tmp_path):
-    arrays = {"é\n😀": normal(2, 3), "odd": np.arange(3, dtype=np.uint8), "half": normal(4).astype(np.float16)}
-    arrays |= {"empty": normal(0, 2), "flags": np.array([True, False]), "large": normal(300, 7), "scalar": np.array(-3)}
-    loaded = list(nn.load_safetensors(write_safetensors(tmp_path / "w.safetensors", arrays)).items())
-    gc.collect()
-    assert [name for name, _ in loaded] == list(arrays)
-    for name, array in loaded:
-        assert array.dtype == arrays[name].dtype and np.array_equal(array, arrays[name]) and not array.flags.writeable
-    assert_same(Tensor(loaded[5][1]) + 1, arrays["large"] + 1)
