@@ -1,5 +1,7 @@
 #include "core.h"
 
+#include <stdio.h>
+
 /* The start of an ndarray, which is part of NumPy's binary interface in versions 1 and 2. Reading it costs far less
  * than the buffer protocol, which builds and compares a format string for each array. */
 typedef struct {
@@ -86,8 +88,9 @@ static bool take_description(View *view, PyObject *object, bool writable, PyObje
         !PyArg_ParseTuple(view->owner, "OiO!Kp", &owner, &dtype, &PyTuple_Type, &shape, &address, &on_device))
         return false;
     if (PyTuple_Size(shape) > SPRAT_MAX_RANK) {
-        PyErr_Format(PyExc_ValueError, "an array has more than %d axes", SPRAT_MAX_RANK);
-        return false;
+        sprat_error err = {.status = SPRAT_INVALID};
+        snprintf(err.message, sizeof err.message, "an array has more than %d axes", SPRAT_MAX_RANK);
+        return raise_error(&err);
     }
     view->tensor = (sprat_tensor){.dtype = (sprat_dtype)dtype,
                                   .rank = (int)PyTuple_Size(shape),
@@ -146,7 +149,8 @@ typedef struct {
     DLTensor tensor;
 } DLManagedTensorVersioned;
 
-/* The capsule is not renamed, so it goes on owning the tensor. */
+/* The capsule is not renamed, so it goes on owning the tensor. Its destructor calls the producer's deleter, with the
+ * GIL, when the caller drops it: after the step, or at once if the tensor is refused. */
 PyObject *read_dlpack(PyObject *module, PyObject *capsule) {
     (void)module;
     const DLTensor *tensor;
@@ -160,6 +164,7 @@ PyObject *read_dlpack(PyObject *module, PyObject *capsule) {
         tensor = PyCapsule_GetPointer(capsule, "dltensor");
         if (!tensor) return NULL;
     }
+    if (tensor->ndim < 0) return PyErr_Format(PyExc_BufferError, "a DLPack tensor has %d axes", tensor->ndim);
     return Py_BuildValue("(K(ii)(iii)NNK)", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                          tensor->device_type, tensor->device_id, tensor->code, tensor->bits, tensor->lanes,
                          shape_object(tensor->ndim, tensor->shape),

@@ -6,6 +6,7 @@ import importlib
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sprat import _core
 from sprat.errors import DeviceError, InvalidError, UnavailableError
@@ -19,15 +20,23 @@ NUMBERS = {
 }  # fmt: skip
 NAMES = {number: name for name, number in NUMBERS.items()}
 
-# DLPack's type codes, device types and flags.
-_CODES = {
-    0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz",
-    12: "float8_e5m2", 13: "float8_e5m2fnuz", 14: "float8_e8m0fnu",
+# DLPack's version, types by code and bits, device types and flags.
+_VERSION = (1, 1)  # the first with the 8-bit floats
+_TYPES = {
+    **{(code, bits): f"{kind}{bits}" for code, kind in enumerate(("int", "uint")) for bits in (8, 16, 32, 64)},
+    (2, 16): "float16", (2, 32): "float32", (2, 64): "float64", (4, 16): "bfloat16", (6, 8): "bool",
+    (10, 8): "float8_e4m3fn", (11, 8): "float8_e4m3fnuz", (12, 8): "float8_e5m2", (13, 8): "float8_e5m2fnuz",
+    (14, 8): "float8_e8m0fnu",
 }  # fmt: skip
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_ON_HOST, _ON_DEVICE = (_CPU, _CUDA_HOST), (_CUDA, _CUDA_MANAGED)
 _READ_ONLY, _IS_COPY = 1, 2
 _DEFAULT_STREAM = 1
 _CUDA_ALIGNMENT = 16
+
+
+class ExchangeError(InvalidError, BufferError):
+    """A DLPack tensor cannot be taken. The protocol's own exception for that is BufferError."""
 
 
 class Place(NamedTuple):
@@ -58,10 +67,31 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
     return np.dtype(scalar)
 
 
+def _is_foreign(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """As np.asarray, but also for a tensor that has only DLPack, or a type that NumPy lacks. It may be a view."""
+    is_pytorch = hasattr(value, "detach")  # whose __array__ refuses bfloat16
+    if is_pytorch:
+        value = value.detach().cpu()
+    if not _is_foreign(value) or (hasattr(value, "__array__") and not is_pytorch):
+        return np.asarray(value)
+    found = _describe_dlpack(value, False, None)
+    dtype = numpy_dtype(found.dtype)
+    if 0 in found.shape:  # its address may be NULL
+        return np.empty(found.shape, dtype)
+    return np.asarray(Memory(found.owner, found.address, dtype.itemsize, found.shape)).view(dtype)
+
+
 def describe(value: Any, writable: bool, place: Place | None) -> Elements:
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+    if _is_foreign(value):
         return _describe_dlpack(value, writable, place)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:  # rows of different lengths
+        raise InvalidError(f"expected an array of numbers: {error}") from error
     if (name := array.dtype.name) not in NUMBERS:
         raise InvalidError(f"expected an array of numbers, got {type(value).__name__} of {array.dtype}")
     if writable:
@@ -110,14 +140,14 @@ def _wait_for_default_stream(index: int) -> None:
 def _export(value: Any, place: Place | None) -> tuple[object, bool]:
     """The DLPack capsule, ready for the session to use, and whether it is in device memory."""
     kind, index = value.__dlpack_device__()
-    on_device = kind in (_CUDA, _CUDA_MANAGED)
-    if not on_device and kind not in (_CPU, _CUDA_HOST):
-        raise InvalidError(f"DLPack device type {int(kind)} is neither the CPU nor CUDA")
+    on_device = kind in _ON_DEVICE
+    if not on_device and kind not in _ON_HOST:
+        raise BufferError(f"DLPack device type {int(kind)} is neither the CPU nor CUDA")
     if on_device and (not place or place.device != f"cuda:{index}"):
-        raise InvalidError(f"the tensor is on cuda:{index}, and is needed on {place.device if place else 'the CPU'}")
+        raise BufferError(f"the tensor is on cuda:{index}, and is needed on {place.device if place else 'the CPU'}")
     stream = (place and place.stream) or _DEFAULT_STREAM if on_device else None
     try:
-        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+        capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
     except TypeError:  # a producer from before version 1
         capsule = value.__dlpack__(stream=stream)
     if stream == _DEFAULT_STREAM:
@@ -125,14 +155,31 @@ def _export(value: Any, place: Place | None) -> tuple[object, bool]:
     return capsule, on_device
 
 
-def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: bool = False) -> Elements:
+def _without_lazy_parts(value: Any, writable: bool) -> Any:
+    """A PyTorch tensor may have a gradient, which stops its export, or a pending negation, which its export drops."""
     if getattr(value, "requires_grad", False):
         value = value.detach()
-    capsule, on_device = _export(value, place)
-    address, _, (code, bits, lanes), shape, strides, flags = _core.read_dlpack(capsule)
-    dtype = NUMBERS.get(_CODES.get(code, "").format(bits))
-    if not dtype or lanes != 1 or bits < 8:
-        raise InvalidError(f"sprat has no type for DLPack's code {code} with {lanes} x {bits} bits")
+    if not (hasattr(value, "is_neg") and value.is_neg()):
+        return value
+    if writable:
+        raise _unfit_buffer()
+    return value.resolve_neg()
+
+
+def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: bool = False) -> Elements:
+    value = _without_lazy_parts(value, writable)
+    try:
+        capsule, on_device = _export(value, place)
+        address, (kind, _), (code, bits, lanes), shape, strides, flags = _core.read_dlpack(capsule)
+    except (BufferError, ValueError) as error:
+        raise ExchangeError(str(error)) from error
+    if kind not in (_ON_DEVICE if on_device else _ON_HOST):
+        raise ExchangeError(f"the tensor was exported on DLPack device type {kind}, which is not the one that it named")
+    if (code, bits) not in _TYPES or lanes != 1:
+        raise ExchangeError(f"sprat has no type for DLPack's code {code} with {lanes} x {bits} bits")
+    dtype = NUMBERS[_TYPES[code, bits]]
+    if not address and 0 not in shape:
+        raise ExchangeError("the tensor has no memory")
     is_fit = _is_dense(shape, strides) and address % (_CUDA_ALIGNMENT if on_device else bits // 8) == 0
     if writable and (not is_fit or flags & (_READ_ONLY | _IS_COPY)):
         raise _unfit_buffer()
@@ -141,7 +188,7 @@ def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: b
     if not on_device:
         return _gather(address, dtype, shape, strides, bits // 8)
     if is_copy or not hasattr(value, "contiguous"):
-        raise InvalidError(f"a CUDA tensor must be contiguous, and aligned to {_CUDA_ALIGNMENT} bytes")
+        raise ExchangeError(f"a CUDA tensor must be contiguous, and aligned to {_CUDA_ALIGNMENT} bytes")
     return _describe_dlpack(value.clone() if _is_dense(shape, strides) else value.contiguous(), False, place, True)
 
 

@@ -5,7 +5,7 @@ import math
 from typing import Any, NoReturn
 
 from sprat import _core, errors
-from sprat._arrays import describe, numpy_dtype
+from sprat._arrays import as_array, describe, numpy_dtype
 
 __all__ = ["describe", "leading_part", "log", "make_error", "numpy_dtype", "refuse_inputs"]
 
@@ -33,6 +33,8 @@ def log(message: bytes) -> None:
 
 def leading_part(buffer: Any, shape: tuple[int, ...]) -> Any:
     """The result within a caller's buffer that has more room than it needed."""
+    if not hasattr(buffer, "reshape"):  # DLPack asks for no methods
+        buffer = as_array(buffer)
     return buffer.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 

@@ -12,6 +12,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from sprat._arrays import as_array
 from sprat._graph import Graph, Node, compute, in_order, leaf, untraced_error
 from sprat._value import Value, tracer
 from sprat.errors import InvalidError
@@ -35,6 +36,8 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _describe(value: Any) -> tuple[str, tuple[int, ...]]:
+    if not hasattr(value, "shape"):  # DLPack asks for no attributes
+        value = as_array(value)
     dtype = value._peek().dtype if isinstance(value, Tensor) else value.dtype
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch."), tuple(value.shape)
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sprat._arrays import NUMBERS, Memory, numpy_dtype
+from sprat._arrays import NUMBERS, Memory, as_array, numpy_dtype
 from sprat._graph import Node, Shape, compute, leaf, make_node
 from sprat.errors import UnsupportedError
 
@@ -75,9 +75,7 @@ class Value:
                 node if dtype is None or type_name(dtype) == node.dtype else make_node("cast", (node, type_name(dtype)))
             )
             return
-        if hasattr(data, "detach"):  # PyTorch's
-            data = data.detach().cpu()
-        array = np.asarray(data)
+        array = as_array(data)
         if dtype is None and array.dtype == np.float64 and isinstance(data, list | tuple | float):
             dtype = "float32"
         is_mapped = not array.flags.writeable and isinstance(_owner(array), Memory)

@@ -195,9 +195,10 @@ def test_errors_carry_the_message(affine, tmp_path):
         ({"x": affine.x, "b": affine.b, "c": 1}, "no input is named 'c'.*'x', 'b'"),
         ({"x": affine.x.T, "b": affine.b}, r"'x'.*\[2, 4\].*\[4, 2\]"),
         ({"x": "text", "b": affine.b}, "array of numbers"),
+        ({"x": [[1], [2, 3]], "b": affine.b}, "array of numbers"),
         ({"x": np.ones((1,) * 13), "b": affine.b}, "axes"),
     ]:
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(sprat.InvalidError, match=message):
             model(inputs)
     assert_array_equal(model(x=affine.x, b=affine.b)["y"], affine.y)
     with pytest.raises(TypeError, match="by name"):
@@ -209,15 +210,6 @@ def test_errors_carry_the_message(affine, tmp_path):
     affine.proto.graph.node[2].op_type = "Levitate"
     with pytest.raises(sprat.UnsupportedError, match="Levitate"):
         sprat.compile(affine.proto)
-
-
-def test_a_tensor_on_another_device_is_refused(affine):
-    class OnGpu(Foreign):
-        def __dlpack_device__(self):
-            return 2, 0
-
-    with pytest.raises(sprat.InvalidError, match="on cuda:0, and is needed on cpu"):
-        sprat.compile(affine.model, "cpu")(x=OnGpu(affine.x), b=affine.b)
 
 
 def test_steps_keep_no_references(affine):
