@@ -20,9 +20,10 @@ typedef struct {
 
 /* Weights and scratch are one allocation each, aligned to PLAN_ALIGNMENT; weights are shared between sessions.
  * Kernels never write an input or read an output, except an output that is their own result, and they touch nothing
- * outside an argument's bytes. On the CPU an input or output needs only its element's alignment; on a GPU, 16 bytes. */
+ * outside an argument's bytes. On the CPU an input or output needs only its element's alignment, and elsewhere
+ * PORT_ALIGNMENT. */
 typedef enum { SPACE_WEIGHTS, SPACE_SCRATCH, SPACE_INPUT, SPACE_OUTPUT } Space;
-enum { PLAN_ALIGNMENT = 256 };
+enum { PLAN_ALIGNMENT = 256, PORT_ALIGNMENT = 16 };
 
 /* CUDA: has a kernel take, in place of a pointer, a tensor map of 16-bit elements. The copy engine fetches boxes of
  * 64 by `box_rows` of them, with the 128-byte swizzle. A `box_rows` of 0 means a plain pointer. */
@@ -46,7 +47,7 @@ typedef struct {
 
 /* On OpenCL, a kernel takes the weights and the scratch, and then for each argument: an image; the cl_mem of a port,
  * whose `offset` is 0; or else `offset` in these units, as a uint. */
-enum { OPENCL_OFFSET_UNIT = 16 };
+enum { OPENCL_FIXED_ARGUMENTS = 2, OPENCL_OFFSET_UNIT = 16 };
 
 /* On the CPU, grid[0] counts tasks, which may run in any order on any threads with the same result. `workspace` is
  * the calling thread's own, has Launch.local_bytes, and is aligned to 64 bytes. Unless first_task is 0, its first
@@ -57,7 +58,7 @@ typedef struct {
     const char *symbol;
     uint32_t module;
     uint32_t grid[3], block[3]; /* grid counts blocks, on OpenCL too */
-    uint32_t local_bytes;       /* CUDA: dynamic shared memory */
+    uint32_t local_bytes;       /* a workspace, dynamic shared memory, or what an OpenCL kernel declares */
     bool starts_early;          /* CUDA: waits for the launch before it by itself (programmatic dependent launch) */
     uint32_t argument_count;
     const Argument *arguments;

@@ -1,10 +1,13 @@
 """Each CUDA template, at its edges. Without a GPU the kernels are only compiled, which needs NVRTC alone."""
 
+import re
+
 import numpy as np
 import pytest
-from helpers import make_model, require_device, run_sprat, write_case
+from helpers import device_names, make_model, require_device, run_sprat, write_case
 from onnx import TensorProto, helper
 from onnx.helper import make_node
+from onnx_cases import Builder, ints
 
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
@@ -82,18 +85,49 @@ def write(folder, case):
     return write_case(folder, make_model(nodes, inputs, {"y": want}, constants), inputs, {"y": want})
 
 
+def has_gpu():
+    return "cuda:0" in device_names()
+
+
+def kernel_sources(model, target):
+    """Compile for a target, and return the source of its kernels without the prelude."""
+    dump = model.parent / target[5:]
+    options = ["--device", target, "--no-verify", "--dump", dump]
+    result = run_sprat("compile", model, "-o", model.with_suffix(".sprat"), *options, status=None)
+    if re.search("needs NVRTC|NVRTC .* cannot compile for", result.stderr):
+        pytest.skip(f"no NVRTC for {target}")
+    assert result.returncode == 0, result.stderr
+    return "".join(path.read_text().partition("INLINE void kernel")[2] for path in dump.glob("*.cu"))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_cuda_templates_compile(tmp_path, name):
     make, *templates = CASES[name]
     model = write(tmp_path / "case", make()) / "model.onnx"
     for target, template in zip(TARGETS, templates, strict=False):
-        dump = tmp_path / target[5:]
-        options = ["--device", target, "--no-verify", "--dump", dump]
-        result = run_sprat("compile", model, "-o", tmp_path / "model.sprat", *options, status=None)
-        if "needs NVRTC" in result.stderr:
-            pytest.skip("no NVRTC")
-        assert result.returncode == 0, result.stderr
-        assert any(template in path.read_text().partition("INLINE void kernel")[2] for path in dump.glob("*.cu"))
+        assert template in kernel_sources(model, target)
+
+
+def test_cuda_kernels_take_at_most_4_kb_of_parameters(tmp_path):
+    m = Builder(tmp_path, "cuda")
+    x = m.normal_input(1)
+    for _ in range(290):
+        x = m.Where(m.input(m.normal(1) > 2.5), m.normal_input(1), x)
+    source = kernel_sources(m.save(m.model(x)), "cuda:sm_75")
+    assert 0 < max(int(number) for number in re.findall(r"\bp(\d+)\b", source)) < 4096 // 8
+    if has_gpu():
+        m.check(x)
+
+
+def test_cuda_reductions_fit_an_old_gpus_shared_memory(tmp_path):
+    m = Builder(tmp_path, "cuda:sm_61")
+    x = m.normal_input(3000, 256, dtype=np.float64)
+    for _ in range(8):
+        x = m.Sub(x, m.ReduceMax(m.Abs(x), ints(0)))
+    source = kernel_sources(m.save(m.model(x)), m.device)
+    assert 0 < max(int(offset) for offset in re.findall(r"\(shared \+ (\d+)\)", source)) < 48 << 10
+    if has_gpu():
+        m.check(x)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -77,12 +77,17 @@ static void configure(Program *p) {
                             embedded_cuda_mma);
 }
 
-static Part *part_for(Program *p, const Kernel *k) {
-    const Cuda *cuda = cuda_of(p);
-    if (k->kind != KERNEL_CONTRACT) return (k->line ? gpu_line : gpu_map)(p, k, &cuda->gpu);
+static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
     const Contraction *c = k->product;
     bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !is_staged(k);
-    if (!has_tensor_cores_for(cuda, c->dtype) || narrow_groups) return gpu_contract(p, k, &cuda->gpu);
+    return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups;
+}
+
+static Part *part_for(Program *p, const Kernel *k) {
+    const Cuda *cuda = cuda_of(p);
+    const Contraction *c = k->product;
+    if (!c || !suits_tensor_cores(cuda, k))
+        return gpu_part(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu), cuda->shared_bytes);
     bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
     return large ? cuda_large(p, k) : cuda_mma(p, k);
 }

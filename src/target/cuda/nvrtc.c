@@ -56,7 +56,10 @@ void cuda_find_compiler(Program *p, Cuda *cuda) {
             cuda->nvrtc = nvrtc;
     }
     if (!cuda->nvrtc && major)
-        job_fail(p->job, SPRAT_UNAVAILABLE, "NVRTC %d.%d cannot compile for sm_%d", major, minor, cuda->architecture);
+        job_fail(p->job, SPRAT_UNAVAILABLE, "NVRTC %d.%d cannot compile for sm_%d: %s", major, minor,
+                 cuda->architecture,
+                 cuda->architecture < 75 ? "NVRTC 12 is the last for GPUs before sm_75"
+                                         : "use a newer NVRTC, or name an older target, such as cuda:sm_80");
     if (!cuda->nvrtc)
         job_fail(p->job, SPRAT_UNAVAILABLE,
                  "compiling for CUDA needs NVRTC 12 or later: no %s was found; SPRAT_NVRTC may give its path",

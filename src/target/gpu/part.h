@@ -130,6 +130,13 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
 
+/* Whichever of those suits the kernel. Shared memory grows with the block, so this lowers gpu->threads until the part
+ * needs at most `room` bytes. */
+Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+/* Fails, naming the kernel's first node. */
+_Noreturn void refuse_kernel(Program *p, const Kernel *k, const char *reason);
+
 /* ---- Launches: kernels that may run at the same time share one, and each takes its own range of the grid. ---- */
 
 typedef LIST(const Part *) PartList;

@@ -2,6 +2,7 @@
 #include "target/gpu/part.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef LIST(KernelList) WaveList;
 
@@ -20,6 +21,20 @@ static WaveList group_into_waves(Program *p, KernelList kernels) {
         *written = (int)max64(*written, wave + 1);
     }
     return waves;
+}
+
+void refuse_kernel(Program *p, const Kernel *k, const char *reason) {
+    job_fail(p->job, SPRAT_UNSUPPORTED, "node '%.*s': %s", (int)strcspn(k->origins, "\n"), k->origins, reason);
+}
+
+Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
+    for (;;) {
+        Part *part = (k->product ? gpu_contract : k->line ? gpu_line : gpu_map)(p, k, gpu);
+        if (part->shared_bytes <= room) return part;
+        if (gpu->threads == gpu->warp) refuse_kernel(p, k, "it needs more local memory than this device has");
+        for (int64_t bytes = part->shared_bytes; bytes > room && gpu->threads > gpu->warp; bytes /= 2)
+            gpu->threads /= 2;
+    }
 }
 
 void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {

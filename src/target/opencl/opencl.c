@@ -11,12 +11,11 @@ extern const char embedded_opencl_types[];
 enum {
     MOST_PARTS = 8, /* every device lets a kernel write this many images */
     HANDLE_BYTES = 8,
-    OFFSET_BYTES = 4,
-    FIXED_ARGUMENTS = 2
+    OFFSET_BYTES = 4
 };
 
 static int most_arguments(const Opencl *cl) {
-    return (int)cl->target.limits[LIMIT_ARGUMENTS] / HANDLE_BYTES - FIXED_ARGUMENTS;
+    return (int)cl->target.limits[LIMIT_ARGUMENTS] / HANDLE_BYTES - OPENCL_FIXED_ARGUMENTS;
 }
 
 /* OpenCL's math functions have one name for every type. */
@@ -63,28 +62,16 @@ static bool uses_f64(const Kernel *k) {
     return k->target.tensor->dtype == DT_F64;
 }
 
-static _Noreturn void refuse(Program *p, const Kernel *k, const char *reason) {
-    job_fail(p->job, SPRAT_UNSUPPORTED, "node '%.*s': %s", (int)strcspn(k->origins, "\n"), k->origins, reason);
-}
-
-/* Local memory grows with the work-group, so a kernel that needs too much gets a smaller one. */
 static Part *part_for(Program *p, const Kernel *given) {
     const Opencl *cl = opencl_of(p);
     if (!cl->target.limits[LIMIT_FP64] && uses_f64(given))
-        refuse(p, given, "it computes in float64, which this OpenCL device does not have");
+        refuse_kernel(p, given, "it computes in float64, which this OpenCL device does not have");
     KernelSetting *setting = job_copy(p->job, &(KernelSetting){.gpu = cl->gpu}, sizeof *setting);
     Kernel *k = job_copy(p->job, given, sizeof *k);
     if (k->product) pad_with_sampler(p, k, setting);
     if (cl->runs_as_loops && (k->product || k->reductions.count)) setting->gpu.threads = 1;
     if (cl->runs_as_loops && k->product) return opencl_contract_in_registers(p, k, &setting->gpu);
-    for (;;) {
-        Part *part = (k->product ? gpu_contract : k->line ? gpu_line : gpu_map)(p, k, &setting->gpu);
-        int64_t room = cl->target.limits[LIMIT_LOCAL];
-        if (part->shared_bytes <= room) return part;
-        if (setting->gpu.threads == 1) refuse(p, k, "it needs more local memory than this OpenCL device has");
-        for (int64_t bytes = part->shared_bytes; bytes > room && setting->gpu.threads > 1; bytes /= 2)
-            setting->gpu.threads /= 2;
-    }
+    return gpu_part(p, k, &setting->gpu, cl->target.limits[LIMIT_LOCAL]);
 }
 
 static bool is_image(Parameter parameter) { return parameter.buffer.base < 0; }
@@ -153,10 +140,10 @@ static void add_launch(Program *p, PartList parts) {
     Joined joined = join_parts(p, parts, parameter_type, "block", "thread");
     check_images(p, joined.parameters);
     Text source = {.job = p->job};
-    Entry entry = {source, source, .bytes = (int64_t)FIXED_ARGUMENTS * HANDLE_BYTES};
+    Entry entry = {source, source, .bytes = (int64_t)OPENCL_FIXED_ARGUMENTS * HANDLE_BYTES};
     for (int i = 0; i < joined.parameters.count; i++) add_parameter(p, &entry, joined.parameters.items[i], i);
     if (entry.bytes > cl->target.limits[LIMIT_ARGUMENTS])
-        refuse(p, joined.kernels[0], "its kernel takes more tensors than this OpenCL device can pass to one");
+        refuse_kernel(p, joined.kernels[0], "its kernel takes more tensors than this OpenCL device can pass to one");
 
     bool needs_f64 = false;
     for (int i = 0; i < parts.count; i++) needs_f64 |= uses_f64(joined.kernels[i]);
