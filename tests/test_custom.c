@@ -1,18 +1,14 @@
 /* A user's kernels, launched alone and as nodes, on each device that is here. */
-#include "sprat/device.h"
-#include "support/harness.h"
-#include <stdio.h>
+#include "custom/custom.h"
+#include "device/opencl/state.h"
+#include "support/sample.h"
+#include <dlfcn.h>
+#include <stdalign.h>
 #include <string.h>
 
 enum { N = 256, BLOCK = 64 };
 
 static sprat_error err;
-#define MUST(call) ((call) == SPRAT_OK ? (void)0 : (void)({ fail_msg("%s", err.message); }))
-
-static void assert_fails(sprat_status got, sprat_status want, const char *words) {
-    assert_int_equal(got, want);
-    if (!strstr(err.message, words)) fail_msg("'%s' is not in: %s", words, err.message);
-}
 
 /* `scale` is y = x * factor. `mirror` is y[i] = x[j] + bias[j], for j as far from the block's end as i from its start;
  * it moves 16-bit elements, and on GPUs passes them through local memory. */
@@ -56,8 +52,8 @@ static const sprat_source versions[] = {
 
 static sprat_options *options_for(const char *device) {
     sprat_options *options = sprat_options_create();
-    MUST(sprat_options_set(options, "device", device, &err));
-    MUST(sprat_options_set(options, "cache", "", &err));
+    OK(sprat_options_set(options, "device", device, &err));
+    OK(sprat_options_set(options, "cache", "", &err));
     return options;
 }
 
@@ -67,7 +63,7 @@ static sprat_device *open_or_skip(const char *name) {
     sprat_status status = sprat_device_open(options, &device, &err);
     sprat_options_free(options);
     if (status == SPRAT_UNAVAILABLE && strcmp(name, "cpu") != 0) skip();
-    MUST(status);
+    OK(status);
     return device;
 }
 
@@ -78,31 +74,30 @@ static void a_kernel_takes_buffers_and_scalars(void **state) {
     sprat_program *program;
     float values[N], factor = 3;
     for (int i = 0; i < N; i++) values[i] = (float)i;
-    MUST(sprat_buffer_create(cpu, sizeof values, &elsewhere, &err));
-    MUST(sprat_buffer_create(device, sizeof values, &x, &err));
-    MUST(sprat_buffer_create(device, sizeof values, &y, &err));
-    MUST(sprat_buffer_write(elsewhere, values, sizeof values - sizeof(float), &err));
-    MUST(sprat_buffer_copy(x, elsewhere, &err));
-    assert_fails(sprat_buffer_write(x, values, sizeof values + 1, &err), SPRAT_INVALID, "1025 bytes");
-    assert_fails(sprat_program_compile(device, "int f(void) { return nonsense; }", "f", &program, &err),
-                 SPRAT_DEVICE_FAILED, "nonsense");
+    OK(sprat_buffer_create(cpu, sizeof values, &elsewhere, &err));
+    OK(sprat_buffer_create(device, sizeof values, &x, &err));
+    OK(sprat_buffer_create(device, sizeof values, &y, &err));
+    OK(sprat_buffer_write(elsewhere, values, sizeof values - sizeof(float), &err));
+    OK(sprat_buffer_copy(x, elsewhere, &err));
+    FAILS(sprat_buffer_write(x, values, sizeof values + 1, &err), SPRAT_INVALID, "1025 bytes");
+    FAILS(sprat_program_compile(device, "int f(void) { return nonsense; }", "f", &program, &err), SPRAT_DEVICE_FAILED,
+          "nonsense");
     assert_null(program);
-    MUST(sprat_program_compile(device, version->source, "scale", &program, &err));
+    OK(sprat_program_compile(device, version->source, "scale", &program, &err));
     sprat_device_free(device);
     sprat_device_free(cpu);
 
     sprat_argument arguments[] = {{.buffer = x}, {.buffer = y}, {.data = &factor, .size = sizeof factor}};
     double microseconds = -1;
-    MUST(sprat_program_launch(program, &version->geometry, arguments, 3, &microseconds, &err));
+    OK(sprat_program_launch(program, &version->geometry, arguments, 3, &microseconds, &err));
     assert_true(microseconds > 0);
-    MUST(sprat_buffer_read(y, values, sizeof values, &err));
+    OK(sprat_buffer_read(y, values, sizeof values, &err));
     for (int i = 0; i < N; i++) assert_int_equal((int)values[i], i < N - 1 ? 3 * i : 0);
 
     if (version != &versions[0])
         assert_int_not_equal(sprat_program_launch(program, &version->geometry, arguments, 2, NULL, &err), SPRAT_OK);
     arguments[1].buffer = elsewhere;
-    assert_fails(sprat_program_launch(program, &version->geometry, arguments, 3, NULL, &err), SPRAT_INVALID,
-                 "argument 1");
+    FAILS(sprat_program_launch(program, &version->geometry, arguments, 3, NULL, &err), SPRAT_INVALID, "argument 1");
     sprat_buffer_free(x);
     sprat_program_free(program);
     sprat_buffer_free(y);
@@ -112,17 +107,72 @@ static void a_kernel_takes_buffers_and_scalars(void **state) {
 static void an_image_keeps_its_bytes(UNUSED void **state) {
     sprat_device *device = open_or_skip("opencl"), *cpu = open_or_skip("cpu");
     sprat_buffer *image;
-    assert_fails(sprat_image_create(cpu, SPRAT_FLOAT16, 3, 2, &image, &err), SPRAT_UNSUPPORTED, "OpenCL");
-    MUST(sprat_image_create(device, SPRAT_FLOAT16, 3, 2, &image, &err));
+    FAILS(sprat_image_create(cpu, SPRAT_FLOAT16, 3, 2, &image, &err), SPRAT_UNSUPPORTED, "OpenCL");
+    OK(sprat_image_create(device, SPRAT_FLOAT16, 3, 2, &image, &err));
     uint16_t written[24], read[24];
     for (int i = 0; i < 24; i++) written[i] = (uint16_t)(0x3c00 + i);
-    assert_fails(sprat_buffer_write(image, written, 8, &err), SPRAT_INVALID, "image has 48");
-    MUST(sprat_buffer_write(image, written, sizeof written, &err));
-    MUST(sprat_buffer_read(image, read, sizeof read, &err));
+    FAILS(sprat_buffer_write(image, written, 8, &err), SPRAT_INVALID, "image has 48");
+    OK(sprat_buffer_write(image, written, sizeof written, &err));
+    OK(sprat_buffer_read(image, read, sizeof read, &err));
     assert_memory_equal(read, written, sizeof read);
     sprat_buffer_free(image);
     sprat_device_free(device);
     sprat_device_free(cpu);
+}
+
+static sprat_tensor *on_device(sprat_tensor *tensor, void *memory) {
+    *tensor = floats(memory, SAMPLE_SIZE);
+    tensor->memory = SPRAT_DEVICE;
+    return tensor;
+}
+
+static void *sub_buffer(void *whole, size_t start, size_t size) {
+    enum { REGION = 0x1220 };
+    void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
+    void *(*create)(void *, uint64_t, unsigned, const size_t *, int *) = dlsym(library, "clCreateSubBuffer");
+    void *part = create(whole, 0, REGION, (size_t[]){start, size}, NULL);
+    assert_non_null(part);
+    return part;
+}
+
+GRAPH_TEST(a_session_takes_only_opencl_memory_that_is_safe) {
+    enum { APART = 4096 }; /* past any device's alignment for sub-buffers */
+    sprat_device *device = open_or_skip("opencl");
+    const ClDevice *gpu = (const ClDevice *)device->device;
+    sprat_options *options = OPTIONS_OF(g->job, "threads=1");
+    OK(sprat_device_share(device, options, &err));
+    sprat_session *session = start_session(encoded(g, SAMPLE_ARTIFACT(g, "opencl:gpu")), options);
+    sprat_buffer *whole, *image;
+    OK(sprat_buffer_create(device, 2 * (size_t)APART, &whole, &err));
+    OK(sprat_image_create(device, SPRAT_FLOAT32, SAMPLE_SIZE, 1, &image, &err));
+    void *front = sub_buffer(sprat_buffer_address(whole), 0, APART);
+    void *back = sub_buffer(sprat_buffer_address(whole), APART, APART);
+
+    sprat_tensor t;
+    FAILS(sprat_session_bind_input(session, 0, on_device(&t, sprat_buffer_address(image)), &err), SPRAT_INVALID,
+          "not a buffer");
+    OK(sprat_session_bind_input(session, 0, on_device(&t, sprat_buffer_address(whole)), &err));
+    OK(sprat_session_bind_output(session, 0, on_device(&t, front), &err));
+    FAILS(sprat_session_run(session, &err), SPRAT_INVALID, "output 'y' overlaps input 'x'");
+    OK(sprat_session_bind_input(session, 0, on_device(&t, back), &err));
+    OK(sprat_session_run(session, &err));
+    float first;
+    OK(sprat_buffer_read(whole, &first, sizeof first, &err));
+    assert_true(first == 10);
+
+    if (gpu->reported.kind == OPENCL_CPU) {
+        enum { USE_HOST_PTR = 8 };
+        alignas(16) float x[SAMPLE_SIZE + 1];
+        void *askew = gpu->cl.clCreateBuffer(gpu->context, USE_HOST_PTR, SAMPLE_SIZE * sizeof *x, x + 1, NULL);
+        FAILS(sprat_session_bind_input(session, 0, on_device(&t, askew), &err), SPRAT_INVALID, "aligned to 16");
+        gpu->cl.clReleaseMemObject(askew);
+    }
+    sprat_session_free(session);
+    gpu->cl.clReleaseMemObject(front);
+    gpu->cl.clReleaseMemObject(back);
+    sprat_buffer_free(whole);
+    sprat_buffer_free(image);
+    sprat_device_free(device);
 }
 
 /* Adding 0x400 to a float16's bits doubles it. */
@@ -154,8 +204,8 @@ static sprat_session *start(sprat_graph *g, const char *device) {
     sprat_options *options = options_for(device);
     sprat_model *model;
     sprat_session *session;
-    MUST(sprat_graph_compile(g, options, &model, &err));
-    MUST(sprat_session_create(model, NULL, &session, &err));
+    OK(sprat_graph_compile(g, options, &model, &err));
+    OK(sprat_session_create(model, NULL, &session, &err));
     sprat_model_free(model);
     sprat_graph_free(g);
     sprat_options_free(options);
@@ -164,7 +214,7 @@ static sprat_session *start(sprat_graph *g, const char *device) {
 
 static const int32_t *output_of(sprat_session *session, int index) {
     sprat_tensor tensor;
-    MUST(sprat_session_output(session, index, &tensor, &err));
+    OK(sprat_session_output(session, index, &tensor, &err));
     return tensor.data;
 }
 
@@ -174,9 +224,9 @@ static void a_kernel_is_a_node(void **state) {
     sprat_session *session = start(graph_with_kernels(), version->device);
     float x[N];
     for (int i = 0; i < N; i++) x[i] = (float)(1 + i % 7);
-    MUST(sprat_session_set_input(session, 0, &(sprat_tensor){SPRAT_FLOAT32, 1, {N}, x, SPRAT_HOST}, &err));
+    OK(sprat_session_set_input(session, 0, &(sprat_tensor){SPRAT_FLOAT32, 1, {N}, x, SPRAT_HOST}, &err));
     for (int step = 0; step < 3; step++) {
-        MUST(sprat_session_run(session, &err));
+        OK(sprat_session_run(session, &err));
         for (int i = 0; i < N; i++) {
             const int32_t *row = output_of(session, 0) + (ptrdiff_t)(i / BLOCK) * (2 * BLOCK + 8);
             int first = 2 * (int)x[i ^ (BLOCK - 1)], sum = 0;
@@ -205,7 +255,7 @@ static void a_tensor_lives_past_a_kernel(UNUSED void **state) {
     sprat_value *large = sprat_max(mirror_and_double(g, sprat_expand(mean, SPRAT_INTS(N))), SPRAT_ALL_AXES, false);
     sprat_output(g, "y", sprat_cast(sprat_minimum(wide, sprat_cast(large, SPRAT_FLOAT32)), SPRAT_INT32));
     sprat_session *session = start(g, "cpu");
-    MUST(sprat_session_run(session, &err));
+    OK(sprat_session_run(session, &err));
     for (int i = 0; i < SIDE * SIDE * WIDE; i += 7) assert_int_equal(output_of(session, 0)[i], 16);
     sprat_session_free(session);
 }
@@ -230,19 +280,19 @@ static sprat_status compile_one(const sprat_source *version, int operand_count, 
 }
 
 static void what_cannot_run_is_refused(UNUSED void **state) {
-    MUST(compile_one(&versions[0], 2, "cpu"));
-    assert_fails(compile_one(&versions[1], 2, "cpu"), SPRAT_UNSUPPORTED, "'mirror' has no version for cpu");
-    assert_fails(compile_one(&versions[0], 2, "ref"), SPRAT_UNSUPPORTED, "custom kernel 'mirror'");
-    assert_fails(compile_one(&(sprat_source){"cpu", "", "a b", {{1}}}, 2, "cpu"), SPRAT_INVALID, "identifier");
-    assert_fails(compile_one(&(sprat_source){"cpu", "", "f", {.block = {2}}}, 2, "cpu"), SPRAT_INVALID, "no block");
+    OK(compile_one(&versions[0], 2, "cpu"));
+    FAILS(compile_one(&versions[1], 2, "cpu"), SPRAT_UNSUPPORTED, "'mirror' has no version for cpu");
+    FAILS(compile_one(&versions[0], 2, "ref"), SPRAT_UNSUPPORTED, "custom kernel 'mirror'");
+    FAILS(compile_one(&(sprat_source){"cpu", "", "a b", {{1}}}, 2, "cpu"), SPRAT_INVALID, "identifier");
+    FAILS(compile_one(&(sprat_source){"cpu", "", "f", {.block = {2}}}, 2, "cpu"), SPRAT_INVALID, "no block");
 }
 
 /* This needs NVRTC, but no GPU. */
 static void a_cuda_node_must_take_its_operands(UNUSED void **state) {
     if (compile_one(&versions[1], 1, "cuda:sm_80") == SPRAT_UNAVAILABLE) skip();
-    assert_fails(err.status, SPRAT_DEVICE_FAILED, "mirror must take 2 pointers");
+    FAILS(err.status, SPRAT_DEVICE_FAILED, "mirror must take 2 pointers");
     sprat_status status = compile_one(&versions[1], 2, "cuda:sm_80");
-    if (status != SPRAT_UNAVAILABLE) MUST(status); /* it compiled, but there may be no GPU to load it on */
+    if (status != SPRAT_UNAVAILABLE) OK(status); /* it compiled, but there may be no GPU to load it on */
 }
 
 #define ON_DEVICE(test, index, name) \
@@ -250,9 +300,12 @@ static void a_cuda_node_must_take_its_operands(UNUSED void **state) {
 #define ON_EACH_DEVICE(test) ON_DEVICE(test, 0, "cpu"), ON_DEVICE(test, 1, "cuda"), ON_DEVICE(test, 2, "opencl")
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        ON_EACH_DEVICE(a_kernel_takes_buffers_and_scalars), ON_EACH_DEVICE(a_kernel_is_a_node),
-        cmocka_unit_test(an_image_keeps_its_bytes),         cmocka_unit_test(a_tensor_lives_past_a_kernel),
-        cmocka_unit_test(what_cannot_run_is_refused),       cmocka_unit_test(a_cuda_node_must_take_its_operands)};
+    const struct CMUnitTest tests[] = {ON_EACH_DEVICE(a_kernel_takes_buffers_and_scalars),
+                                       ON_EACH_DEVICE(a_kernel_is_a_node),
+                                       cmocka_unit_test(an_image_keeps_its_bytes),
+                                       cmocka_unit_test(a_session_takes_only_opencl_memory_that_is_safe),
+                                       cmocka_unit_test(a_tensor_lives_past_a_kernel),
+                                       cmocka_unit_test(what_cannot_run_is_refused),
+                                       cmocka_unit_test(a_cuda_node_must_take_its_operands)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

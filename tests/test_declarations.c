@@ -34,6 +34,8 @@ static void cuda_matches_its_header(UNUSED void **state) {
     SAME_FIELD(CudaKernelNode, block, CUDA_KERNEL_NODE_PARAMS_v2, blockDimX);
     SAME_FIELD(CudaKernelNode, shared_bytes, CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes);
     SAME_FIELD(CudaKernelNode, parameters, CUDA_KERNEL_NODE_PARAMS_v2, kernelParams);
+    assert_int_equal(sizeof(CudaTensorMap), sizeof(CUtensorMap));
+    assert_int_equal(_Alignof(CudaTensorMap) % _Alignof(CUtensorMap), 0);
 }
 #else
 static void cuda_matches_its_header(UNUSED void **state) { skip(); }
@@ -53,6 +55,7 @@ static void opencl_matches_its_headers(UNUSED void **state) {
 #endif
     OPENCL_CONSTANTS(SAME_CONSTANT)
     assert_int_equal(sizeof(ClImageShape), sizeof(cl_image_desc));
+    SAME_FIELD(ClImageShape, width, cl_image_desc, image_width);
     SAME_FIELD(ClImageShape, height, cl_image_desc, image_height);
 }
 #else

@@ -101,6 +101,9 @@ GRAPH_TEST(rebinding_device_pointers_patches_the_graph) {
     input.memory = SPRAT_DEVICE;
     FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "aligned to 16");
     input.data = x;
+    cuda->address_shift = 4096;
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "at another address");
+    cuda->address_shift = 0;
     cuda->fail_call = "cuPointerGetAttribute";
     FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_INVALID, "this GPU can reach");
     sprat_session_free(session);
@@ -139,6 +142,10 @@ GRAPH_TEST(cuda_failures_come_with_the_drivers_reason) {
     cuda->fail_call = "cuMemAlloc_v2";
     cuda->failure = 2;
     FAILS(sample_cycle(file, NULL, &err), SPRAT_NO_MEMORY, "bytes on the GPU");
+    cuda->fail_call = "cuModuleLoadDataEx";
+    cuda->failure = 222;
+    cuda->version = 12040;
+    FAILS(sample_cycle(file, NULL, &err), SPRAT_DEVICE_FAILED, "newer NVRTC than this driver, which is for CUDA 12.4");
 }
 
 /* ---- OpenCL ---- */
@@ -250,6 +257,37 @@ GRAPH_TEST(an_opencl_device_takes_the_target_that_suits_it) {
     assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:0")), "opencl:0 opencl:cpu\n");
     assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:1")), "opencl:1 opencl:gpu\n");
     assert_string_equal(choice(g, file, OPTIONS_OF(g->job, "device=opencl:2")), "opencl:2 opencl:adreno\n");
+}
+
+static const char *choice_where(Graph *g, Artifact artifact, unsigned what, uint64_t value) {
+    opencl->differs.what = what;
+    opencl->differs.value = value;
+    return choice(g, encoded(g, artifact), AUTO);
+}
+
+GRAPH_TEST(a_plan_past_an_opencl_limit_is_passed_over_as_it_loads) {
+    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu", host_target());
+    contains(choice_where(g, artifact, CL_KERNEL_WORK_GROUP_SIZE, 16),
+             "not using opencl: kernel scale (map): it needs 32 items in a work-group, and the device allows it 16: "
+             "compile for opencl:gpu,group=16");
+    contains(choice_where(g, artifact, CL_DEVICE_MAX_PARAMETER_SIZE, 32),
+             "not using opencl: kernel add_head (map) needs 36 bytes of arguments, and the device allows 32");
+    contains(choice_where(g, artifact, CL_DEVICE_SINGLE_FP_CONFIG, 0), "not using opencl: Fake GPU has no infinity");
+
+    /* Only the driver's own refusal counts. */
+    assert_string_equal(choice_where(g, artifact, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 64), "opencl:1 opencl:gpu\n");
+    ((Plan *)artifact.programs.items[0].plan)->scratch_bytes = 2000000;
+    contains(choice_where(g, artifact, 0, 0),
+             "not using opencl: a buffer of 2000000 bytes is needed, and the device allows 1048576");
+}
+
+static void a_device_that_takes_few_images_gets_none(UNUSED void **state) {
+    opencl->platforms = "a";
+    opencl->differs.what = CL_DEVICE_MAX_WRITE_IMAGE_ARGS;
+    opencl->differs.value = 1;
+    DeviceFacts facts;
+    OK(opencl_device.describe(&(DeviceRequest){.ops = &opencl_device}, &facts, &err));
+    contains(facts.target, ",image=0");
 }
 
 /* ---- Choosing ---- */
@@ -383,6 +421,8 @@ int main(void) {
         ON_FAKES(opencl_takes_a_callers_context_queue_and_buffers),
         ON_FAKES(opencl_makes_each_image_once_within_the_devices_limits),
         ON_FAKES(an_opencl_device_takes_the_target_that_suits_it),
+        ON_FAKES(a_plan_past_an_opencl_limit_is_passed_over_as_it_loads),
+        ON_FAKES(a_device_that_takes_few_images_gets_none),
         ON_FAKES(auto_moves_on_and_says_why),
         ON_FAKES(a_named_device_never_falls_back),
         ON_FAKES(a_cpu_artifact_calls_no_gpu_driver),

@@ -4,10 +4,6 @@
 #include "device/cpu/host.h"
 #include <stdlib.h>
 
-static sprat_status queue_create(Device *device, const QueueSettings *settings, void **queue, sprat_error *err) {
-    return cpu_device.queue_create(device, settings, queue, err);
-}
-
 static sprat_status run_step(sprat_program *program, const Ports *ports, double *microseconds, sprat_error *err) {
     void *step = NULL;
     sprat_status status = cpu_device.step_create(program->owner->queue, program->code, NULL, &step, err);
@@ -39,4 +35,4 @@ static sprat_status launch(sprat_program *program, const sprat_argument *argumen
     return status;
 }
 
-const Driver cpu_driver = {queue_create, launch};
+const Driver cpu_driver = {.launch = launch};

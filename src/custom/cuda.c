@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static sprat_status queue_create(Device *device, const QueueSettings *settings, void **queue, sprat_error *err) {
-    return cuda_device.queue_create(device, settings, queue, err);
-}
-
 /* The driver reads whatever the kernel declares. From CUDA 12.4 it can say what that is. */
 static sprat_status check_arguments(void *function, const sprat_argument *arguments, int count, sprat_error *err) {
     void *library;
@@ -64,4 +60,4 @@ static sprat_status launch(sprat_program *program, const sprat_argument *argumen
     return status;
 }
 
-const Driver cuda_driver = {queue_create, launch};
+const Driver cuda_driver = {.launch = launch};

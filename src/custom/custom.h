@@ -32,6 +32,7 @@ struct sprat_program {
 
 /* What a kind of device needs for a user's kernels, beyond replaying plans. */
 struct Driver {
+    /* Only where the device's usual queue cannot time a kernel. */
     sprat_status (*queue_create)(Device *device, const QueueSettings *settings, void **queue, sprat_error *err);
 
     /* Runs program->launch, with arguments that have been checked. */

@@ -15,13 +15,14 @@ static sprat_status open_driver(sprat_device *d, const DeviceRequest *request, s
     static const Driver *const drivers[] = {
         [DEVICE_CPU] = &cpu_driver, [DEVICE_CUDA] = &cuda_driver, [DEVICE_OPENCL] = &opencl_driver};
     if (request->target) return error_set(err, SPRAT_INVALID, "'%s' is a target, not a device", request->target);
-    QueueSettings settings = {.spin_us = 200};
+    QueueSettings settings = {.spin_us = DEFAULT_SPIN_US};
     options_apply(d->options, &settings);
     settings.has_stream = false;
     settings.stream = NULL;
     d->driver = drivers[request->ops->kind];
     TRY(request->ops->open(request, &d->device, err));
-    return d->driver->queue_create(d->device, &settings, &d->queue, err);
+    if (d->driver->queue_create) return d->driver->queue_create(d->device, &settings, &d->queue, err);
+    return request->ops->queue_create(d->device, &settings, &d->queue, err);
 }
 
 static void open_first(void *context) {

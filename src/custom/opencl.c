@@ -48,10 +48,9 @@ sprat_status image_transfer(const sprat_buffer *image, void *host, bool writes, 
 static sprat_status launch_timed(const ClQueue *queue, const Launch *launch, void *kernel, double *microseconds,
                                  sprat_error *err) {
     const OpenCl *cl = &queue->gpu->cl;
-    size_t global[3], local[3];
-    for (int i = 0; i < 3; i++) global[i] = (local[i] = launch->block[i]) * launch->grid[i];
+    ClRange range = cl_range_of(launch);
     void *event = NULL;
-    TRY(CL(clEnqueueNDRangeKernel, queue->queue, kernel, 3, NULL, global, local, 0, NULL, &event));
+    TRY(CL(clEnqueueNDRangeKernel, queue->queue, kernel, 3, NULL, range.global, range.local, 0, NULL, &event));
     sprat_status status = CL(clFinish, queue->queue);
     if (!status) status = cl_event_time(cl, event, microseconds, err);
     cl->clReleaseEvent(event);

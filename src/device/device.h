@@ -49,6 +49,12 @@ typedef struct {
     void *backing; /* the driver's own */
 } Buffer;
 
+/* Where a buffer starts, within the allocation that it may share with others. */
+typedef struct {
+    const void *whole;
+    uintptr_t offset;
+} BufferPlace;
+
 /* Every port of one step. Outputs are numbered as in plan.h. */
 typedef struct {
     const Buffer *inputs, *outputs;
@@ -95,6 +101,9 @@ struct DeviceOps {
     /* Unless it runs on the host: whether kernels can use a buffer of the caller's in device memory. */
     sprat_status (*accept)(void *queue, const Buffer *buffer, sprat_error *err);
 
+    /* Only where Buffer.device is not an address. */
+    BufferPlace (*locate)(void *queue, const Buffer *buffer);
+
     /* One for each variant that a session has run: scratch memory, and the recorded launches. */
     sprat_status (*step_create)(void *queue, void *code, void *weights, void **step, sprat_error *err);
     void (*step_destroy)(void *step);
@@ -117,6 +126,15 @@ static inline void *argument_buffer(const Argument *argument, const Ports *ports
     case SPACE_INPUT: return ports->inputs[argument->port].device;
     default: return ports->outputs[argument->port].device;
     }
+}
+
+/* Says which kernel failed, if `status` is a failure. */
+static inline sprat_status name_kernel(const Launch *launch, sprat_status status, sprat_error *err) {
+    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+}
+
+static inline bool launch_is_empty(const Launch *launch) {
+    return !launch->grid[0] || !launch->grid[1] || !launch->grid[2];
 }
 
 static inline size_t plan_argument_count(const Plan *plan) {

@@ -25,7 +25,7 @@ sprat_status model_build(const sprat_options *options, void (*fill)(sprat_model 
     sprat_model *model = calloc(1, sizeof *model);
     if (!model) return out_of_memory(err);
     model->references = 1;
-    model->settings = (QueueSettings){.spin_us = 200, .mapped_bytes = DEFAULT_MAPPED_BYTES};
+    model->settings = (QueueSettings){.spin_us = DEFAULT_SPIN_US, .mapped_bytes = DEFAULT_MAPPED_BYTES};
     options_apply(options, &model->settings);
     pthread_mutex_init(&model->lock, NULL);
     model->job = job_create();

@@ -5,7 +5,7 @@
 #include "device/device.h"
 #include "sprat/compiler.h"
 
-enum { DEFAULT_MAPPED_BYTES = 1 << 20 };
+enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
 
 /* name, key, kind of value, whether it may be repeated. Keys with spaces are set by functions of their own. */
 #define OPTIONS(X)                                                  \

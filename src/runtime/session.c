@@ -159,11 +159,15 @@ static sprat_status wire_parity(sprat_session *s, int parity, sprat_error *err) 
     return SPRAT_OK;
 }
 
+static BufferPlace place_of(const sprat_session *s, const Buffer *buffer) {
+    return s->ops->locate ? s->ops->locate(s->queue, buffer) : (BufferPlace){NULL, (uintptr_t)buffer->device};
+}
+
 static bool overlap(const sprat_session *s, const Buffer *a, const Buffer *b) {
     if (!a->size || !b->size) return false;
-    if (s->ops == &opencl_device) return a->device == b->device;
-    return (uintptr_t)a->device < (uintptr_t)b->device + b->size &&
-           (uintptr_t)b->device < (uintptr_t)a->device + a->size;
+    BufferPlace first = place_of(s, a), second = place_of(s, b);
+    return first.whole == second.whole && first.offset < second.offset + b->size &&
+           second.offset < first.offset + a->size;
 }
 
 /* Kernels write outputs while they still read inputs, so an overlap would give wrong answers. */
@@ -171,11 +175,12 @@ static sprat_status check_overlaps(const sprat_session *s, sprat_error *err) {
     const sprat_model *model = s->model;
     const Ports *ports = &s->ports[0];
     for (int o = 0; o < model->outputs.count; o++) {
+        bool is_callers = s->outputs[o].callers;
         for (int i = 0; i < model->inputs.count; i++)
-            if (overlap(s, &ports->outputs[o], &ports->inputs[i]))
+            if ((is_callers || s->inputs[i].callers) && overlap(s, &ports->outputs[o], &ports->inputs[i]))
                 return error_set(err, SPRAT_INVALID, "output '%s' overlaps input '%s'", model->outputs.items[o].name,
                                  model->inputs.items[i].name);
-        for (int i = 0; s->outputs[o].callers && i < model->outputs.count; i++)
+        for (int i = 0; is_callers && i < model->outputs.count; i++)
             if (i != o && overlap(s, &ports->outputs[o], &ports->outputs[i]))
                 return error_set(err, SPRAT_INVALID, "output '%s' overlaps output '%s'", model->outputs.items[o].name,
                                  model->outputs.items[i].name);

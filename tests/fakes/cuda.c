@@ -128,7 +128,7 @@ int cuMemHostGetDevicePointer_v2(uint64_t *address, void *memory, UNUSED unsigne
     return *address = (uint64_t)memory, fake_result(__func__);
 }
 int cuPointerGetAttribute(void *value, UNUSED int attribute, uint64_t address) {
-    return *(uint64_t *)value = address, fake_result(__func__);
+    return *(uint64_t *)value = address + fake.address_shift, fake_result(__func__);
 }
 
 int cuMemsetD8Async(uint64_t address, unsigned char value, size_t size, UNUSED void *stream) {

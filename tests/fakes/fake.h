@@ -17,6 +17,11 @@ typedef struct {
     bool refuses_binaries;
     const char *platforms; /* OpenCL: a letter for each, "c" with a CPU, "g" a GPU, "a" an Adreno, "-" with no device */
     const char *extensions; /* OpenCL */
+    struct {
+        unsigned what;
+        uint64_t value;
+    } differs;              /* OpenCL: one number about the device or its kernels that is not the usual one */
+    uint64_t address_shift; /* CUDA: from an address to the one that kernels must use */
 
     /* Counted by the driver. */
     int calls, live_objects, misuses;

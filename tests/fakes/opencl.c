@@ -10,7 +10,7 @@ OPENCL_RECORDING_FUNCTIONS(DECLARE)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are OpenCL's */
 
-enum { NO_DEVICE = -1, INVALID = -30, NO_KERNEL = -46, NO_PLATFORM = -1001 };
+enum { NO_DEVICE = -1, INVALID = -30, NO_KERNEL = -46, NO_PLATFORM = -1001, LARGEST_BUFFER = 1 << 20 };
 
 typedef struct {
     int kernel;
@@ -55,7 +55,13 @@ static int answer(const void *data, size_t data_size, size_t size, void *value, 
     if (value) memcpy(value, data, data_size);
     return 0;
 }
+
+static uint64_t usually(unsigned what, uint64_t usual) {
+    return what == fake.differs.what ? fake.differs.value : usual;
+}
+
 #define ANSWER(Type, data) answer(&(Type){data}, sizeof(Type), size, value, needed)
+#define ANSWER_USUALLY(Type, usual) ANSWER(Type, (Type)usually(what, usual))
 #define ANSWER_TEXT(text) answer(text, strlen(text) + 1, size, value, needed)
 
 int clGetPlatformIDs(unsigned room, void **platforms, unsigned *count) {
@@ -75,8 +81,8 @@ int clGetDeviceIDs(void *platform, uint64_t type, unsigned room, void **devices,
 int clGetDeviceInfo(void *device, CL_QUERY) {
     MAY_FAIL();
     bool is_adreno = *(char *)device == 'a', is_gpu = is_adreno || *(char *)device == 'g';
-    char version[32];
-    snprintf(version, sizeof version, "OpenCL %d.%d", fake.version / 10, fake.version % 10);
+    char version[256]; /* as long as Qualcomm's */
+    snprintf(version, sizeof version, "OpenCL %d.%d %0200d", fake.version / 10, fake.version % 10, 0);
     switch (what) {
     case CL_DEVICE_TYPE: return ANSWER(uint64_t, is_gpu ? CL_DEVICE_TYPE_GPU : 2);
     case CL_DEVICE_PLATFORM: return ANSWER(void *, device);
@@ -87,7 +93,12 @@ int clGetDeviceInfo(void *device, CL_QUERY) {
     case CL_DEVICE_MAX_WORK_GROUP_SIZE: return ANSWER(size_t, 256);
     case CL_DEVICE_MAX_COMPUTE_UNITS: return ANSWER(uint32_t, 32);
     case CL_DEVICE_LOCAL_MEM_SIZE: return ANSWER(uint64_t, 32 << 10);
-    case CL_DEVICE_MAX_PARAMETER_SIZE: return ANSWER(size_t, 1024);
+    case CL_DEVICE_MAX_PARAMETER_SIZE: return ANSWER_USUALLY(size_t, 1024);
+    case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return ANSWER_USUALLY(uint64_t, LARGEST_BUFFER);
+    case CL_DEVICE_SINGLE_FP_CONFIG: return ANSWER_USUALLY(uint64_t, CL_FP_INF_NAN);
+    case CL_DEVICE_ADDRESS_BITS: return ANSWER(uint32_t, 64);
+    case CL_DEVICE_MAX_READ_IMAGE_ARGS: return ANSWER_USUALLY(uint32_t, 128);
+    case CL_DEVICE_MAX_WRITE_IMAGE_ARGS: return ANSWER_USUALLY(uint32_t, 8);
     case CL_DEVICE_IMAGE_SUPPORT: return ANSWER(uint32_t, 1);
     case CL_DEVICE_IMAGE2D_MAX_WIDTH:
     case CL_DEVICE_IMAGE2D_MAX_HEIGHT: return ANSWER(size_t, 16384);
@@ -120,7 +131,7 @@ int clGetCommandQueueInfo(void *queue, CL_QUERY) {
 }
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *result) {
-    if (!size) return *result = INVALID, NULL;
+    if (!size || size > LARGEST_BUFFER) return *result = CL_INVALID_BUFFER_SIZE, NULL;
     Object *buffer = make(__func__, context, result);
     if (!buffer) return NULL;
     buffer->memory = host ? memcpy(malloc(size), host, size) : memset(malloc(size), 0xff, size);
@@ -137,7 +148,12 @@ void *clCreateImage(void *context, uint64_t flags, const unsigned *format, const
 }
 
 int clGetMemObjectInfo(void *buffer, CL_QUERY) {
-    return what == CL_MEM_SIZE ? ANSWER(size_t, ((Object *)buffer)->size) : ANSWER(void *, ((Object *)buffer)->parent);
+    switch (what) {
+    case CL_MEM_TYPE: return ANSWER(unsigned, CL_MEM_OBJECT_BUFFER);
+    case CL_MEM_SIZE: return ANSWER(size_t, ((Object *)buffer)->size);
+    case CL_MEM_CONTEXT: return ANSWER(void *, ((Object *)buffer)->parent);
+    default: return ANSWER(void *, NULL);
+    }
 }
 
 void *clCreateProgramWithSource(void *context, unsigned count, const char **texts, const size_t *sizes, int *result) {
@@ -171,6 +187,11 @@ void *clCreateKernel(void *program, const char *name, int *result) {
     Object *kernel = make(__func__, program, result);
     if (kernel) kernel->work->kernel = fake_find_kernel(name);
     return kernel;
+}
+
+int clGetKernelWorkGroupInfo(void *kernel, void *device, CL_QUERY) {
+    MAY_FAIL();
+    return ANSWER_USUALLY(size_t, 256);
 }
 
 int clSetKernelArg(void *kernel, unsigned index, size_t size, const void *value) {

@@ -7,6 +7,7 @@
 
 #define CUDA_CONSTANTS(X)                                 \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                        \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)            \
     X(CUDA_ERROR_NOT_READY, 600)                          \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)       \
     X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                 \

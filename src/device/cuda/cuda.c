@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_DRIVER = 12000, OLDEST_FOR_EARLY_STARTS = 12030, POINTER_ALIGNMENT = 16 };
+enum { OLDEST_DRIVER = 12000, OLDEST_FOR_EARLY_STARTS = 12030 };
 
 #define CUDA_SLOT(name, parameters) {#name, offsetof(Cuda, name)},
 static const SymbolSlot slots[] = {CUDA_FUNCTIONS(CUDA_SLOT)};
@@ -42,12 +42,12 @@ static sprat_status cuda_count(int *count, bool *installed, sprat_error *err) {
 static sprat_status find_device(const DeviceRequest *request, CudaDevice *gpu, int *handle, sprat_error *err) {
     const Cuda *cu = &gpu->cu;
     DeviceFacts *facts = &gpu->device.facts;
-    int count = 0, index = request->index < 0 ? 0 : request->index, major = 0, minor = 0, version = 0, integrated = 0;
+    int count = 0, index = request->index < 0 ? 0 : request->index, major = 0, minor = 0, integrated = 0;
     size_t memory = 0;
     TRY(start_driver(&gpu->cu, &count, &(bool){false}, err));
     if (index >= count)
         return error_set(err, SPRAT_UNAVAILABLE, "there is no cuda:%d: the last is cuda:%d", index, count - 1);
-    TRY(CUDA(cuDriverGetVersion, &version));
+    TRY(CUDA(cuDriverGetVersion, &gpu->version));
     TRY(CUDA(cuDeviceGet, handle, index));
     TRY(CUDA(cuDeviceGetName, facts->description, (int)sizeof facts->description, *handle));
     TRY(CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, *handle));
@@ -57,7 +57,7 @@ static sprat_status find_device(const DeviceRequest *request, CudaDevice *gpu, i
     TRY(CUDA(cuDeviceTotalMem_v2, &memory, *handle));
     gpu->architecture = 10 * major + minor;
     gpu->integrated = integrated;
-    gpu->starts_early = gpu->architecture >= 90 && version >= OLDEST_FOR_EARLY_STARTS;
+    gpu->starts_early = gpu->architecture >= 90 && gpu->version >= OLDEST_FOR_EARLY_STARTS;
     facts->memory_bytes = memory;
     snprintf(facts->name, sizeof facts->name, "cuda:%d", index);
     snprintf(facts->target, sizeof facts->target, "cuda:sm_%d", gpu->architecture);
@@ -95,19 +95,26 @@ static int cuda_rank(const DeviceFacts *device, const char *target) {
     return 2 * (int)architecture + (*suffix != 0);
 }
 
-static sprat_status load_module(const Cuda *cu, const Module *module, void **result, sprat_error *err) {
-    sprat_status status = error_set(err, SPRAT_DAMAGED, "the plan has a module with no code");
+/* A driver that refuses the machine code may still compile the PTX. */
+static sprat_status load_module(const CudaDevice *gpu, const Module *module, void **loaded, sprat_error *err) {
     const void *images[] = {module->binary.data, module->portable.data};
-    for (int i = 0; status != SPRAT_OK && i < COUNT(images); i++) {
+    if (!images[0] && !images[1]) return error_set(err, SPRAT_DAMAGED, "the plan has a module with no code");
+    char log[512] = "";
+    int result = 0;
+    for (int i = 0; i < COUNT(images); i++) {
         if (!images[i]) continue;
-        char log[512] = "";
         int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-        void *values[] = {log, (void *)(sizeof log - 1)}, *loaded = NULL;
-        status = CUDA(cuModuleLoadDataEx, &loaded, images[i], 2, options, values);
-        if (status == SPRAT_OK) *result = loaded;
-        if (status != SPRAT_OK && *log && err) error_set(err, status, "%s: %s", err->message, log);
+        void *values[] = {log, (void *)(sizeof log - 1)};
+        if (!(result = gpu->cu.cuModuleLoadDataEx(loaded, images[i], COUNT(options), options, values))) return SPRAT_OK;
+        *loaded = NULL;
     }
-    return status;
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return error_set(err, SPRAT_DEVICE_FAILED,
+                         "the kernels are from a newer NVRTC than this driver, which is for CUDA %d.%d: update the "
+                         "driver, or compile with an older NVRTC, which SPRAT_NVRTC may name",
+                         gpu->version / 1000, gpu->version % 1000 / 10);
+    sprat_status status = cuda_check(&gpu->cu, result, "cuModuleLoadDataEx", err);
+    return *log && err ? error_set(err, status, "%s: %s", err->message, log) : status;
 }
 
 static sprat_status load_function(const Cuda *cu, const Launch *launch, void *module, void **function,
@@ -127,12 +134,13 @@ static sprat_status cuda_load(Device *device, const Plan *plan, void **result, s
     code->modules = calloc(plan->module_count + 1, sizeof *code->modules);
     code->functions = calloc(plan->launch_count + 1, sizeof *code->functions);
     if (!code->modules || !code->functions) return out_of_memory(err);
-    ENTER((CudaDevice *)device);
-    for (uint32_t i = 0; i < plan->module_count; i++) TRY(load_module(cu, &plan->modules[i], &code->modules[i], err));
+    const CudaDevice *gpu = (const CudaDevice *)device;
+    ENTER(gpu);
+    for (uint32_t i = 0; i < plan->module_count; i++) TRY(load_module(gpu, &plan->modules[i], &code->modules[i], err));
     for (uint32_t i = 0; i < plan->launch_count; i++) {
         const Launch *launch = &plan->launches[i];
-        sprat_status status = load_function(cu, launch, code->modules[launch->module], &code->functions[i], err);
-        if (status != SPRAT_OK) return error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary);
+        void *module = code->modules[launch->module];
+        TRY(name_kernel(launch, load_function(cu, launch, module, &code->functions[i], err), err));
     }
     return SPRAT_OK;
 }
@@ -248,13 +256,16 @@ static sprat_status cuda_read(void *handle, const Buffer *from, void *to, sprat_
 
 /* A bad address in a kernel would ruin the context for the whole process. */
 static sprat_status cuda_accept(void *queue, const Buffer *buffer, sprat_error *err) {
-    if ((uintptr_t)buffer->device % POINTER_ALIGNMENT)
-        return error_set(err, SPRAT_INVALID, "the device pointer is not aligned to %d bytes", POINTER_ALIGNMENT);
+    if ((uintptr_t)buffer->device % PORT_ALIGNMENT)
+        return error_set(err, SPRAT_INVALID, "the device pointer is not aligned to %d bytes", PORT_ALIGNMENT);
     ENTER(((CudaQueue *)queue)->gpu);
     uint64_t address = 0;
-    if (!CUDA(cuPointerGetAttribute, &address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (uint64_t)buffer->device))
-        return SPRAT_OK;
-    return error_prefix(err, SPRAT_INVALID, "the pointer is not to memory that this GPU can reach");
+    if (CUDA(cuPointerGetAttribute, &address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (uint64_t)buffer->device))
+        return error_prefix(err, SPRAT_INVALID, "the pointer is not to memory that this GPU can reach");
+    if (address != (uint64_t)buffer->device)
+        return error_set(err, SPRAT_INVALID,
+                         "this GPU has that memory at another address: see cuMemHostGetDevicePointer");
+    return SPRAT_OK;
 }
 
 const DeviceOps cuda_device = {

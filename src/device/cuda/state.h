@@ -9,6 +9,7 @@ typedef struct {
     Cuda cu;
     void *context;     /* the primary one, which we share with the CUDA runtime and so with PyTorch */
     int architecture;  /* 90 for sm_90 */
+    int version;       /* of the driver: 12030 for CUDA 12.3 */
     bool starts_early; /* graphs keep programmatic dependencies */
     bool integrated;
 } CudaDevice;

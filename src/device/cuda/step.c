@@ -54,8 +54,6 @@ void cuda_step_destroy(void *handle) {
     free(step);
 }
 
-static bool is_empty(const Launch *launch) { return !launch->grid[0] || !launch->grid[1] || !launch->grid[2]; }
-
 /* Only a launch that follows another kernel can start early. */
 static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **parameters, bool follows_kernel,
                                   sprat_error *err) {
@@ -70,8 +68,7 @@ static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **p
         config.attributes = &early;
         config.attribute_count = 1;
     }
-    sprat_status status = CUDA(cuLaunchKernelEx, &config, step->code->functions[index], parameters, NULL);
-    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+    return name_kernel(launch, CUDA(cuLaunchKernelEx, &config, step->code->functions[index], parameters, NULL), err);
 }
 
 static void *last_captured_node(const CudaQueue *queue) {
@@ -97,7 +94,7 @@ static sprat_status issue_step(const CudaStep *step, const Ports *ports, sprat_e
     TRY(copy_inputs(queue, ports, err));
     void **parameters = recording->parameters;
     for (uint32_t i = 0, launched = 0; i < plan->launch_count; parameters += plan->launches[i++].argument_count) {
-        if (is_empty(&plan->launches[i])) continue;
+        if (launch_is_empty(&plan->launches[i])) continue;
         TRY(launch_kernel(step, i, parameters, launched++ > 0, err));
         recording->nodes[i] = last_captured_node(queue);
     }
@@ -214,7 +211,7 @@ sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
             drop_graph(cu, &recording->graph);
             return status;
         }
-        if (changed && !is_empty(&plan->launches[i]))
+        if (changed && !launch_is_empty(&plan->launches[i]))
             usable = usable && patch_kernel(step, recording, i, recording->parameters + at);
     }
     if (usable) return SPRAT_OK;
@@ -260,8 +257,7 @@ static sprat_status time_kernel(const CudaStep *step, uint32_t index, void **par
         else
             microseconds[i] = microseconds[i % PROFILE_SAMPLES];
     drop_graph(&step->queue->gpu->cu, &graph);
-    const Launch *launch = &step->code->plan->launches[index];
-    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
+    return name_kernel(&step->code->plan->launches[index], status, err);
 }
 
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err) {
@@ -273,7 +269,7 @@ sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double 
     for (int i = 0; !status && i < 2; i++) status = CUDA(cuEventCreate, &events[i], 0);
     if (!status) status = copy_inputs(step->queue, ports, err);
     for (uint32_t i = 0; !status && i < plan->launch_count; parameters += plan->launches[i++].argument_count)
-        if (!is_empty(&plan->launches[i]))
+        if (!launch_is_empty(&plan->launches[i]))
             status = time_kernel(step, i, parameters, events, repeats, microseconds + (size_t)i * (size_t)repeats, err);
     for (int i = 0; i < 2; i++)
         if (events[i]) cu->cuEventDestroy_v2(events[i]);

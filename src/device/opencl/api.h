@@ -7,6 +7,7 @@
 #define OPENCL_CONSTANTS(X)                        \
     X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4)        \
     X(CL_OUT_OF_HOST_MEMORY, -6)                   \
+    X(CL_INVALID_BUFFER_SIZE, -61)                 \
     X(CL_DEVICE_TYPE_GPU, 4)                       \
     X(CL_PLATFORM_VERSION, 0x0901)                 \
     X(CL_PLATFORM_NAME, 0x0902)                    \
@@ -14,6 +15,10 @@
     X(CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002)         \
     X(CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004)       \
     X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)       \
+    X(CL_DEVICE_ADDRESS_BITS, 0x100D)              \
+    X(CL_DEVICE_MAX_READ_IMAGE_ARGS, 0x100E)       \
+    X(CL_DEVICE_MAX_WRITE_IMAGE_ARGS, 0x100F)      \
+    X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010)        \
     X(CL_DEVICE_IMAGE2D_MAX_WIDTH, 0x1011)         \
     X(CL_DEVICE_IMAGE2D_MAX_HEIGHT, 0x1012)        \
     X(CL_DEVICE_IMAGE_SUPPORT, 0x1016)             \
@@ -26,6 +31,7 @@
     X(CL_DEVICE_VERSION, 0x102F)                   \
     X(CL_DEVICE_EXTENSIONS, 0x1030)                \
     X(CL_DEVICE_PLATFORM, 0x1031)                  \
+    X(CL_FP_INF_NAN, 2)                            \
     X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 1 << 7) \
     X(CL_CONTEXT_DEVICES, 0x1081)                  \
     X(CL_CONTEXT_PLATFORM, 0x1084)                 \
@@ -40,15 +46,21 @@
     X(CL_MEM_COPY_HOST_PTR, 32)                    \
     X(CL_MAP_READ, 1)                              \
     X(CL_MAP_WRITE, 2)                             \
+    X(CL_MEM_TYPE, 0x1100)                         \
     X(CL_MEM_SIZE, 0x1102)                         \
+    X(CL_MEM_HOST_PTR, 0x1103)                     \
     X(CL_MEM_CONTEXT, 0x1106)                      \
+    X(CL_MEM_ASSOCIATED_MEMOBJECT, 0x1107)         \
+    X(CL_MEM_OFFSET, 0x1108)                       \
     X(CL_PROGRAM_NUM_DEVICES, 0x1162)              \
     X(CL_PROGRAM_BINARY_SIZES, 0x1165)             \
     X(CL_PROGRAM_BINARIES, 0x1166)                 \
     X(CL_PROGRAM_BUILD_LOG, 0x1183)                \
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)           \
     X(CL_RGBA, 0x10B5)                             \
     X(CL_HALF_FLOAT, 0x10DD)                       \
     X(CL_FLOAT, 0x10DE)                            \
+    X(CL_MEM_OBJECT_BUFFER, 0x10F0)                \
     X(CL_MEM_OBJECT_IMAGE2D, 0x10F1)               \
     X(CL_PROFILING_COMMAND_START, 0x1282)          \
     X(CL_PROFILING_COMMAND_END, 0x1283)
@@ -105,6 +117,7 @@ typedef struct {
     X(int, clReleaseProgram, (void *program))                                                                      \
     X(void *, clCreateKernel, (void *program, const char *name, int *result))                                      \
     X(int, clSetKernelArg, (void *kernel, unsigned index, size_t size, const void *value))                         \
+    X(int, clGetKernelWorkGroupInfo, (void *kernel, void *device, CL_QUERY))                                       \
     X(int, clReleaseKernel, (void *kernel))                                                                        \
     X(int, clEnqueueNDRangeKernel, (void *queue, CL_RANGE, CL_EVENTS))                                             \
     X(int, clEnqueueWriteBuffer,                                                                                   \

@@ -1,5 +1,6 @@
 /* The OpenCL device: its table, queues and memory. */
 #include "device/opencl/state.h"
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,12 +14,19 @@ static int opencl_rank(const DeviceFacts *facts, const char *name) {
     return 1 + 2 * fits + (target.kind == own.kind) + !strcmp(name, facts->target);
 }
 
+/* Some drivers allow more than they say, so the limit only explains a refusal. */
+sprat_status cl_create_buffer(const ClDevice *gpu, uint64_t flags, Bytes bytes, void **buffer, sprat_error *err) {
+    int result = 0;
+    *buffer = gpu->cl.clCreateBuffer(gpu->context, flags, bytes.size, (void *)bytes.data, &result);
+    if (result != CL_INVALID_BUFFER_SIZE) return cl_check(result, "clCreateBuffer", err);
+    return error_set(err, SPRAT_DEVICE_FAILED,
+                     "a buffer of %" PRIu64 " bytes is needed, and the device allows %" PRIu64, bytes.size,
+                     gpu->largest_buffer);
+}
+
 static sprat_status opencl_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
-    const ClDevice *gpu = (const ClDevice *)device;
-    const OpenCl *cl = &gpu->cl;
     if (!bytes.size) bytes = (Bytes){"", 1};
-    return CL_MAKE(*weights, clCreateBuffer, gpu->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes.size,
-                   (void *)bytes.data);
+    return cl_create_buffer((const ClDevice *)device, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes, weights, err);
 }
 
 static void opencl_discard(Device *device, void *weights) {
@@ -74,11 +82,11 @@ static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memo
     const OpenCl *cl = &queue->gpu->cl;
     size_t room = (size_t)round_up((int64_t)size + !size, 4);
     *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size};
-    TRY(CL_MAKE(buffer->device, clCreateBuffer, queue->gpu->context, CL_MEM_READ_WRITE, room, NULL));
+    TRY(cl_create_buffer(queue->gpu, CL_MEM_READ_WRITE, (Bytes){NULL, room}, &buffer->device, err));
     TRY(CL(clEnqueueFillBuffer, queue->queue, buffer->device, &(uint32_t){0}, 4, 0, room, 0, NULL, NULL));
     if (memory == SPRAT_DEVICE) return CL(clFinish, queue->queue);
-    TRY(CL_MAKE(buffer->backing, clCreateBuffer, queue->gpu->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, room,
-                NULL));
+    TRY(cl_create_buffer(queue->gpu, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, (Bytes){NULL, room}, &buffer->backing,
+                         err));
     TRY(CL_MAKE(buffer->host, clEnqueueMapBuffer, queue->queue, buffer->backing, true, CL_MAP_READ | CL_MAP_WRITE, 0,
                 room, 0, NULL, NULL));
     memset(buffer->host, 0, size);
@@ -110,15 +118,31 @@ static sprat_status opencl_read(void *handle, const Buffer *from, void *to, spra
 static sprat_status opencl_accept(void *handle, const Buffer *buffer, sprat_error *err) {
     const ClDevice *gpu = ((ClQueue *)handle)->gpu;
     const OpenCl *cl = &gpu->cl;
-    void *context = NULL;
+    void *context = NULL, *host = NULL;
     size_t size = 0;
+    unsigned type = 0;
+    TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_TYPE, sizeof type, &type, NULL));
+    if (type != CL_MEM_OBJECT_BUFFER) return error_set(err, SPRAT_INVALID, "the cl_mem is not a buffer");
+    TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_HOST_PTR, sizeof host, &host, NULL));
     TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_CONTEXT, sizeof context, &context, NULL));
     TRY(CL(clGetMemObjectInfo, buffer->device, CL_MEM_SIZE, sizeof size, &size, NULL));
     if (context != gpu->context)
         return error_set(err, SPRAT_INVALID, "the cl_mem is from another context: load the model with its cl_context");
     if (size < buffer->size)
         return error_set(err, SPRAT_INVALID, "the cl_mem has %zu bytes, and the tensor needs %zu", size, buffer->size);
+    if (gpu->reported.kind == OPENCL_CPU && (uintptr_t)host % PORT_ALIGNMENT) /* kernels get that very address */
+        return error_set(err, SPRAT_INVALID, "the cl_mem's host memory is not aligned to %d bytes", PORT_ALIGNMENT);
     return SPRAT_OK;
+}
+
+/* A sub-buffer is a part of its parent, which has no parent itself. */
+static BufferPlace opencl_locate(void *handle, const Buffer *buffer) {
+    const OpenCl *cl = &((ClQueue *)handle)->gpu->cl;
+    void *parent = NULL;
+    size_t offset = 0;
+    cl->clGetMemObjectInfo(buffer->device, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
+    if (parent) cl->clGetMemObjectInfo(buffer->device, CL_MEM_OFFSET, sizeof offset, &offset, NULL);
+    return (BufferPlace){parent ? parent : buffer->device, offset};
 }
 
 const DeviceOps opencl_device = {
@@ -142,6 +166,7 @@ const DeviceOps opencl_device = {
     .write = opencl_write,
     .read = opencl_read,
     .accept = opencl_accept,
+    .locate = opencl_locate,
     .step_create = opencl_step_create,
     .step_destroy = opencl_step_destroy,
     .bind = opencl_bind,

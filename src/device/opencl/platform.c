@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_DEVICES = 64 };
+enum { MOST_DEVICES = 64, FULL_PROFILE_IMAGE_READS = 128, FULL_PROFILE_IMAGE_WRITES = 8 };
 
 typedef struct {
     void *ids[MOST_DEVICES];
@@ -23,16 +23,19 @@ static const char *result_name(int result) {
     case -4: return "out of device memory";
     case -5: return "out of resources";
     case -6: return "out of host memory";
-    case -11: return "the program did not build";
     case -10: return "the device lacks the image format";
+    case -11: return "the program did not build";
     case -30: return "an invalid value";
     case -34: return "an invalid context";
     case -36: return "an invalid queue";
     case -38: return "an invalid memory object";
     case -40: return "the image is too large";
     case -46: return "no kernel of that name";
+    case -49: return "the kernel has no such argument";
+    case -51: return "the argument has the wrong size";
+    case -52: return "the kernel takes more arguments";
     case -54:
-    case -55: return "the work-group is too large";
+    case -55: return "the kernel cannot have a work-group of that size";
     case -61: return "the buffer is too large";
     default: return "an error";
     }
@@ -94,7 +97,7 @@ static uint64_t device_number(const OpenCl *cl, void *id, unsigned what, size_t 
 static bool is_gpu(const OpenCl *cl, void *id) { return device_number(cl, id, CL_DEVICE_TYPE, 8) & CL_DEVICE_TYPE_GPU; }
 
 typedef struct {
-    char text[160];
+    char text[LONGEST_NAME];
 } Name;
 
 static Name name_of(int (*query)(void *, CL_QUERY), void *object, unsigned what) {
@@ -158,6 +161,12 @@ static void read_limits(ClDevice *gpu, const char *name, const char *version) {
             min64(device_size(gpu, CL_DEVICE_IMAGE2D_MAX_WIDTH), device_size(gpu, CL_DEVICE_IMAGE2D_MAX_HEIGHT));
 }
 
+/* The compiler counts on the full profile's numbers. An embedded device may allow as few as 8 and 1. */
+static bool takes_many_images(const ClDevice *gpu) {
+    return device_number(&gpu->cl, gpu->id, CL_DEVICE_MAX_READ_IMAGE_ARGS, 4) >= FULL_PROFILE_IMAGE_READS &&
+           device_number(&gpu->cl, gpu->id, CL_DEVICE_MAX_WRITE_IMAGE_ARGS, 4) >= FULL_PROFILE_IMAGE_WRITES;
+}
+
 static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
     const OpenCl *cl = &gpu->cl;
     DeviceFacts *facts = &gpu->device.facts;
@@ -176,10 +185,16 @@ static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
     facts->units = (int)device_number(cl, gpu->id, CL_DEVICE_MAX_COMPUTE_UNITS, 4);
     facts->memory_bytes = device_number(cl, gpu->id, CL_DEVICE_GLOBAL_MEM_SIZE, 8);
     read_limits(gpu, name.text, version.text);
-    gpu->divides_exactly =
-        device_number(cl, gpu->id, CL_DEVICE_SINGLE_FP_CONFIG, 8) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    gpu->largest_buffer = device_number(cl, gpu->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 8);
+    gpu->pointer_bytes = (int)device_number(cl, gpu->id, CL_DEVICE_ADDRESS_BITS, 4) / 8;
+    uint64_t floats = 0;
+    TRY(CL(clGetDeviceInfo, gpu->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL));
+    if (!(floats & CL_FP_INF_NAN))
+        return error_set(err, SPRAT_UNAVAILABLE, "%s has no infinity or NaN, which kernels need", name.text);
+    gpu->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     TRY(read_abilities(gpu, err));
     OpenclTarget target = opencl_target_trim(gpu->reported);
+    if (!takes_many_images(gpu)) target.limits[LIMIT_IMAGE] = 0;
     opencl_target_name(&target, facts->target, sizeof facts->target);
     return SPRAT_OK;
 }

@@ -75,18 +75,26 @@ static sprat_status build_module(const ClDevice *gpu, const Plan *plan, uint32_t
     return result ? report_build(gpu, plan, module, *program, result, err) : SPRAT_OK;
 }
 
-/* What would otherwise fail only in a session, too late to take another device. */
+/* ---- What would otherwise fail only in a session, too late to take another device ---- */
+
+static double group_size(const Launch *launch) {
+    return (double)launch->block[0] * launch->block[1] * launch->block[2];
+}
+
 static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, sprat_error *err) {
     static const char *const needs[] = {[LIMIT_GROUP] = "items in a work-group",
                                         [LIMIT_LOCAL] = "bytes of local memory",
+                                        [LIMIT_ARGUMENTS] = "bytes of arguments",
                                         [LIMIT_IMAGE] = "texels on a side of an image"};
-    double wanted[COUNT(needs)] = {[LIMIT_GROUP] = (double)launch->block[0] * launch->block[1] * launch->block[2],
-                                   [LIMIT_LOCAL] = launch->local_bytes};
+    double wanted[COUNT(needs)] = {[LIMIT_GROUP] = group_size(launch),
+                                   [LIMIT_LOCAL] = launch->local_bytes,
+                                   [LIMIT_ARGUMENTS] = OPENCL_FIXED_ARGUMENTS * gpu->pointer_bytes};
     for (uint32_t i = 0; i < launch->argument_count; i++) {
         const Argument *a = &launch->arguments[i];
+        bool is_port = a->space >= SPACE_INPUT;
+        wanted[LIMIT_ARGUMENTS] += is_port || a->image_width ? gpu->pointer_bytes : (int)sizeof(uint32_t);
         wanted[LIMIT_IMAGE] = fmax(wanted[LIMIT_IMAGE], fmax(a->image_width, a->image_height));
-        if (a->offset % OPENCL_OFFSET_UNIT ||
-            a->offset / OPENCL_OFFSET_UNIT > (a->space < SPACE_INPUT ? UINT32_MAX : 0))
+        if (a->offset % OPENCL_OFFSET_UNIT || a->offset / OPENCL_OFFSET_UNIT > (is_port ? 0 : UINT32_MAX))
             return error_set(err, SPRAT_UNSUPPORTED, "kernel %s has an argument at an offset that it cannot take",
                              launch->symbol);
     }
@@ -97,13 +105,44 @@ static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, spra
     return SPRAT_OK;
 }
 
+/* A kernel that takes many registers gets a smaller work-group than the device's largest. */
+static sprat_status check_built_kernel(const ClDevice *gpu, const Launch *launch, void *program, sprat_error *err) {
+    enum { LARGEST_BELIEVED = 255 }; /* NVIDIA's driver says 256 of kernels that it runs with 1024 */
+    const OpenCl *cl = &gpu->cl;
+    if (group_size(launch) <= 1) return SPRAT_OK;
+    void *kernel = NULL;
+    size_t allowed = 0;
+    TRY(CL_MAKE(kernel, clCreateKernel, program, launch->symbol));
+    sprat_status status =
+        CL(clGetKernelWorkGroupInfo, kernel, gpu->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof allowed, &allowed, NULL);
+    cl->clReleaseKernel(kernel);
+    if (status != SPRAT_OK || allowed > LARGEST_BELIEVED || group_size(launch) <= (double)allowed) return status;
+    return error_set(err, SPRAT_UNAVAILABLE,
+                     "it needs %.0f items in a work-group, and the device allows it %zu: compile for %s,group=%zu",
+                     group_size(launch), allowed, gpu->device.facts.target, allowed);
+}
+
+static sprat_status check_scratch(const ClDevice *gpu, const Plan *plan, sprat_error *err) {
+    uint64_t size = plan_buffer_bytes(plan, SPACE_SCRATCH);
+    if (size <= gpu->largest_buffer) return SPRAT_OK;
+    void *trial = NULL;
+    TRY(cl_create_buffer(gpu, CL_MEM_READ_WRITE, (Bytes){NULL, size}, &trial, err));
+    gpu->cl.clReleaseMemObject(trial);
+    return SPRAT_OK;
+}
+
 sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
     const ClDevice *gpu = (const ClDevice *)device;
     ClCode *code = *result = calloc(1, sizeof *code);
     if (!code || !(code->programs = calloc(plan->module_count + 1, sizeof *code->programs))) return out_of_memory(err);
     code->plan = plan;
     for (uint32_t i = 0; i < plan->launch_count; i++) TRY(check_launch(gpu, &plan->launches[i], err));
+    TRY(check_scratch(gpu, plan, err));
     for (uint32_t i = 0; i < plan->module_count; i++) TRY(build_module(gpu, plan, i, &code->programs[i], err));
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        const Launch *launch = &plan->launches[i];
+        TRY(name_kernel(launch, check_built_kernel(gpu, launch, code->programs[launch->module], err), err));
+    }
     return images_create(gpu, plan, SPACE_WEIGHTS, &code->weight_images, err);
 }
 

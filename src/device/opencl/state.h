@@ -5,12 +5,17 @@
 #include "device/device.h"
 #include "device/opencl/api.h"
 
+enum { LONGEST_NAME = 1024 }; /* a query fails if its text does not fit, and Qualcomm's versions are long */
+
 typedef struct {
     Device device;
     OpenCl cl;
     void *platform, *id, *context;
-    char driver[512];      /* names the device and the driver's version, and starts each binary that they built */
-    OpenclTarget reported; /* the limits as the driver gives them */
+    char driver[3 *
+                LONGEST_NAME]; /* names the device and the driver's version, and starts each binary that they built */
+    OpenclTarget reported;     /* the limits as the driver gives them */
+    uint64_t largest_buffer;
+    int pointer_bytes;
     bool records, divides_exactly;
 } ClDevice;
 
@@ -34,6 +39,19 @@ typedef struct {
     void *queue;
 } ClQueue;
 
+typedef struct {
+    size_t global[3], local[3];
+} ClRange;
+
+static inline ClRange cl_range_of(const Launch *launch) {
+    ClRange range;
+    for (int i = 0; i < 3; i++) {
+        range.local[i] = launch->block[i];
+        range.global[i] = (size_t)launch->grid[i] * launch->block[i];
+    }
+    return range;
+}
+
 /* Turns a driver's result into a status. */
 sprat_status cl_check(int result, const char *call, sprat_error *err);
 
@@ -52,6 +70,9 @@ sprat_status opencl_count(int *count, bool *installed, sprat_error *err);
 sprat_status opencl_describe(const DeviceRequest *request, DeviceFacts *facts, sprat_error *err);
 sprat_status opencl_open(const DeviceRequest *request, Device **device, sprat_error *err);
 void opencl_close(Device *device);
+
+/* opencl.c */
+sprat_status cl_create_buffer(const ClDevice *gpu, uint64_t flags, Bytes bytes, void **buffer, sprat_error *err);
 
 /* program.c */
 sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_error *err);

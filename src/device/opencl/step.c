@@ -55,27 +55,6 @@ void opencl_step_destroy(void *handle) {
     free(step);
 }
 
-typedef struct {
-    size_t global[3], local[3];
-    bool is_empty;
-} Range;
-
-static Range range_of(const Launch *launch) {
-    Range range = {0};
-    for (int i = 0; i < 3; i++) {
-        range.local[i] = launch->block[i];
-        range.global[i] = (size_t)launch->grid[i] * launch->block[i];
-        range.is_empty |= !range.global[i];
-    }
-    return range;
-}
-
-static sprat_status name_kernel(const Launch *launch, sprat_status status, sprat_error *err) {
-    return status ? error_prefix(err, status, "kernel %s (%s)", launch->symbol, launch->summary) : status;
-}
-
-enum { FIXED_ARGUMENTS = 2 }; /* the weights and the scratch */
-
 /* Sets every argument but the ports. */
 static sprat_status create_kernel(const ClStep *step, const Launch *launch, void **kernel, sprat_error *err) {
     const OpenCl *cl = &step->queue->gpu->cl;
@@ -87,10 +66,10 @@ static sprat_status create_kernel(const ClStep *step, const Launch *launch, void
         if (argument->image_width) {
             void *image = images_find(
                 argument->space == SPACE_WEIGHTS ? &step->code->weight_images : &step->scratch_images, argument);
-            TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof image, &image));
+            TRY(CL(clSetKernelArg, *kernel, OPENCL_FIXED_ARGUMENTS + a, sizeof image, &image));
         } else if (argument->space < SPACE_INPUT) {
             uint32_t offset = (uint32_t)(argument->offset / OPENCL_OFFSET_UNIT);
-            TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof offset, &offset));
+            TRY(CL(clSetKernelArg, *kernel, OPENCL_FIXED_ARGUMENTS + a, sizeof offset, &offset));
         }
     }
     return SPRAT_OK;
@@ -114,7 +93,7 @@ static sprat_status bind_launch(const ClStep *step, Recording *recording, uint32
         drop_commands(cl, recording);
         if (bindings[a]) cl->clReleaseMemObject(bindings[a]);
         bindings[a] = NULL;
-        TRY(CL(clSetKernelArg, *kernel, FIXED_ARGUMENTS + a, sizeof port, &port));
+        TRY(CL(clSetKernelArg, *kernel, OPENCL_FIXED_ARGUMENTS + a, sizeof port, &port));
         TRY(CL(clRetainMemObject, port));
         bindings[a] = port;
     }
@@ -129,8 +108,8 @@ static void record_commands(const ClStep *step, Recording *recording) {
     unsigned recorded = 0, previous = 0, point = 0;
     recording->commands = cl->clCreateCommandBufferKHR(1, &step->queue->queue, NULL, &failure);
     for (uint32_t i = 0; !failure && i < plan->launch_count; i++) {
-        Range range = range_of(&plan->launches[i]);
-        if (range.is_empty) continue;
+        if (launch_is_empty(&plan->launches[i])) continue;
+        ClRange range = cl_range_of(&plan->launches[i]);
         failure =
             cl->clCommandNDRangeKernelKHR(recording->commands, NULL, NULL, recording->kernels[i], 3, NULL, range.global,
                                           range.local, recorded > 0, recorded ? &previous : NULL, &point, NULL);
@@ -160,8 +139,8 @@ static sprat_status enqueue_kernels(const ClStep *step, void *queue, int parity,
     const OpenCl *cl = &step->queue->gpu->cl;
     const Plan *plan = step->code->plan;
     for (uint32_t i = 0; i < plan->launch_count; i++) {
-        Range range = range_of(&plan->launches[i]);
-        if (range.is_empty) continue;
+        if (launch_is_empty(&plan->launches[i])) continue;
+        ClRange range = cl_range_of(&plan->launches[i]);
         sprat_status status = CL(clEnqueueNDRangeKernel, queue, step->recordings[parity].kernels[i], 3, NULL,
                                  range.global, range.local, 0, NULL, events ? &events[i] : NULL);
         TRY(name_kernel(&plan->launches[i], status, err));
