@@ -4,7 +4,6 @@
 #include "device/driver.h"
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The driver reads whatever the kernel declares. From CUDA 12.4 it can say what that is. */
 static sprat_status check_arguments(void *function, const sprat_argument *arguments, int count, sprat_error *err) {
@@ -27,9 +26,7 @@ static sprat_status check_arguments(void *function, const sprat_argument *argume
 static sprat_status launch_timed(const CudaQueue *queue, const Launch *launch, void *function, void **parameters,
                                  void *events[2], double *microseconds, sprat_error *err) {
     const Cuda *cu = &queue->gpu->cu;
-    CudaLaunchConfig config = {.shared_bytes = launch->local_bytes, .stream = queue->stream};
-    memcpy(config.grid, launch->grid, sizeof config.grid);
-    memcpy(config.block, launch->block, sizeof config.block);
+    CudaLaunchConfig config = cuda_config_of(launch, queue->stream);
     if (launch->local_bytes)
         TRY(CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                  (int)launch->local_bytes));

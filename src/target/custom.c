@@ -18,11 +18,8 @@ static const char *opencl_entry(const Program *p, const Kernel *k, const char *e
         TensorKind kind = k->arguments.items[i]->kind;
         bool is_port = kind == TENSOR_INPUT || kind == TENSOR_OUTPUT;
         text_printf(&signature, ", %sa%d", is_port ? "global char *" : "uint ", i);
-        text_printf(&call, "%s(global void *)(%sa%d)", i ? ", " : "",
-                    is_port                   ? ""
-                    : kind == TENSOR_CONSTANT ? "weights + "
-                                              : "scratch + ",
-                    i);
+        const char *base = is_port ? "" : kind == TENSOR_CONSTANT ? "weights + " : "scratch + ";
+        text_printf(&call, "%s(global void *)(%sa%d)", i ? ", " : "", base, i);
     }
     return job_format(p->job,
                       "kernel void sprat_%s(global uint4 *weights, global uint4 *scratch%s) {\n    %s(%s);\n}\n", entry,
@@ -30,7 +27,7 @@ static const char *opencl_entry(const Program *p, const Kernel *k, const char *e
 }
 
 /* The driver would read as many arguments as the kernel declares, whatever it is given. */
-static const char *cuda_check(const Program *p, const Kernel *k, const char *entry) {
+static const char *cuda_signature_check(const Program *p, const Kernel *k, const char *entry) {
     return job_format(p->job,
                       "template <class F> constexpr int sprat_pointers = 0;\n"
                       "template <class... T> constexpr int sprat_pointers<void(T *...)> = sizeof...(T);\n"
@@ -50,7 +47,7 @@ void program_add_custom(Program *p, const Kernel *k) {
     Routine *routine = NEW(p->job, Routine, 1);
     *routine = (Routine){.symbol = version->entry};
     const char *ending = "";
-    if (p->backend->device == DEVICE_CUDA) ending = cuda_check(p, k, version->entry);
+    if (p->backend->device == DEVICE_CUDA) ending = cuda_signature_check(p, k, version->entry);
     if (p->backend->device == DEVICE_OPENCL) {
         ending = opencl_entry(p, k, version->entry);
         routine->symbol = job_format(p->job, "sprat_%s", version->entry);

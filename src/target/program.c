@@ -102,11 +102,14 @@ static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces
     bool *placed = NEW(p->job, bool, count);
     for (int c = 0; c < p->calls.count; c++) {
         for (int i = 0; i < p->calls.items[c].parameters.count; i++) {
-            const Tensor *t = p->calls.items[c].parameters.items[i].buffer.tensor;
-            if ((p->calls.items[c].parameters.items[i].image_width > 0) != images) continue;
+            const Parameter *parameter = &p->calls.items[c].parameters.items[i];
+            const Tensor *t = parameter->buffer.tensor;
+            if ((parameter->image_width > 0) != images) continue;
             if (t->kind == TENSOR_SCRATCH) {
-                if (!placed[t->id])
-                    *(lifetime_of[t->id] = &lifetimes[used++]) = (Lifetime){.size = bytes_of(t), .first = c};
+                if (!placed[t->id]) {
+                    lifetimes[used] = (Lifetime){.size = bytes_of(t), .first = c};
+                    lifetime_of[t->id] = &lifetimes[used++];
+                }
                 lifetime_of[t->id]->last = c;
             } else if (t->kind == TENSOR_CONSTANT && !placed[t->id]) {
                 offsets[t->id] = (int64_t)plan->weight_bytes;
@@ -133,16 +136,17 @@ static Launch finish_launch(Program *p, const Call *call, const int64_t *offsets
                                    [TENSOR_OUTPUT] = SPACE_OUTPUT};
     Argument *arguments = NEW(p->job, Argument, call->parameters.count);
     for (int i = 0; i < call->parameters.count; i++) {
-        Buffer buffer = call->parameters.items[i].buffer;
-        const Tensor *t = buffer.tensor;
-        int64_t skipped = buffer.base * dtype_size(t->dtype);
+        const Parameter *parameter = &call->parameters.items[i];
+        const Tensor *t = parameter->buffer.tensor;
+        int64_t skipped = parameter->buffer.base * dtype_size(t->dtype);
         arguments[i] = (Argument){.space = spaces[t->kind],
                                   .port = (uint32_t)t->port,
                                   .offset = (uint64_t)(offsets[t->id] + skipped),
                                   .size = (uint64_t)(bytes_of(t) - skipped)};
-        if (call->parameters.items[i].map) arguments[i].map = *call->parameters.items[i].map;
-        if ((arguments[i].image_width = (uint32_t)call->parameters.items[i].image_width))
-            arguments[i].image_height = (uint32_t)(t->count / 4 / arguments[i].image_width);
+        if (parameter->map) arguments[i].map = *parameter->map;
+        if (!parameter->image_width) continue;
+        arguments[i].image_width = (uint32_t)parameter->image_width;
+        arguments[i].image_height = (uint32_t)(t->count / 4 / parameter->image_width);
     }
     Launch launch = call->launch;
     launch.symbol = call->routine->symbol;

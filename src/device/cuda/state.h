@@ -44,6 +44,11 @@ static inline void cuda_leave(const Cuda **entered) {
     if (*entered) (*entered)->cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
+static inline CudaLaunchConfig cuda_config_of(const Launch *launch, void *stream) {
+    const uint32_t *grid = launch->grid, *block = launch->block;
+    return (CudaLaunchConfig){{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, launch->local_bytes, stream};
+}
+
 /* Never of 0 bytes, which the driver refuses. The context must be current. */
 sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error *err);
 

@@ -61,9 +61,7 @@ static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **p
     const Launch *launch = &step->code->plan->launches[index];
     CudaLaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.room = {0}};
     early.value.number = 1;
-    CudaLaunchConfig config = {.shared_bytes = launch->local_bytes, .stream = step->queue->own_stream};
-    memcpy(config.grid, launch->grid, sizeof config.grid);
-    memcpy(config.block, launch->block, sizeof config.block);
+    CudaLaunchConfig config = cuda_config_of(launch, step->queue->own_stream);
     if (follows_kernel && launch->starts_early && step->queue->gpu->starts_early) {
         config.attributes = &early;
         config.attribute_count = 1;

@@ -144,8 +144,10 @@ static Part *through_copy_engine(Program *p, const Kernel *k, const Matrix *a, c
     Tile t = choose_tile(p, k);
     Part *part = part_begin(p, k, gpu, min64(c->g.extent * t.down * t.across, gpu->units / t.cluster) * t.cluster);
     Emitter *e = &part->emitter;
-    int64_t stage_bytes = (t.groups + t.width / BOX) * BOX_BYTES,
-            fixed_bytes = t.groups * 4 * 16 * 40 * 4 + 16LL * MOST_STAGES + 1024;
+    int64_t stage_bytes = (t.groups + t.width / BOX) * BOX_BYTES;
+
+    /* Each warp's chunk of sums, two barriers for each stage, and room to align the ring. */
+    int64_t fixed_bytes = t.groups * 4 * 16 * 40 * 4 + 16LL * MOST_STAGES + 1024;
     int64_t stages = min64((MOST_SHARED_BYTES - fixed_bytes) / stage_bytes, MOST_STAGES);
     part->shared_bytes = fixed_bytes + stages * stage_bytes;
     part->own_threads = 128 * (int)t.groups + 32;

@@ -7,8 +7,6 @@
 #include "kernel/operate.h"
 #include <inttypes.h>
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
 static Product place_warps(Part *part, Product p) {
     Exprs *x = part->kernel->exprs;
     const Expr *warp = index_div(x, part->thread, 32), *above = index_div(x, warp, p.tile.warp_columns),

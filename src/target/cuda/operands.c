@@ -3,8 +3,6 @@
 #include "kernel/operate.h"
 #include <inttypes.h>
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
 Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t height, int64_t width) {
     Exprs *x = k->exprs;
     int64_t down = ceil_div(p->c->m.extent, height), across = ceil_div(p->c->n.extent, width);

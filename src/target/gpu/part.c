@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
 enum { WIDEST_ACCESS = 16 };
 
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {

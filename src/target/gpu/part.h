@@ -47,6 +47,9 @@ struct Part {
     int cluster;     /* blocks that run together; 0 unless it is launched alone */
 };
 
+/* Text in the job of the `part` in scope. */
+#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
+
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);
 
 /* Declares a pointer to a new array in shared memory. */

@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
 enum { MOST_HELD_ELEMENTS = 72, MOST_STEPS = 12, STEPS_IN_A_ROUND = 4, MOST_PLAIN_ROUNDS = 512 };
 
 Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows) {

@@ -1,4 +1,5 @@
-/* A wave is kernels that may run at the same time. They are joined into as few launches as the target allows. */
+/* From kernels to launches. A wave is kernels that may run at the same time. Each becomes a part, and those are joined
+ * into as few launches as the target allows. */
 #include "target/gpu/part.h"
 
 #include <inttypes.h>

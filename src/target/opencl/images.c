@@ -4,7 +4,6 @@
 #include "target/opencl/opencl.h"
 
 enum {
-    TEXEL = 4,
     STAYS_A_BUFFER = -1,
     PADDED_BASE = -16 /* marks a load whose index counts through a convolution's input with its padding */
 };

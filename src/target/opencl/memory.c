@@ -1,9 +1,7 @@
 /* Loads and stores. Runs move as vectors, halves through vload_half and vstore_half, and images a texel at a time. */
 #include "target/opencl/opencl.h"
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
-enum { ALIGNED_BYTES = 16, TEXEL = 4 };
+enum { ALIGNED_BYTES = 16 };
 
 static const char *load_element(Emitter *e, const Expr *load) {
     Part *part = e->dialect;

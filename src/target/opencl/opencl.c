@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define FORMAT(...) job_format(p->job, __VA_ARGS__)
-
 extern const char embedded_opencl_types[];
 
 enum {
@@ -52,7 +50,7 @@ static void configure(Program *p) {
                          .most_operands = most_arguments(cl) - 2,
                          .adapt = adapt,
                          .target = cl};
-    p->prelude = FORMAT("%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
+    p->prelude = job_format(p->job, "%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
 }
 
 static bool uses_f64(const Kernel *k) {
@@ -77,7 +75,8 @@ static Part *part_for(Program *p, const Kernel *given) {
 static bool is_image(Parameter parameter) { return parameter.buffer.base < 0; }
 
 static const char *pointer_type(Program *p, Parameter parameter) {
-    return FORMAT("%sglobal %s *", parameter.written ? "" : "const ", memory_type(parameter.buffer.tensor->dtype));
+    return job_format(p->job, "%sglobal %s *", parameter.written ? "" : "const ",
+                      memory_type(parameter.buffer.tensor->dtype));
 }
 
 static const char *parameter_type(Program *p, Parameter parameter) {
@@ -103,8 +102,8 @@ static int port_argument(Program *p, Entry *entry, Parameter parameter) {
     int i = 0;
     while (i < entry->arguments.count && entry->arguments.items[i].buffer.tensor != parameter.buffer.tensor) i++;
     if (i == entry->arguments.count)
-        add_argument(p, entry, (Parameter){.buffer.tensor = parameter.buffer.tensor}, FORMAT("global char *port%d", i),
-                     HANDLE_BYTES);
+        add_argument(p, entry, (Parameter){.buffer.tensor = parameter.buffer.tensor},
+                     job_format(p->job, "global char *port%d", i), HANDLE_BYTES);
     entry->arguments.items[i].written |= parameter.written;
     return i;
 }
@@ -114,7 +113,7 @@ static void add_parameter(Program *p, Entry *entry, Parameter parameter, int num
     if (is_image(parameter)) {
         Parameter image = {
             .buffer.tensor = tensor, .written = parameter.written, .image_width = image_width(p, tensor)};
-        add_argument(p, entry, image, FORMAT("%sp%d", parameter_type(p, parameter), number), HANDLE_BYTES);
+        add_argument(p, entry, image, job_format(p->job, "%sp%d", parameter_type(p, parameter), number), HANDLE_BYTES);
         return;
     }
     const char *type = pointer_type(p, parameter);
@@ -123,7 +122,7 @@ static void add_parameter(Program *p, Entry *entry, Parameter parameter, int num
         text_printf(&entry->pointers, "port%d + %" PRId64 ";\n", port_argument(p, entry, parameter),
                     parameter.buffer.base);
     } else {
-        add_argument(p, entry, parameter, FORMAT("u32 offset%d", number), OFFSET_BYTES);
+        add_argument(p, entry, parameter, job_format(p->job, "u32 offset%d", number), OFFSET_BYTES);
         text_printf(&entry->pointers, "(%s + offset%d);\n", tensor->kind == TENSOR_CONSTANT ? "weights" : "scratch",
                     number);
     }

@@ -23,6 +23,8 @@ typedef struct {
     int64_t padded_width, left, top; /* in texels, of the convolution's input with its padding */
 } KernelSetting;
 
+enum { TEXEL = 4 }; /* elements */
+
 /* memory.c */
 extern const Memory opencl_memory;
 const char *render_vector_load(Part *part, const Expr *load, const Expr *start, int count);

@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
-
 enum { LANES = 8, MOST_SUMS = 12, MOST_UNROLLED_TAPS = 7 };
 
 typedef struct {
