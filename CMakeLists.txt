@@ -22,6 +22,7 @@ add_compile_options("SHELL:-idirafter \"${XXHASH_INCLUDE_DIR}\"") # searched las
 option(SPRAT_SANITIZE "Build with AddressSanitizer and UBSan; with clang, the fuzz targets too" OFF)
 if(SPRAT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_compile_definitions(SPRAT_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
   if(CMAKE_C_COMPILER_ID STREQUAL Clang)
     add_compile_options(-fsanitize=fuzzer-no-link)

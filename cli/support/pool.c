@@ -5,6 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef SPRAT_SANITIZE
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
 enum { ALIGNMENT = 64 };
 
 struct Owned {
@@ -30,7 +36,9 @@ void *pool_alloc(Pool *pool, size_t count, size_t size) {
     bool overflows = __builtin_mul_overflow(count, size, &bytes) || __builtin_add_overflow(bytes, ALIGNMENT, &bytes);
     char *memory = or_exit(overflows ? NULL : calloc(1, bytes));
     pool_own(pool, free, memory);
-    return memory + -(uintptr_t)memory % ALIGNMENT;
+    size_t skipped = -(uintptr_t)memory % ALIGNMENT;
+    ASAN_POISON_MEMORY_REGION(memory + skipped + count * size, ALIGNMENT - skipped);
+    return memory + skipped;
 }
 
 char *pool_format(Pool *pool, const char *format, ...) {

@@ -7,6 +7,15 @@
 
 enum { CHUNK_SIZE = 256 << 10, BLOCK_ALIGNMENT = 64 };
 
+/* AddressSanitizer sees an overrun only if each allocation is a block of its own, and is told of the slack after it. */
+#ifdef SPRAT_SANITIZE
+#include <sanitizer/asan_interface.h>
+enum { PACKED_BELOW = 0 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+enum { PACKED_BELOW = CHUNK_SIZE / 8 };
+#endif
+
 /* Sits just before the memory that it describes. */
 typedef struct Block {
     struct Block *previous, *next;
@@ -78,6 +87,7 @@ static void *try_borrow(Job *job, size_t size) {
     Block *block = (Block *)memory - 1;
     *block = (Block){&job->blocks, job->blocks.next, allocation};
     block->next->previous = job->blocks.next = block;
+    ASAN_POISON_MEMORY_REGION(memory + size, (size_t)(allocation + overhead - memory));
     return memory;
 }
 
@@ -96,18 +106,11 @@ void job_return(Job *job, void *memory) {
     free(block->allocation);
 }
 
-/* AddressSanitizer sees an overrun only when each allocation is a block of its own. */
-#if defined(__SANITIZE_ADDRESS__)
-enum { LARGEST_PACKED = 0 };
-#else
-enum { LARGEST_PACKED = CHUNK_SIZE / 8 };
-#endif
-
 void *job_alloc(Job *job, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes))
         job_fail(job, SPRAT_NO_MEMORY, "out of memory: could not get %zu items of %zu bytes", count, size);
-    if (bytes + 1 > LARGEST_PACKED || bytes == SIZE_MAX) return job_borrow(job, bytes);
+    if (!PACKED_BELOW || bytes >= PACKED_BELOW) return job_borrow(job, bytes);
     bytes = (size_t)round_up(max64((int64_t)bytes, 1), 16);
     if (bytes > job->spare_size) {
         job->spare = job_borrow(job, CHUNK_SIZE);

@@ -4,12 +4,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Mends the header, or hardly any input would get past its checksum. */
+/* The directory is one record, then a count of blobs, then the size and the checksum of each. */
+static void reseal_blobs(char *file, size_t size, size_t directory_end) {
+    uint32_t record_size;
+    uint64_t entry[2];
+    if (directory_end < sizeof(Header) + sizeof record_size) return;
+    memcpy(&record_size, file + sizeof(Header), sizeof record_size);
+    size_t blob = padded(directory_end);
+    for (size_t at = sizeof(Header) + 2 * sizeof(uint32_t) + record_size; at + sizeof entry <= directory_end;
+         at += sizeof entry) {
+        memcpy(entry, file + at, sizeof entry);
+        if (entry[0] > size || padded(entry[0]) > size - blob) return;
+        entry[1] = XXH3_128bits(file + blob, padded(entry[0])).low64;
+        memcpy(file + at, entry, sizeof entry);
+        blob += padded(entry[0]);
+    }
+}
+
+/* Mends the checksums, or hardly any input would get past them. */
 static void reseal(char *file, size_t size) {
     Header header;
     if (size < sizeof header) return;
     memcpy(&header, file, sizeof header);
     if (header.directory_size > size || padded(sizeof header + header.directory_size) > size) return;
+    reseal_blobs(file, size, sizeof header + header.directory_size);
     header.file_size = size;
     memcpy(file, &header, sizeof header);
     header.checksum = directory_checksum(file, &header);
@@ -38,7 +56,7 @@ static size_t measure(const sprat_model *model) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char *file = malloc(size + 1);
+    char *file = malloc(size ? size : 1);
     sprat_options *options = sprat_options_create();
     sprat_model *model = NULL;
     if (file && sprat_options_set(options, "device", "none", NULL) == SPRAT_OK) {

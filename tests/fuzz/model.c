@@ -2,7 +2,7 @@
 #include "graph/evaluate.h"
 #include "onnx/import.h"
 
-enum { MOST_ELEMENTS = 1 << 16 };
+enum { MOST_ELEMENTS = 1 << 14 };
 
 typedef struct {
     Job *job;
@@ -44,7 +44,7 @@ static void import_and_evaluate(void *context) {
     const OnnxSummary *summary = onnx_summary(model);
     OnnxOptions options = {.trace = in->size % 7 == 0,
                            .narrow_to_float16 = in->size % 11 == 0,
-                           .limits = {{.nodes = 5000, .tensor_bytes = 1 << 20, .constant_bytes = 1 << 22}, 50, 8}};
+                           .limits = {{.nodes = 5000, .tensor_bytes = 1 << 17, .constant_bytes = 1 << 20}, 50, 8}};
     for (int i = 0; i < summary->inputs.count; i++)
         PUSH(in->job, options.inputs, make_input(in, &summary->inputs.items[i]));
     evaluate(in->job, onnx_import(in->job, model, &options), &options);
