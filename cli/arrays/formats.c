@@ -8,11 +8,14 @@ static bool starts_with(Span file, const char *magic) {
     return file.size >= strlen(magic) && strncasecmp((const char *)file.data, magic, strlen(magic)) == 0;
 }
 
+static bool is_zip(Span file) { return starts_with(file, "PK\x03\x04") || starts_with(file, "PK\x05\x06"); }
+
 /* What people have in place of the tensor that they meant. */
 static const char *mistaken_kind(Span file) {
     if (starts_with(file, "version https://git-lfs")) return "a Git LFS pointer; `git lfs pull` fetches the real file";
     if (file.size > 1 && file.data[0] == 0x80 && file.data[1] >= 2 && file.data[1] <= 5)
         return "a Python pickle; save the array with numpy.save";
+    if (starts_with(file, "\xef\xbb\xbf")) file = (Span){file.data + 3, file.size - 3}; /* UTF-8's byte order mark */
     while (file.size && strchr(" \t\r\n", file.data[0])) file = (Span){file.data + 1, file.size - 1};
     if (starts_with(file, "<!doctype") || starts_with(file, "<html")) return "an HTML page, not a tensor";
     return NULL;
@@ -20,7 +23,7 @@ static const char *mistaken_kind(Span file) {
 
 bool arrays_parse(Pool *pool, Span file, Arrays *arrays, sprat_error *err) {
     if (file.size == 0) return FAIL(err, SPRAT_DAMAGED, "the file is empty");
-    if (starts_with(file, "PK\x03\x04") || starts_with(file, "PK\x05\x06")) return npz_parse(pool, file, arrays, err);
+    if (is_zip(file)) return npz_parse(pool, file, arrays, err);
     const char *mistake = mistaken_kind(file);
     if (mistake) return FAIL(err, SPRAT_DAMAGED, "this is %s", mistake);
     Array array;
@@ -33,7 +36,8 @@ bool arrays_read(Pool *pool, const char *path, const Declared *declared, Arrays 
     Span file;
     if (!read_whole_file(path, &file, err)) return false;
     int first = arrays->count;
-    bool is_container = declared && (declared->is_sequence || declared->is_optional) && has_suffix(path, ".pb");
+    bool is_container = declared && (declared->is_sequence || declared->is_optional) && has_suffix(path, ".pb") &&
+                        !is_zip(file) && !mistaken_kind(file);
     bool ok = is_container ? container_parse(pool, file, declared, arrays, err) : arrays_parse(pool, file, arrays, err);
     for (int i = first; declared && i < arrays->count; i++)
         arrays->items[i].name = element_name(pool, declared, i - first);

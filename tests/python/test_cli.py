@@ -138,20 +138,23 @@ def test_failure_leaves_the_old_artifact_and_nothing_else(demo, tmp_path):
     assert artifact.read_text() == "old" and sorted(os.listdir(tmp_path)) == ["cut.onnx", "m.sprat"]
 
 
-def test_interrupted_compile_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_interrupted_compile_leaves_the_old_artifact(tmp_path, number):
     (tmp_path / "out").mkdir()
+    (tmp_path / "out/m.sprat").write_text("old")
     compiler = tmp_path / "cc"
     compiler.write_text("#!/bin/sh\nexec sleep 2\n")
     compiler.chmod(0o755)
     model = Affine(tmp_path / "case").model
     command = [PROGRAM, "compile", model, "-o", tmp_path / "out/m.sprat", "--device", "cpu", "--set", "cache="]
-    env = os.environ | {"SPRAT_CC": str(compiler), "CC": str(compiler), "TMPDIR": str(tmp_path)}
+    env = os.environ | {"SPRAT_CC": str(compiler), "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not os.listdir(tmp_path / "out"):
+        while process.poll() is None and len(os.listdir(tmp_path / "out")) == 1:
             time.sleep(0.01)
         time.sleep(0.1)
-        process.terminate()
-    assert process.returncode == -signal.SIGTERM and os.listdir(tmp_path / "out") == []
+        process.send_signal(number)
+    assert process.returncode == -number and (tmp_path / "out/m.sprat").read_text() == "old"
+    assert number == signal.SIGKILL or os.listdir(tmp_path / "out") == ["m.sprat"]
 
 
 def test_compile_keeps_what_is_at_the_output(affine, tmp_path):

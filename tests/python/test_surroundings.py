@@ -177,3 +177,39 @@ def test_a_host_with_a_decimal_comma(tmp_path, device):
         print(*model(x=numpy.float32([-2, 1])).popitem()[1])"""
     result = run_python(script, m.save(m.model(y)), device, env={"LOCPATH": str(tmp_path)})
     assert result.stdout == "-617.125 1234.625 1.5e-09\n", result.stderr
+
+
+def test_python_reports_each_fault_and_goes_on(place):
+    place.artifact.write_text("old")
+    script = """if True:
+        import os, resource, sprat, sys
+        def attempt(action):
+            try:
+                action()
+            except sprat.Error as error:
+                print(type(error).__name__)
+        for os.environ["SPRAT_CC"] in ("no-such-cc", "false", ""):
+            attempt(lambda: sprat.compile(sys.argv[1], "cpu"))
+        model = sprat.compile(sys.argv[1], "cpu")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        attempt(lambda: model.save(sys.argv[2]))
+        attempt(lambda: sprat.compile(sys.argv[1], "cpu", cache=""))"""
+    result = run_python(script, place.model, place.artifact, env=place.env)
+    assert result.stdout.split() == ["UnavailableError", "DeviceError", "FileError", "FileError"], result.stderr
+    assert place.artifact.read_text() == "old"
+    place.assert_tidy()
+
+
+def test_eight_threads_compile_and_save_at_once(place):
+    script = """if True:
+        import concurrent.futures, sprat, sys
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: sprat.compile(sys.argv[1], "cpu").save(sys.argv[2]), range(8)))"""
+    run_python(script, place.model, place.artifact, env=place.env, check=True)
+    place.assert_right()
+
+
+def test_a_host_that_ignores_its_children(place):
+    """Daemons do, and then no exit status can be waited for."""
+    place.compile(preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    place.assert_right()
