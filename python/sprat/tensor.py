@@ -17,6 +17,7 @@ from sprat.errors import InvalidError, UnsupportedError
 Axes = int | Sequence[int] | None
 Sizes = int | Sequence[int]
 _END = 2**63 - 1
+_SMALLEST_HALF, _LARGEST_HALF = 2**-14, 65504  # of its normal numbers
 
 
 def _operand(value: Any) -> Any:
@@ -57,8 +58,18 @@ def _unary(function: str, is_float: bool = True) -> Callable[["Tensor"], "Tensor
     return lambda x: _apply(function, *_promoted(x, is_float=is_float))
 
 
+def _float16_would_lose(number: Any) -> bool:
+    return is_number(number) and (0 < abs(number) < _SMALLEST_HALF or _LARGEST_HALF < abs(number) < math.inf)
+
+
 def _binary(function: str, swapped: bool = False, is_float: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
-    return lambda a, b: _apply(function, *_promoted(*((b, a) if swapped else (a, b)), is_float=is_float))
+    def operation(a: "Tensor", b: Any) -> "Tensor":
+        b = _operand(b)
+        if function in ("mul", "div") and a._peek().dtype == "float16" and _float16_would_lose(b):
+            return operation(a.float(), b).half()
+        return _apply(function, *_promoted(*((b, a) if swapped else (a, b)), is_float=is_float))
+
+    return operation
 
 
 def _in_place(function: str, is_float: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
@@ -172,7 +183,8 @@ class Tensor(Value):
         a, b = _promoted(self, other)
         rest = a % b
         if kind_of(a._peek().dtype) == 2:
-            return ((a - rest) / b).round()
+            whole = (rest.abs() == math.inf).where(-1, ((a - rest) / b).round())  # -1 // inf leaves inf
+            return (b == 0).where(a / b, whole)
         truncated = _apply("div", a, b)
         return truncated - (truncated * b + rest != a)
 
@@ -240,6 +252,8 @@ class Tensor(Value):
         if not self.shape:
             return self.reshape(1)
         first, end = self._axis(start_dim), self._axis(end_dim) + 1
+        if first >= end:
+            raise InvalidError(f"flatten: axis {start_dim} of shape {list(self.shape)} comes after axis {end_dim}")
         return self.reshape((*self.shape[:first], math.prod(self.shape[first:end]), *self.shape[end:]))
 
     def unsqueeze(self, dim: int) -> "Tensor":
@@ -269,11 +283,15 @@ class Tensor(Value):
         total = self.shape[self._axis(dim)]
         if isinstance(sizes, Sequence) and sum(sizes) != total:
             raise InvalidError(f"split: sizes {list(sizes)} do not add up to axis {dim} of {list(self.shape)}")
-        starts = np.cumsum([0, *sizes]).tolist() if isinstance(sizes, Sequence) else [*range(0, total, sizes), total]
+        if not isinstance(sizes, Sequence) and sizes < 1:
+            raise InvalidError(f"split: the size is {sizes}")
+        starts = (
+            np.cumsum([0, *sizes]).tolist() if isinstance(sizes, Sequence) else [0, *range(sizes, total, sizes), total]
+        )
         return tuple(_apply("slice", self, dim, start, end, 1) for start, end in itertools.pairwise(starts))
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Tensor", ...]:
-        return self.split(-(-self.shape[self._axis(dim)] // chunks), dim)
+        return self.split(-(-self.shape[self._axis(dim)] // chunks) or [0] * chunks, dim)
 
     def __getitem__(self, key: Any) -> "Tensor":
         """Integers, slices, None and `...`, with at most one array of integers among them."""
@@ -347,10 +365,13 @@ class Tensor(Value):
         wide = self.to(common_type(self, Tensor(0.0)))
         mean = wide.mean(dim, True, axis=axis)
         total = (wide - mean).square().sum(dim, keepdim, axis=axis)
-        return (total / (self.numel() // (mean.numel() or 1) - correction)).to(common_type(self, 0.0))
+        freedom = max(self.numel() // (mean.numel() or 1) - correction, 0)
+        return (total / freedom).to(common_type(self, 0.0))
 
     def _position(self, function: str, dim: int | None, keepdim: bool) -> "Tensor":
-        return _apply(function, self.flatten() if dim is None else self, dim or 0, keepdim).to("int64")
+        if dim is None:
+            return self.flatten()._position(function, 0, False).reshape((1,) * self.ndim if keepdim else ())
+        return _apply(function, self, dim, keepdim).to("int64")
 
     def argmin(self, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None) -> "Tensor":
         return self._position("argmin", axis if dim is None else dim, keepdim)
@@ -407,15 +428,19 @@ class Tensor(Value):
         window = _window((), stride, padding, dilation)
         return _apply("conv_transpose", self, *self._parameters(weight, bias), window, groups)
 
+    def _pool2d(self, function: str, *settings: Any) -> "Tensor":
+        """Three axes are [channels, height, width]. The C function would take them as a batch of lines."""
+        return _apply(function, self[None], *settings)[0] if self.ndim == 3 else _apply(function, self, *settings)
+
     def max_pool2d(
         self, kernel_size: Sizes = 2, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
     ) -> "Tensor":
-        return _apply("max_pool", self, _window(kernel_size, stride or kernel_size, padding, dilation))
+        return self._pool2d("max_pool", _window(kernel_size, stride or kernel_size, padding, dilation))
 
     def avg_pool2d(
         self, kernel_size: Sizes = 2, stride: Sizes | None = None, padding: Sizes = 0, *, count_include_pad: bool = True
     ) -> "Tensor":
-        return _apply("average_pool", self, _window(kernel_size, stride or kernel_size, padding, 1), count_include_pad)
+        return self._pool2d("average_pool", _window(kernel_size, stride or kernel_size, padding, 1), count_include_pad)
 
     def layer_norm(self, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> "Tensor":
         """Over the last axis."""

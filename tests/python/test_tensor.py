@@ -76,6 +76,19 @@ def test_elementwise(device):
     check_all(device, cases, normal(3, 1, 7), normal(5, 7))
 
 
+def test_floor_division_at_the_extremes(device):
+    values = np.float32([-np.inf, -1.5, 0, 2, np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        check_all(device, {"floordiv": lambda a, b: a // b}, values[:, None], values)
+
+
+def test_a_factor_that_float16_cannot_hold():
+    x = np.float16([1000, -40000])
+    got = sprat.jit(lambda x: [x / 100_000, 1e-8 * x, 1e6 / x], device="cpu")(x)
+    wide = x.astype(np.float32)
+    np.testing.assert_array_equal(got, np.float16([wide / 100_000, 1e-8 * wide, 1e6 / wide]), strict=True)
+
+
 def test_integers(device):
     cases = {
         "floordiv": lambda a, b: a // b,
@@ -118,6 +131,7 @@ def test_movement_and_indexing(device):
         "cat": (lambda x, i: x.cat(x[:, 1:], dim=1), lambda x, i: np.concatenate([x, x[:, 1:]], 1)),
         "stack": (lambda x, i: Tensor.stack(x.chunk(3, -1), -1), lambda x, i: np.stack(np.split(x, 3, -1), -1)),
         "split": (lambda x, i: x.split([1, 3], 1)[1], lambda x, i: x[:, 1:]),
+        "split_nothing": (lambda x, i: x[:0].split(2)[0].cat(x[:0].chunk(3)[2]), lambda x, i: x[:0]),
         "gather": (lambda x, i: x.gather(2, i), lambda x, i: np.take_along_axis(x, i, 2)),
         "scatter": (lambda x, i: x.scatter(-1, i, 5), lambda x, i: scattered(x, i, 0)),
         "scatter_add": (lambda x, i: x.scatter_add(2, i, 5), lambda x, i: scattered(x, i, 1)),
@@ -134,6 +148,8 @@ def test_reductions(device):
         "var": (lambda x: x.var(2), lambda x: x.var(2, ddof=1)),
         "argmax": lambda x: x.argmax(1),
         "argmin": lambda x: x.argmin(),
+        "argmax_kept": (lambda x: x.argmax(keepdim=True), lambda x: x.argmax(keepdims=True)),
+        "no_freedom": (lambda x: x.var(0, correction=4), lambda x: np.full((5, 9), np.inf)),
         "argsort": (lambda x: x.argsort(1, descending=True), lambda x: np.argsort(-x, 1)),
         "cumsum": lambda x: x.cumsum(1),
         "softmax": (lambda x: x.softmax(1), lambda x: softmax(x, 1)),
@@ -169,6 +185,10 @@ def test_network_operations(device):
             lambda x: operator("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
         ),
         "avg_pool": (Tensor.avg_pool2d, lambda x: x[:, :, :6].reshape(2, 4, 3, 2, 4, 2).mean((3, 5))),
+        "one_image": (
+            lambda x: x[0].max_pool2d(2) + x[0].avg_pool2d(2),
+            lambda x: sum(pool(x[0, :, :6].reshape(4, 3, 2, 4, 2), (2, 4)) for pool in (np.max, np.mean)),
+        ),
         "layer_norm": (lambda x: x.layer_norm(row, row), lambda x: standardise(x, -1) * row + row),
         "rms_norm": (lambda x: x.rms_norm(row), lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * row),
         "group_norm": (
@@ -215,6 +235,8 @@ def test_random_numbers_follow_the_seed_alone(device):
         (lambda x: x[None, None].conv2d(Tensor.ones(4, 2, 1, 1)), ["conv", "[1, 1, 2, 3]", "[4, 2, 1, 1]"]),
         (lambda x: x.layer_norm(Tensor.ones(2)), ["layer_norm", "[2, 3]", "[2]"]),
         (lambda x: x.assign(x.T), ["[2, 3]", "[3, 2]"]),
+        (lambda x: x.flatten(1, 0), ["flatten", "[2, 3]"]),
+        (lambda x: x.split(0), ["split", "0"]),
         (lambda x: Tensor.cat([]), ["no tensors"]),
         (lambda x: x.sum(2), ["sum", "[2, 3]", "axis 2"]),
         (lambda x: x.softmax(2**32), ["softmax", "no axis"]),
