@@ -8,12 +8,14 @@ a file of the same name in OUT_DIR, with the outputs. Every machine must have sp
 """
 
 import io
+import os
+import site
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import ray
 
 import sprat
 
@@ -33,14 +35,35 @@ class Replayer:
         return {"name": Path(drive["path"]).name, "bytes": result.getvalue()}
 
 
-def main(model_path: str, drives: str, out: str) -> None:
-    model = sprat.load(model_path, threads=1)  # Ray gives each worker one core
+def keep_ray_on_this_machine(home: Path) -> None:
+    """By default a local cluster listens on the network. It also asks the clouds' metadata addresses where it is
+    running, even when it reports no usage, unless it finds a cluster's description in the home folder."""
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()  # workers must still find the packages in the real home
+    os.environ["HOME"] = str(home)
+    os.environ["RAY_ADDRESS"] = "local"
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this means the loopback interface
+
+
+def replay(model: sprat.Model, drives: str, out: str) -> None:
+    import ray  # only now, since importing it reads the environment
+
     ray.init(include_dashboard=False)
     workers = ray.data.ActorPoolStrategy(min_size=1, max_size=int(ray.cluster_resources()["CPU"]))
     dataset = ray.data.read_binary_files(drives, include_paths=True).materialize()
     Path(out).mkdir(parents=True, exist_ok=True)
     for row in dataset.map(Replayer, fn_constructor_args=[model], compute=workers).iter_rows():
         Path(out, row["name"]).write_bytes(row["bytes"])
+    ray.shutdown()
+
+
+def main(model_path: str, drives: str, out: str) -> None:
+    model = sprat.load(model_path, threads=1)  # Ray gives each worker one core
+    with tempfile.TemporaryDirectory() as home:
+        if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+            keep_ray_on_this_machine(Path(home))
+        replay(model, drives, out)
 
 
 if __name__ == "__main__":

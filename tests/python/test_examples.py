@@ -5,13 +5,14 @@ $SPRAT_WORKLOADS may name the folder that bench/make.py wrote, to run the frame 
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import BUILD, make_model, require_device
+from helpers import BUILD, ROOT, make_model, require_device
 from onnx import helper
 from safetensors_files import write_safetensors
 
@@ -230,3 +231,33 @@ def test_bad_weights_name_the_tensor(tmp_path, changes, words):
 def test_kernels(kind, kernels):
     require_device(kind)
     assert run_example("kernels", kind, "256").stdout.count(" right ") == kernels
+
+
+# ---- Ray ----
+
+STAND_IN_FOR_RAY = """
+import os, pathlib
+assert pathlib.Path("~/ray_bootstrap_config.yaml").expanduser().read_text()
+print(*(os.environ[f"RAY_{name}"] for name in ("ADDRESS", "USAGE_STATS_ENABLED", "ENABLE_WINDOWS_OR_OSX_CLUSTER")))
+raise SystemExit
+"""
+
+
+def test_ray_example(affine, tmp_path):
+    x = np.random.default_rng(0).integers(-8, 9, (4, 6, 2, 4)).astype(np.float32)
+    (tmp_path / "drives").mkdir()
+    for i, frames in enumerate(x):
+        np.savez(tmp_path / f"drives/{i}.npz", x=frames, b=np.tile(affine.b, (6, 1)))
+
+    def run(*packages):
+        env = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+        env["PYTHONPATH"] = os.pathsep.join(map(str, packages))
+        command = [sys.executable, ROOT / "examples/replay_with_ray.py", affine.model, tmp_path / "drives", tmp_path]
+        return subprocess.check_output(command, env=env, text=True, timeout=300)
+
+    # The real Ray starts only once the example has shown that it will keep it on the loopback interface.
+    (tmp_path / "ray.py").write_text(STAND_IN_FOR_RAY)
+    assert run(tmp_path, BUILD / "python") == "local 0 0\n"
+    pytest.importorskip("ray.data")
+    run(BUILD / "python")
+    np.testing.assert_array_equal([np.load(tmp_path / f"{i}.npz")["y"] for i in range(4)], affine.expected(x))

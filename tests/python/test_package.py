@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import BUILD, ROOT, Affine, make_model, require_device, save_counter, save_identity
+from helpers import BUILD, Affine, make_model, require_device, save_counter, save_identity
 from numpy.testing import assert_array_equal
 from onnx import helper
 
@@ -280,26 +280,3 @@ def test_torch_tensors(affine, kind):
     for scale in (1, 2, 4):
         assert model(x=x * scale, b=b)["y"] is y
         assert_array_equal(y.cpu(), affine.expected(affine.x * scale))
-
-
-def test_ray_example(affine, tmp_path):
-    pytest.importorskip("ray.data")
-    x = np.random.default_rng(0).integers(-8, 9, (4, 6, 2, 4)).astype(np.float32)
-    (tmp_path / "drives").mkdir()
-    for i, frames in enumerate(x):
-        np.savez(tmp_path / f"drives/{i}.npz", x=frames, b=np.tile(affine.b, (6, 1)))
-    command = [
-        sys.executable,
-        ROOT / "examples/replay_with_ray.py",
-        affine.model,
-        tmp_path / "drives",
-        tmp_path / "out",
-    ]
-
-    # Keep Ray on the loopback interface. Without this file it asks the clouds' metadata addresses where it is running,
-    # even when it reports no usage.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    env = {"PYTHONPATH": str(BUILD / "python"), "HOME": str(tmp_path), "RAY_ADDRESS": "local"}
-    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    subprocess.run(command, env=os.environ | env, check=True, timeout=300)
-    assert_array_equal([np.load(tmp_path / f"out/{i}.npz")["y"] for i in range(4)], affine.expected(x))
