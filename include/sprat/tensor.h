@@ -258,8 +258,8 @@ SPRAT_API const char *sprat_dict_metadata(const sprat_dict *dict, const char *ke
 
 /* ---- Layers ----
  *
- * Each finds its parameters under PyTorch's names, such as `name`.weight, checks their shapes, and casts them to the
- * type of x. */
+ * Each finds its parameters under PyTorch's names, such as `name`.weight, and checks their shapes. Those of a
+ * linear layer or a convolution are cast to the type of x. */
 SPRAT_API sprat_value *sprat_nn_linear(sprat_dict *weights, const char *name, sprat_value *x, int64_t out_features,
                                        bool has_bias);
 SPRAT_API sprat_value *sprat_nn_conv2d(sprat_dict *weights, const char *name, sprat_value *x, int64_t out_channels,
