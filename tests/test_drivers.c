@@ -4,6 +4,7 @@
 #include "device/cpu/host.h"
 #include "device/opencl/api.h"
 #include "fakes/fake.h"
+#include "sprat/device.h"
 #include "support/sample.h"
 #include <dlfcn.h>
 #include <stdalign.h>
@@ -218,6 +219,16 @@ GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
     cl.clReleaseContext(context);
 }
 
+GRAPH_TEST(a_model_shares_an_opencl_device_that_is_not_the_first) {
+    sprat_device *device;
+    OK(sprat_device_open(OPTIONS_OF(g->job, "device=opencl"), &device, &err));
+    assert_string_equal(sprat_device_name(device), "opencl:1");
+    sprat_options *options = AUTO;
+    OK(sprat_device_share(device, options, &err));
+    contains(choice(g, encoded(g, SAMPLE_ARTIFACT(g, "opencl:cpu", "opencl:gpu")), options), " opencl:gpu\n");
+    sprat_device_free(device);
+}
+
 /* Has two launches share one image in the scratch, and gives the weights another. Both launches are empty. */
 static Bytes sample_with_images(Graph *g, uint32_t width) {
     Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:adreno");
@@ -419,6 +430,7 @@ int main(void) {
         ON_FAKES(opencl_sets_arguments_once_and_records_where_it_can),
         ON_FAKES(an_opencl_binary_serves_only_the_driver_that_built_it),
         ON_FAKES(opencl_takes_a_callers_context_queue_and_buffers),
+        ON_FAKES(a_model_shares_an_opencl_device_that_is_not_the_first),
         ON_FAKES(opencl_makes_each_image_once_within_the_devices_limits),
         ON_FAKES(an_opencl_device_takes_the_target_that_suits_it),
         ON_FAKES(a_plan_past_an_opencl_limit_is_passed_over_as_it_loads),

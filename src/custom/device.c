@@ -62,8 +62,12 @@ const char *sprat_device_name(const sprat_device *device) { return device ? devi
 
 sprat_status sprat_device_share(const sprat_device *device, sprat_options *options, sprat_error *err) {
     if (!device) return error_set(err, SPRAT_INVALID, "the device is NULL");
-    TRY(sprat_options_set(options, "device", sprat_device_name(device), err));
     void *context = opencl_context_of(device->device);
+
+    /* Given a context, an index counts that context's devices. One that we made has a single device. */
+    const Option *callers = option_find(device->options, OPTION_CL_CONTEXT);
+    bool is_ours = context && !(callers && callers->pointer);
+    TRY(sprat_options_set(options, "device", is_ours ? "opencl:0" : sprat_device_name(device), err));
     return context ? sprat_options_set_pointer(options, "cl_context", context, err) : SPRAT_OK;
 }
 
