@@ -121,7 +121,25 @@ static void check_gpu(const DeviceOps *ops, void (*body)(Graph *)) {
     if (with_graph(body, &why)) fail_msg("%s", why.message);
 }
 
-static void check_cuda(Graph *g) { check_device(g, "cuda"); }
+/* Large ports are copied inside the graph, and each change of variant frees them and makes new ones. */
+static void check_large_variants(Graph *g) {
+    enum { LARGE = 1 << 20 };
+    sprat_session *session = COMPILE("cuda", sample_function(g, LARGE), sample_function(g, LARGE / 2));
+    float *x = NEW(g->job, float, LARGE);
+    for (int step = 0; step < 4; step++) {
+        int size = LARGE >> step % 2;
+        x[size - 1] = (float)step;
+        sprat_tensor input = floats(x, size), output;
+        OK(sprat_session_set_input(session, 0, &input, &err));
+        assert_true(run_for_output(session, &output)[size - 1] == (float)(step * size + 10 * (step + 1)));
+    }
+    sprat_session_free(session);
+}
+
+static void check_cuda(Graph *g) {
+    check_device(g, "cuda");
+    check_large_variants(g);
+}
 
 static void check_opencl(Graph *g) {
     check_device(g, "opencl");

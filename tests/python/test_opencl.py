@@ -83,6 +83,7 @@ def oclgrind(tmp_path, monkeypatch):
     (tmp_path / "oclgrind.icd").write_text(drivers[0])
     require_device("opencl")  # the list of devices is remembered, and must be the real one
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     monkeypatch.setenv("OCLGRIND_LOG", str(log))
     for check in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API"):
         monkeypatch.setenv(f"OCLGRIND_{check}", "1")

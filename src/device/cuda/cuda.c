@@ -216,9 +216,10 @@ static sprat_status cuda_wait(void *handle, sprat_error *err) {
 
 /* A copy node costs as much as ten kernels, so kernels reach small host buffers over the bus instead. */
 static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err) {
-    const CudaQueue *queue = handle;
+    CudaQueue *queue = handle;
     ENTER(queue->gpu);
     *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size > queue->mapped_bytes};
+    buffer->backing = (void *)++queue->buffers_made;
     if (memory == SPRAT_HOST) {
         TRY(CUDA(cuMemHostAlloc, &buffer->host, size ? size : 1, buffer->copied ? 0 : CU_MEMHOSTALLOC_DEVICEMAP));
         memset(buffer->host, 0, size);

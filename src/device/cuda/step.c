@@ -151,9 +151,7 @@ static sprat_status start_recording(Recording *recording, const Plan *plan, cons
 static bool note_ports(Buffer *recorded, const Buffer *ports, int count) {
     bool same = true;
     for (int i = 0; i < count; i++) {
-        if (recorded[i].copied || ports[i].copied)
-            same &= recorded[i].copied == ports[i].copied && recorded[i].host == ports[i].host &&
-                    recorded[i].device == ports[i].device;
+        if (recorded[i].copied || ports[i].copied) same &= recorded[i].backing == ports[i].backing;
         recorded[i] = ports[i];
     }
     return same;
