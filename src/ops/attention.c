@@ -5,6 +5,9 @@
 #include "ops/shaping.h"
 #include <math.h>
 
+/* Exporters hide a key with -10000, -1e9 or the lowest number. In bfloat16 the first of those is -9984. */
+enum { MASKING_BIAS = -9984 };
+
 /* Queries that share a key head become more rows of one product, so that no keys are copied. */
 static const Node *grouped_matmul(Graph *g, const Node *a, const Node *b) {
     Shape shape = shape_with(a->shape, 3, b->shape.dims[3]);
@@ -21,15 +24,18 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
     double early = dtype_is_half(queries->dtype) && options.scale > 0 ? fmin(exp2(round(log2(options.scale))), 1) : 1;
     const Node *products = grouped_matmul(g, times(g, queries, early), ops_transpose(g, keys));
     r.masked = r.scores = times(g, widen(g, products), options.scale / early);
-    if (options.bias)
-        r.masked = add(g, r.masked, node_expand(g, node_cast(g, options.bias, r.scores->dtype), r.scores->shape));
+    const Node *bias =
+        options.bias ? node_expand(g, node_cast(g, options.bias, r.scores->dtype), r.scores->shape) : NULL;
+    r.masked = accumulate(g, r.masked, bias);
     if (options.mask)
         r.masked =
             node_select(g, node_expand(g, options.mask, r.scores->shape), r.masked, like(g, r.masked, -INFINITY));
     r.capped = r.masked;
     if (options.cap > 0) {
         const Node *bounded = times(g, node_unary(g, OP_TANH, times(g, r.masked, 1 / options.cap)), options.cap);
-        r.capped = node_select(g, equal(g, r.masked, like(g, r.masked, -INFINITY)), r.masked, bounded);
+        const Node *hidden = equal(g, r.masked, like(g, r.masked, -INFINITY));
+        if (bias) hidden = either(g, hidden, at_most(g, bias, like(g, bias, MASKING_BIAS)));
+        r.capped = node_select(g, hidden, r.masked, bounded);
     }
     r.weights = ops_softmax(g, r.capped, 1U << 3);
     r.output = node_cast(g, grouped_matmul(g, node_cast(g, r.weights, values->dtype), values), queries->dtype);

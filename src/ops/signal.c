@@ -19,7 +19,10 @@ static Complex roots_of_unity(Graph *g, int64_t rows, int64_t columns, int64_t n
     const Node *turns = mul(g, ops_unsqueeze(g, counting(g, rows, DT_I64), 1), counting(g, columns, DT_I64));
     turns = node_cast(g, node_binary(g, OP_REM, turns, node_int(g, DT_I64, n)), DT_F64);
     const Node *angle = times(g, turns, sign * 2 * M_PI / (double)n);
-    return (Complex){node_cast(g, node_unary(g, OP_COS, angle), t), node_cast(g, node_unary(g, OP_SIN, angle), t)};
+    /* sin(pi) must be exactly 0, or a real signal's highest frequency gets a phase of pi or -pi by chance. */
+    const Node *is_half_turn = equal(g, turns, like(g, turns, (double)n / 2));
+    const Node *sine = or_zero(g, invert(g, is_half_turn), node_unary(g, OP_SIN, angle));
+    return (Complex){node_cast(g, node_unary(g, OP_COS, angle), t), node_cast(g, sine, t)};
 }
 
 static Complex product(Graph *g, const Node *(*by)(Graph *, const Node *, const Node *), Complex a, Complex b) {
@@ -54,7 +57,6 @@ static Complex transform(Graph *g, Complex x, int64_t kept, double sign) {
 /* One part of x as [rows, length]. With `mirror`, the upper half is the lower one reflected, times that sign. */
 static const Node *rows_of(Graph *g, const Node *x, int part, int64_t length, double mirror) {
     int last = x->shape.rank - 1;
-
     x = ops_merge_axes(g, ops_at(g, x, last, part), 0, last - 1);
     int64_t given = mirror != 0 ? length / 2 + 1 : length;
     x = ops_pad_axis(g, x, 1, 0, given - x->shape.dims[1], NULL);

@@ -101,6 +101,11 @@ def test_fourier_transforms(m, length):
     m.expect({name: y.astype(np.float32) for name, y in expected.items()}, atol=4e-6)
 
 
+def test_the_lowest_and_highest_frequencies_of_a_real_signal_are_real(m):
+    spectrum = m.STFT(m.normal_input(1, 60, 1), np.int64(5), m.normal(20))
+    m.expect({m.Gather(m.Gather(spectrum, np.int64(1), axis=3), ints(0, 10), axis=2): np.zeros((1, 9, 2), "f")}, atol=0)
+
+
 def test_resize_options(m):
     x, wide = m.normal_input(1, 2, 10, 9), m.normal_input(1, 1, 3, 120)
     ways = combinations(
@@ -123,6 +128,7 @@ def test_the_forms_that_old_opsets_had(m, opset):
     x, scales = m.normal_input(1, 4, 5, 6), [1.0, 1.0, 2.0, 1.5]
     outputs = [
         m.Clip(x, min=-0.5),
+        m.Clip(m.input(floats(np.inf, -np.inf))),
         m.Pad(x, pads=[0, 0, 1, -1, 0, 0, -2, 2], value=3.0),
         m.Squeeze(m.Unsqueeze(x, axes=[0, 3]), axes=[1]),
         m.ReduceMean(x, axes=[1, 3], keepdims=0),
@@ -356,7 +362,7 @@ def test_retired_operators(m):
 def test_a_soft_cap_does_not_undo_a_mask(m):
     m.opset = 23
     qkv, allowed = [m.normal_input(1, 2, 4, 8) for _ in range(3)], np.tri(4, dtype=bool)
-    masks = [allowed, np.where(allowed, 0, -np.inf).astype(np.float32)]
+    masks = [allowed, *[np.where(allowed, 0, low).astype(np.float32) for low in (-np.inf, -3e38, -1e4)]]
     outputs = [m.Attention(*qkv, softcap=2.0, is_causal=1), *[m.Attention(*qkv, mask, softcap=2.0) for mask in masks]]
     q, k, v = (m.feeds[name] for name in qkv)
     weights = np.exp(2 * np.tanh(q @ k.swapaxes(2, 3) / 8**0.5 / 2)) * allowed
@@ -390,6 +396,11 @@ def test_an_lstm_with_quantised_weights_is_the_lstm_of_their_values(m):
     want, noisy = m.by_onnxruntime(model)
     m.expect({quantised: want}, atol=SUMS)
     assert np.linalg.norm(noisy - want) < 5e-2 * np.linalg.norm(want)
+
+
+def test_float_ranges_that_end_near_a_step(m):
+    ranges = [(0, 0.3, 0.1), (0, 0.6, 0.1), (-0.3, 0.3, 0.1), (0, 1, 0.1), (1, 0.1, -0.3)]
+    m.check(*[m.Range(*map(dtype, bounds)) for bounds in ranges for dtype in (np.float32, np.float64)])
 
 
 def test_ranges_of_large_integers_are_exact(m):

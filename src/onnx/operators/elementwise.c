@@ -71,14 +71,16 @@ static const Node *where(Call *c) {
     return NULL;
 }
 
-static const Node *clip_bound(const Call *c, int index, const char *name) {
+static const Node *clip_bound(const Call *c, int index, const char *name, double old_default) {
     const Node *x = input_node(c, 0);
     if (has_input(c, index)) return node_cast(c->g, input_scalar(c, index), x->dtype);
-    return attr_find(c, name) ? like(c->g, x, attr_float(c, name, 0)) : NULL;
+    bool has_default = c->opset >= 6 && c->opset < 11;
+    return has_default || attr_find(c, name) ? like(c->g, x, attr_float(c, name, old_default)) : NULL;
 }
 
 static const Node *clip(Call *c) {
-    const Node *x = input_node(c, 0), *low = clip_bound(c, 1, "min"), *high = clip_bound(c, 2, "max");
+    const Node *x = input_node(c, 0), *low = clip_bound(c, 1, "min", -FLT_MAX),
+               *high = clip_bound(c, 2, "max", FLT_MAX);
     if (low) x = maximum(c->g, x, low);
     return high ? minimum(c->g, x, high) : x;
 }

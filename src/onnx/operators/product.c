@@ -99,7 +99,7 @@ static const Node *rotary_embedding(Call *c) {
 }
 
 const Operator onnx_product_operators[] = {
-    {"Attention", attention, .note = "The softmax is at least float32, whatever softmax_precision says."},
+    {"Attention", attention, .note = "The softmax is at least float32. `softcap` does not undo a mask."},
     {"Det", .handler = determinant},
     {"Einsum", einsum, .flags = CONTRACTS},
     {"Gemm", gemm, .flags = CONTRACTS},
