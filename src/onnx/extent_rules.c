@@ -162,31 +162,52 @@ static bool unsqueeze(Call *c) {
     return true;
 }
 
+/* The true size of a Concat on an axis that its parts share. An empty part may have any shape, so the others decide. */
+static const Node *shared_size(const Call *c, int axis) {
+    Graph *g = c->g;
+    const Node *size = true_size(g, input_value(c, c->inputs.count - 1), axis);
+    for (int i = c->inputs.count - 1; i >= 0; i--) {
+        const Node *is_empty = equal(g, true_count(g, input_value(c, i)), node_int(g, DT_I64, 0));
+        size = node_select(g, is_empty, size, true_size(g, input_value(c, i), axis));
+    }
+    return size;
+}
+
+/* How much of the joined axis a part fills: none, if it does not have the shared sizes. */
+static const Node *joined_size(Graph *g, const Value *part, int axis, const Extents *shared) {
+    const Node *size = true_size(g, part, axis);
+    for (int a = 0; a < part->node->shape.rank; a++)
+        if (a != axis && true_size(g, part, a) != shared->of[a])
+            size = or_zero(g, equal(g, true_size(g, part, a), shared->of[a]), size);
+    return size;
+}
+
 static bool concat(Call *c) {
     Graph *g = c->g;
-    int rank = rank_of(c, 0), axis = attr_axis(c, 0, rank), last = c->inputs.count - 1;
-    for (int i = 0; i <= last; i++)
+    int rank = rank_of(c, 0), axis = attr_axis(c, 0, rank), count = c->inputs.count;
+    for (int i = 0; i < count; i++)
         if (rank_of(c, i) != rank) return false;
-    for (int turn = 0; turn < 2 * last; turn++) /* twice round, so that every part ends with the smallest room */
-        for (int a = 0; a < rank; a++)
-            if (a != axis) match_rooms(c, 0, a, 1 + turn % last, a);
+    Extents shared = {0};
+    for (int a = 0; a < rank; a++) shared.of[a] = a == axis ? NULL : shared_size(c, a);
+    const Node **sizes = NEW(g->job, const Node *, count);
+    for (int i = 0; i < count; i++) sizes[i] = joined_size(g, input_value(c, i), axis, &shared);
+    for (int a = 0; a < rank; a++)
+        for (int i = 0; a != axis && i < count; i++) set_room(c, i, a, size_bounds(c->im, shared.of[a]).high);
     call_handler(c);
     const Value *joined = c->outputs[0];
 
     /* Each true position skips the padding of the parts before its own. */
     const Node *place = ops_count(g, joined->node->shape.dims[axis]), *from = place, *total = node_int(g, DT_I64, 0);
-    for (int i = 0; i <= last; i++) {
-        const Node *size = true_size(g, input_value(c, i), axis);
-        const Node *padding =
-            node_cast(g, sub(g, node_int(g, DT_I64, input_node(c, i)->shape.dims[axis]), size), DT_I32);
-        total = add(g, total, size);
-        if (i < last) from = add(g, from, or_zero(g, at_most(g, node_cast(g, total, DT_I32), place), padding));
+    for (int i = 0; i < count; i++) {
+        const Node *room = node_int(g, DT_I64, input_node(c, i)->shape.dims[axis]);
+        const Node *padding = node_cast(g, sub(g, room, sizes[i]), DT_I32);
+        total = add(g, total, sizes[i]);
+        if (i < count - 1) from = add(g, from, or_zero(g, at_most(g, node_cast(g, total, DT_I32), place), padding));
     }
     if (from != place)
         c->outputs[0] = value_typed(c->im, ops_gather_broadcast(g, joined->node, ops_along(g, from, rank, axis), axis),
                                     joined->type);
-    count_outputs(c, axis, total);
-    for (int i = 0; i <= last; i++) carry_in_place(c, i, ~(1U << axis));
+    for (int a = 0; a < rank; a++) count_outputs(c, a, a == axis ? total : shared.of[a]);
     return true;
 }
 
@@ -371,7 +392,6 @@ static const struct {
     {" LayerNormalization RMSNormalization ", keep_leading_axes, false},
     {" LogSoftmax Softmax ", softmax, false},
     {" MatMul ", matmul, false},
-
     {" NonMaxSuppression ", non_max_suppression, false},
     {" NonZero ", non_zero, false},
     {" Range ", counted_range, true},

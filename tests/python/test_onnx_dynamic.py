@@ -95,6 +95,22 @@ def test_movement_carries_run_time_sizes(m):
 
 
 @on_every_device
+def test_what_onnxruntime_forgives_in_fixed_shapes_is_forgiven_in_run_time_ones(m):
+    x, others, at = some_true(m)
+    rows, full = m.Gather(m.normal_input(9, 2), at), m.normal_input(3, 2)
+    no_rows = m.Slice(rows, ints(9), ints(9))
+    none_now = m.Compress(m.normal_input(9, 5), m.Greater(x, floats(99)), axis=0)
+    outputs = [
+        m.Concat(rows, m.normal(4, 0), full, axis=0),
+        m.Concat(none_now, full, no_rows, full, axis=1),
+        m.Concat(full, m.Transpose(none_now), axis=0),
+        m.Compress(rows, np.ones(9, bool), axis=0),
+        m.Compress(rows, np.ones(18, bool)),
+    ]
+    m.check_artifact(outputs, others)
+
+
+@on_every_device
 def test_arithmetic_leaves_out_the_padding(m):
     x, others, at = some_true(m)
     rows = m.Gather(m.normal_input(9, 4), m.Concat(at, ints(0), axis=0))

@@ -81,6 +81,9 @@ static const Node *compress(Call *c) {
     const Node *x = attr_find(c, "axis") ? input_node(c, 0) : ops_flatten(g, input_node(c, 0));
     const Node *mask = true_or(g, input_value(c, 1), node_cast(g, input_of_rank(c, 1, 1), DT_BOOL), ~0U, (Scalar){0});
     int axis = attr_axis(c, 0, x->shape.rank);
+    const Value *data = input_value(c, 0);
+    const Node *length = attr_find(c, "axis") ? true_size(g, data, axis) : true_count(g, data);
+    if (!length->constant) mask = both(g, mask, less(g, ops_count(g, mask->count), node_cast(g, length, DT_I32)));
     int64_t size = min64(mask->count, x->shape.dims[axis]);
     Selection kept = ops_select_true(g, node_slice(g, mask, 0, 0, size, 1), size);
     set_counted_output(c, 0, ops_take(g, x, kept.positions, axis), axis, kept.count);
