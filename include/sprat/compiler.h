@@ -17,7 +17,7 @@
  *   dump        a folder for the IR and the generated source
  *   cache       the folder for compiled kernels, or "" for none (default $XDG_CACHE_HOME/sprat)
  *   jobs        how many compilers run at once (default: the usable cores)
- *   max_nodes, max_tensor_bytes, max_constant_bytes, max_loop_trips, max_nesting
+ *   max_nodes, max_tensor_bytes, max_constant_bytes, max_loop_trips, max_nesting, max_rank
  *               limits, past which a model is refused with SPRAT_LIMIT */
 #ifndef SPRAT_COMPILER_H
 #define SPRAT_COMPILER_H

@@ -102,7 +102,8 @@ static OnnxOptions import_options(Job *job, const Source *source, int set) {
         .limits.graph.tensor_bytes = option_number(ours, OPTION_MAX_TENSOR_BYTES, 0),
         .limits.graph.constant_bytes = option_number(ours, OPTION_MAX_CONSTANT_BYTES, 0),
         .limits.loop_trips = option_number(ours, OPTION_MAX_LOOP_TRIPS, 0),
-        .limits.nesting = (int)min64(option_number(ours, OPTION_MAX_NESTING, 0), INT32_MAX),
+        .limits.nesting = option_number(ours, OPTION_MAX_NESTING, 0),
+        .limits.rank = option_number(ours, OPTION_MAX_RANK, 0),
     };
     int present_set = 0;
     FOR_OPTIONS (option, ours) {

@@ -123,6 +123,7 @@ const Node *node_permute(Graph *g, const Node *x, const int *order) {
 }
 
 const Node *node_expand(Graph *g, const Node *x, Shape shape) {
+    if (x->count && shape_equal(x->shape, shape)) return x;
     View plain = view_identity(x->shape), view = {0};
     int added = shape.rank - x->shape.rank;
     for (int i = 0; i < x->shape.rank; i++) {

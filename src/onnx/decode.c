@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-/* Bounds this file's recursion. Importing has a lower, adjustable limit. */
-enum { DEEPEST_GRAPH = 256 };
-
 typedef struct {
     Job *job;
     OnnxModel *model;
@@ -160,8 +157,8 @@ static OnnxPort decode_port(Decoder *d, Wire message) {
 static void decode_graph(Decoder *d, Wire message, OnnxGraph *graph);
 
 static const OnnxGraph *decode_subgraph(Decoder *d, Wire message) {
-    if (++d->depth > DEEPEST_GRAPH)
-        job_fail(d->job, SPRAT_LIMIT, "subgraphs are nested past the limit of %d", DEEPEST_GRAPH);
+    if (++d->depth > DEEPEST_NESTING)
+        job_fail(d->job, SPRAT_LIMIT, "subgraphs are nested past the limit of %d", DEEPEST_NESTING);
     OnnxGraph *graph = NEW(d->job, OnnxGraph, 1);
     decode_graph(d, message, graph);
     d->depth--;

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-static const OnnxLimits default_limits = {.loop_trips = 10000, .nesting = 32};
+static const OnnxLimits default_limits = {.loop_trips = 10000, .nesting = 32, .rank = MAX_RANK};
 
 static void set_limits(Importer *im) {
     OnnxLimits given = im->options->limits;
@@ -14,7 +14,9 @@ static void set_limits(Importer *im) {
     if (given.graph.tensor_bytes) graph->tensor_bytes = given.graph.tensor_bytes;
     if (given.graph.constant_bytes) graph->constant_bytes = given.graph.constant_bytes;
     im->limits.loop_trips = given.loop_trips ? given.loop_trips : default_limits.loop_trips;
-    im->limits.nesting = given.nesting ? given.nesting : default_limits.nesting;
+    im->limits.nesting = given.nesting ? min64(given.nesting, DEEPEST_NESTING) : default_limits.nesting;
+    im->limits.rank = given.rank ? given.rank : default_limits.rank;
+    REQUIRE(im->g, im->limits.rank <= MAX_RANK, "max_rank can be at most %d", MAX_RANK);
 }
 
 /* ---- Which nodes are needed, and whether we have their operators ---- */

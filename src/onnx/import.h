@@ -69,7 +69,8 @@ typedef struct {
 typedef struct {
     GraphLimits graph;
     int64_t loop_trips; /* of one unrolled Loop, Scan or recurrent layer */
-    int nesting;        /* of subgraphs and functions */
+    int64_t nesting;    /* of subgraphs and functions */
+    int64_t rank;       /* of the model's own tensors */
 } OnnxLimits;
 
 /* Zero is a valid start. A name that the model does not have is an error. */

@@ -5,6 +5,9 @@
 #include "onnx/wire.h"
 #include <string.h>
 
+/* Decoding and importing recurse into subgraphs and functions, so the stack bounds what max_nesting may allow. */
+enum { DEEPEST_NESTING = 256 };
+
 typedef LIST(const char *) Names;
 typedef LIST(int64_t) Ints;
 typedef LIST(double) Floats;

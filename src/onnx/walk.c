@@ -14,6 +14,9 @@ const Value *value_sequence(Importer *im, Values items) {
 }
 
 const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
+    if (node->shape.rank > im->limits.rank)
+        job_fail(im->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " axes (max_rank)",
+                 shape_text(node->shape).text, im->limits.rank);
     Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, size_simplify(im, node))};
     return job_copy(im->job, &value, sizeof value);
 }
@@ -50,8 +53,9 @@ void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value
 Values import_graph(Importer *im, Scope scope, Values inputs) {
     const OnnxGraph *graph = scope.graph;
     if (++im->depth > im->limits.nesting)
-        job_fail(im->job, SPRAT_LIMIT, "subgraphs and functions are nested past the limit of %d (max_nesting)",
-                 im->limits.nesting);
+        job_fail(im->job, SPRAT_LIMIT,
+                 "subgraphs and functions are nested past the limit of %" PRId64 " (max_nesting, at most %d)",
+                 im->limits.nesting, DEEPEST_NESTING);
     REQUIRE(im->g, inputs.count <= graph->inputs.count, "its body takes %d inputs, but is given %d",
             graph->inputs.count, inputs.count);
     for (int i = 0; i < graph->inputs.count; i++) {

@@ -7,6 +7,8 @@
 /* Above this, a matrix product beats a gather for each tap. */
 enum { MOST_GATHERED_TAPS = 16 };
 
+enum { LARGEST_TABLE = 256 << 20 }; /* bytes */
+
 /* One axis of one resize. */
 typedef struct {
     const Resize *resize;
@@ -41,9 +43,11 @@ static int32_t inside(const Line *line, double position) {
 }
 
 static void *new_table(Graph *g, int64_t rows, int64_t columns, size_t size) {
-    if ((double)rows * (double)columns * (double)size > (double)min64(g->limits.constant_bytes, 256 << 20))
-        job_fail(g->job, SPRAT_LIMIT, "resize: a table of %" PRId64 " by %" PRId64 " is past the limit on its size",
-                 rows, columns);
+    int64_t limit = min64(g->limits.constant_bytes, LARGEST_TABLE);
+    if ((double)rows * (double)columns * (double)size > (double)limit)
+        job_fail(g->job, SPRAT_LIMIT,
+                 "resize: a table of %" PRId64 " by %" PRId64 " is past the limit of %" PRId64 " bytes", rows, columns,
+                 limit);
     return job_alloc(g->job, (size_t)(rows * columns), size);
 }
 

@@ -36,7 +36,8 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(MAX_TENSOR_BYTES, "max_tensor_bytes", VALUE_COUNT, false)     \
     X(MAX_CONSTANT_BYTES, "max_constant_bytes", VALUE_COUNT, false) \
     X(MAX_LOOP_TRIPS, "max_loop_trips", VALUE_COUNT, false)         \
-    X(MAX_NESTING, "max_nesting", VALUE_COUNT, false)
+    X(MAX_NESTING, "max_nesting", VALUE_COUNT, false)               \
+    X(MAX_RANK, "max_rank", VALUE_COUNT, false)
 
 #define OPTION_ENUM(name, ...) OPTION_##name,
 typedef enum { OPTIONS(OPTION_ENUM) OPTION_COUNT } OptionKey;

@@ -44,7 +44,9 @@ static void import_and_evaluate(void *context) {
     const OnnxSummary *summary = onnx_summary(model);
     OnnxOptions options = {.trace = in->size % 7 == 0,
                            .narrow_to_float16 = in->size % 11 == 0,
-                           .limits = {{.nodes = 5000, .tensor_bytes = 1 << 17, .constant_bytes = 1 << 20}, 50, 8}};
+                           .limits = {.graph = {.nodes = 5000, .tensor_bytes = 1 << 17, .constant_bytes = 1 << 20},
+                                      .loop_trips = 50,
+                                      .nesting = 8}};
     for (int i = 0; i < summary->inputs.count; i++)
         PUSH(in->job, options.inputs, make_input(in, &summary->inputs.items[i]));
     evaluate(in->job, onnx_import(in->job, model, &options), &options);

@@ -3,6 +3,7 @@
 import json
 import pickle
 import resource
+import signal
 import struct
 import subprocess
 import sys
@@ -220,25 +221,46 @@ HOSTILE = {
 
 
 def cap_resources():
-    """Processor time, unlike the clock's, does not depend on what else is running."""
-    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+    resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+
+
+def refusal_within_two_seconds(m, y, *flags):
+    """Processor time depends far less than the clock's on what else is running, and the best of three less still."""
+    command = ["compile", m.save(m.model(y)), "-o", m.folder / "m.sprat", "--device", "cpu", *flags]
+    for _ in range(3):
+        result = run_sprat(*command, status=None, preexec_fn=cap_resources)
+        if result.returncode != -signal.SIGKILL:
+            break
+    assert result.returncode == 1, result.stderr
+    return result.stderr
 
 
 @pytest.mark.parametrize("cause", HOSTILE)
 def test_hostile_models_are_refused_with_their_cause(m, cause):
-    path = m.save(m.model(HOSTILE[cause](m)))
-    result = run_sprat(
-        "compile", path, "-o", m.folder / "m.sprat", "--device", "cpu", status=1, preexec_fn=cap_resources
-    )
-    assert cause in result.stderr
+    assert cause in refusal_within_two_seconds(m, HOSTILE[cause](m))
 
 
 def test_limits_can_be_set(m):
-    y = m.Add(nested_branches(m), endless_loop(m, np.int64(20)))
-    for key, value in (("max_nesting", 5), ("max_loop_trips", 19), ("max_nodes", 100)):
-        assert key in m.refusal(y, flags=["--set", f"{key}={value}"])
+    y = m.Add(m.Add(nested_branches(m), endless_loop(m, np.int64(20))), m.Neg(m.normal(50, 1, 1)))
+    y = m.Mul(y, m.Exp(m.normal(100, 1, 1, 1)))
+    enough = {"max_nesting": 6, "max_loop_trips": 20, "max_rank": 4, "max_tensor_bytes": 40000}
+    enough |= {"max_constant_bytes": 400}
+    for key, value in [*enough.items(), ("max_nodes", 100)]:
+        assert key in refusal_within_two_seconds(m, y, "--set", f"{key}={value - 1}")
+    m.run_file(m.save(m.model(y)), *[f"--set={key}={value}" for key, value in enough.items()])
     m.check(y)
+
+
+def test_the_axes_that_an_operator_adds_while_it_works_are_not_held_to_max_rank(m):
+    y = m.MaxPool(m.Conv(m.normal_input(1, 2, 5, 5), m.normal(2, 2, 3, 3)), kernel_shape=[2, 2])
+    m.run_file(m.save(m.model(y)), "--set", "max_rank=4")
+
+
+def test_limits_have_ceilings(m):
+    y = call_functions(m, 1, lambda _: "F0")
+    assert "limit of 256 (max_nesting" in refusal_within_two_seconds(m, y, "--set", "max_nesting=1000000")
+    assert "max_rank can be at most 12" in refusal_within_two_seconds(m, y, "--set", "max_rank=13")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
