@@ -173,6 +173,19 @@ static const Node *shared_size(const Call *c, int axis) {
     return size;
 }
 
+/* The room for that size, or -1 if two parts that may have elements plainly disagree. */
+static int64_t shared_room(const Call *c, int axis, const Node *size) {
+    int64_t room = 0, fixed = -1;
+    for (int i = 0; i < c->inputs.count; i++) {
+        int64_t own = input_node(c, i)->shape.dims[axis];
+        room = max64(room, own);
+        if (extent_of(input_value(c, i), axis) || !input_node(c, i)->count) continue;
+        if (fixed >= 0 && own != fixed) return -1;
+        fixed = own;
+    }
+    return min64(room, size_bounds(c->im, size).high);
+}
+
 /* How much of the joined axis a part fills: none, if it does not have the shared sizes. */
 static const Node *joined_size(Graph *g, const Value *part, int axis, const Extents *shared) {
     const Node *size = true_size(g, part, axis);
@@ -188,11 +201,17 @@ static bool concat(Call *c) {
     for (int i = 0; i < count; i++)
         if (rank_of(c, i) != rank) return false;
     Extents shared = {0};
-    for (int a = 0; a < rank; a++) shared.of[a] = a == axis ? NULL : shared_size(c, a);
+    int64_t rooms[MAX_RANK] = {0};
+    for (int a = 0; a < rank; a++) {
+        if (a == axis) continue;
+        shared.of[a] = shared_size(c, a);
+        rooms[a] = shared_room(c, a, shared.of[a]);
+        if (rooms[a] < 0) return false;
+    }
     const Node **sizes = NEW(g->job, const Node *, count);
     for (int i = 0; i < count; i++) sizes[i] = joined_size(g, input_value(c, i), axis, &shared);
     for (int a = 0; a < rank; a++)
-        for (int i = 0; a != axis && i < count; i++) set_room(c, i, a, size_bounds(c->im, shared.of[a]).high);
+        for (int i = 0; a != axis && i < count; i++) set_room(c, i, a, rooms[a]);
     call_handler(c);
     const Value *joined = c->outputs[0];
 

@@ -95,19 +95,20 @@ def test_movement_carries_run_time_sizes(m):
 
 
 @on_every_device
-def test_what_onnxruntime_forgives_in_fixed_shapes_is_forgiven_in_run_time_ones(m):
-    x, others, at = some_true(m)
-    rows, full = m.Gather(m.normal_input(9, 2), at), m.normal_input(3, 2)
-    no_rows = m.Slice(rows, ints(9), ints(9))
-    none_now = m.Compress(m.normal_input(9, 5), m.Greater(x, floats(99)), axis=0)
-    outputs = [
-        m.Concat(rows, m.normal(4, 0), full, axis=0),
-        m.Concat(none_now, full, no_rows, full, axis=1),
-        m.Concat(full, m.Transpose(none_now), axis=0),
-        m.Compress(rows, np.ones(9, bool), axis=0),
-        m.Compress(rows, np.ones(18, bool)),
-    ]
-    m.check_artifact(outputs, others)
+def test_what_is_forgiven_in_fixed_shapes_is_forgiven_in_run_time_ones(m):
+    v, w, chosen = m.normal(9, 2), m.normal(3, 2), np.arange(9) % 3 > 0
+    rows, full = m.Compress(m.input(v), m.Greater(m.input(chosen - 0.5), np.float64(0)), axis=0), m.input(w)
+    none = m.Compress(m.normal_input(9, 5), m.Greater(m.normal_input(9), floats(99)), axis=0)
+    m.expect(
+        {
+            m.Concat(rows, m.normal(4, 0), full, axis=0): np.vstack([v[chosen], w]),
+            m.Concat(none, full, full, axis=1): np.hstack([w, w]),
+            m.Concat(full, m.Transpose(none), axis=0): w,
+            m.Compress(rows, np.ones(9, bool), axis=0): v[chosen],
+            m.Compress(rows, np.ones(18, bool)): v[chosen].ravel(),
+        }
+    )
+    assert "may differ only on axis 0" in m.refusal(m.Concat(rows, m.normal(3, 5), axis=0))
 
 
 @on_every_device

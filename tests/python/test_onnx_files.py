@@ -244,11 +244,12 @@ def test_hostile_models_are_refused_with_their_cause(m, cause):
 def test_limits_can_be_set(m):
     y = m.Add(m.Add(nested_branches(m), endless_loop(m, np.int64(20))), m.Neg(m.normal(50, 1, 1)))
     y = m.Mul(y, m.Exp(m.normal(100, 1, 1, 1)))
-    enough = {"max_nesting": 6, "max_loop_trips": 20, "max_rank": 4, "max_tensor_bytes": 40000}
-    enough |= {"max_constant_bytes": 400}
+    enough = {"max_nesting": 6, "max_loop_trips": 20, "max_rank": 4}
+    enough |= {"max_tensor_bytes": 40000, "max_constant_bytes": 400}
     for key, value in [*enough.items(), ("max_nodes", 100)]:
         assert key in refusal_within_two_seconds(m, y, "--set", f"{key}={value - 1}")
-    m.run_file(m.save(m.model(y)), *[f"--set={key}={value}" for key, value in enough.items()])
+    flags = [f"--set={key}={value}" for key, value in enough.items()]
+    run_sprat("compile", m.save(m.model(y)), "-o", m.folder / "m.sprat", "--device", "cpu", "--no-verify", *flags)
     m.check(y)
 
 
