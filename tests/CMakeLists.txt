@@ -29,7 +29,7 @@ if(CUDA_HEADERS)
   target_include_directories(test_declarations SYSTEM PRIVATE "${CUDA_HEADERS}")
 endif()
 
-foreach(function malloc calloc posix_memalign free mmap munmap pthread_create)
+foreach(function malloc calloc posix_memalign free mmap munmap pthread_create job_alloc)
   target_link_options(test_memory PRIVATE -Wl,--wrap=${function})
 endforeach()
 target_link_options(test_tune PRIVATE -Wl,--wrap=target_compile)

@@ -1,6 +1,8 @@
-/* What the runtime allocates, and what happens when it cannot. The linker sends the library's calls here. */
+/* What the library allocates, and what happens when it cannot. The linker sends the library's calls here. */
 #include "compile/build.h"
 #include "device/cpu/host.h"
+#include "onnx/import.h"
+#include "support/onnx_sample.h"
 #include "support/sample.h"
 #include <dirent.h>
 #include <errno.h>
@@ -51,6 +53,13 @@ int __wrap_munmap(void *address, size_t size) {
 
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *context) {
     return may_allocate(0) ? __real_pthread_create(thread, attributes, body, context) : EAGAIN;
+}
+
+/* A job packs small allocations together, so that few of them could fail. */
+static bool unpacks_jobs;
+void *__real_job_alloc(Job *job, size_t count, size_t size);
+void *__wrap_job_alloc(Job *job, size_t count, size_t size) {
+    return unpacks_jobs ? job_borrow(job, count * size) : __real_job_alloc(job, count, size);
 }
 
 enum { LARGE = 1 << 20 }; /* enough for worker threads and for mapped buffers */
@@ -165,12 +174,14 @@ static void compile_sample(void *job) {
     sprat_model_free(model);
 }
 
-static sprat_status compile_in_a_job(UNUSED const void *context) {
+static sprat_status in_a_job(void (*body)(void *job)) {
     Job *job = job_create();
-    sprat_status status = job ? job_try(job, compile_sample, job, &err) : out_of_memory(&err);
+    sprat_status status = job ? job_try(job, body, job, &err) : out_of_memory(&err);
     job_destroy(job);
     return status;
 }
+
+static sprat_status compile_in_a_job(UNUSED const void *context) { return in_a_job(compile_sample); }
 
 static int remove_entry(const char *path, UNUSED const struct stat *info, UNUSED int kind, UNUSED struct FTW *walk) {
     return remove(path);
@@ -184,12 +195,37 @@ static void any_allocation_of_the_compiler_may_fail(UNUSED void **state) {
     nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+static const char *onnx_path;
+
+static void import_sample(void *job) { onnx_import(job, onnx_open(job, onnx_path), NULL); }
+static sprat_status import_in_a_job(UNUSED const void *context) { return in_a_job(import_sample); }
+
+static sprat_status open_onnx(const void *options) {
+    sprat_model *model = NULL;
+    sprat_status status = sprat_model_open(onnx_path, options, &model, &err);
+    sprat_model_free(model);
+    return status;
+}
+
+/* The importer tries some things and falls back on others, which must not hide that memory ran out. */
+GRAPH_TEST(any_allocation_of_the_importer_may_fail) {
+    char folder[] = "/tmp/sprat-test-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    onnx_path = save_onnx_sample(g->job, folder);
+    unpacks_jobs = true;
+    assert_in_range(fail_each_allocation(import_in_a_job, NULL), 500, 100000);
+    unpacks_jobs = false;
+    assert_in_range(fail_each_allocation(open_onnx, OPTIONS_OF(g->job, "device=ref")), 8, 100000);
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_allocates_nothing),
         cmocka_unit_test(loading_and_unloading_leave_nothing_behind),
         cmocka_unit_test(any_allocation_of_the_runtime_may_fail),
         cmocka_unit_test(any_allocation_of_the_compiler_may_fail),
+        cmocka_unit_test(any_allocation_of_the_importer_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,7 +12,8 @@ typedef struct {
 
 /* Open sizes become 2, and values are small numbers that the file's length picks. */
 static OnnxInput make_input(const Input *in, const OnnxPort *port) {
-    OnnxInput input = {port->name, port->shape.rank < 0 ? SHAPE(2) : port->shape, ONNX_OFFERED, NULL};
+    OnnxUse use = in->size % 13 == 0 ? ONNX_CONSTANT : ONNX_OFFERED;
+    OnnxInput input = {port->name, port->shape.rank < 0 ? SHAPE(2) : port->shape, use, NULL};
     for (int i = 0; i < input.shape.rank; i++) input.shape.dims[i] = input.shape.dims[i] < 0 ? 2 : input.shape.dims[i];
     int64_t count = shape_count(input.shape);
     if (count < 0 || count > MOST_ELEMENTS) job_fail(in->job, SPRAT_LIMIT, "too large to fuzz");
@@ -40,7 +41,7 @@ static void evaluate(Job *job, const Function *function, const OnnxOptions *opti
 
 static void import_and_evaluate(void *context) {
     const Input *in = context;
-    const OnnxModel *model = onnx_parse(in->job, in->data, in->size, NULL);
+    const OnnxModel *model = onnx_parse(in->job, in->data, in->size, DATA_FOLDER);
     const OnnxSummary *summary = onnx_summary(model);
     OnnxOptions options = {.trace = in->size % 7 == 0,
                            .narrow_to_float16 = in->size % 11 == 0,

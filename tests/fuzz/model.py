@@ -77,7 +77,17 @@ def write_copies(original: onnx.ModelProto, stem: Path, count: int) -> None:
         Path(f"{stem}-{copy}").write_bytes(model.SerializeToString())
 
 
+def with_external_data() -> onnx.ModelProto:
+    """The target looks for it in tests/data, where any file will do."""
+    weights = onnx.TensorProto(name="w", data_type=onnx.TensorProto.INT8, dims=[8], data_location="EXTERNAL")
+    for key, value in {"location": "version-1.sprat", "offset": "16", "length": "8"}.items():
+        weights.external_data.add(key=key, value=value)
+    output = helper.make_empty_tensor_value_info("y")
+    return helper.make_model(helper.make_graph([helper.make_node("Neg", ["w"], ["y"])], "g", [], [output], [weights]))
+
+
 def main(folder: Path) -> None:
+    write_copies(with_external_data(), folder / "external", 0)
     for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         model = onnx.load(case / "model.onnx")
         hold_small_inputs(model, case)

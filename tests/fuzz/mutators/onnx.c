@@ -6,14 +6,15 @@
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
-typedef enum { LEAF, MODEL, OPSET, GRAPH, NODE, ATTRIBUTE, TENSOR, PORT, TYPE, TENSOR_TYPE, DIMS, DIM } Kind;
+typedef enum { LEAF, MODEL, OPSET, GRAPH, NODE, ATTRIBUTE, TENSOR, PAIR, PORT, TYPE, TENSOR_TYPE, DIMS, DIM } Kind;
 
 /* The messages inside others, by the field numbers of onnx.proto. */
-static const Kind kinds[DIM + 1][13] = {
+static const Kind kinds[DIM + 1][14] = {
     [MODEL] = {[7] = GRAPH, [8] = OPSET},
     [GRAPH] = {[1] = NODE, [5] = TENSOR, [11] = PORT},
     [NODE] = {[5] = ATTRIBUTE},
     [ATTRIBUTE] = {[5] = TENSOR, [6] = GRAPH},
+    [TENSOR] = {[13] = PAIR},
     [PORT] = {[2] = TYPE},
     [TYPE] = {[1] = TENSOR_TYPE},
     [TENSOR_TYPE] = {[2] = DIMS},
@@ -95,7 +96,8 @@ static Bytes changed_message(Mutation *m, Kind kind, Wire message) {
     Bytes out = {0};
     if (!fields.count) return out;
     int chosen = below(m, fields.count);
-    for (int tries = kind == NODE || kind == ATTRIBUTE ? 0 : 8; tries && !kind_of(kind, &fields.items[chosen]); tries--)
+    for (int tries = kind == NODE || kind == ATTRIBUTE || kind == TENSOR ? 0 : 8;
+         tries && !kind_of(kind, &fields.items[chosen]); tries--)
         chosen = below(m, fields.count);
 
     Field *field = &fields.items[chosen], other = fields.items[below(m, fields.count)];
