@@ -183,13 +183,6 @@ Ints axes_or_all(const Call *c, Ints axes, int rank) {
     return result;
 }
 
-Shape shape_from(const Call *c, Ints sizes) {
-    Shape shape = SCALAR_SHAPE;
-    for (int i = 0; i < sizes.count; i++) shape = shape_insert(c->g, shape, i, sizes.items[i]);
-    require_shape(c->g, shape);
-    return shape;
-}
-
 bool wants_output(const Call *c, int index) { return index < c->node->outputs.count && *c->node->outputs.items[index]; }
 
 void set_output_value(Call *c, int index, const Value *value) {

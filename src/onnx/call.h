@@ -107,7 +107,7 @@ int attr_choice(const Call *c, const char *name, const char *choices, int otherw
 /* An integer from 1 to INT32_MAX. */
 int64_t attr_count(const Call *c, const char *name, int64_t otherwise);
 
-/* ---- Axes, which may count from the end, and shapes ---- */
+/* ---- Axes, which may count from the end ---- */
 
 int axis_within(const Call *c, int64_t axis, int rank);
 int attr_axis(const Call *c, int64_t otherwise, int rank);
@@ -115,7 +115,6 @@ uint32_t axes_mask(const Call *c, Ints axes, int rank);
 
 /* `axes` without repeats and counted from the start, or all of them if it is empty. */
 Ints axes_or_all(const Call *c, Ints axes, int rank);
-Shape shape_from(const Call *c, Ints sizes);
 
 /* ---- Outputs. Setting one that the node does not have does nothing. ---- */
 

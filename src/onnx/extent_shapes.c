@@ -137,7 +137,7 @@ static bool give_reshaped(Call *c, const Sizes *sizes) {
 
 bool counted_flatten(Call *c) {
     const Value *value = input_value(c, 0);
-    int rank = value->node->shape.rank, split = attr_int(c, "axis", 1) == rank ? rank : attr_axis(c, 1, rank);
+    int rank = value->node->shape.rank, split = flatten_axis(c);
     Sizes sizes = {2, {node_int(c->g, DT_I64, 1), node_int(c->g, DT_I64, 1)}, true};
     for (int axis = 0; axis < rank; axis++)
         sizes.of[axis >= split] = mul(c->g, sizes.of[axis >= split], true_size(c->g, value, axis));

@@ -5,8 +5,7 @@
 
 typedef struct OnnxModel OnnxModel;
 
-/* ---- Reading. The model lives as long as `job`, and is never changed, so other jobs and threads may import it. ----
- */
+/* ---- Reading. The model lives as long as `job` and never changes, so any job or thread may import it. ---- */
 
 /* Maps the file and any external data in its folder. Weights stay in the mapping. */
 const OnnxModel *onnx_open(Job *job, const char *path);

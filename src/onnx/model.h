@@ -100,5 +100,8 @@ OnnxBytes onnx_map_external(Job *job, OnnxFolders folders, const char *location)
 /* The type with this ONNX number. Fails if sprat has none. */
 sprat_dtype onnx_type(Job *job, int64_t number);
 
+/* Fails if a size is negative, or the shape is past a limit. */
+Shape shape_from(Graph *g, Ints sizes);
+
 /* A constant node with the tensor's elements. */
 const Node *onnx_tensor_node(Graph *g, const OnnxTensor *tensor, sprat_dtype *type);

@@ -48,9 +48,9 @@ static const void *read_typed(Job *job, const OnnxTensor *tensor, sprat_dtype ty
     return data;
 }
 
-static Shape tensor_shape(Graph *g, const OnnxTensor *tensor) {
+Shape shape_from(Graph *g, Ints sizes) {
     Shape shape = SCALAR_SHAPE;
-    for (int i = 0; i < tensor->dims.count; i++) shape = shape_insert(g, shape, i, tensor->dims.items[i]);
+    for (int i = 0; i < sizes.count; i++) shape = shape_insert(g, shape, i, sizes.items[i]);
     require_shape(g, shape);
     return shape;
 }
@@ -58,7 +58,7 @@ static Shape tensor_shape(Graph *g, const OnnxTensor *tensor) {
 static const Node *densify(Graph *g, const OnnxTensor *tensor, sprat_dtype *type) {
     const Node *values = ops_flatten(g, onnx_tensor_node(g, tensor->sparse_values, type));
     const Node *indices = onnx_tensor_node(g, tensor->sparse_indices, &(sprat_dtype){0});
-    Shape shape = tensor_shape(g, tensor);
+    Shape shape = shape_from(g, tensor->dims);
     const Node *zeros = node_full(g, values->dtype, shape, (Scalar){0});
     if (indices->shape.rank == 1) {
         zeros = ops_flatten(g, zeros);
@@ -71,7 +71,7 @@ const Node *onnx_tensor_node(Graph *g, const OnnxTensor *tensor, sprat_dtype *ty
     if (tensor->sparse_values) return densify(g, tensor, type);
     *type = onnx_type(g->job, tensor->type);
     DType holder = dtype_holding(*type);
-    Shape shape = tensor_shape(g, tensor);
+    Shape shape = shape_from(g, tensor->dims);
     int64_t count = shape_count(shape);
     if (count == 0) return node_const(g, holder, shape, NULL);
 

@@ -1,5 +1,4 @@
-/* Linear quantisation: a number is (stored - zero) * scale. Parameters broadcast to the data, and `zero` may be NULL.
- */
+/* Linear quantisation: a number is (stored - zero) * scale. Parameters broadcast, and `zero` may be NULL. */
 #pragma once
 
 #include "ops/narrow.h"

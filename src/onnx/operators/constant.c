@@ -27,7 +27,7 @@ static const Node *constant_of_shape(Call *c) {
         given && given->tensor ? value_of_tensor(c->im, given->tensor) : value_of(c->im, node_float(c->g, DT_F32, 0));
     require_input(c, 0);
     const Node *filled =
-        node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c, known_ints(c, 0)));
+        node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c->g, known_ints(c, 0)));
     set_output_value(c, 0, value_typed(c->im, filled, fill->type));
     return NULL;
 }
@@ -78,7 +78,7 @@ enum { UNIFORM, NORMAL };
 
 static const Node *random_tensor(Call *c) {
     Graph *g = c->g;
-    Shape shape = has_input(c, 0) ? input_node(c, 0)->shape : shape_from(c, attr_ints(c, "shape"));
+    Shape shape = has_input(c, 0) ? input_node(c, 0)->shape : shape_from(c->g, attr_ints(c, "shape"));
     DType t = result_type(c, has_input(c, 0) ? input_value(c, 0)->type : SPRAT_FLOAT32);
     bool normal = c->op->variant == NORMAL;
     double offset = attr_float(c, normal ? "mean" : "low", 0);

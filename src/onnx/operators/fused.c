@@ -113,7 +113,7 @@ static const Node *packed_attention(Call *c) {
     const Node *all =
         accumulate(g, node_matmul(g, input_of_rank(c, INPUT, 3), input_of_rank(c, WEIGHTS, 2)), input_or_null(c, BIAS));
     const Node *past = has_input(c, PAST) ? input_of_rank(c, PAST, 5) : NULL, *qkv[3];
-    Shape widths = shape_from(c, attr_ints(c, "qkv_hidden_sizes"));
+    Shape widths = shape_from(c->g, attr_ints(c, "qkv_hidden_sizes"));
     for (int i = 0; i < 3; i++) {
         int64_t start = (i > 0 ? widths.dims[0] : 0) + (i > 1 ? widths.dims[1] : 0);
         const Node *part = widths.rank ? node_slice(g, all, 2, start, widths.dims[i], 1) : ops_chunk(g, all, 2, i, 3);

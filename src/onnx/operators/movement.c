@@ -52,9 +52,14 @@ static const Node *reshape(Call *c) {
     return node_reshape(c->g, x, shape);
 }
 
+int flatten_axis(const Call *c) {
+    int rank = input_node(c, 0)->shape.rank;
+    return attr_int(c, "axis", 1) == rank ? rank : attr_axis(c, 1, rank);
+}
+
 static const Node *flatten(Call *c) {
     Shape shape = input_node(c, 0)->shape;
-    int axis = attr_int(c, "axis", 1) == shape.rank ? shape.rank : attr_axis(c, 1, shape.rank);
+    int axis = flatten_axis(c);
     return node_reshape(c->g, input_node(c, 0), SHAPE(shape_span(shape, 0, axis), shape_span(shape, axis, shape.rank)));
 }
 
@@ -90,7 +95,7 @@ static const Node *transpose(Call *c) {
 static const Node *expand(Call *c) {
     const Node *x = input_node(c, 0);
     require_input(c, 1);
-    return node_expand(c->g, x, shape_broadcast(c->g, "expand", x->shape, shape_from(c, known_ints(c, 1))));
+    return node_expand(c->g, x, shape_broadcast(c->g, "expand", x->shape, shape_from(c->g, known_ints(c, 1))));
 }
 
 static const Node *tile(Call *c) {
@@ -162,7 +167,7 @@ static const Node *pad(Call *c) {
 
 static const Node *centre_crop_pad(Call *c) {
     const Node *x = input_node(c, 0);
-    Shape sizes = shape_from(c, known_ints(c, 1));
+    Shape sizes = shape_from(c->g, known_ints(c, 1));
     Ints axes = axes_or_all(c, attr_ints(c, "axes"), x->shape.rank);
     REQUIRE(c->g, sizes.rank == axes.count, "there are %d sizes for %d axes", sizes.rank, axes.count);
     for (int i = 0; i < axes.count; i++) {

@@ -46,7 +46,6 @@ static const Node *bit_cast(Call *c) {
 
 /* A scale or zero point for the whole of x, for each position on an axis, or for each block along it. */
 static const Node *spread(const Call *c, const Node *parameter, const Node *x) {
-
     if (parameter->count == 1) return node_reshape(c->g, parameter, SCALAR_SHAPE);
     int axis = attr_axis(c, x->shape.rank > 1, x->shape.rank);
     if (!attr_int(c, "block_size", 0)) return ops_along(c->g, parameter, x->shape.rank, axis);

@@ -36,8 +36,7 @@ static const Node *running(Call *c) {
 
 uint32_t softmax_axes(const Call *c) {
     int rank = input_node(c, 0)->shape.rank;
-    if (c->opset >= 13) return 1U << attr_axis(c, -1, rank);
-    return attr_int(c, "axis", 1) == rank ? 0 : axes_between(attr_axis(c, 1, rank), rank);
+    return c->opset >= 13 ? 1U << attr_axis(c, -1, rank) : axes_between(flatten_axis(c), rank);
 }
 
 static const Node *softmax(Call *c) { return ops_softmax(c->g, input_node(c, 0), softmax_axes(c)); }
@@ -107,7 +106,6 @@ static const Node *mean_variance_norm(Call *c) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0);
     Ints axes = attr_find(c, "axes") ? attr_ints(c, "axes") : (Ints){(int64_t[]){0, 2, 3}, 3, 3};
-
     Moments m = ops_standardise(g, x, axes_mask(c, axes, x->shape.rank), 0, true);
     const Node *deviation = plus(g, node_unary(g, OP_SQRT, m.variance), 1e-9);
     return node_cast(g, mul(g, sub(g, widen(g, x), m.mean), reciprocal(g, deviation)), x->dtype);

@@ -21,7 +21,7 @@ static const Node *crop(Call *c) {
     enum { LEFT, TOP, RIGHT, BOTTOM };
     const Node *x = input_of_rank(c, 0, 4);
     Ints border = attr_ints(c, "border");
-    Shape size = shape_from(c, attr_ints(c, "scale"));
+    Shape size = shape_from(c->g, attr_ints(c, "scale"));
     REQUIRE(c->g, border.count == 4 && (size.rank == 0 || size.rank == 2), "border needs 4 values, and scale 2");
     for (int i = 0; i < 2; i++) {
         int64_t before = clamp64(border.items[TOP - i], -1, INT32_MAX),

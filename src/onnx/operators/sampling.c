@@ -76,7 +76,7 @@ static const Node *resize(Call *c) {
 
     Ints axes = axes_or_all(c, attr_ints(c, "axes"), x->shape.rank);
     if (has_input(c, 3) && input_node(c, 3)->count)
-        set_sizes(c, &r, axes, shape_from(c, known_ints(c, 3)));
+        set_sizes(c, &r, axes, shape_from(c->g, known_ints(c, 3)));
     else
         set_scales(c, &r, axes, known_floats(c, 2));
     Floats region = r.map == MAP_REGION ? known_floats(c, 1) : (Floats){0};
@@ -103,7 +103,7 @@ static const Node *grid_sample(Call *c) {
 }
 
 static const Node *affine_grid(Call *c) {
-    Shape image = shape_from(c, known_ints(c, 1));
+    Shape image = shape_from(c->g, known_ints(c, 1));
     REQUIRE(c->g, image.rank > 2, "size %s has no spatial axes", shape_text(image).text);
     return ops_affine_grid(c->g, input_node(c, 0), shape_remove(shape_remove(image, 0), 0),
                            attr_int(c, "align_corners", 0));
@@ -136,7 +136,7 @@ static const Node *region_align(Call *c) {
 
 static const Node *region_max_pool(Call *c) {
     const Node *rows = input_of_rank(c, 1, 2);
-    Shape bins = shape_from(c, attr_ints(c, "pooled_shape"));
+    Shape bins = shape_from(c->g, attr_ints(c, "pooled_shape"));
     REQUIRE(c->g, bins.rank == 2, "pooled_shape %s is not a height and a width", shape_text(bins).text);
     Regions regions = {node_slice(c->g, rows, 1, 1, 4, 1),
                        ops_at(c->g, rows, 1, 0),

@@ -8,8 +8,7 @@
 /* The activation that an attribute names, with its default parameters, and how many of alpha and beta it takes. */
 Activation activation_named(const Call *c, const char *name, int *parameter_count);
 
-/* From the attributes strides, dilations, pads, auto_pad and ceil_mode. */
-Sliding read_sliding(const Call *c, const Node *x, Ints taps);
+/* From the attributes strides, dilations, pads and auto_pad. */
 Sliding read_conv_sliding(const Call *c, const Node *x, const Node *weights);
 
 /* These take their operands as arguments, and the rest from the call's attributes. */
@@ -31,6 +30,9 @@ Values import_body(const Call *c, const OnnxGraph *body, Values inputs);
 /* The axes of input 0 that a Reduce or a Softmax works over. */
 uint32_t reduced_axes(const Call *c);
 uint32_t softmax_axes(const Call *c);
+
+/* Where Flatten, or an old Softmax, cuts input 0 into rows and columns. That may be after its last axis. */
+int flatten_axis(const Call *c);
 
 /* What Slice does to one axis. */
 typedef struct {

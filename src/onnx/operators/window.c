@@ -39,7 +39,7 @@ static void share_padding(const Call *c, Slide *s, int64_t total) {
     s->after = total - s->before;
 }
 
-Sliding read_sliding(const Call *c, const Node *x, Ints taps) {
+static Sliding read_sliding(const Call *c, const Node *x, Ints taps) {
     Sliding sliding = sliding_as_given(c, x->shape, taps);
     for (int i = 0; pads_same(c) && i < sliding.rank; i++) {
         Slide *s = &sliding.axes[i];
@@ -68,7 +68,7 @@ static const Node *conv(Call *c) { return import_conv(c, input_node(c, 0), input
 static const Node *conv_transpose(Call *c) {
     const Node *x = input_node(c, 0), *weights = input_node(c, 1);
     Sliding sliding = sliding_as_given(c, x->shape, taps_of(c, weights));
-    Shape wanted = shape_from(c, attr_ints(c, "output_shape"));
+    Shape wanted = shape_from(c->g, attr_ints(c, "output_shape"));
     REQUIRE(c->g, !wanted.rank || wanted.rank == sliding.rank || wanted.rank == x->shape.rank,
             "output_shape %s does not fit input %s", shape_text(wanted).text, shape_text(x->shape).text);
     for (int i = 0; i < sliding.rank; i++) {
@@ -139,7 +139,7 @@ static const Node *max_unpool(Call *c) {
         Slide s = sliding.axes[i];
         shape.dims[2 + i] = (shape.dims[2 + i] - 1) * s.stride + s.taps - s.before - s.after;
     }
-    if (has_input(c, 2) && !shape_equal(shape_from(c, known_ints(c, 2)), shape))
+    if (has_input(c, 2) && !shape_equal(shape_from(c->g, known_ints(c, 2)), shape))
         REFUSE(c, "output_shape is not the natural %s, and ONNX and its exporters then read the indices differently",
                shape_text(shape).text);
     const Node *zeros = ops_flatten(g, node_full(g, x->dtype, shape, (Scalar){0}));
@@ -148,7 +148,7 @@ static const Node *max_unpool(Call *c) {
 }
 
 static const Node *columns_to_image(Call *c) {
-    Shape sizes = shape_from(c, known_ints(c, 1));
+    Shape sizes = shape_from(c->g, known_ints(c, 1));
     Sliding sliding = sliding_as_given(c, shape_insert(c->g, shape_insert(c->g, sizes, 0, 1), 0, 1), known_ints(c, 2));
     return ops_fold_columns(c->g, input_node(c, 0), sizes, sliding);
 }
