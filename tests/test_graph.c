@@ -62,6 +62,16 @@ static void a_shape_error_shows_both_sides(void **state) {
     assert_string_equal(err.message, "add: shapes [2, 3] and [4] do not broadcast");
 }
 
+#ifdef SPRAT_SANITIZE
+#include <sanitizer/asan_interface.h>
+
+GRAPH_TEST(the_sanitizer_sees_the_end_of_a_jobs_allocation) {
+    char *bytes = NEW(g->job, char, 5);
+    assert_false(__asan_address_is_poisoned(bytes + 4));
+    assert_true(__asan_address_is_poisoned(bytes + 5));
+}
+#endif
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_survives_a_round_trip),
@@ -70,6 +80,9 @@ int main(void) {
         cmocka_unit_test(contractions_sum_products),
         cmocka_unit_test(ordered_work_follows_the_axis),
         cmocka_unit_test(a_shape_error_shows_both_sides),
+#ifdef SPRAT_SANITIZE
+        cmocka_unit_test(the_sanitizer_sees_the_end_of_a_jobs_allocation),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -132,6 +132,18 @@ def test_arithmetic_leaves_out_the_padding(m):
 
 
 @on_every_device
+def test_a_second_stage_runs_on_the_regions_that_were_found(m):
+    x, others, at = some_true(m, 5)
+    at = m.Concat(at, ints(0), axis=0)
+    boxes, images = m.Gather(np.sort(np.abs(m.normal(5, 4))) * 4, at), m.Gather(ints(0, 1, 1, 0, 1), at)
+    y = m.RoiAlign(m.normal_input(2, 3, 8, 8), boxes, images, output_height=4, output_width=4, sampling_ratio=2)
+    y = m.LayerNormalization(m.MaxPool(m.Conv(y, m.normal(2, 3, 2, 2)), kernel_shape=[2, 1]), m.normal(3))
+    stored = m.QuantizeLinear(m.Gather(x, at), np.float32(0.1), np.uint8(9))
+    first = m.GatherElements(boxes, m.Unsqueeze(m.Sub(at, at), ints(1)), axis=1)
+    m.check_artifact([y, m.DequantizeLinear(stored, np.float32(0.1)), first], others, atol=1e-4)
+
+
+@on_every_device
 def test_an_operator_that_needs_the_true_size_specialises(m):
     x, _, at = some_true(m)
     y = m.Pad(m.Gather(x, at), ints(1, 1), mode="edge")

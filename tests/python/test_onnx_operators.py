@@ -266,6 +266,13 @@ def test_the_qlinear_family(m):
     )
 
 
+def test_a_quantised_mean(m):
+    stored, scale, zero = quantised_input(m, 2, 3, 5)
+    mean = (m.feeds[stored] - np.float64(zero)).mean((0, 2)) * scale
+    y = m.QLinearReduceMean(stored, scale, zero, np.float32(0.01), np.uint8(99), axes=[0, -1], keepdims=0, **MICROSOFT)
+    m.expect({y: (np.rint(mean / 0.01) + 99).clip(0, 255).astype(np.uint8)})
+
+
 def test_products_with_quantised_weights(m):
     x, weights, scales = m.normal_input(2, 3, 40), m.integers(0, 256, 40, 6, dtype=np.uint8), np.abs(m.normal(6)) / 200
     zeros, bias = m.integers(120, 130, 6, dtype=np.uint8), m.normal(6)
