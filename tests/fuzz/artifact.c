@@ -34,6 +34,19 @@ static void reseal(char *file, size_t size) {
     memcpy(file, &header, sizeof header);
 }
 
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
+
+/* Most of a file is code and weights, which the reader does not look into. So most changes go to the directory. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
+    Header header;
+    if (size < sizeof header || seed % 8 == 0) return LLVMFuzzerMutate(data, size, room);
+    memcpy(&header, data, sizeof header);
+    if (!header.directory_size || header.directory_size > size - sizeof header)
+        return LLVMFuzzerMutate(data, size, room);
+    LLVMFuzzerMutate(data + sizeof header, header.directory_size, header.directory_size);
+    return size;
+}
+
 static size_t measure_port(const sprat_port *port, const sprat_tensor *tensor) {
     size_t bytes = sprat_tensor_bytes(tensor);
     return strlen(port->name) + (tensor->data && bytes ? ((const unsigned char *)tensor->data)[bytes - 1] : 0);

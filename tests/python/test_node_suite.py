@@ -13,6 +13,8 @@ from helpers import read_pb
 from onnx_cases import assert_right, read_outputs, run_folder
 
 SUITE = Path(onnx.__file__).parent / "backend/test/data/node"
+if not SUITE.is_dir():
+    pytest.skip(f"onnx {onnx.__version__} does not ship its node tests; 1.21 does", allow_module_level=True)
 LISTED = Path(__file__).with_name("refused_node_tests.txt").read_text().splitlines()
 REFUSALS = dict(line.split(maxsplit=1) for line in LISTED if line and not line.startswith("#"))
 
