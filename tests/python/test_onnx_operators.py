@@ -406,7 +406,7 @@ def test_an_lstm_with_quantised_weights_is_the_lstm_of_their_values(m):
 
 
 def test_float_ranges_that_end_near_a_step(m):
-    ranges = [(0, 0.3, 0.1), (0, 0.6, 0.1), (-0.3, 0.3, 0.1), (0, 1, 0.1), (1, 0.1, -0.3)]
+    ranges = [(0, 0.3, 0.1), (0, 0.6, 0.1), (-0.3, 0.3, 0.1), (0, 1, 0.1), (-0.3, 1.2, 0.1), (5, 0.6, -0.2)]
     m.check(*[m.Range(*map(dtype, bounds)) for bounds in ranges for dtype in (np.float32, np.float64)])
 
 

@@ -53,9 +53,8 @@ static int64_t range_length(const Call *c, DType t) {
             return INT64_MAX;
         return max64(ceil_div(span, step), 0);
     }
-    /* As in ONNX's shape inference, only the difference is rounded: float32 0 to 0.3 by 0.1 has 4 steps. */
-    double span = scalar_narrow(dtype_widened(t), (Scalar){.f = known_float(c, 1, 0) - known_float(c, 0, 0)}).f;
-    double steps = ceil(span / known_float(c, 2, 0));
+    /* In double, as in ONNX's reference and ONNX Runtime, so float32 0 to 0.3 by 0.1 has 4 steps. */
+    double steps = ceil((known_float(c, 1, 0) - known_float(c, 0, 0)) / known_float(c, 2, 0));
     REQUIRE(c->g, isfinite(steps), "the step is zero, or a bound is not finite");
     return (int64_t)fmin(fmax(steps, 0), 1e18);
 }
