@@ -31,7 +31,7 @@ typedef struct {
     Bytes result;
 } Mutation;
 
-static int below(Mutation *m, int limit) { return rand_r(&m->seed) % limit; }
+static int below(Mutation *m, int limit) { return limit ? rand_r(&m->seed) % limit : 0; }
 
 static int64_t any_number(Mutation *m) {
     static const int64_t extremes[] = {255, 1 << 24, INT32_MAX, 1LL << 31, INT32_MIN, 1LL << 62, INT64_MAX, INT64_MIN};
