@@ -48,6 +48,26 @@ def test_narrow_negation_wraps_before_it_is_widened(m):
     m.expect(expected)
 
 
+def test_negation_survives_a_chain_of_minimums(m):
+    expected = {}
+    for stored, dtype in [(np.int32, np.int32), (np.int8, np.int32), (np.int8, np.int64)]:
+        values = m.integers(-99, 99, 3, LENGTH, 8, dtype=stored)
+        to, wide = helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), values.astype(dtype)
+
+        def negated(i, to=to, values=values):
+            return m.Neg(m.Cast(m.input(values[i]), to=to))
+
+        def lesser(a, b):
+            return m.Where(m.Less(a, b), a, b)
+
+        expected[m.ReduceMin(negated(0), ints(1), keepdims=0)] = (-wide[0]).min(1)
+        expected[m.Max(negated(0), negated(1), negated(2))] = (-wide).max(0)
+        expected[m.Max(m.Abs(negated(0)), negated(1))] = np.maximum(abs(wide[0]), -wide[1])
+        expected[m.Min(negated(0), dtype(50), negated(1), dtype(40))] = np.minimum((-wide[:2]).min(0), 40)
+        expected[lesser(lesser(negated(0), negated(1)), negated(2))] = (-wide).min(0)
+    m.expect(expected)
+
+
 def test_long_shifts(m):
     expected = {}
     for dtype in (np.uint8, np.uint16, np.uint32, np.uint64):

@@ -15,8 +15,23 @@ INLINE u32 in_32_bits(u32 x) {
     __asm__("mov.b32 %0, %1;" : "=r"(same) : "r"(x));
     return same;
 }
+
+/* It also drops a negation when it merges two minimums or maximums, on sm_90 and later. It finds none to merge if each
+ * comparison has one side through these. A move would not hide 32 bits from it, and 64 may otherwise be narrowed. */
+INLINE i32 opaque_i32(i32 x) {
+    i32 same;
+    __asm__("prmt.b32 %0, %1, 0, 0x3210;" : "=r"(same) : "r"(x));
+    return same;
+}
+INLINE i64 opaque_i64(i64 x) {
+    i64 same;
+    __asm__("mov.b64 %0, %1;" : "=l"(same) : "l"(x));
+    return same;
+}
 #else
 #define in_32_bits(x) (x)
+#define opaque_i32(x) (x)
+#define opaque_i64(x) (x)
 #endif
 
 /* Unlike fmin and fmax, these keep a NaN. */
