@@ -168,7 +168,6 @@ static const Value *constant_input(Importer *im, const OnnxInput *given, sprat_d
 
 static void bind_tensor(Importer *im, Scope *scope, const OnnxPort *port, const OnnxInput *given, const Dims *dims) {
     REQUIRE(im->g, port->type, "input '%s' has no type", port->name);
-    REQUIRE(im->g, !name_get(&scope->values, port->name), "input '%s' is declared twice", port->name);
     if (given && given->use == ONNX_CONSTANT) {
         scope_bind(im, scope, port->name, constant_input(im, given, port->type));
         return;
@@ -181,6 +180,27 @@ static void bind_tensor(Importer *im, Scope *scope, const OnnxPort *port, const 
     scope_bind(im, scope, port->name, value_typed(im, node, port->type));
 }
 
+static const char *item_name(Job *job, const char *sequence, int index) {
+    return job_format(job, "%s.%d", sequence, index);
+}
+
+static void claim_name(Importer *im, Table *claimed, const char *name) {
+    const void **slot = name_slot(im->job, claimed, name);
+    REQUIRE(im->g, !*slot, "input '%s' is declared twice", name);
+    *slot = name;
+}
+
+/* This comes before any given data is read, since its name is all that tells its type. */
+static void require_distinct_inputs(Importer *im, const Table *given) {
+    Table claimed = {0};
+    for (int i = 0; i < im->model->summary.inputs.count; i++) {
+        const OnnxPort *port = &im->model->summary.inputs.items[i];
+        claim_name(im, &claimed, port->name);
+        for (int n = 0; port->is_sequence && name_get(given, item_name(im->job, port->name, n)); n++)
+            claim_name(im, &claimed, item_name(im->job, port->name, n));
+    }
+}
+
 static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const Table *given, const Dims *dims) {
     require_usable(im, "input", port);
     if (!port->is_sequence) {
@@ -191,7 +211,7 @@ static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const T
         return;
     }
     Values items = {0};
-    for (OnnxPort item = *port; name_get(given, item.name = job_format(im->job, "%s.%d", port->name, items.count));) {
+    for (OnnxPort item = *port; name_get(given, item.name = item_name(im->job, port->name, items.count));) {
         bind_tensor(im, scope, &item, name_get(given, item.name), dims);
         PUSH(im->job, items, scope_lookup(im, scope, item.name));
     }
@@ -203,6 +223,7 @@ static void bind_inputs(Importer *im, Scope *scope) {
     Table given = {0};
     for (int i = 0; i < im->options->inputs.count; i++)
         *name_slot(im->job, &given, im->options->inputs.items[i].name) = &im->options->inputs.items[i];
+    require_distinct_inputs(im, &given);
     Dims dims = find_dims(im, &given);
     for (int i = 0; i < summary->inputs.count; i++) bind_input(im, scope, &summary->inputs.items[i], &given, &dims);
     for (int i = 0; i < im->options->inputs.count; i++) {
@@ -218,7 +239,7 @@ static void bind_inputs(Importer *im, Scope *scope) {
 
 static void add_output(Importer *im, const char *name, const Value *value) {
     for (int i = 0; value->kind == VALUE_SEQUENCE && i < value->length; i++)
-        add_output(im, job_format(im->job, "%s.%d", name, i), value->list->items[i]);
+        add_output(im, item_name(im->job, name, i), value->list->items[i]);
     if (value->kind != VALUE_TENSOR) return;
     FunctionPort port = {.name = name, .type = value->type, .node = value->node};
     if (value->extents) {

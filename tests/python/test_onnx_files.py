@@ -187,6 +187,12 @@ def cycle(m):
     return "a"
 
 
+def input_declared_twice(m):
+    """The first has no fixed size, so binding it would fail for another cause."""
+    m.input(floats(1), "x", ["n"])
+    return m.Neg(m.input(ints(1), "x"))
+
+
 def huge_constant(m):
     """A small result that takes two tensors of 6 GiB to compute."""
     steps = m.Range(np.float64(0), np.float64(3 * 2**28), np.float64(1))
@@ -215,6 +221,7 @@ HOSTILE = {
     "does not hold the 8000000000 bytes": lambda m: lying_tensor(m, [10**9]),
     "negative size": lambda m: lying_tensor(m, [-1, -1]),
     "depends on itself": cycle,
+    "'x' is declared twice": input_declared_twice,
     "no tensor 'ghost'": lambda m: m.Neg("ghost"),
     "input 1 is missing": lambda m: m.Add(m.normal_input(1)),
 }

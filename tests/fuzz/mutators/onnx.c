@@ -31,7 +31,7 @@ typedef struct {
     Bytes result;
 } Mutation;
 
-static int below(Mutation *m, int limit) { return limit ? rand_r(&m->seed) % limit : 0; }
+static int below(Mutation *m, int limit) { return rand_r(&m->seed) % limit; }
 
 static int64_t any_number(Mutation *m) {
     static const int64_t extremes[] = {255, 1 << 24, INT32_MAX, 1LL << 31, INT32_MIN, 1LL << 62, INT64_MAX, INT64_MIN};
@@ -40,11 +40,11 @@ static int64_t any_number(Mutation *m) {
 }
 
 static const char *any_operator(Mutation *m) {
-    int families = 0, count = 0;
-    while (onnx_families[families].title) families++;
-    const Operator *operators = onnx_families[below(m, families)].operators;
-    while (operators[count].name) count++;
-    const char *name = operators[below(m, count)].name;
+    const char *name = "";
+    int seen = 0;
+    for (const OperatorFamily *family = onnx_families; family->title; family++)
+        for (const Operator *op = family->operators; op->name; op++)
+            if (below(m, ++seen) == 0) name = op->name;
     return strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
 }
 
