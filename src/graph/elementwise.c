@@ -45,7 +45,7 @@ static bool repeats_along(const Node *node, int axis) {
     return node->op == OP_VIEW && node->as.view.strides[axis] == 0;
 }
 
-static const Node *make_elementwise(Graph *g, Op op, DType t, const Node *const *given) {
+static const Node *make_with(Graph *g, Op op, DType t, const Attributes *as, const Node *const *given) {
     int arity = op_info[op].arity;
     DType operand = given[arity - 1]->dtype;
     int kind = operand == DT_BOOL ? ON_BOOL : dtype_is_float(operand) ? ON_FLOAT : ON_INT;
@@ -65,7 +65,11 @@ static const Node *make_elementwise(Graph *g, Op op, DType t, const Node *const 
         for (int i = 0; i < arity; i++) repeats &= repeats_along(operands[i], axis);
         for (int i = 0; repeats && i < arity; i++) operands[i] = node_slice(g, operands[i], axis, 0, 1, 1);
     }
-    return node_expand(g, node_intern(g, op, t, operands[0]->shape, &no_attributes, operands, arity), shape);
+    return node_expand(g, node_intern(g, op, t, operands[0]->shape, as, operands, arity), shape);
+}
+
+static const Node *make_elementwise(Graph *g, Op op, DType t, const Node *const *given) {
+    return make_with(g, op, t, &no_attributes, given);
 }
 
 const Node *node_unary(Graph *g, Op op, const Node *x) { return make_elementwise(g, op, x->dtype, &x); }
@@ -83,6 +87,13 @@ const Node *node_select(Graph *g, const Node *condition, const Node *if_true, co
 
 const Node *node_cast(Graph *g, const Node *x, DType t) {
     return x->dtype == t ? x : make_elementwise(g, OP_CAST, t, &x);
+}
+
+const Node *node_narrow(Graph *g, const Node *x, DType t) {
+    if (x->dtype != DT_F32 || !dtype_is_half(t)) return node_cast(g, x, t);
+    Attributes as = no_attributes;
+    as.is_loose = true;
+    return make_with(g, OP_CAST, t, &as, &x);
 }
 
 const Node *node_bitcast(Graph *g, const Node *x, DType t) {

@@ -109,7 +109,7 @@ NodeList graph_reach(Graph *g, const Node *const *roots, int count, bool (*is_le
 
 const Node *node_with_sources(Graph *g, const Node *node, const Node *const *sources) {
     if (node->op == OP_VIEW) return node_view(g, sources[0], node->shape, node->as.view);
-    if (node->op == OP_CAST) return node_cast(g, sources[0], node->dtype);
+    if (node->op == OP_CAST) return (node->as.is_loose ? node_narrow : node_cast)(g, sources[0], node->dtype);
     if (node->op == OP_BITCAST) return node_bitcast(g, sources[0], node->dtype);
     if (node->op == OP_SELECT) return node_select(g, sources[0], sources[1], sources[2]);
     if (op_info[node->op].arity == 1) return node_unary(g, node->op, sources[0]);

@@ -24,6 +24,7 @@ typedef union {
     View view;
     Window window;
     int64_t input;
+    int64_t is_loose; /* CAST: see node_narrow */
     const void *data; /* a CONST's elements, or a CustomKernel */
     struct {
         Scalar fill;
@@ -103,6 +104,11 @@ const Node *node_unary(Graph *g, Op op, const Node *x);
 const Node *node_binary(Graph *g, Op op, const Node *a, const Node *b);
 const Node *node_select(Graph *g, const Node *condition, const Node *if_true, const Node *if_false);
 const Node *node_cast(Graph *g, const Node *x, DType t);
+
+/* The cast with which an operation that worked in float32 returns to a half. Like any arithmetic on halves, and unlike
+ * the model's own casts, it need not round until its result is stored. */
+const Node *node_narrow(Graph *g, const Node *x, DType t);
+
 const Node *node_bitcast(Graph *g, const Node *x, DType t);
 Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b);
 

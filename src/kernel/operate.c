@@ -52,6 +52,7 @@ static const Expr *cast(Exprs *x, const Expr *a, DType from, DType to) {
     if (!dtype_is_float(to)) a = as_stored(x, a, from);
     if (to == DT_BOOL) return expr_unary(x, OP_NOT, equals(x, a, 0));
     if (dtype_is_float(from) && dtype_is_int(to)) return saturate(x, a, to);
+    if (dtype_is_half(to) && dtype_size(from) == 1) to = DT_F32; /* either half holds every byte exactly */
     if (dtype_is_half(to)) return expr_convert(x, OP_CAST, expr_convert(x, OP_CAST, a, DT_F32, DT_F32), DT_F32, to);
     return expr_convert(x, OP_CAST, a, to, to);
 }
@@ -76,7 +77,7 @@ const Expr *operate(Exprs *x, const Node *node, const Expr *const *operands) {
     DType t = node->sources[0]->dtype;
     const Expr *a = operands[0], *b = operands[node->source_count > 1];
     if (op == OP_SELECT) return expr_select(x, a, b, operands[2]);
-    if (op == OP_CAST) return cast(x, a, t, node->dtype);
+    if (op == OP_CAST) return node->as.is_loose ? a : cast(x, a, t, node->dtype);
     if (op == OP_BITCAST) return bitcast(x, a, t, node->dtype);
     if (op_is_comparison(op) || op == OP_FLOOR || op == OP_CEIL || op == OP_ROUND || op == OP_REM) {
         a = as_stored(x, a, t);

@@ -65,7 +65,7 @@ static const Node *activate_float(Graph *g, const Node *x, Activation a) {
 const Node *ops_activate(Graph *g, const Node *x, Activation activation) {
     if (activation.kind == ACTIVATION_RELU) return relu(g, x);
     if (activation.kind == ACTIVATION_CLIP) return clamp(g, x, activation.alpha, activation.beta);
-    return node_cast(g, activate_float(g, ops_to_float(g, x), activation), x->dtype);
+    return node_narrow(g, activate_float(g, ops_to_float(g, x), activation), x->dtype);
 }
 
 const Node *ops_prelu(Graph *g, const Node *x, const Node *slope) {
