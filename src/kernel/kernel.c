@@ -53,6 +53,7 @@ void axes_from_flat(Substitution *s, const Axis *axes, int count, const Expr *fl
 const char *kernel_summary(const Kernel *k) {
     Text text = {.job = k->exprs->job};
     const Contraction *c = k->product;
+    if (k->manner) text_printf(&text, "%s ", k->manner);
     if (!c) {
         text_printf(&text, "%s %" PRId64,
                     k->line               ? op_info[k->line->op].name

@@ -68,6 +68,7 @@ typedef struct {
     bool stores_inner;
 
     const char *origins; /* the model's nodes, a line each */
+    const char *manner;  /* a word that the target puts before the summary, or NULL */
 } Kernel;
 typedef LIST(Kernel *) KernelList;
 

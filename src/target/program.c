@@ -38,26 +38,24 @@ static const char *tuning_key(Program *p, const Kernel *k) {
                       c->weights ? " weights" : "", (int)c->width, (int)c->window.stride[1]);
 }
 
-int program_choose(Program *p, const Kernel *k, const double *costs, int count) {
-    const TargetOptions *options = p->options;
-    int wanted = options->choose && count > 1
-                     ? options->choose(options->choose_context, tuning_key(p, k), p->calls.count, count)
-                     : 0;
-    for (int i = 0; i < count; i++) {
-        int rank = 0;
-        for (int j = 0; j < count; j++) rank += costs[j] < costs[i] || (costs[j] == costs[i] && j < i);
-        if (rank == clamp64(wanted, 0, count - 1)) return i;
-    }
-    job_fail(p->job, SPRAT_UNSUPPORTED, "no tile fits %s", kernel_summary(k));
-}
-
 void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost) {
     PUSH(p->job, candidates->tiles, job_copy(p->job, tile, size));
     PUSH(p->job, candidates->costs, cost);
 }
 
 const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates) {
-    return candidates->tiles.items[program_choose(p, k, candidates->costs.items, candidates->costs.count)];
+    const TargetOptions *options = p->options;
+    const double *costs = candidates->costs.items;
+    int count = candidates->costs.count;
+    int wanted = options->choose && count > 1
+                     ? options->choose(options->choose_context, tuning_key(p, k), p->calls.count, count)
+                     : 0;
+    for (int i = 0; i < count; i++) {
+        int rank = 0;
+        for (int j = 0; j < count; j++) rank += costs[j] < costs[i] || (costs[j] == costs[i] && j < i);
+        if (rank == clamp64(wanted, 0, count - 1)) return candidates->tiles.items[i];
+    }
+    job_fail(p->job, SPRAT_UNSUPPORTED, "no tile fits %s", kernel_summary(k));
 }
 
 static void append_routine(Text *text, const Routine *routine) {

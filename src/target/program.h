@@ -62,10 +62,8 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
 /* Adds the launch and the unit of a user's kernel. */
 void program_add_custom(Program *p, const Kernel *k);
 
-/* Which of a kernel's candidate tiles to use: the cheapest by these estimates, unless a tuner asks for another. */
-int program_choose(Program *p, const Kernel *k, const double *costs, int count);
-
-/* The same, for tiles of any type that are collected one by one. Zero is none. */
+/* A kernel's candidate tiles, of any type. Zero is none. The choice is the cheapest by these estimates, unless a tuner
+ * asks for another. */
 typedef struct {
     LIST(const void *) tiles;
     LIST(double) costs;

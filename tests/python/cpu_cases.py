@@ -57,6 +57,8 @@ def matmuls(m):
     halves = m.constant(m.values((256, 130), np.float16, 0.1))
     for rows in 1, 23:
         m.op("Gelu", m.op("MatMul", m.input(rows, 256, dtype=np.float16), halves))
+    for depth in 40, 700:  # many rows share weights that are stored wide, or widened a panel at a time
+        m.op("MatMul", m.input(250, depth, dtype=np.float16), m.constant(m.values((depth, 130), np.float16, 0.1)))
     m.op("MatMul", halves, m.input(130, 7, dtype=np.float16))  # the left operand is copied
     m.op("MatMul", m.input(3, 2, 40), m.input(3, 40, 64))  # the right operand is read in place
     m.op("MatMul", m.input(3, 31, 40), m.op("Transpose", m.input(3, 21, 40), perm=[0, 2, 1]))
@@ -66,6 +68,30 @@ def matmuls(m):
     m.op("MatMul", m.input(3, 1, 70), m.op("Transpose", m.input(3, 21, 70), perm=[0, 2, 1]))
     for dtype in np.float64, np.int32:
         m.op("MatMul", m.input(13, 9, dtype=dtype), m.input(9, 19, dtype=dtype))
+
+
+def rectified(m):
+    """Left operands with zeros: few and many columns, one slab and several, blocks and strips that overlap."""
+    for rows, depth, columns in (301, 96, 24), (49, 968, 160), (203, 264, 113), (9, 64, 80), (57, 520, 45):
+        weights = m.constant(m.values((depth, columns), np.float32))
+        m.op("Sigmoid", m.op("MatMul", m.op("Relu", m.input(rows, depth)), weights))
+    for depth in 72, 1000:  # halves are stored wide, or widened a slab at a time
+        x = m.op("Relu", m.input(101, depth, dtype=np.float16))
+        m.op("MatMul", x, m.constant(m.values((depth, 96), np.float16, 0.1)))
+    for shift in -9, 9:  # empty lists, and full ones of the greatest length
+        x = m.op("Relu", m.given(m.values((40, 496), np.float32) + shift))
+        m.op("MatMul", x, m.constant(m.values((496, 24), np.float32)))
+    x = m.op("Relu", m.conv(m.input(1, 8, 61, 40), 8, 96, 1))
+    m.conv(m.op("Relu", m.conv(x, 96, 96, 3, group=96)), 96, 48, 1)  # ends a chain
+    m.conv(m.op("Relu", m.input(2, 128, 15, 13)), 128, 80, 1, strides=[2, 2])
+
+
+def epilogues(m):
+    """Functions, which take passes of their own, with values that later passes read again."""
+    for columns in 20, 100:
+        x = m.op("MatMul", m.input(13, 9), m.constant(m.values((9, columns), np.float32, 0.3)))
+        gated = m.op("Mul", m.op("Mish", x), m.op("Gelu", m.op("Add", x, m.input(13, columns)), approximate="tanh"))
+        m.op("Where", m.op("Less", x, m.input(columns)), gated, m.op("Pow", m.constant(np.float32(1.5)), x))
 
 
 def convolutions(m):
@@ -83,6 +109,9 @@ def convolutions(m):
 def depthwise(m):
     for channels, columns, taps, stride in (20, 20, 3, 1), (3, 3, 5, 2), (18, 36, 7, 2), (9, 36, 3, 1), (8, 8, 13, 1):
         m.conv(m.input(2, channels, 7, 19), channels, columns, taps, group=channels, strides=[stride, stride])
+    for channels, taps, height, width, stride in (40, 7, 35, 32, 1), (21, 9, 20, 45, 2), (48, 5, 23, 10, 1):  # in bands
+        m.conv(m.input(2, channels, height, width), channels, channels, taps, group=channels, strides=[stride, stride])
+    m.conv(m.conv(m.input(1, 16, 250, 30), 16, 16, 7, group=16, pads=[6, 0, 1, 4]), 16, 8, 1)
     m.op("Tanh", m.conv(m.input(1, 24, 6, 5), 24, 24, 3, group=12, dilations=[1, 2]))
 
 
@@ -126,6 +155,7 @@ def maps(m):
         m.op("Transpose", m.op("Neg", m.input(*shape)))
         m.op("Softmax", m.input(*shape))
         m.op("ReduceSum", m.input(*shape, dtype=np.int32), m.constant(np.array([1])))
+    m.op("Concat", m.input(40001, dtype=np.uint8), m.input(17000, dtype=np.uint8), axis=0)
     for dtype in np.float32, np.uint8:
         x = m.input(1, 5, 20, 45, dtype=dtype)
         m.op("MaxPool", x, kernel_shape=[7, 9], pads=[3, 4, 3, 4])
@@ -138,6 +168,8 @@ def maps(m):
 # What builds each case, and text that the summary of some kernel has if the case reached its template.
 CASES = {
     "matmuls": (matmuls, "panels for"),
+    "rectified": (rectified, " | depthwise3x3"),
+    "epilogues": (epilogues, "matmul 13x100x9"),
     "convolutions": (convolutions, "conv7x7"),
     "depthwise": (depthwise, "depthwise"),
     "winograd": (winograd, "patches for"),

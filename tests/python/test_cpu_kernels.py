@@ -30,6 +30,11 @@ def compile_in(request):
     return compile_folder
 
 
+def summaries(folder):
+    profile = json.loads(run_sprat("profile", folder / "m.sprat", "--steps", 1, "--json").stdout)
+    return [kernel["summary"] for kernel in profile["kernels"]]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_templates_are_right_and_give_the_same_bits_on_any_number_of_threads(name, compile_in, tmp_path):
     _, expected = write_cpu_case(name, tmp_path)
@@ -39,8 +44,39 @@ def test_templates_are_right_and_give_the_same_bits_on_any_number_of_threads(nam
     for threads in 2, 5:
         shared = run_folder(tmp_path, "m.sprat", "--threads", threads)
         assert [x.tobytes() for x in shared] == [x.tobytes() for x in alone]
-    kernels = json.loads(run_sprat("profile", tmp_path / "m.sprat", "--steps", 1, "--json").stdout)["kernels"]
-    assert any(CASES[name][1] in kernel["summary"] for kernel in kernels)
+    assert any(CASES[name][1] in summary for summary in summaries(tmp_path))
+
+
+def test_skipping_zeros_changes_no_bit(compile_in, tmp_path):
+    model = Model()
+    x, weights = model.values((60, 400), np.float32), model.values((400, 96), np.float32)
+    x[3, 5], x[7, 9], x[11] = np.nan, np.inf, -1
+    infinite = weights.copy()
+    infinite[2, 2] = np.inf  # times zero, this is NaN
+    for w in weights, infinite:
+        model.op("MatMul", model.op("Relu", model.given(x)), model.constant(w))
+        model.op("MatMul", model.given(np.maximum(x, 0)), model.constant(w))
+    model.save(tmp_path)
+    compile_in(tmp_path)
+    results = run_folder(tmp_path, "m.sprat")
+    np.testing.assert_array_equal(results[0], results[1])
+    np.testing.assert_array_equal(results[2], results[3])
+    assert np.isnan(results[2][11, 2])
+    target = json.loads(run_sprat("info", tmp_path / "m.sprat", "--json").stdout)["targets"][0]["target"]
+    assert sum(summary.startswith("sparse") for summary in summaries(tmp_path)) == target.endswith(("v3", "v4"))
+
+
+def test_a_scale_inside_an_exponential_costs_only_its_own_rounding(compile_in, tmp_path):
+    x = np.concatenate([np.linspace(-300, 300, 20001), [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    model = Model()
+    model.op("Exp", model.op("Mul", model.given(x), model.constant(np.float32(0.37))))
+    model.save(tmp_path)
+    compile_in(tmp_path)
+    exponent = x.astype(float) * float(np.float32(0.37))
+    got, want = run_folder(tmp_path, "m.sprat")[0], np.exp(exponent)
+    inside = np.abs(exponent) < 86.9
+    assert (np.abs(got / np.where(inside, want, 1) - 1) <= 5e-7 + 2.0**-23 * np.abs(exponent))[inside].all()
+    assert (got[exponent < -88] == 0).all() and np.isinf(got[exponent > 88.8]).all() and np.isnan(got[-1])
 
 
 def test_vector_functions_are_close_everywhere(compile_in, tmp_path):

@@ -189,6 +189,16 @@ static const Node *matmul(Maker *m, const Node *x) {
     return scaled(m, node_matmul(m->g, x, b), scale);
 }
 
+/* The middle of an inverted residual block: a ReLU between two matmuls leaves zeros for the second to skip. */
+static const Node *bottleneck(Maker *m, const Node *x) {
+    x = with_rank(m, x, 2);
+    int64_t depth = x->shape.dims[1], middle = 8 * (8 + BELOW(32)), columns = 16 + BELOW(100);
+    if (max64(x->shape.dims[0], depth) * middle > MOST_ELEMENTS) return x;
+    const Node *wide = node_matmul(m->g, x, constant(m, SHAPE(depth, middle), 1 / sqrt((double)depth)));
+    const Node *weights = constant(m, SHAPE(middle, columns), 1 / sqrt((double)middle));
+    return node_matmul(m->g, node_binary(m->g, OP_MAX, wide, node_int(m->g, m->type, 0)), weights);
+}
+
 static const Node *attention(Maker *m, const Node *x) {
     x = with_rank(m, x, 3);
     int64_t batch = x->shape.dims[0], depth = x->shape.dims[2], keys = some_size(m);
@@ -259,9 +269,9 @@ static void output(Maker *m, const Node *node) {
 
 void random_graph(Function *function, uint64_t seed, int steps) {
     typedef const Node *Step(Maker *, const Node *);
-    static Step *const kinds[] = {unary, unary, binary, binary, binary,       permute,   reshape,
-                                  slice, pad,   concat, reduce, normalise,    matmul,    matmul,
-                                  conv,  conv,  pool,   gather, along_a_line, attention, growing_concat};
+    static Step *const kinds[] = {unary, unary,  binary,       binary,    binary,         permute,   reshape, slice,
+                                  pad,   concat, reduce,       normalise, matmul,         matmul,    conv,    conv,
+                                  pool,  gather, along_a_line, attention, growing_concat, bottleneck};
     Maker maker = {.function = function, .g = function->graph, .state = seed}, *m = &maker;
     m->type = ONE_OF(DType, DT_F32, DT_F32, DT_F32, DT_F32, DT_F16, DT_F16, DT_F16, DT_F16, DT_F64, DT_I32, DT_I32,
                      DT_I64, DT_U8, DT_I16);

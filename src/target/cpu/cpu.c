@@ -3,13 +3,13 @@
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_chain[];
+    embedded_cpu_steps[], embedded_cpu_chain[];
 
 static const CpuTarget targets[] = {
-    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, true, 10},
-    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, true, 12},
-    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, true, 24},
-    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, false, 20},
+    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, true, 10, false},
+    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, true, 12, true},
+    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, true, 24, true},
+    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, false, 20, false},
 };
 
 static void configure(Program *p) {
@@ -24,17 +24,19 @@ static void configure(Program *p) {
                          .argument_alignment = 1,
                          .adapt = cpu_adapt,
                          .target = cpu};
-    const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
-                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_chain};
+    const char *const parts[] = {embedded_cpu_types,    embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math,
+                                 embedded_cpu_products, embedded_cpu_steps,     embedded_cpu_chain};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }
 
 static CpuRoutine *routine_of(Program *p, Kernel *k) {
+    cheapen_arithmetic(k);
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
     fold_column_scales(k);
     CpuRoutine *r = cpu_depthwise(p, k);
     if (!r) r = cpu_winograd(p, k);
+    if (!r) r = cpu_sparse(p, k);
     return r ? r : cpu_dense(p, k);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     int lanes, registers;  /* float32 lanes in a vector, and vector registers */
     bool multiplies_pairs; /* one instruction sums the products of two pairs of int16 */
     int accumulators;      /* how many of those a tile may fill with sums */
+    bool has_avx2;         /* or more, as embedded/steps.h and the choice of VNNI need */
 } CpuTarget;
 
 typedef struct {
@@ -37,6 +38,13 @@ const Node *contract_as_shorts(Graph *g, const Node *node);
 
 /* Quantised operators count on float sums of whole numbers being exact, so such weights must be left as they are. */
 bool are_whole_numbers(Graph *g, const Node *weights);
+
+bool are_finite(Graph *g, const Node *weights);
+
+void cheapen_arithmetic(Kernel *k);
+
+/* t, if an expression is exp(t * ln 2); else NULL. */
+const Expr *exponent_of_two(const Expr *e);
 
 /* Moves a constant factor for each column, such as a batch normalisation's, from the epilogue into float32 weights. */
 void fold_column_scales(Kernel *k);

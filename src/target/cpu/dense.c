@@ -8,7 +8,11 @@ typedef struct {
     CpuRoutine *r;
     const Contraction *c;
     const Expr *a;
-    Tiling tiling;
+
+    /* Strips keep within a line of the image where that costs little, since their rows then lie evenly apart.
+     * Otherwise all the rows are one line. */
+    Tiling tiling; /* of a line */
+    int64_t line, strips;
 
     int64_t run;   /* elements of a row that lie side by side; the depth is whole runs */
     bool copies_a; /* none do, so each strip is copied to the workspace */
@@ -16,6 +20,7 @@ typedef struct {
     /* Constant weights are packed now, and another right operand by a launch before this one if many blocks read it.
      * Otherwise each item packs a panel in the workspace, or reads it in place. */
     Buffer packed;
+    bool widens;    /* large panels of halves, in the workspace; small ones are stored wide */
     int64_t b_step; /* between the rows of a right operand that is read in place, or 0 */
 
     bool strips_outermost; /* an item is one strip under every panel; else each panel passes over a block of strips */
@@ -35,15 +40,6 @@ static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *r
     substitution_set(&s, d->c->k.variable, step);
     if (column) substitution_set(&s, d->c->n.variable, column);
     return substitute(&s, operand);
-}
-
-/* How far a load moves for each step of a variable, or -1 if it does not move evenly or the guard may change. */
-static int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
-    const Expr *base;
-    int64_t stride = 1;
-    if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype || expr_depends(load->sources[1], variable))
-        return -1;
-    return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
 }
 
 /* The load of int16 that an int32 contraction's left operand is, if its weights are int16 too; else NULL. */
@@ -93,19 +89,43 @@ static const Node *in_pairs(Graph *g, const Node *weights) {
                        node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
 }
 
+static void choose_strips(Dense *d, bool pairs) {
+    const Contraction *c = d->c;
+    const CpuTarget *target = d->r->target;
+    Tiling of_all = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
+    Tiling of_line = best_tiling(target, c->width, c->n.extent, MOST_WIDTH);
+    bool by_lines = c->taps[0] * c->taps[1] > 1 &&
+                    tiling_cycles(&of_line) * (double)(c->m.extent / c->width) <= 1.03 * tiling_cycles(&of_all);
+    d->line = by_lines ? c->width : c->m.extent;
+    d->tiling = choose_tiling(d->r, d->line, pairs);
+    d->strips = c->m.extent / d->line * d->tiling.strips;
+}
+
+/* A strip's first row within its line, and among all the rows. */
+static const Expr *start_in_line(const Dense *d, const Expr *strip) {
+    Exprs *x = d->r->kernel->exprs;
+    strip = index_mod(x, strip, d->tiling.strips);
+    return index_scale_add(x, strip, d->tiling.rows - 1, index_min(x, strip, d->tiling.tall));
+}
+
+static const Expr *start_of(const Dense *d, const Expr *strip) {
+    Exprs *x = d->r->kernel->exprs;
+    return index_scale_add(x, index_div(x, strip, d->tiling.strips), d->line, start_in_line(d, strip));
+}
+
 /* Weights that stay in the cache let each strip be finished in turn, so that a thread keeps to the same rows from
  * layer to layer. Larger ones pass once over each block of rows that does. */
 static void choose_order(Dense *d) {
     const Contraction *c = d->c;
     const Tiling *t = &d->tiling;
-    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->pairs ? 2 : dtype_size(c->dtype));
+    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->pairs ? 2 : dtype_size(t->type));
     int64_t row_bytes =
         min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
-    d->block_strips = ceil_div(t->strips, ceil_div(t->strips, fitting));
-    d->blocks = ceil_div(t->strips, d->block_strips);
+    d->block_strips = ceil_div(d->strips, ceil_div(d->strips, fitting));
+    d->blocks = ceil_div(d->strips, d->block_strips);
     d->strips_outermost =
-        (c->weights || d->blocks > 1) && weight_bytes <= CACHE_BUDGET && t->strips >= LEAST_SHARED_STRIPS;
+        (c->weights || d->blocks > 1) && weight_bytes <= CACHE_BUDGET && d->strips >= LEAST_SHARED_STRIPS;
 }
 
 /* Packs the panel that `group` and `panel` name. */
@@ -146,11 +166,15 @@ static void choose_right_operand(Dense *d) {
     const Tiling *t = &d->tiling;
     if (c->weights) {
         const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
-        d->packed.tensor = schedule_constant(schedule, pack_panels(d->r, weights, t->width));
+        weights = pack_panels(d->r, weights, t->width);
+        bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
+        if (is_shared && d->strips_outermost) weights = node_cast(schedule->graph, weights, DT_F32);
+        d->widens = is_shared && !d->strips_outermost;
+        d->packed.tensor = schedule_constant(schedule, weights);
     } else if (d->blocks > 1) {
         d->packed.tensor = schedule_scratch(schedule, t->type, c->g.extent * t->panels * c->k.extent * t->width);
         d->r->preparation = packing_routine(*d);
-    } else if (t->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
+    } else if (d->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
         d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
     }
     d->sharers = d->packed.tensor && !d->strips_outermost ? (int)d->block_strips : 0;
@@ -189,6 +213,12 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     }
     emit_line(e, "const %s *panel_at = %s;", memory_type(run.stored), pointer);
     emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "turn");
+    if (!d->widens) return run;
+    emit_widening(r, "item == first || turn == 0", run.stored, "panel_at", FORMAT("%" PRId64, panel_size));
+    emit_open(e, "%s", "");
+    emit_line(e, "const f32 *panel_at = widened;");
+    run.stored = DT_F32;
+    run.sharers *= 2; /* the panel that they fetch is half as large */
     return run;
 }
 
@@ -209,9 +239,9 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     if (d->strips_outermost)
         emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
     if (d->copies_a) emit_strip_copy(d, first_row, rows);
-    Run run = emit_panel_pointer(d, rows);
     emit_sums(r, t->type, rows, t->vectors);
     int depth = e->depth;
+    Run run = emit_panel_pointer(d, rows);
     for (int i = 0; i < 2; i++) {
         if (d->tap[i]->op == OP_CONST) continue;
         emit_line(e, "ROLL");
@@ -231,14 +261,16 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
 
 static void emit_strip(const Dense *d, const Expr *strip) {
     Emitter *e = &d->r->emitter;
+    Exprs *x = e->exprs;
     const Tiling *t = &d->tiling;
-    emit_line(e, "const i32 first_row = %s;", emit_value(e, strip_start(e->exprs, t, strip)));
+    emit_line(e, "const i32 start = %s;", emit_value(e, start_in_line(d, strip)));
     for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
         if (t->tall < t->strips && !thin)
-            emit_open(e, "if (%s < %" PRId64 ")", emit_value(e, strip), t->tall);
+            emit_open(e, "if (%s < %" PRId64 ")", emit_value(e, index_mod(x, strip, t->strips)), t->tall);
         else
             emit_open(e, "%s", thin ? "else" : "");
-        emit_tile(d, emit_named_index(e, "first_row", d->c->m.extent - (t->rows - thin) + 1), t->rows - thin);
+        const Expr *start = emit_named_index(e, "start", d->line - (t->rows - thin) + 1);
+        emit_tile(d, index_scale_add(x, index_div(x, strip, t->strips), d->line, start), t->rows - thin);
         emit_close(e);
     }
 }
@@ -247,12 +279,12 @@ static void emit_by_strips(Dense *d, int64_t tile_cost) {
     CpuRoutine *r = d->r;
     Exprs *x = r->kernel->exprs;
     const Tiling *t = &d->tiling;
-    const Expr *item = open_items(r, d->c->g.extent * t->strips, t->panels * tile_cost);
-    const Expr *first = strip_start(x, t, item), *end = strip_start(x, t, index_offset(x, item, 1));
-    if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, t->strips}, first, end};
-    d->group = index_div(x, item, t->strips);
+    const Expr *item = open_items(r, d->c->g.extent * d->strips, t->panels * tile_cost);
+    const Expr *first = start_of(d, item), *end = start_of(d, index_offset(x, item, 1));
+    if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, d->strips}, first, end};
+    d->group = index_div(x, item, d->strips);
     d->panel = emit_rolled(r, "panel", t->panels);
-    emit_strip(d, index_mod(x, item, t->strips));
+    emit_strip(d, index_mod(x, item, d->strips));
 }
 
 /* Each tile is an item, unless the tiles of a block share a panel in the workspace. */
@@ -276,8 +308,8 @@ static void emit_by_panels(Dense *d, int64_t tile_cost) {
     const Expr *strip = index_scale_add(x, index_mod(x, block, d->blocks), d->block_strips, turn);
     const char *number = emit_value(e, strip);
     emit_line(e, "const i32 strip = %s, turn = %s;", number, emit_value(e, turn));
-    if (strip->high >= t->strips) emit_line(e, "if (strip >= %" PRId64 ") continue;", t->strips);
-    emit_strip(d, emit_named_index(e, "strip", t->strips));
+    if (strip->high >= d->strips) emit_line(e, "if (strip >= %" PRId64 ") continue;", d->strips);
+    emit_strip(d, emit_named_index(e, "strip", d->strips));
 }
 
 CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
@@ -293,16 +325,18 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
         d.a = c->a;
         choose_runs(&d);
     }
-    d.tiling = choose_tiling(r, pairs);
+    choose_strips(&d, pairs);
     const Tiling *t = &d.tiling;
     choose_order(&d);
     choose_right_operand(&d);
+    if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
+    if (pairs && r->target->has_avx2) emit_line(e, "const bool vnni = has_vnni();");
     if (d.copies_a)
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
     else if (expr_is_guarded(d.a))
         emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
 
-    int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(t->strips, 4); /* the weights come from memory */
+    int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(d.strips, 4); /* the weights come from memory */
     int64_t tile_cost = c->k.extent * (t->rows * t->vectors + fetching) +
                         t->rows * t->vectors * vector_cost(r, k->value, c->sum->variables);
     if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);

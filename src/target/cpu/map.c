@@ -234,10 +234,32 @@ static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, con
                   packed && (r->active - i) * side >= lanes ? lanes : side);
 }
 
+/* Vectors widen narrow elements to 32 bits, so a plain run of them is quicker to copy as bytes. */
+static bool emit_copy(CpuRoutine *r) {
+    const Kernel *k = r->kernel;
+    Exprs *x = k->exprs;
+    const Expr *load = k->value, *from, *to;
+    DType t = k->target.tensor->dtype;
+    if (k->outer.count != 1 || k->inner.count || load->op != OP_LOAD || expr_is_guarded(load)) return false;
+    if (load->buffer.tensor->dtype != t || dtype_size(t) >= 4 || t == DT_BOOL) return false;
+    Axis axis = k->outer.items[0];
+    int64_t steps[2], run = BLOCKS_IN_AN_ITEM * CACHE_LINE;
+    if (!index_split(x, load->sources[0], axis.variable, &from, &steps[0]) ||
+        !index_split(x, k->index, axis.variable, &to, &steps[1]) || steps[0] != 1 || steps[1] != 1 || axis.extent < run)
+        return false;
+    const Expr *item = open_items(r, ceil_div(axis.extent, run), 2 * BLOCKS_IN_AN_ITEM * dtype_size(t));
+    const Expr *start = index_min(x, index_scale_add(x, item, run, index_const(x, 0)), axis.extent - run);
+    const char *source = emit_address(r, load->buffer, false, index_add(x, from, start));
+    emit_line(&r->emitter, "__builtin_memcpy(%s, %s, %" PRId64 ");",
+              emit_address(r, k->target, true, index_add(x, to, start)), source, run * dtype_size(t));
+    return true;
+}
+
 CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
     Exprs *x = k->exprs;
+    if (emit_copy(r)) return r;
     Loops loops = choose_loops(r, kernel_expressions(k));
     int64_t cost = 1 + vector_cost(r, k->value, ~(uint64_t)0);
     for (int i = 0; i < k->reductions.count; i++) cost += 1 + vector_cost(r, k->reductions.items[i].term, ~(uint64_t)0);

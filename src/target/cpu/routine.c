@@ -53,7 +53,7 @@ Sweep sweep_of_axis(Exprs *x, Axis axis) {
 void routine_write(CpuRoutine *r, Text *source, const char *name) {
     Emitter *e = &r->emitter;
     emit_close_to(e, 1);
-    text_printf(source, "%s void %s(", r->interleaves ? "INTERLEAVED_BODY" : "BODY", name);
+    text_printf(source, "BODY void %s(", name);
     for (int i = 0; i < e->parameters.count; i++) {
         Parameter parameter = e->parameters.items[i];
         text_printf(source, "%s%s *restrict p%d, ", parameter.written ? "" : "const ",

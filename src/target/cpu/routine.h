@@ -23,13 +23,13 @@ typedef struct CpuRoutine {
     const CpuTarget *target;
     const Expr *lane; /* in [0, lanes); what depends on it is a vector */
     int active;       /* lanes that are inside the tensor */
+    int tile_vectors; /* in a row of the sums that were declared last */
 
     int64_t items, item_cost; /* the cost is in vector operations */
     int64_t workspace_bytes;
     Sweep sweep;
     bool fetches; /* asks p0_is_near and so on, which say whether a parameter is one of `windows` */
     const Tensor *windows[2];
-    bool interleaves;               /* has long chains of operations side by side */
     struct CpuRoutine *preparation; /* is launched first, or NULL */
     const char *summary;            /* only for a routine that prepares for the kernel's own */
 } CpuRoutine;
@@ -66,3 +66,4 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k);
 /* These return NULL for a contraction that another template does better.  */
 CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k);
+CpuRoutine *cpu_sparse(Program *p, Kernel *k);

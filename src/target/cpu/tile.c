@@ -2,8 +2,6 @@
 
 enum {
     MOST_ROWS = 12, /* each may need a pointer of its own */
-    MOST_VECTORS = 8,
-    MOST_TOGETHER = 4,
     LEAST_STREAM_BYTES = 2048
 };
 
@@ -41,17 +39,27 @@ Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64
     return *best;
 }
 
-Tiling choose_tiling(const CpuRoutine *r, bool pairs) {
+Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs) {
     const Contraction *c = r->kernel->product;
     Tiling found[MOST_VECTORS] = {0};
-    double costs[MOST_VECTORS] = {0};
-    int count = fitting_tilings(r->target, c->sum->dtype, pairs, c->m.extent, c->n.extent, MOST_WIDTH, found);
-    for (int i = 0; i < count; i++) costs[i] = tiling_cycles(&found[i]);
-    return found[program_choose(r->program, r->kernel, costs, count)];
+    int count = fitting_tilings(r->target, c->sum->dtype, pairs, rows, c->n.extent, MOST_WIDTH, found);
+    /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. */
+    bool has_dear_panels = r->target->lanes * 4 == CACHE_LINE && c->weights &&
+                           (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !pairs;
+    Candidates candidates = {0};
+    for (const Tiling *t = found; t < found + count; t++) {
+        double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
+        candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading);
+    }
+    return *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
 }
 
-const Expr *strip_start(Exprs *x, const Tiling *t, const Expr *strip) {
-    return index_scale_add(x, strip, t->rows - 1, index_min(x, strip, t->tall));
+int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
+    const Expr *base;
+    int64_t stride = 1;
+    if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype || expr_depends(load->sources[1], variable))
+        return -1;
+    return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
 }
 
 const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width) {
@@ -71,14 +79,23 @@ const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width)
 }
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
+    r->tile_vectors = vectors;
     emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
 }
 
 void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b) {
     if (pairs || r->kernel->product->sum->dtype == DT_F32)
-        emit_line(&r->emitter, "multiply_add_%s(sums[%d][%d], %s, %s);", pairs ? "pairs" : "f32", row, vector, a, b);
+        emit_line(&r->emitter, "multiply_add_%s(%d, sums[%d][%d], %s, %s);", pairs ? "pairs" : "f32",
+                  r->target->registers - 1 - (row * r->tile_vectors + vector), row, vector, a, b);
     else
         emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
+}
+
+void emit_widening(CpuRoutine *r, const char *condition, DType stored, const char *from, const char *count) {
+    emit_open(&r->emitter, "if (%s)", condition);
+    emit_line(&r->emitter, "for (i64 i = 0; i < %s; i += LANES) store_f32(widened + i, %s, LANES);", count,
+              render_vector_at(r, stored, FORMAT("%s + i", from)));
+    emit_close(&r->emitter);
 }
 
 /* Tiles that share a panel each fetch a part of the next one, so memory works while they all multiply. */
@@ -89,21 +106,21 @@ void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *tur
 }
 
 /* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
-static void emit_step(CpuRoutine *r, const Tiling *t, Run run) {
+void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
     Emitter *e = &r->emitter;
     const char *type = value_type(t->type);
-    bool by_rows = run.rows >= t->vectors;
-    for (int i = 0; i < run.rows * t->vectors; i++) {
-        int row = by_rows ? i / t->vectors : i % run.rows, v = by_rows ? i % t->vectors : i / run.rows;
+    bool by_rows = rows >= t->vectors;
+    for (int i = 0; i < rows * t->vectors; i++) {
+        int row = by_rows ? i / t->vectors : i % rows, v = by_rows ? i % t->vectors : i / rows;
         if (row == 0)
             emit_line(e, "const v_%s b%d = %s;", type, v,
-                      render_vector_at(r, run.stored, FORMAT("b + %d", v * r->target->lanes)));
+                      render_vector_at(r, stored, FORMAT("b + %d", v * r->target->lanes)));
         if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
         emit_multiply_add(r, t->pairs, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
     }
 }
 
-void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
+static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     Emitter *e = &r->emitter;
     int depth = e->depth, together = run.depth % 4 == 0 ? 4 : run.depth % 3 == 0 ? 3 : run.depth % 2 == 0 ? 2 : 1;
     int64_t step_bytes = t->width * dtype_size(run.stored);
@@ -123,9 +140,22 @@ void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
     emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
     emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
     emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
-    emit_step(r, t, run);
+    emit_step(r, t, run.rows, run.stored);
     emit_close_to(e, depth);
     if (in_parts) emit_line(e, "panel_at += %" PRId64 ";", (run.depth - apart) * run.b_step);
+}
+
+void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
+    if (!t->pairs || !r->target->has_avx2) {
+        emit_run_loop(r, t, run);
+        return;
+    }
+    for (int with_vnni = 1; with_vnni >= 0; with_vnni--) {
+        emit_open(&r->emitter, with_vnni ? "if (vnni)" : "else");
+        emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
+        emit_run_loop(r, t, run);
+        emit_close(&r->emitter);
+    }
 }
 
 void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count) {
@@ -147,49 +177,4 @@ void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *par
     if (!index_split(x, k->index, c->m.variable, &rest, &pitch) || rest->low || rest->high + 1 != pitch) return;
     int64_t share = ceil_div(rows * pitch, parts);
     emit_fetch(r, k->target, true, index_sum(x, (const Expr *[]){row, part}, (int64_t[]){pitch, share}, 2, 0), share);
-}
-
-void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block) {
-    const Kernel *k = r->kernel;
-    const Contraction *c = k->product;
-    Exprs *x = k->exprs;
-    const Expr *column = lanes_of_block(r, block, c->n.extent * (group ? 1 : c->g.extent));
-    Substitution s = {.exprs = x};
-    substitution_set(&s, c->m.variable, row);
-    substitution_set(&s, c->g.variable, group ? group : index_div(x, column, c->n.extent));
-    substitution_set(&s, c->n.variable, group ? column : index_mod(x, column, c->n.extent));
-    emit_open(&r->emitter, "%s", "");
-    bind_vector(r, c->sum, sum);
-    emit_vector_store(r, k->target, substitute(&s, k->index), substitute(&s, k->value));
-    emit_close(&r->emitter);
-}
-
-void emit_tile_results(CpuRoutine *r, Placement at) {
-    Emitter *e = &r->emitter;
-    Exprs *x = e->exprs;
-    const Contraction *c = r->kernel->product;
-    if (vector_cost(r, r->kernel->value, c->sum->variables) <= MOST_UNROLLED_COST) {
-        for (int row = 0; row < at.rows; row++)
-            for (int v = 0; v < at.vectors; v++)
-                emit_result(r, FORMAT("sums[%d][%d]", row, v), at.group, index_offset(x, at.first_row, row),
-                            index_offset(x, at.first_block, v));
-        return;
-    }
-    int depth = e->depth;
-    r->interleaves = true;
-    Text all = {.job = x->job};
-    for (int i = 0; i < at.rows * at.vectors; i++)
-        text_printf(&all, "%ssums[%d][%d]", i ? ", " : "", i / at.vectors, i % at.vectors);
-    emit_line(e, "const v_%s tile[] = {%s};", value_type(c->sum->dtype), text_string(&all));
-
-    /* A few vectors go through together, since each waits long for its own results. */
-    int rows_together = (int)clamp64(MOST_TOGETHER / at.vectors, 1, at.rows),
-        strips = (int)ceil_div(at.rows, rows_together);
-    rows_together = (int)ceil_div(at.rows, strips);
-    const Expr *row = index_scale_add(x, emit_rolled(r, "rows", strips), rows_together, index_const(x, 0));
-    row = index_add(x, index_min(x, row, at.rows - rows_together), emit_unrolled(r, "row", rows_together));
-    const Expr *v = (at.vectors <= MOST_TOGETHER ? emit_unrolled : emit_rolled)(r, "v", at.vectors);
-    emit_result(r, FORMAT("tile[%s]", emit_value(e, index_scale_add(x, row, at.vectors, v))), at.group,
-                index_add(x, at.first_row, row), index_add(x, at.first_block, v));
-    emit_close_to(e, depth);
 }

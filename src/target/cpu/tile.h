@@ -2,13 +2,13 @@
  * sums[row][vector], stay in registers for the whole depth. */
 #pragma once
 
-#include "target/cpu/vector.h"
+#include "target/cpu/epilogue.h"
 
 enum {
-
-    MOST_WIDTH = 64,         /* columns; wider panels are no faster, and leave threads fewer to share */
-    MOST_UNROLLED_COST = 18, /* a dearer epilogue is a loop, which compiles faster and runs as fast */
-    CACHE_BUDGET = 256 << 10 /* what a loop may expect to find again in a core's second-level cache */
+    MOST_VECTORS = 8,
+    LEAST_WIDENING_ROWS = 60, /* that share the cost of emit_widening */
+    MOST_WIDTH = 64,          /* columns; wider panels are no faster, and leave threads fewer to share */
+    CACHE_BUDGET = 256 << 10  /* what a loop may expect to find again in a core's second-level cache */
 };
 
 /* The result is cut into strips of rows, and panels of columns. The first `tall` strips have `rows` rows and the rest
@@ -22,14 +22,14 @@ typedef struct {
 } Tiling;
 
 /* For the routine's own contraction, with the tuner's say; and for any of float32, by estimate. */
-Tiling choose_tiling(const CpuRoutine *r, bool pairs);
+Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs);
 Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width);
 
 /* About how many cycles the whole result takes for each step of the depth. */
 double tiling_cycles(const Tiling *t);
 
-/* A strip's first row. */
-const Expr *strip_start(Exprs *x, const Tiling *t, const Expr *strip);
+/* How far a load moves for each step of a variable, or -1 if it does not move evenly or the guard may change. */
+int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable);
 
 /* Constant [groups, depth, columns] as [groups, panels, depth, width], with the overlaps of lanes_of_block. */
 const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width);
@@ -47,6 +47,13 @@ void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);
 void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b);
 void emit_run(CpuRoutine *r, const Tiling *t, Run run);
 
+/* Step k of the depth, whose row of the panel is at b. */
+void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored);
+
+/* Intel's cores widen halves on the ports that multiply, so weights that many rows share are widened once, into
+ * `widened`, whenever the condition holds. */
+void emit_widening(CpuRoutine *r, const char *condition, DType stored, const char *from, const char *count);
+
 /* Declares `ahead` for the tile that is number `turn` of those that read a panel. */
 void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn);
 
@@ -55,16 +62,3 @@ void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, i
 
 /* The same for one of `parts` equal parts of some rows of the kernel's results. */
 void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *part, int64_t parts);
-
-/* Where a tile's sums belong. Lanes run along `columns`, of which each group has the contraction's n. */
-typedef struct {
-    int rows, vectors;
-    const Expr *first_row, *first_block;
-    const Expr *group; /* NULL if the columns run across the groups */
-} Placement;
-
-/* Runs the kernel's epilogue on the sums, and stores the results. */
-void emit_tile_results(CpuRoutine *r, Placement at);
-
-/* The same for one vector. */
-void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block);

@@ -42,18 +42,17 @@ static const int function_costs[OP_COUNT] = {
     [OP_ABS] = 1,  [OP_FLOOR] = 1,  [OP_CEIL] = 1, [OP_ROUND] = 1,  [OP_SQRT] = 8, [OP_EXP] = 14,
     [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20, [OP_LOG1P] = 36, [OP_TANH] = 18};
 
+int operation_cost(const CpuRoutine *r, const Expr *e) {
+    if (function_costs[e->op]) return function_costs[e->op];
+    if (op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM) return 30 * r->target->lanes;
+    return e->op == OP_DIV ? 4 : e->op != OP_VAR && e->op != OP_SUM;
+}
+
 int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables) {
     ExprList all = expr_reach(r->kernel->exprs, &value, 1);
     int64_t cost = 0;
-    for (int i = 0; i < all.count; i++) {
-        const Expr *e = all.items[i];
-        if (!(e->variables & variables) || e->op == OP_VAR || e->op == OP_SUM) continue;
-        bool is_call = op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM;
-        cost += function_costs[e->op] ? function_costs[e->op]
-                : is_call             ? 30 * r->target->lanes
-                : e->op == OP_DIV     ? 4
-                                      : 1;
-    }
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i]->variables & variables) cost += operation_cost(r, all.items[i]);
     return cost;
 }
 
@@ -232,6 +231,7 @@ static const char *render(CpuRoutine *r, const Expr *value) {
     if (value->op == OP_LOAD) return render_load(r, value);
     if (value->op == OP_SUM) return render_sum(r, value);
     if (positive_part_of(value)) return FORMAT("positive_part(%s)", emit_vector(r, positive_part_of(value)));
+    if (exponent_of_two(value)) return FORMAT("v_exp2(%s)", emit_vector(r, exponent_of_two(value)));
     if (through_a_byte(value)) return emit_vector(r, through_a_byte(value));
     const Expr *last = value->sources[value->count - 1];
     const char *a = emit_vector(r, value->sources[0]), *b = value->count > 1 ? emit_vector(r, value->sources[1]) : "";

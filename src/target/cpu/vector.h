@@ -19,7 +19,8 @@ void bind_vector(CpuRoutine *r, const Expr *variable, const char *name);
 /* About how many instructions it takes to read or write a vector at this index. */
 int vector_access_cost(const CpuRoutine *r, const Expr *index, bool written);
 
-/* The same for computing the part of `value` that depends on any of these variables. */
+/* The same for one operation, and for the part of `value` that depends on any of these variables. */
+int operation_cost(const CpuRoutine *r, const Expr *e);
 int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables);
 
 static inline bool is_narrow_int(DType t) { return dtype_is_int(t) && dtype_size(t) < 4; }

@@ -13,6 +13,13 @@ bool are_whole_numbers(Graph *g, const Node *weights) {
     return true;
 }
 
+bool are_finite(Graph *g, const Node *weights) {
+    const void *values = node_values(g, weights);
+    for (int64_t i = 0; i < weights->count; i++)
+        if (!isfinite(scalar_load(weights->dtype, values, i).f)) return false;
+    return true;
+}
+
 /* The one expression that reads the sum, or NULL. */
 static const Expr *only_reader(const Kernel *k) {
     ExprList all = expr_reach(k->exprs, &k->value, 1);

@@ -76,6 +76,15 @@ INLINE v_f32 v_exp(v_f32 x) {
     return twice * (v_f32)((v_u32)shifted << 23);
 }
 
+/* The same polynomial, in powers of two. */
+INLINE v_f32 v_exp2(v_f32 x) {
+    x = within(x, -126.25f, 128.25f);
+    const v_f32 shifted = x + (0x1.8p23f + 126), r = x - (shifted - (0x1.8p23f + 126));
+    const v_f32 twice =
+        ((((r * 0.00265294942f + 0.0193430636f) * r + 0.111014682f) * r + 0.480444824f) * r + 1.38629395f) * r + 2.0f;
+    return twice * (v_f32)((v_u32)shifted << 23);
+}
+
 /* The polynomial holds for |x| <= ln 2 / 2. */
 INLINE v_f32 v_expm1(v_f32 x) {
     const v_f32 ratio =

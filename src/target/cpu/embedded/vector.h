@@ -6,11 +6,6 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #define ROLL _Pragma("GCC unroll 1")
 #define BODY static __attribute__((noinline))
-#ifdef __clang__
-#define INTERLEAVED_BODY BODY
-#else
-#define INTERLEAVED_BODY BODY __attribute__((optimize("schedule-insns", "sched-pressure")))
-#endif
 #define convert __builtin_convertvector
 #define shuffle __builtin_shufflevector
 
