@@ -31,6 +31,7 @@ static void configure(Program *p) {
 }
 
 static CpuRoutine *routine_of(Program *p, Kernel *k) {
+    note_zeros(p, k);
     cheapen_arithmetic(k);
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
     fold_column_scales(k);

@@ -19,6 +19,7 @@ typedef struct {
     const CpuTarget *target;
     LIST(const char *) command; /* the compiler and its flags */
     Table transformed;          /* Winograd's weights, by the id of the plain ones */
+    Table rectified;            /* the tensors that a ReLU has filled so far, by id */
 } Cpu;
 
 static inline Cpu *cpu_of(const Program *p) { return (Cpu *)p->traits.target; }

@@ -63,7 +63,10 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k);
 CpuRoutine *cpu_line(Program *p, const Kernel *k);
 CpuRoutine *cpu_dense(Program *p, const Kernel *k);
 
-/* These return NULL for a contraction that another template does better.  */
+/* These return NULL for a contraction that another template does better. */
 CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k);
 CpuRoutine *cpu_sparse(Program *p, Kernel *k);
+
+/* Sees each kernel in turn, so that cpu_sparse knows which tensors have many zeros. */
+void note_zeros(Program *p, const Kernel *k);

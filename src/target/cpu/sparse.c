@@ -16,8 +16,7 @@ enum {
     LEAST_ROWS = 8,
     MOST_STRIP_ROWS = 6,
     WANTED_ITEMS = 16,
-    LEAST_PART_ROWS = 12,
-    MOST_DISGUISES = 8
+    LEAST_PART_ROWS = 12
 };
 
 /* An item is a part of a block under one panel. There are several parts only for the sake of many threads: a thread
@@ -35,20 +34,23 @@ typedef struct {
     const Expr *block, *panel;
 } Sparse;
 
-static bool is_rectified(const Node *node, int disguises) {
-    Scalar value;
-    if (node->op == OP_MAX) return node_is_uniform(node->sources[1], &value) && value.f == 0;
-    bool keeps_zeros = node->op == OP_VIEW || node->op == OP_CONCAT || node->op == OP_MIN ||
-                       (node->op == OP_CAST && dtype_is_float(node->sources[0]->dtype));
-    return keeps_zeros && disguises && is_rectified(node->sources[0], disguises - 1);
+static bool is_rectified(const Cpu *cpu, const Expr *value) {
+    while (value->op == OP_MIN || value->op == OP_CAST) value = value->sources[0];
+    if (value->op == OP_LOAD) return table_get(&cpu->rectified, &value->buffer.tensor->id, sizeof(int));
+    return value->op == OP_MAX && expr_is_int(value->sources[1], 0);
 }
 
-static bool suits(const Kernel *k) {
+void note_zeros(Program *p, const Kernel *k) {
+    Cpu *cpu = cpu_of(p);
+    if (k->value && is_rectified(cpu, k->value))
+        *table_slot(p->job, &cpu->rectified, &k->target.tensor->id, sizeof(int)) = k;
+}
+
+static bool suits(const Cpu *cpu, const Kernel *k) {
     const Contraction *c = k->product;
-    if (!k->anchor || !c->weights || c->sum->dtype != DT_F32 || c->g.extent > 1) return false;
+    if (!c->weights || c->sum->dtype != DT_F32 || c->g.extent > 1) return false;
     if (c->k.extent < LEAST_DEPTH || c->k.extent % TESTED || c->m.extent < LEAST_ROWS) return false;
-    return stride_along(k->exprs, c->a, c->k.variable) == 1 && !expr_is_guarded(c->a) &&
-           is_rectified(k->anchor->sources[0], MOST_DISGUISES);
+    return stride_along(k->exprs, c->a, c->k.variable) == 1 && !expr_is_guarded(c->a) && is_rectified(cpu, c->a);
 }
 
 /* The share of the steps that a strip takes. One row of a trained network has zeros at half of them, and neighbouring
@@ -217,7 +219,7 @@ CpuRoutine *cpu_sparse(Program *p, Kernel *k) {
     const CpuTarget *target = cpu_of(p)->target;
     const Contraction *c = k->product;
     Graph *g = p->schedule->graph;
-    if (!target->has_avx2 || !suits(k)) return NULL;
+    if (!target->has_avx2 || !suits(cpu_of(p), k)) return NULL;
     Sparse s = choose_shapes(target, c);
     const Tiling *t = &s.tiling, dense = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     if (s.cycles > tiling_cycles(&dense)) return NULL;
