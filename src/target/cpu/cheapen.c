@@ -7,6 +7,8 @@ enum { MOST_DEPTH = 4 };
 
 static const Expr *number(Exprs *x, double value) { return expr_const(x, DT_F32, (Scalar){.f = value}); }
 
+static bool is_one(const Expr *e) { return e->op == OP_CONST && e->value.f == 1; }
+
 /* Whether a constant has too many digits for products with it to be exact, and is far from the ends of the range. */
 static bool is_inexact(const Expr *e) {
     if (e->op != OP_CONST || !(fabs(e->value.f) > 0x1p-60 && fabs(e->value.f) < 0x1p60)) return false;
@@ -47,6 +49,13 @@ static const Expr *cheaper(const Kernel *k, const Expr *e) {
         if (exponent) return expr_unary(x, OP_EXP, expr_binary(x, OP_MUL, exponent, number(x, M_LN2)));
     }
 
+    /* x * sigmoid(y) */
+    for (int s = 0; e->op == OP_MUL && s < 2; s++) {
+        const Expr *ratio = e->sources[s], *below = ratio->op == OP_DIV ? ratio->sources[1] : NULL;
+        if (below && is_one(ratio->sources[0]) && below->op == OP_ADD && below->sources[0]->op == OP_EXP &&
+            is_one(below->sources[1]))
+            return expr_binary(x, OP_DIV, e->sources[!s], below);
+    }
     const Expr *quotient = e->op == OP_ROUND && e->sources[0]->op == OP_DIV ? e->sources[0] : NULL;
     if (!quotient || !is_inexact(quotient->sources[1]) || !is_unrounded_sum(k, quotient->sources[0])) return e;
     const Expr *inverse = number(x, 1 / quotient->sources[1]->value.f);

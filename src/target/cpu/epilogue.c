@@ -1,15 +1,16 @@
 /* An exponential in the middle of a long epilogue makes a chain of some eighty cycles, and the processor looks too
  * little ahead to overlap enough of those. So such an epilogue goes over the whole tile in several short passes, which
- * hand their results on through arrays: up to each function's argument, then the function, then the rest. */
+ * hand their results on through arrays: up to each function, the function itself, and the rest. */
 #include "target/cpu/epilogue.h"
 
-enum { MOST_UNROLLED_VECTORS = 4, LEAST_PASSED_COST = 14 };
+enum { MOST_UNROLLED_VECTORS = 4, LEAST_FUNCTION_COST = 14, LEAST_ARGUMENT_COST = 4 };
 
 typedef struct {
     CpuRoutine *r;
     Placement at;
     ExprList all;  /* of the epilogue, sources first */
     ExprList kept; /* kept.items[i] is in the array kept<i> */
+    int64_t cost;  /* of the passes so far */
     Axis loops[2]; /* over rows and vectors */
 } Passes;
 
@@ -76,17 +77,27 @@ static void emit_turn(Passes *p, const Expr *row, const Expr *vector, int known)
     emit_close(e);
 }
 
-/* The first pass reads registers, and so is written out. A pass with no goal stores the results. */
+static int64_t cost_to_reach(const Passes *p, const Expr *goal) {
+    return vector_cost(p->r, goal ? goal : p->r->kernel->value, p->r->kernel->product->sum->variables) - p->cost;
+}
+
+/* A pass with no goal stores the results. The first pass reads registers, so it is written out, and must be cheap. */
 static void emit_pass(Passes *p, const Expr *goal) {
     Emitter *e = &p->r->emitter;
+    int64_t cost = cost_to_reach(p, goal);
+    bool is_cheap = cost <= MOST_UNROLLED_COST;
+    if (!p->kept.count && !is_cheap) emit_pass(p, p->r->kernel->product->sum);
     int known = p->kept.count, depth = e->depth;
     if (goal) keep_for_later(p, goal);
     if (goal && p->kept.count == known) return;
+    p->cost += max64(cost, 0);
     for (int i = 0; !known && i < p->at.rows * p->at.vectors; i++)
         emit_turn(p, index_const(e->exprs, i / p->at.vectors), index_const(e->exprs, i % p->at.vectors), 0);
     if (!known) return;
     for (int i = 0; i < 2; i++) {
-        if (p->loops[i].extent > 1) emit_line(e, i && p->at.vectors <= MOST_UNROLLED_VECTORS ? "UNROLL" : "ROLL");
+        int extent = i ? p->at.vectors : p->at.rows;
+        if (!p->loops[i].extent) p->loops[i] = (Axis){index_variable(e->exprs, extent), extent};
+        if (extent > 1) emit_line(e, is_cheap || (i && extent <= MOST_UNROLLED_VECTORS) ? "UNROLL" : "ROLL");
         emit_axis_loops(e, &p->loops[i], 1, i ? "vector" : "row");
     }
     emit_turn(p, p->loops[0].variable, p->loops[1].variable, known);
@@ -95,23 +106,13 @@ static void emit_pass(Passes *p, const Expr *goal) {
 
 void emit_tile_results(CpuRoutine *r, Placement at) {
     const Kernel *k = r->kernel;
-    const Expr *sum = k->product->sum;
-    Exprs *x = k->exprs;
-    Passes p = {r, at, .all = expr_reach(x, &k->value, 1)};
-    if (vector_cost(r, k->value, sum->variables) > MOST_UNROLLED_COST) {
-        p.loops[0] = (Axis){index_variable(x, at.rows), at.rows};
-        p.loops[1] = (Axis){index_variable(x, at.vectors), at.vectors};
-        for (int i = 0; i < p.all.count; i++) {
-            const Expr *function = p.all.items[i];
-            if (!expr_depends(function, sum) || operation_cost(r, function) < LEAST_PASSED_COST) continue;
-            const Expr *argument = exponent_of_two(function) ? exponent_of_two(function) : function->sources[0];
-            if (!p.kept.count &&
-                (!expr_depends(argument, sum) || vector_cost(r, argument, sum->variables) > MOST_UNROLLED_COST))
-                emit_pass(&p, sum);
-            emit_pass(&p, argument);
-            emit_pass(&p, function);
-        }
-        if (!p.kept.count) emit_pass(&p, sum);
+    Passes p = {r, at, .all = expr_reach(k->exprs, &k->value, 1)};
+    for (int i = 0; i < p.all.count; i++) {
+        const Expr *function = p.all.items[i];
+        if (!expr_depends(function, k->product->sum) || operation_cost(r, function) < LEAST_FUNCTION_COST) continue;
+        const Expr *argument = exponent_of_two(function) ? exponent_of_two(function) : function->sources[0];
+        if (cost_to_reach(&p, argument) >= LEAST_ARGUMENT_COST) emit_pass(&p, argument);
+        emit_pass(&p, function);
     }
     emit_pass(&p, NULL);
 }

@@ -59,7 +59,7 @@ static double share_taken(int rows) { return 1 - 0.5 / sqrt(rows); }
 
 static double estimate(const Sparse *s) {
     const Tiling *t = &s->tiling;
-    double waiting = t->rows * t->vectors < 10 ? 1.2 : 1; /* nothing hides a late load */
+    double waiting = t->rows * t->vectors < LEAST_BUSY_SUMS ? 1.2 : 1;
     double listing = (double)(t->strips * (t->rows + 3)) / TESTED, fetching = (double)(t->panels * t->vectors) / 2;
     return (share_taken(t->rows) * tiling_cycles(t) * waiting + listing + fetching) * (double)s->blocks;
 }

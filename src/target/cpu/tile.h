@@ -6,6 +6,7 @@
 
 enum {
     MOST_VECTORS = 8,
+    LEAST_BUSY_SUMS = 10,     /* with fewer, nothing hides a late load */
     LEAST_WIDENING_ROWS = 60, /* that share the cost of emit_widening */
     MOST_WIDTH = 64,          /* columns; wider panels are no faster, and leave threads fewer to share */
     CACHE_BUDGET = 256 << 10  /* what a loop may expect to find again in a core's second-level cache */
