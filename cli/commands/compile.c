@@ -3,6 +3,7 @@
 #include "support/console.h"
 #include "support/files.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 typedef struct {
@@ -69,8 +70,12 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
         !draft_close(artifact, err))
         return false;
     double start = now_microseconds();
-    if (sprat_compile(compilation->onnx_path, artifact->temporary, options, err))
+    if (sprat_compile(compilation->onnx_path, artifact->temporary, options, err)) {
+        char *draft_name = strstr(err->message, artifact->temporary); /* the user knows it by `path` */
+        const char *rest = draft_name ? draft_name + strlen(artifact->temporary) : NULL;
+        if (rest) memmove(draft_name + strlen(artifact->path), rest, strlen(rest) + 1);
         return reject_model(source, compilation->onnx_path, err);
+    }
     double elapsed = now_microseconds() - start;
     if (!flag_value(arguments, FLAG_NO_VERIFY) && !verify_each_device(pool, arguments, compilation, err)) return false;
 

@@ -76,7 +76,8 @@ def test_a_full_disk(place):
     assert "File too large" in place.refusal(preexec_fn=files_end_at(500_000))
     place.compile()
     place.assert_right()
-    assert "File too large" in place.refusal(preexec_fn=files_end_at(place.artifact.stat().st_size - 1))
+    refusal = place.refusal(preexec_fn=files_end_at(place.artifact.stat().st_size - 1))
+    assert f"{place.artifact.name}': File too large" in refusal
 
 
 def test_a_kill_in_the_middle_of_a_write(place):
