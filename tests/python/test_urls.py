@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import onnx
 import pytest
-from helpers import PROGRAM, run_sprat
+from helpers import PROGRAM, make_model, run_sprat
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -92,6 +92,25 @@ def test_revision_and_external_data(server, affine, tmp_path):
     assert "m data.bin" in run_sprat("info", "hf://me/net@v2/m.onnx", status=1).stderr
     server.add("/me/net/resolve/v2/m%20data.bin", (tmp_path / "m data.bin").read_bytes())
     run_sprat("check", affine.folder, "--model", "hf://me/net@v2/m.onnx")
+
+
+def test_external_data_of_subgraphs_and_attributes(server, tmp_path):
+    make, values = onnx.helper, np.float32([1, 2, 3])
+    result = [make.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [3])]
+    constant = make.make_node("Constant", [], ["z"], value=onnx.numpy_helper.from_array(values, "in_attribute"))
+    weights = [onnx.numpy_helper.from_array(-values, "in_branch")]
+    branches = {
+        "then_branch": make.make_graph([constant], "then", [], result),
+        "else_branch": make.make_graph([make.make_node("Neg", ["in_branch"], ["z"])], "else", [], result, weights),
+    }
+    outputs = [make.make_empty_tensor_value_info("y")]
+    model = make_model([make.make_node("If", ["x"], ["y"], **branches)], {"x": np.array(True)}, outputs, {})
+    external = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **external)
+    for name in "m.onnx", "in_attribute", "in_branch":
+        server.add(f"/a/{name}", (tmp_path / name).read_bytes())
+    run_sprat("bench", server.url + "/a/m.onnx", "--steps", 1, "--device", "ref")
+    assert len(downloads(tmp_path)) == 3
 
 
 def test_external_data_stays_in_the_folder(server, affine, tmp_path):
