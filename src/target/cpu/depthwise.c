@@ -11,6 +11,9 @@ enum {
     MOST_FETCHED = 1024,
     LEAST_TALL_WINDOW = 5,
     LEAST_STAGED_WINDOW = 7,
+    CROWDED_PITCH = 512, /* bytes */
+    MOST_LINES = 10,
+    MOST_STAGED_LINES = 16,
     WIDEST_PATCH = 20 /* pixels of the result */
 };
 
@@ -22,8 +25,9 @@ typedef struct {
     int pixels, vectors; /* of a tile */
     int64_t panels, lines, strips;
 
-    /* Pixels that lie a power of two apart share a few sets of the cache, which cannot hold a large window. So the
-     * item's part of the image is first copied to a patch in the workspace, with its padding. 0 if it is not. */
+    /* Pixels that lie a power of two apart share a few sets of the cache, which cannot hold a large window; and a
+     * channel with several results is shuffled at each load. Then the item's part of the image is first copied to a
+     * patch in the workspace, with its padding. 0 if it is not. */
     int64_t patch_width;
 
     const Expr *panel, *first_pixel;
@@ -66,9 +70,11 @@ static void choose_shapes(Depthwise *d) {
     const Window *w = &c->window;
     bool is_plain = c->channels == 1 && w->dilation[0] * w->dilation[1] == 1 && w->stride[0] <= c->taps[0] &&
                     w->stride[1] <= c->taps[1] && c->taps[1] <= MOST_UNROLLED_TAPS;
-    bool staged = is_plain && c->taps[0] >= LEAST_STAGED_WINDOW && c->taps[0] <= MOST_UNROLLED_TAPS && c->height > 1;
+    bool is_slow_to_read = c->g.extent * 4 % CROWDED_PITCH == 0 || c->n.extent > 1;
+    bool staged = is_plain && is_slow_to_read && c->taps[0] >= LEAST_STAGED_WINDOW &&
+                  c->taps[0] <= MOST_UNROLLED_TAPS && c->height > 1;
     choose_tile(d, staged);
-    int64_t most_lines = staged ? 16 : c->taps[0] >= LEAST_TALL_WINDOW * w->stride[0] ? 10 : 1;
+    int64_t most_lines = staged ? MOST_STAGED_LINES : c->taps[0] >= LEAST_TALL_WINDOW * w->stride[0] ? MOST_LINES : 1;
     d->lines = ceil_div(c->height, ceil_div(c->height, most_lines));
     d->strips = 1;
     if (!staged) return;
