@@ -92,11 +92,12 @@ static const Node *in_pairs(Graph *g, const Node *weights) {
 static void choose_strips(Dense *d, bool pairs) {
     const Contraction *c = d->c;
     const CpuTarget *target = d->r->target;
+    int64_t lines = c->m.extent / c->width;
     Tiling of_all = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     Tiling of_line = best_tiling(target, c->width, c->n.extent, MOST_WIDTH);
     bool has_weak_strips = (of_line.rows - (of_line.tall < of_line.strips)) * of_line.vectors < LEAST_BUSY_SUMS;
     bool by_lines = c->taps[0] * c->taps[1] > 1 && !has_weak_strips &&
-                    tiling_cycles(&of_line) * (double)(c->m.extent / c->width) <= 1.03 * tiling_cycles(&of_all);
+                    tiling_cycles(&of_line) * (double)lines <= 1.03 * tiling_cycles(&of_all);
     d->line = by_lines ? c->width : c->m.extent;
     d->tiling = choose_tiling(d->r, d->line, pairs);
     d->strips = c->m.extent / d->line * d->tiling.strips;

@@ -239,7 +239,7 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
     if (!shares_vectors || c->channels * 2 > lanes) return NULL;
 
     CpuRoutine *r = routine_begin(p, k);
-    Depthwise d = {.r = r, .c = c};
+    Depthwise d = {.r = r, .c = c, .pixels = 1, .vectors = 1};
     choose_shapes(&d);
     if (c->weights) {
         Graph *g = p->schedule->graph;
