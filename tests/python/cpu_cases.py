@@ -118,6 +118,8 @@ def depthwise(m):
 def winograd(m):
     m.op("Relu", m.conv(m.input(2, 35, 14, 13), 35, 44, 3))
     m.op("Sigmoid", m.conv(m.input(1, 32, 110, 90), 32, 32, 3, pads=[0, 2, 1, 0]))
+    weights = m.constant(m.values((17, 28, 3, 3), np.float32, 0.1))
+    m.op("Atan", m.op("Conv", m.input(1, 28, 9, 34), weights, pads=[1] * 4))  # each lane of the bare sums, on its own
     m.conv(m.input(1, 128, 8, 7), 128, 64, 3)  # squares of 2x2
     m.conv(m.input(1, 48, 16, 16, dtype=np.float16), 48, 48, 3, dtype=np.float16)
 

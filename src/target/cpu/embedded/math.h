@@ -22,7 +22,7 @@ INLINE v_f32 v_sqrt(v_f32 x) { return instruction(v_f32, "fsqrt %0.4s, %1.4s", x
 #else
 INLINE v_f32 at_most(v_f32 x, v_f32 limit) { return select_f32(limit < x, limit, x); }
 INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return select_f32(limit > x, limit, x); }
-INLINE v_f32 v_sqrt(v_f32 x) { return each_lane(v_f32, sqrtf(x[i])); }
+INLINE v_f32 v_sqrt(v_f32 x) { return each_lane(v_f32, sqrtf(x[i_])); }
 #endif
 
 /* positive_part gives 0 for NaN. */

@@ -11,24 +11,24 @@
 #define REGISTER(number) "ymm" #number
 #define VNNI_ENCODING "%{vex%} "
 #endif
-#define add_in_register(number, sum, a, b, text, ...)                                \
-    ({                                                                               \
-        const __typeof__(sum) left = a, right = b;                                   \
-        register __typeof__(sum) total __asm__(REGISTER(number)) = sum;              \
-        __asm__ volatile(text : "+v"(total), ##__VA_ARGS__ : "v"(left), "v"(right)); \
-        sum = total;                                                                 \
+#define add_in_register(number, sum, a, b, text, ...)                                   \
+    ({                                                                                  \
+        const __typeof__(sum) left_ = a, right_ = b;                                    \
+        register __typeof__(sum) total_ __asm__(REGISTER(number)) = sum;                \
+        __asm__ volatile(text : "+v"(total_), ##__VA_ARGS__ : "v"(left_), "v"(right_)); \
+        sum = total_;                                                                   \
     })
 #define multiply_add_f32(number, sum, a, b) add_in_register(number, sum, a, b, "vfmadd231ps %2, %1, %0")
 
 /* VNNI does this in one instruction, with the same result. No level of x86-64 promises it, so a tile's loop is written
  * twice, with a constant `with_vnni`. */
-#define multiply_add_pairs(number, sum, a, b)                                                              \
-    ({                                                                                                     \
-        v_i32 products;                                                                                    \
-        if (with_vnni)                                                                                     \
-            add_in_register(number, sum, a, b, VNNI_ENCODING "vpdpwssd %2, %1, %0");                       \
-        else                                                                                               \
-            add_in_register(number, sum, a, b, "vpmaddwd %3, %2, %1; vpaddd %1, %0, %0", "=&v"(products)); \
+#define multiply_add_pairs(number, sum, a, b)                                                               \
+    ({                                                                                                      \
+        v_i32 products_;                                                                                    \
+        if (with_vnni)                                                                                      \
+            add_in_register(number, sum, a, b, VNNI_ENCODING "vpdpwssd %2, %1, %0");                        \
+        else                                                                                                \
+            add_in_register(number, sum, a, b, "vpmaddwd %3, %2, %1; vpaddd %1, %0, %0", "=&v"(products_)); \
     })
 
 /* Remembered, since a virtual machine traps on each cpuid. */

@@ -56,12 +56,13 @@ static const i32 counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14,
     ((__typeof__(a))((convert(mask, Bits) & (Bits)(a)) | (~convert(mask, Bits) & (Bits)(b))))
 INLINE v_f32 select_f32(v_bool mask, v_f32 a, v_f32 b) { return blend(v_i32, mask, a, b); }
 
-/* `Result` is the type of a vector whose lane i is `lane`. */
-#define each_lane(Result, lane)                          \
-    ({                                                   \
-        Result lanes;                                    \
-        for (i32 i = 0; i < LANES; i++) lanes[i] = lane; \
-        lanes;                                           \
+/* `Result` is the type of a vector whose lane i_ is `lane`. A macro's own names end in _, so that they hide none of a
+ * kernel's. */
+#define each_lane(Result, lane)                               \
+    ({                                                        \
+        Result lanes_;                                        \
+        for (i32 i_ = 0; i_ < LANES; i_++) lanes_[i_] = lane; \
+        lanes_;                                               \
     })
 
 /* The result of one instruction, whose operands are %1 and %2. */
@@ -70,19 +71,19 @@ INLINE v_f32 select_f32(v_bool mask, v_f32 a, v_f32 b) { return blend(v_i32, mas
 #else
 #define IN_REGISTER "v"
 #endif
-#define instruction(Result, text, a, b)                                           \
-    ({                                                                            \
-        Result result;                                                            \
-        __asm__(text : "=" IN_REGISTER(result) : IN_REGISTER(a), IN_REGISTER(b)); \
-        result;                                                                   \
+#define instruction(Result, text, a, b)                                            \
+    ({                                                                             \
+        Result result_;                                                            \
+        __asm__(text : "=" IN_REGISTER(result_) : IN_REGISTER(a), IN_REGISTER(b)); \
+        result_;                                                                   \
     })
 
 /* The same for SSE, which overwrites its first operand. */
-#define sse_instruction(Result, name, a, b)              \
-    ({                                                   \
-        Result result = a;                               \
-        __asm__(name " %1, %0" : "+x"(result) : "x"(b)); \
-        result;                                          \
+#define sse_instruction(Result, name, a, b)               \
+    ({                                                    \
+        Result result_ = a;                               \
+        __asm__(name " %1, %0" : "+x"(result_) : "x"(b)); \
+        result_;                                          \
     })
 
 /* ---- Loads that leave some lanes' memory alone, and give those lanes 0 ---- */
@@ -140,7 +141,7 @@ INLINE v_f32 v_f16_to_f32(v_u16 x) {
     const v_f32 size = select_f32(rest < 0x400, convert(rest, v_f32) * 0x1p-24f, (v_f32)normal);
     return (v_f32)((v_i32)size | (bits & 0x8000) << 16);
 }
-INLINE v_u16 v_f32_to_f16(v_f32 x) { return each_lane(v_u16, f32_to_f16(x[i])); }
+INLINE v_u16 v_f32_to_f16(v_f32 x) { return each_lane(v_u16, f32_to_f16(x[i_])); }
 #endif
 
 /* gcc widens in halves, or lane by lane. */
@@ -187,4 +188,4 @@ INLINE v_u16 v_i32_to_u16(v_i32 x) {
 #define wrap_i16(x) ((x) << 16 >> 16)
 
 INLINE v_f32 v_bf16_to_f32(v_u16 x) { return (v_f32)(v_u16_to_i32(x) << 16); }
-INLINE v_u16 v_f32_to_bf16(v_f32 x) { return each_lane(v_u16, f32_to_bf16(x[i])); }
+INLINE v_u16 v_f32_to_bf16(v_f32 x) { return each_lane(v_u16, f32_to_bf16(x[i_])); }
