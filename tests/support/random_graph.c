@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { MOST_ELEMENTS = 200000 };
+enum { MOST_ELEMENTS = 200000, MOST_PRODUCTS = 20000000, NETWORK_EVERY = 8 };
 
 typedef struct {
     Function *function;
@@ -35,6 +35,8 @@ void *random_values(Job *job, DType t, int64_t count, uint64_t seed) { return sc
 static int64_t some_size(Maker *m) {
     return ONE_OF(int, 1, 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 33, 64, 70);
 }
+
+static int64_t some_channels(Maker *m) { return ONE_OF(int, 8, 16, 20, 24, 32, 40, 64, 72, 96, 128, 130, 256); }
 
 static const Node *input(Maker *m, DType t, Shape shape) {
     const Node *node = node_input(m->g, m->function->inputs.count, t, shape);
@@ -229,6 +231,20 @@ static const Node *conv(Maker *m, const Node *x) {
                      window);
 }
 
+/* A layer as networks have them, on an image large enough for Winograd, bands and chains. */
+static const Node *layer(Maker *m, const Node *x) {
+    int64_t channels = x->shape.dims[3], kind = BELOW(5), groups = kind < 2 ? channels : 1;
+    int64_t taps = kind < 2 ? ONE_OF(int, 3, 3, 5, 7, 9) : kind < 4 ? 1 : 3, stride = BELOW(5) ? 1 : 2;
+    int64_t most = min64(MOST_ELEMENTS / (x->count / channels), MOST_PRODUCTS / (x->count * taps * taps));
+    int64_t columns = groups > 1 ? ONE_OF(int, 1, 1, 1, 2) : clamp64(some_channels(m), 1, max64(most, 1));
+    int64_t before = BELOW(4) ? taps / 2 : BELOW(taps), after = taps - 1 - before;
+    Window window = {{stride, stride}, {1, 1}, {before, after}, {after, before}};
+    Shape shape = SHAPE(groups, taps, taps, channels / groups, columns);
+    x = node_conv(m->g, x, constant(m, shape, 2 / sqrt((double)shape_span(shape, 1, 4))), window);
+    if (BELOW(4)) x = node_binary(m->g, OP_ADD, x, constant(m, SHAPE(groups * columns), 1));
+    return BELOW(2) ? node_binary(m->g, OP_MAX, x, node_int(m->g, m->type, 0)) : BELOW(2) ? unary(m, x) : x;
+}
+
 static const Node *pool(Maker *m, const Node *x) {
     x = pad(m, with_rank(m, x, 3));
     const int64_t *dims = x->shape.dims, taps = 1 + BELOW(min64(dims[1], 4)), stride = 1 + BELOW(2);
@@ -272,16 +288,23 @@ void random_graph(Function *function, uint64_t seed, int steps) {
     static Step *const kinds[] = {unary, unary,  binary,       binary,    binary,         permute,   reshape, slice,
                                   pad,   concat, reduce,       normalise, matmul,         matmul,    conv,    conv,
                                   pool,  gather, along_a_line, attention, growing_concat, bottleneck};
+    static Step *const network_kinds[] = {layer, layer, layer, layer, layer, layer, unary, binary, normalise, pad};
     Maker maker = {.function = function, .g = function->graph, .state = seed}, *m = &maker;
     m->type = ONE_OF(DType, DT_F32, DT_F32, DT_F32, DT_F32, DT_F16, DT_F16, DT_F16, DT_F16, DT_F64, DT_I32, DT_I32,
                      DT_I64, DT_U8, DT_I16);
     Shape shape = {.rank = 1 + (int)BELOW(4)};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = some_size(m);
     while (shape_count(shape) > MOST_ELEMENTS / 8) shape.dims[BELOW(shape.rank)] = 1 + BELOW(3);
+    bool is_network = seed % NETWORK_EVERY == NETWORK_EVERY - 1;
+    if (is_network) {
+        m->type = ONE_OF(DType, DT_F32, DT_F32, DT_F16);
+        shape = SHAPE(ONE_OF(int, 1, 1, 2), 1, 5 + BELOW(40), some_channels(m));
+        shape.dims[1] = 1 + BELOW(min64(MOST_ELEMENTS / shape_count(shape), 150));
+    }
     PUSH(m->g->job, m->made, input(m, m->type, shape));
     for (int step = 0; step < steps; step++) {
         const Node *x = m->made.items[BELOW(5) ? m->made.count - 1 : BELOW(m->made.count)];
-        const Node *y = kinds[BELOW(COUNT(kinds))](m, x);
+        const Node *y = (is_network ? network_kinds[BELOW(COUNT(network_kinds))] : kinds[BELOW(COUNT(kinds))])(m, x);
         if (y->count > MOST_ELEMENTS) continue;
         if (x != m->made.items[m->made.count - 1] || BELOW(12) == 0) output(m, m->made.items[m->made.count - 1]);
         PUSH(m->g->job, m->made, y);
