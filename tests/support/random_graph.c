@@ -2,7 +2,12 @@
 
 #include <math.h>
 
-enum { MOST_ELEMENTS = 200000, MOST_PRODUCTS = 20000000, NETWORK_EVERY = 8 };
+enum {
+    MOST_ELEMENTS = 200000,
+    MOST_PRODUCTS = 20000000,
+    MOST_HALF_TERMS = 16000, /* a longer sum may overflow float16 in the evaluator, and not in a fused kernel */
+    NETWORK_EVERY = 8
+};
 
 typedef struct {
     Function *function;
@@ -166,6 +171,11 @@ static uint32_t some_axes(Maker *m, const Node *x) {
 static const Node *reduce_over(Maker *m, const Node *x, uint32_t axes) {
     Op op = ONE_OF(Op, OP_ADD, OP_ADD, OP_MAX, OP_MIN);
     const Node *total = node_reduce(m->g, op, x, axes);
+    if (op == OP_ADD && dtype_is_half(m->type) && x->count / total->count > MOST_HALF_TERMS) {
+        const Node *wide = node_reduce(m->g, op, node_cast(m->g, x, DT_F32), axes);
+        const Node *share = node_float(m->g, DT_F32, (double)total->count / (double)x->count);
+        return node_cast(m->g, node_binary(m->g, OP_MUL, wide, share), m->type);
+    }
     return op == OP_ADD ? scaled(m, total, (double)total->count / (double)x->count) : total;
 }
 
