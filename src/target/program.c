@@ -92,6 +92,15 @@ static int64_t bytes_of(const Tensor *tensor) { return tensor->count * dtype_siz
 
 typedef LIST(WeightPiece) PieceList;
 
+/* Small constants are copied now. Reading each bias from the model's file while the artifact is written would bring its
+ * neighbours back into memory too, and so the whole file. */
+static Bytes values_of(Program *p, const Tensor *constant) {
+    enum { MOST_COPIED_BYTES = 64 << 10 };
+    const void *values = node_values(p->schedule->graph, constant->constant);
+    size_t size = (size_t)bytes_of(constant);
+    return (Bytes){size && size <= MOST_COPIED_BYTES ? job_copy(p->job, values, size) : values, size};
+}
+
 /* Fills offsets[tensor id] for the buffers or for the images, after what the plan already has. Weights lie in the
  * order in which a step reads them. */
 static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces, int64_t *offsets) {
@@ -111,9 +120,7 @@ static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces
                 lifetime_of[t->id]->last = c;
             } else if (t->kind == TENSOR_CONSTANT && !placed[t->id]) {
                 offsets[t->id] = (int64_t)plan->weight_bytes;
-                PUSH(p->job, *pieces,
-                     (WeightPiece){plan->weight_bytes,
-                                   {node_values(p->schedule->graph, t->constant), (uint64_t)bytes_of(t)}});
+                PUSH(p->job, *pieces, (WeightPiece){plan->weight_bytes, values_of(p, t)});
                 plan->weight_bytes += (uint64_t)round_up(bytes_of(t), PLAN_ALIGNMENT);
             }
             placed[t->id] = true;

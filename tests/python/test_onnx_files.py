@@ -275,7 +275,7 @@ def test_limits_have_ceilings(m):
 def test_compiling_takes_at_most_two_and_a_half_times_the_models_size(m, dtype):
     y, w = m.normal_input(1, 1024, 1, 1, dtype=dtype), m.normal(1024, 1024, 1, 1, dtype=dtype) / 32
     for i in range(100 * 2**20 // w.nbytes):
-        y = m.Relu(m.Conv(y, np.roll(w, i, 0)))
+        y = m.Relu(m.Conv(y, np.roll(w, i, 0), m.normal(1024, dtype=dtype)))
     path = m.save(m.model(y))
     script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     command = [PROGRAM, "compile", path, "-o", m.folder / "m.sprat", "--device", "cpu"]
