@@ -4,25 +4,7 @@
 
 #include <string.h>
 
-enum { DEEPEST_MESSAGE = 32, MODEL_GRAPH = 7, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
-
-typedef enum { MODEL, FUNCTION, GRAPH, NODE, ATTRIBUTE, TENSOR, OPERATOR_NAME } Kind;
-
-static const struct {
-    Kind parent;
-    uint64_t field;
-    Kind child;
-} nesting[] = {
-    {MODEL, MODEL_GRAPH, GRAPH},
-    {MODEL, 25, FUNCTION},
-    {FUNCTION, 7, NODE},
-    {GRAPH, 1, NODE},
-    {GRAPH, GRAPH_INITIALIZER, TENSOR},
-    {NODE, 4, OPERATOR_NAME},
-    {NODE, 5, ATTRIBUTE},
-    {ATTRIBUTE, 5, TENSOR},
-    {ATTRIBUTE, 6, GRAPH},
-};
+enum { DEEPEST_MESSAGE = 32, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
 
 static bool contains(Span name, const char *word) { return memmem(name.data, name.size, word, strlen(word)); }
 
@@ -39,19 +21,13 @@ static void survey_tensor(Span tensor, Outline *outline) {
     outline->weights += count;
 }
 
-static void survey(Span message, Kind kind, int depth, Outline *outline) {
-    if (kind == TENSOR) {
-        survey_tensor(message, outline);
-    } else if (kind == OPERATOR_NAME) {
-        outline->is_spectrum |= contains(message, "DFT") || contains(message, "STFT");
-        outline->is_quantised |=
-            contains(message, "uantize") || contains(message, "QLinear") || contains(message, "Integer");
-    } else if (depth < DEEPEST_MESSAGE) {
-        for (WireField field; wire_read_field(&message, &field);)
-            for (int i = 0; i < COUNT(nesting); i++)
-                if (nesting[i].parent == kind && nesting[i].field == field.number)
-                    survey(field.bytes, nesting[i].child, depth + 1, outline);
-    }
+static bool survey(OnnxPart part, Span bytes, void *context) {
+    Outline *outline = context;
+    if (part == ONNX_TENSOR) survey_tensor(bytes, outline);
+    if (part != ONNX_OPERATOR_NAME) return true;
+    outline->is_spectrum |= contains(bytes, "DFT") || contains(bytes, "STFT");
+    outline->is_quantised |= contains(bytes, "uantize") || contains(bytes, "QLinear") || contains(bytes, "Integer");
+    return true;
 }
 
 static Declared read_declared(Pool *pool, Span value_info) {
@@ -84,7 +60,7 @@ Outline outline_parse(Pool *pool, Span file) {
     Span graph = wire_field(file, MODEL_GRAPH);
     Outline outline = {.is_onnx = wire_field(graph, GRAPH_OUTPUT).data};
     if (!outline.is_onnx) return outline;
-    survey(file, MODEL, 0, &outline);
+    wire_walk_model(file, DEEPEST_MESSAGE, survey, &outline);
     Declarations inputs = read_declarations(pool, graph, GRAPH_INPUT, &outline.has_containers);
     Declarations outputs = read_declarations(pool, graph, GRAPH_OUTPUT, &outline.has_containers);
     if (!outline.has_containers) return outline;

@@ -111,27 +111,16 @@ static Address folder_of(Address address, size_t length) {
     return address;
 }
 
-typedef enum { MODEL, FUNCTION, GRAPH, NODE, ATTRIBUTE, SPARSE_TENSOR, TENSOR } Message;
-
-/* The fields of ONNX's messages that lead to tensors. */
-static const struct {
-    Message outer;
-    int field;
-    Message inner;
-} nestings[] = {
-    {MODEL, 7, GRAPH},     {MODEL, 25, FUNCTION},          {FUNCTION, 7, NODE},        {GRAPH, 1, NODE},
-    {GRAPH, 5, TENSOR},    {GRAPH, 15, SPARSE_TENSOR},     {NODE, 5, ATTRIBUTE},       {ATTRIBUTE, 5, TENSOR},
-    {ATTRIBUTE, 6, GRAPH}, {ATTRIBUTE, 22, SPARSE_TENSOR}, {SPARSE_TENSOR, 1, TENSOR}, {SPARSE_TENSOR, 2, TENSOR}};
-
 typedef struct {
     Request request;
     const Address *url, *path; /* of the model */
     sprat_error *err;
 } Download;
 
-static __attribute__((noinline)) bool download_data_of(const Download *d, Span tensor) {
+static bool download_data_of(OnnxPart part, Span tensor, void *context) {
+    const Download *d = context;
     Span location;
-    if (!external_location(tensor, &location)) return true;
+    if (part == ONNX_OPERATOR_NAME || !external_location(tensor, &location)) return true;
     Address url = folder_of(*d->url, strcspn(d->url->text, "?#")), path = folder_of(*d->path, d->path->length);
     append_url_path(&url, (const char *)location.data, location.size);
     append(&path, "%.*s", (int)location.size, (const char *)location.data);
@@ -139,21 +128,11 @@ static __attribute__((noinline)) bool download_data_of(const Download *d, Span t
            FAIL_IN(d->err, "external data '%.*s'", (int)location.size, (const char *)location.data);
 }
 
-/* The importer refuses a model that nests more deeply than this goes. */
-static bool download_data_in(const Download *d, Span message, Message kind, int depth) {
-    enum { MOST_DEPTH = 1024 };
-    if (kind == TENSOR) return download_data_of(d, message);
-    for (size_t i = 0; i < sizeof nestings / sizeof *nestings && depth < MOST_DEPTH; i++)
-        for (Span rest = message, inner;
-             nestings[i].outer == kind && wire_next_field(&rest, nestings[i].field, &inner);)
-            if (!download_data_in(d, inner, nestings[i].inner, depth + 1)) return false;
-    return true;
-}
-
 static bool download_external_data(Request request, const Address *url, const Address *path, sprat_error *err) {
+    enum { DEEPEST_MESSAGE = 1024 }; /* the importer refuses a model that nests more deeply */
     Span file;
     if (!map_file(path->text, &file)) return true;
-    bool ok = download_data_in(&(Download){request, url, path, err}, file, MODEL, 0);
+    bool ok = wire_walk_model(file, DEEPEST_MESSAGE, download_data_of, &(Download){request, url, path, err});
     unmap_file(file);
     return ok;
 }

@@ -68,3 +68,38 @@ void wire_write_string(FILE *stream, int field, const char *text) {
     wire_begin_bytes(stream, field, strlen(text));
     fputs(text, stream);
 }
+
+/* The numbers are those of the fields in onnx.proto. */
+static const struct {
+    OnnxPart parent;
+    uint64_t field;
+    OnnxPart child;
+} nesting[] = {
+    {ONNX_MODEL, MODEL_GRAPH, ONNX_GRAPH},
+    {ONNX_MODEL, 25, ONNX_FUNCTION},
+    {ONNX_FUNCTION, 7, ONNX_NODE},
+    {ONNX_GRAPH, 1, ONNX_NODE},
+    {ONNX_GRAPH, GRAPH_INITIALIZER, ONNX_TENSOR},
+    {ONNX_GRAPH, 15, ONNX_SPARSE_TENSOR},
+    {ONNX_NODE, 4, ONNX_OPERATOR_NAME},
+    {ONNX_NODE, 5, ONNX_ATTRIBUTE},
+    {ONNX_ATTRIBUTE, 5, ONNX_TENSOR},
+    {ONNX_ATTRIBUTE, 6, ONNX_GRAPH},
+    {ONNX_ATTRIBUTE, 22, ONNX_SPARSE_TENSOR},
+    {ONNX_SPARSE_TENSOR, 1, ONNX_SPARSE_PART},
+    {ONNX_SPARSE_TENSOR, 2, ONNX_SPARSE_PART},
+};
+
+static bool walk(Span message, OnnxPart part, int depth, OnnxVisitor *visit, void *context) {
+    if (part >= ONNX_TENSOR) return visit(part, message, context);
+    for (WireField field; depth > 0 && wire_read_field(&message, &field);)
+        for (int i = 0; i < COUNT(nesting); i++)
+            if (nesting[i].parent == part && nesting[i].field == field.number &&
+                !walk(field.bytes, nesting[i].child, depth - 1, visit, context))
+                return false;
+    return true;
+}
+
+bool wire_walk_model(Span model, int depth, OnnxVisitor *visit, void *context) {
+    return walk(model, ONNX_MODEL, depth, visit, context);
+}
