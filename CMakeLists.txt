@@ -38,7 +38,7 @@ function(glob_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 glob_sources(runtime_sources base artifact device runtime)
-glob_sources(compiler_sources graph ops onnx schedule kernel target compile tensor custom)
+glob_sources(compiler_sources graph ops onnx schedule kernel backend compile tensor custom)
 
 # Adds to the list `sources` a generated file that defines the string `symbol` as the contents of `file`.
 function(embed_file sources file symbol)
@@ -49,8 +49,8 @@ function(embed_file sources file symbol)
   set(${sources} ${${sources}} "${generated}" PARENT_SCOPE)
 endfunction()
 
-# Kernel source is real files: src/target/cpu/embedded/vector.h becomes the string embedded_cpu_vector.
-file(GLOB embedded_files CONFIGURE_DEPENDS src/target/*/embedded/* src/compile/embedded/*)
+# Kernel source is real files: src/backend/cpu/embedded/vector.h becomes the string embedded_cpu_vector.
+file(GLOB embedded_files CONFIGURE_DEPENDS src/backend/*/embedded/* src/compile/embedded/*)
 foreach(file IN LISTS embedded_files)
   string(REGEX REPLACE ".*/([a-z]+)/embedded/([a-z0-9_]+)\\..*" "embedded_\\1_\\2" symbol "${file}")
   embed_file(compiler_sources "${file}" ${symbol})

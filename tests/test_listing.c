@@ -5,7 +5,7 @@
 #include "support/harness.h"
 #include "support/random_graph.h"
 #include "support/run_function.h"
-#include "target/target.h"
+#include "backend/target.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

@@ -4,7 +4,7 @@
 #include "compile/build.h"
 #include "device/cpu/host.h"
 #include "support/sample.h"
-#include "target/target.h"
+#include "backend/target.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

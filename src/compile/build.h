@@ -3,7 +3,7 @@
 
 #include "graph/function.h"
 #include "runtime/model.h"
-#include "target/target.h"
+#include "backend/target.h"
 
 /* The variants of one model, all in one job. */
 typedef LIST(const Function *) Variants;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/options.h"
-#include "target/target.h"
+#include "backend/target.h"
 
 /* target_compile, with the tiles that earlier tuning chose. With option "tune", it first looks for better ones. */
 const Plan *compile_tuned(const Function *function, TargetOptions target, const DeviceRequest *request,

@@ -1,5 +1,5 @@
 /* Writes expressions as source, in the C that all targets share. A target's prelude defines the short type names
- * (f32, u8, and f16 and bf16 as their bits) and what target/common/embedded/scalar.h asks for. */
+ * (f32, u8, and f16 and bf16 as their bits) and what backend/common/embedded/scalar.h asks for. */
 #pragma once
 
 #include "base/text.h"

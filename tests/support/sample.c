@@ -2,7 +2,7 @@
 
 #include "base/pages.h"
 #include "runtime/options.h"
-#include "target/target.h"
+#include "backend/target.h"
 #include <string.h>
 
 static const float first_queue[4] = {10, 20, 30, 40};

@@ -1,0 +1,79 @@
+/* Rewrites of the graph that suit the CPU's templates. */
+#include "backend/cpu/cpu.h"
+
+enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
+
+const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window) {
+    if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window->dilation[1] > 1) return x;
+    if (!window->pad_before[1] && !window->pad_after[1]) return x;
+    int64_t before[4] = {0}, after[4] = {0};
+    for (int i = 1; i < 3; i++) {
+        before[i] = window->pad_before[i - 1];
+        after[i] = window->pad_after[i - 1];
+        if (before[i] < 0 || after[i] < 0 || before[i] + after[i] > 4 * x->shape.dims[i]) return x;
+    }
+    for (int i = 0; i < 2; i++) window->pad_before[i] = window->pad_after[i] = 0;
+    return node_pad(g, x, before, after, (Scalar){0});
+}
+
+/* Sums wrap alike at any width, and tiles have no lanes narrower than 32 bits. */
+static const Node *contract_wider(Graph *g, const Node *node) {
+    const Node *a = node_cast(g, node->sources[0], DT_I32), *b = node_cast(g, node->sources[1], DT_I32);
+    return node_cast(g, node->op == OP_CONV ? node_conv(g, a, b, node->as.window) : node_matmul(g, a, b), node->dtype);
+}
+
+/* A tile's lanes run along the columns. With only one of those, or with one row against a transposed operand that would
+ * have to be packed, lanes along the depth do better: each result is a sum of products. */
+static const Node *as_dot_products(Graph *g, const Node *matmul, int lanes) {
+    const Node *a = matmul->sources[0], *b = matmul->sources[1];
+    int64_t groups = b->shape.dims[0], rows = a->shape.dims[1], depth = b->shape.dims[1], columns = b->shape.dims[2];
+    bool is_turned = !b->constant && b->op == OP_VIEW && b->as.view.strides[1] == 1;
+    if (depth < 4 * lanes || !(columns == 1 || (rows == 1 && is_turned))) return matmul;
+    DType t = dtype_widened(matmul->dtype);
+    b = node_reshape(g, node_permute(g, b, (int[]){0, 2, 1}), SHAPE(groups, columns, depth));
+    const Node *sums = node_reduce(g, OP_ADD, node_binary(g, OP_MUL, node_cast(g, a, t), node_cast(g, b, t)), 4);
+    return node_cast(g, node_reshape(g, sums, matmul->shape), matmul->dtype);
+}
+
+/* Where a pool's large windows overlap, the least or greatest along one axis serves many of them. */
+static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
+    const Node *windows = reduce->sources[0];
+    Op combine = (Op)reduce->as.combine;
+    if (windows->op != OP_VIEW || (combine != OP_MIN && combine != OP_MAX)) return reduce;
+    const int64_t *strides = windows->as.view.strides, *dims = windows->shape.dims;
+    for (int taps = 0; taps < windows->shape.rank; taps++)
+        for (int places = 0; places < windows->shape.rank; places++) {
+            bool slides =
+                reduce->as.axes >> taps & 1 && !(reduce->as.axes >> places & 1) && strides[taps] == strides[places];
+            if (!slides || min64(dims[taps], dims[places]) < LEAST_SEPARATED_TAPS ||
+                windows->count < 2 * dims[taps] * reduce->count)
+                continue;
+
+            /* The other axes are reduced first, at each place that this one's taps reach. */
+            Shape shape = windows->shape;
+            shape.dims[places] += dims[taps] - 1;
+            shape.dims[taps] = 1;
+            const Node *partial = node_reduce(g, combine, node_view(g, windows->sources[0], shape, windows->as.view),
+                                              (uint32_t)reduce->as.axes);
+            View view = view_identity(partial->shape);
+            view.strides[taps] = view.strides[places];
+            shape = reduce->shape;
+            shape.dims[taps] = dims[taps];
+            return node_reduce(g, combine, node_view(g, partial, shape, view), 1U << taps);
+        }
+    return reduce;
+}
+
+const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
+    if (node->count == 0) return node;
+    if (node->op == OP_REDUCE) return reduce_by_axis(g, node);
+    if (!op_is_contraction(node->op)) return node;
+    if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
+    const CpuTarget *cpu = ((const Cpu *)target)->target;
+    const Node *quantised = cpu->multiplies_pairs ? contract_as_shorts(g, node) : NULL;
+    if (quantised) return quantised;
+    if (node->op == OP_MATMUL) return as_dot_products(g, node, cpu->lanes);
+    Window window = node->as.window;
+    const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window);
+    return node_conv(g, x, node->sources[1], window);
+}

@@ -1,0 +1,347 @@
+/* Matrix products and convolutions. A tile broadcasts single elements of its rows, straight from the tensor, and
+ * multiplies them by a packed panel of the right operand. */
+#include "backend/cpu/tile.h"
+
+enum { LEAST_SHARED_STRIPS = 16 };
+
+typedef struct {
+    CpuRoutine *r;
+    const Contraction *c;
+    const Expr *a;
+
+    /* Strips keep within a line of the image where that costs little, since their rows then lie evenly apart.
+     * Otherwise all the rows are one line. */
+    Tiling tiling; /* of a line */
+    int64_t line, strips;
+
+    int64_t run;   /* elements of a row that lie side by side; the depth is whole runs */
+    bool copies_a; /* none do, so each strip is copied to the workspace */
+
+    /* Constant weights are packed now, and another right operand by a launch before this one if many blocks read it.
+     * Otherwise each item packs a panel in the workspace, or reads it in place. */
+    Buffer packed;
+    bool widens;    /* large panels of halves, in the workspace; small ones are stored wide */
+    int64_t b_step; /* between the rows of a right operand that is read in place, or 0 */
+
+    bool strips_outermost; /* an item is one strip under every panel; else each panel passes over a block of strips */
+    int64_t blocks, block_strips;
+    int sharers;
+
+    /* The variables of loops that more than one place opens. */
+    const Expr *element, *tap[2];
+    const Expr *group, *panel;
+} Dense;
+
+static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *row, const Expr *step,
+                              const Expr *column) {
+    Substitution s = {.exprs = d->r->kernel->exprs};
+    substitution_set(&s, d->c->g.variable, d->group);
+    if (row) substitution_set(&s, d->c->m.variable, row);
+    substitution_set(&s, d->c->k.variable, step);
+    if (column) substitution_set(&s, d->c->n.variable, column);
+    return substitute(&s, operand);
+}
+
+/* The load of int16 that an int32 contraction's left operand is, if its weights are int16 too; else NULL. */
+static const Expr *short_operand(const CpuRoutine *r) {
+    const Contraction *c = r->kernel->product;
+    const Node *weights = c->weights;
+    while (weights && weights->op == OP_VIEW) weights = weights->sources[0];
+    if (!weights || weights->op != OP_CAST || weights->sources[0]->dtype != DT_I16) return NULL;
+    bool padded = c->a->op == OP_SELECT && expr_is_int(c->a->sources[2], 0);
+    const Expr *cast = padded ? c->a->sources[1] : c->a;
+    if (!r->target->multiplies_pairs || cast->op != OP_CAST || cast->dtype != DT_I32) return NULL;
+    const Expr *load = cast->sources[0];
+    if (load->op != OP_LOAD || load->dtype != DT_I16) return NULL;
+    Exprs *x = r->kernel->exprs;
+    return padded ? expr_load(x, load->buffer, load->sources[0],
+                              expr_binary(x, OP_AND, c->a->sources[0], load->sources[1]))
+                  : load;
+}
+
+static const Expr *depth_step(const Dense *d, const Expr *element) {
+    Exprs *x = d->r->kernel->exprs;
+    const Expr *rest = index_scale_add(x, d->tap[1], d->c->channels, element);
+    return index_scale_add(x, d->tap[0], d->c->taps[1] * d->c->channels, rest);
+}
+
+/* A row of the window is one run where nothing lies between its pixels. */
+static void choose_runs(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
+    const Contraction *c = d->c;
+    d->tap[0] = index_variable(x, c->taps[0]);
+    for (int joined = 1; joined >= 0; joined--) {
+        d->run = c->channels * (joined ? c->taps[1] : 1);
+        d->tap[1] = index_variable(x, joined ? 1 : c->taps[1]);
+        d->element = index_variable(x, d->run);
+        if (stride_along(x, expr_replace(x, d->a, c->k.variable, depth_step(d, d->element)), d->element) == 1) return;
+    }
+    d->copies_a = true;
+    d->run = c->k.extent;
+    d->tap[0] = d->tap[1] = index_const(x, 0);
+}
+
+/* [groups, depth, columns] as [groups, depth / 2, columns], with the earlier of each two in the lower half. */
+static const Node *in_pairs(Graph *g, const Node *weights) {
+    int64_t half = weights->shape.dims[1] / 2;
+    const Node *low = node_cast(g, node_cast(g, node_slice(g, weights, 1, 0, half, 2), DT_U16), DT_I32);
+    return node_binary(g, OP_OR, low,
+                       node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
+}
+
+static void choose_strips(Dense *d, bool pairs) {
+    const Contraction *c = d->c;
+    const CpuTarget *target = d->r->target;
+    int64_t lines = c->m.extent / c->width;
+    Tiling of_all = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
+    Tiling of_line = best_tiling(target, c->width, c->n.extent, MOST_WIDTH);
+    bool has_weak_strips = (of_line.rows - (of_line.tall < of_line.strips)) * of_line.vectors < LEAST_BUSY_SUMS;
+    bool by_lines = c->taps[0] * c->taps[1] > 1 && !has_weak_strips &&
+                    tiling_cycles(&of_line) * (double)lines <= 1.03 * tiling_cycles(&of_all);
+    d->line = by_lines ? c->width : c->m.extent;
+    d->tiling = choose_tiling(d->r, d->line, pairs);
+    d->strips = c->m.extent / d->line * d->tiling.strips;
+}
+
+/* A strip's first row within its line, and among all the rows. */
+static const Expr *start_in_line(const Dense *d, const Expr *strip) {
+    Exprs *x = d->r->kernel->exprs;
+    strip = index_mod(x, strip, d->tiling.strips);
+    return index_scale_add(x, strip, d->tiling.rows - 1, index_min(x, strip, d->tiling.tall));
+}
+
+static const Expr *start_of(const Dense *d, const Expr *strip) {
+    Exprs *x = d->r->kernel->exprs;
+    return index_scale_add(x, index_div(x, strip, d->tiling.strips), d->line, start_in_line(d, strip));
+}
+
+/* Weights that stay in the cache let each strip be finished in turn, so that a thread keeps to the same rows from
+ * layer to layer. Larger ones pass once over each block of rows that does. */
+static void choose_order(Dense *d) {
+    const Contraction *c = d->c;
+    const Tiling *t = &d->tiling;
+    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->pairs ? 2 : dtype_size(t->type));
+    int64_t row_bytes =
+        min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
+    int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
+    d->block_strips = ceil_div(d->strips, ceil_div(d->strips, fitting));
+    d->blocks = ceil_div(d->strips, d->block_strips);
+    d->strips_outermost =
+        (c->weights || d->blocks > 1) && weight_bytes <= CACHE_BUDGET && d->strips >= LEAST_SHARED_STRIPS;
+}
+
+/* Packs the panel that `group` and `panel` name. */
+static void emit_panel_copy(const Dense *d, const char *to) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    int depth = e->depth;
+    const Expr *step = emit_loop(e, "k", d->c->k.extent);
+    for (int v = 0; v < t->vectors; v++) {
+        const Expr *block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, v));
+        const char *vector =
+            emit_vector(r, operand_at(d, d->c->b, NULL, step, lanes_of_block(r, block, d->c->n.extent)));
+        const Expr *at =
+            index_scale_add(e->exprs, step, t->width, index_const(e->exprs, (int64_t)v * r->target->lanes));
+        emit_line(e, "store_%s(%s + %s, %s, LANES);", value_type(t->type), to, emit_value(e, at), vector);
+    }
+    emit_close_to(e, depth);
+}
+
+static CpuRoutine *packing_routine(Dense d) {
+    const Kernel *k = d.r->kernel;
+    CpuRoutine *r = d.r = routine_begin(d.r->program, k);
+    int64_t panel_size = d.c->k.extent * d.tiling.width;
+    r->summary = FORMAT("panels for %s", kernel_summary(k));
+    const Expr *item = open_items(r, d.c->g.extent * d.tiling.panels, 4 * panel_size / r->target->lanes);
+    d.group = index_div(k->exprs, item, d.tiling.panels);
+    d.panel = index_mod(k->exprs, item, d.tiling.panels);
+    emit_panel_copy(
+        &d, emit_address(r, d.packed, true, index_scale_add(k->exprs, item, panel_size, index_const(k->exprs, 0))));
+    return r;
+}
+
+static void choose_right_operand(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
+    Schedule *schedule = d->r->program->schedule;
+    const Contraction *c = d->c;
+    const Tiling *t = &d->tiling;
+    if (c->weights) {
+        const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
+        weights = pack_panels(d->r, weights, t->width);
+        bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
+        if (is_shared && d->strips_outermost) weights = node_cast(schedule->graph, weights, DT_F32);
+        d->widens = is_shared && !d->strips_outermost;
+        d->packed.tensor = schedule_constant(schedule, weights);
+    } else if (d->blocks > 1) {
+        d->packed.tensor = schedule_scratch(schedule, t->type, c->g.extent * t->panels * c->k.extent * t->width);
+        d->r->preparation = packing_routine(*d);
+    } else if (d->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
+        d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
+    }
+    d->sharers = d->packed.tensor && !d->strips_outermost ? (int)d->block_strips : 0;
+}
+
+static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    int depth = e->depth;
+    const Expr *row = emit_loop(e, "row", rows);
+    const Expr *step = lanes_of_block(r, emit_loop(e, "block", ceil_div(d->run, r->target->lanes)), d->run);
+    const char *vector = emit_vector(r, operand_at(d, d->c->a, index_add(e->exprs, first_row, row), step, NULL));
+    const Expr *at =
+        expr_replace(e->exprs, index_scale_add(e->exprs, row, d->run, step), r->lane, index_const(e->exprs, 0));
+    emit_line(e, "store_%s(strip_copy + %s, %s, %d);", value_type(d->tiling.type), emit_value(e, at), vector,
+              r->active);
+    emit_close_to(e, depth);
+}
+
+/* Declares `panel_at`, and returns the run that reads it. */
+static Run emit_panel_pointer(const Dense *d, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    Run run = {rows, d->run >> t->pairs, d->packed.tensor ? d->packed.tensor->dtype : t->type,
+               d->b_step ? d->b_step : t->width, d->sharers};
+    const Expr *zero = index_const(e->exprs, 0);
+    const char *pointer = "panel_copy";
+    int64_t panel_size = (d->c->k.extent >> t->pairs) * t->width;
+    if (d->packed.tensor) {
+        const Expr *number = index_scale_add(e->exprs, d->group, t->panels, d->panel);
+        pointer = emit_address(r, d->packed, false, index_scale_add(e->exprs, number, panel_size, zero));
+    } else if (d->b_step) {
+        const Expr *load = operand_at(d, d->c->b, NULL, zero, index_scale_add(e->exprs, d->panel, t->width, zero));
+        pointer = emit_address(r, load->buffer, false, load->sources[0]);
+    }
+    emit_line(e, "const %s *panel_at = %s;", memory_type(run.stored), pointer);
+    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "turn");
+    if (!d->widens) return run;
+    emit_widening(r, "item == first || turn == 0", run.stored, "panel_at", FORMAT("%" PRId64, panel_size));
+    emit_open(e, "%s", "");
+    emit_line(e, "const f32 *panel_at = widened;");
+    run.stored = DT_F32;
+    run.sharers *= 2; /* the panel that they fetch is half as large */
+    return run;
+}
+
+/* A row that is in the padding reads zeros. */
+static const char *emit_row_pointer(const Dense *d, const Expr *row) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Expr *load = operand_at(d, d->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
+    if (load->op != OP_LOAD) return "zeros";
+    const char *pointer = emit_address(r, load->buffer, false, load->sources[0]);
+    return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(e, load->sources[1]), pointer) : pointer;
+}
+
+static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    const Tiling *t = &d->tiling;
+    if (d->strips_outermost)
+        emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
+    if (d->copies_a) emit_strip_copy(d, first_row, rows);
+    emit_sums(r, t->type, rows, t->vectors);
+    int depth = e->depth;
+    Run run = emit_panel_pointer(d, rows);
+    for (int i = 0; i < 2; i++) {
+        if (d->tap[i]->op == OP_CONST) continue;
+        emit_line(e, "ROLL");
+        emit_axis_loops(e, &(Axis){d->tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
+    }
+    for (int row = 0; row < rows; row++) {
+        const char *pointer = d->copies_a ? FORMAT("strip_copy + %" PRId64, row * d->run)
+                                          : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
+        if (t->pairs) pointer = FORMAT("(const void *)(%s)", pointer);
+        emit_line(e, "const %s *const a%d = %s;", t->pairs ? "pair" : value_type(t->type), row, pointer);
+    }
+    emit_run(r, t, run);
+    emit_close_to(e, depth);
+    const Expr *first_block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, 0));
+    emit_tile_results(r, (Placement){rows, t->vectors, first_row, first_block, d->group});
+}
+
+static void emit_strip(const Dense *d, const Expr *strip) {
+    Emitter *e = &d->r->emitter;
+    Exprs *x = e->exprs;
+    const Tiling *t = &d->tiling;
+    emit_line(e, "const i32 start = %s;", emit_value(e, start_in_line(d, strip)));
+    for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
+        if (t->tall < t->strips && !thin)
+            emit_open(e, "if (%s < %" PRId64 ")", emit_value(e, index_mod(x, strip, t->strips)), t->tall);
+        else
+            emit_open(e, "%s", thin ? "else" : "");
+        const Expr *start = emit_named_index(e, "start", d->line - (t->rows - thin) + 1);
+        emit_tile(d, index_scale_add(x, index_div(x, strip, t->strips), d->line, start), t->rows - thin);
+        emit_close(e);
+    }
+}
+
+static void emit_by_strips(Dense *d, int64_t tile_cost) {
+    CpuRoutine *r = d->r;
+    Exprs *x = r->kernel->exprs;
+    const Tiling *t = &d->tiling;
+    const Expr *item = open_items(r, d->c->g.extent * d->strips, t->panels * tile_cost);
+    const Expr *first = start_of(d, item), *end = start_of(d, index_offset(x, item, 1));
+    if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, d->strips}, first, end};
+    d->group = index_div(x, item, d->strips);
+    d->panel = emit_rolled(r, "panel", t->panels);
+    emit_strip(d, index_mod(x, item, d->strips));
+}
+
+/* Each tile is an item, unless the tiles of a block share a panel in the workspace. */
+static void emit_by_panels(Dense *d, int64_t tile_cost) {
+    CpuRoutine *r = d->r;
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const Tiling *t = &d->tiling;
+    bool copies_b = !d->packed.tensor && !d->b_step;
+    int64_t parts = copies_b ? 1 : d->block_strips;
+    const Expr *item =
+        open_items(r, d->c->g.extent * d->blocks * t->panels * parts, tile_cost * d->block_strips / parts);
+    const Expr *column = index_div(x, item, parts), *block = index_div(x, column, t->panels);
+    d->group = index_div(x, block, d->blocks);
+    d->panel = index_mod(x, column, t->panels);
+    if (copies_b) {
+        emit_workspace(r, value_type(t->type), dtype_size(t->type), "panel_copy", d->c->k.extent * t->width);
+        emit_panel_copy(d, "panel_copy");
+    }
+    const Expr *turn = copies_b ? emit_rolled(r, "copied_turn", d->block_strips) : index_mod(x, item, parts);
+    const Expr *strip = index_scale_add(x, index_mod(x, block, d->blocks), d->block_strips, turn);
+    const char *number = emit_value(e, strip);
+    emit_line(e, "const i32 strip = %s, turn = %s;", number, emit_value(e, turn));
+    if (strip->high >= d->strips) emit_line(e, "if (strip >= %" PRId64 ") continue;", d->strips);
+    emit_strip(d, emit_named_index(e, "strip", d->strips));
+}
+
+CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
+    CpuRoutine *r = routine_begin(p, k);
+    Emitter *e = &r->emitter;
+    Exprs *x = k->exprs;
+    const Contraction *c = k->product;
+    const Expr *shorts = short_operand(r);
+    Dense d = {.r = r, .c = c, .a = shorts ? shorts : c->a};
+    choose_runs(&d);
+    bool pairs = shorts && !d.copies_a && d.run % 2 == 0;
+    if (shorts && !pairs) {
+        d.a = c->a;
+        choose_runs(&d);
+    }
+    choose_strips(&d, pairs);
+    const Tiling *t = &d.tiling;
+    choose_order(&d);
+    choose_right_operand(&d);
+    if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
+    if (pairs && r->target->has_avx2) emit_line(e, "const bool vnni = has_vnni();");
+    if (d.copies_a)
+        emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
+    else if (expr_is_guarded(d.a))
+        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
+
+    int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(d.strips, 4); /* the weights come from memory */
+    int64_t tile_cost = c->k.extent * (t->rows * t->vectors + fetching) +
+                        t->rows * t->vectors * vector_cost(r, k->value, c->sum->variables);
+    if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);
+    (d.strips_outermost ? emit_by_strips : emit_by_panels)(&d, tile_cost);
+    return r;
+}

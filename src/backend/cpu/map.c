@@ -1,0 +1,317 @@
+/* Elementwise work, reductions and line kernels. The lanes run along whichever axis is most nearly contiguous. */
+#include "kernel/line.h"
+#include "backend/cpu/vector.h"
+
+enum {
+    BLOCKS_IN_AN_ITEM = 256,
+    LEAST_CHAINED_STEPS = 16, /* a row this long keeps four totals, so that a step need not wait for the last */
+    MOST_UNROLLED_STEPS = 9,
+    MOST_UNROLLED_COST = 24,
+    LEAST_TURNED = 3,
+    LEAST_KEPT_COST = 12, /* a dearer term is kept for the row's later passes, as softmax's exponentials are */
+    MOST_KEPT_STEPS = 8 << 10
+};
+
+/* A kernel's axes, with the one that the lanes run along taken out. */
+typedef struct {
+    AxisList outer, inner;
+    Axis lanes;
+    bool lanes_are_inner;
+    int64_t blocks; /* vectors along `lanes` */
+    int64_t steps;  /* vectors in one pass over a row */
+    Axis across;    /* where the store is contiguous, if the lanes are elsewhere; it is then the innermost loop */
+    const Expr *row_block;
+    ExprList kept; /* terms whose values are in kept0, kept1 and so on */
+} Loops;
+
+static Axis axis_across(const Kernel *k, Axis lanes) {
+    for (int i = 0; !k->inner.count && i < k->outer.count; i++) {
+        const Expr *base;
+        int64_t stride;
+        Axis axis = k->outer.items[i];
+        if (axis.variable != lanes.variable && index_split(k->exprs, k->index, axis.variable, &base, &stride) &&
+            stride == 1)
+            return axis;
+    }
+    return (Axis){index_const(k->exprs, 0), 1};
+}
+
+/* Whether to compute a square of vectors, and turn it in registers. */
+static bool transposes(const CpuRoutine *r, Axis across) {
+    DType t = r->kernel->target.tensor->dtype;
+    return across.extent >= LEAST_TURNED && dtype_size(t) == 4;
+}
+
+static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
+    const Kernel *k = r->kernel;
+    Exprs *x = k->exprs;
+    int64_t blocks = ceil_div(axis.extent, r->target->lanes);
+    Substitution s = {.exprs = x};
+    substitution_set(&s, axis.variable, lanes_of_block(r, index_variable(x, blocks), axis.extent));
+    double cost = vector_access_cost(r, substitute(&s, k->index), true);
+    if (transposes(r, axis_across(k, axis))) cost = 4;
+    if (!k->stores_inner) cost = (expr_depends(k->index, axis.variable) ? cost : 16) / (double)axes_points(k->inner);
+    for (int i = 0; i < all.count; i++) {
+        const Expr *e = all.items[i];
+        if (e->op != OP_LOAD) {
+            cost += expr_depends(e, axis.variable) ? 0.5 : 0.25;
+            continue;
+        }
+        int access = vector_access_cost(r, substitute(&s, e->sources[0]), false);
+        bool masked = substitute(&s, e->sources[1])->variables & r->lane->variables;
+        cost += !masked ? access : access == 1 && e->buffer.tensor->dtype == DT_F32 ? 3 : access + 4;
+    }
+    return cost * (double)blocks / (double)axis.extent;
+}
+
+static Loops choose_loops(CpuRoutine *r, ExprList all) {
+    const Kernel *k = r->kernel;
+    Loops loops = {.lanes = {index_const(k->exprs, 0), 1}};
+    const AxisList lists[] = {k->outer, k->inner};
+    double best = 0;
+    for (int inner = 0; inner < 2; inner++)
+        for (int i = 0; i < lists[inner].count; i++) {
+            double cost = cost_with_lanes_on(r, all, lists[inner].items[i]);
+            if (best > 0 && cost > best) continue;
+            best = cost;
+            loops = (Loops){.lanes = lists[inner].items[i], .lanes_are_inner = inner};
+        }
+    loops.across = axis_across(k, loops.lanes);
+    for (int inner = 0; inner < 2; inner++)
+        for (int i = 0; i < lists[inner].count; i++) {
+            Axis axis = lists[inner].items[i];
+            if (axis.variable != loops.lanes.variable && axis.variable != loops.across.variable)
+                PUSH(k->exprs->job, *(inner ? &loops.inner : &loops.outer), axis);
+        }
+    loops.blocks = ceil_div(loops.lanes.extent, r->target->lanes);
+    loops.steps = loops.across.extent * axes_points(loops.inner) * (loops.lanes_are_inner ? loops.blocks : 1);
+    loops.row_block = index_variable(k->exprs, loops.lanes_are_inner ? loops.blocks : 1);
+    return loops;
+}
+
+typedef struct {
+    Substitution lanes;
+    const Expr *step;
+} Pass;
+
+/* Opens the loops of one pass over a row. Lanes that run along the row need a loop of their own. */
+static Pass open_row(CpuRoutine *r, const Loops *loops) {
+    Emitter *e = &r->emitter;
+    Pass pass = {{.exprs = e->exprs}, index_const(e->exprs, 0)};
+    emit_open(e, "%s", "");
+    for (int i = 0; i < loops->inner.count; i++) {
+        Axis axis = loops->inner.items[i];
+        if (loops->steps <= MOST_UNROLLED_STEPS && !r->kernel->stores_inner) emit_line(e, "UNROLL");
+        emit_axis_loops(e, &axis, 1, FORMAT("r%d_", i));
+        pass.step = index_scale_add(e->exprs, pass.step, axis.extent, axis.variable);
+    }
+    if (loops->lanes_are_inner) {
+        if (loops->blocks > 1) emit_axis_loops(e, &(Axis){loops->row_block, loops->blocks}, 1, "block");
+        substitution_set(&pass.lanes, loops->lanes.variable, lanes_of_block(r, loops->row_block, loops->lanes.extent));
+        pass.step = index_scale_add(e->exprs, pass.step, loops->blocks, loops->row_block);
+    }
+    for (int i = 0; i < loops->kept.count; i++)
+        emit_bind(e, substitute(&pass.lanes, loops->kept.items[i]), FORMAT("kept%d[%s]", i, emit_value(e, pass.step)));
+    return pass;
+}
+
+static bool is_worth_keeping(const CpuRoutine *r, const Loops *loops, const Expr *term, const Expr *stored) {
+    if (!r->kernel->stores_inner || loops->steps > MOST_KEPT_STEPS || term->dtype != DT_F32) return false;
+    if (!expr_depends(term, loops->lanes_are_inner ? loops->lanes.variable : r->lane)) return false;
+    ExprList all = expr_reach(r->kernel->exprs, &stored, 1);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i] == term) return vector_cost(r, term, ~(uint64_t)0) >= LEAST_KEPT_COST;
+    return false;
+}
+
+/* The lanes that are inside the row, and that the vector before did not count. */
+static const char *render_fresh_lanes(CpuRoutine *r, const Loops *loops) {
+    int64_t overlap = loops->blocks * r->target->lanes - loops->lanes.extent;
+    if (loops->blocks == 1) return FORMAT("lane_numbers < %d", r->active);
+    return FORMAT("lane_numbers >= (%s == %" PRId64 " ? %" PRId64 " : 0)", emit_value(&r->emitter, loops->row_block),
+                  loops->blocks - 1, overlap);
+}
+
+/* Leaves the combination of all lanes in each. */
+static void emit_fold(CpuRoutine *r, Op combine, DType t, const char *totals) {
+    for (int distance = r->target->lanes / 2; distance; distance /= 2) {
+        int64_t order[MOST_LANES];
+        for (int i = 0; i < MOST_LANES; i++) order[i] = i ^ distance;
+        const char *swapped =
+            emit_temporary(&r->emitter, FORMAT("v_%s", lane_type(t)), "%s", render_shuffle(r, totals, totals, order));
+        emit_line(&r->emitter, "%s = %s;", totals,
+                  render_vector_operation(r->program->job, combine, t, totals, swapped));
+    }
+}
+
+static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *term, bool keep) {
+    Emitter *e = &r->emitter;
+    Job *job = r->program->job;
+    const Reduction *reduction = &r->kernel->reductions.items[number];
+    DType t = reduction->result->dtype;
+    const char *type = FORMAT("v_%s", lane_type(t)), *totals[4];
+    const char *start =
+        FORMAT("splat_%s(%s)", lane_type(t), render_constant(job, t, op_identity(reduction->combine, t)));
+    int chains = loops->steps >= LEAST_CHAINED_STEPS ? COUNT(totals) : 1;
+    for (int i = 0; i < chains; i++)
+        emit_line(e, "%s %s = %s;", type, totals[i] = FORMAT("total%d_%d", number, i), start);
+    if (keep) emit_workspace(r, type, 4 * r->target->lanes, FORMAT("kept%d", loops->kept.count), loops->steps);
+
+    int depth = e->depth;
+    Pass pass = open_row(r, loops);
+    const char *terms = emit_vector(r, substitute(&pass.lanes, term));
+    if (keep) {
+        emit_line(e, "kept%d[%s] = %s;", loops->kept.count, emit_value(e, pass.step), terms);
+        PUSH(job, loops->kept, term);
+    }
+    if (loops->lanes_are_inner && loops->lanes.extent % r->target->lanes)
+        terms = emit_temporary(e, type, "%s", render_vector_select(job, t, render_fresh_lanes(r, loops), terms, start));
+    const char *next =
+        emit_temporary(e, type, "%s", render_vector_operation(job, reduction->combine, t, totals[0], terms));
+    for (int i = 0; i < chains; i++) emit_line(e, "%s = %s;", totals[i], i + 1 < chains ? totals[i + 1] : next);
+    emit_close_to(e, depth);
+
+    for (int i = chains - 1; i > 0; i--)
+        emit_line(e, "%s = %s;", totals[i / 2],
+                  render_vector_operation(job, reduction->combine, t, totals[i / 2], totals[i]));
+    if (loops->lanes_are_inner) {
+        emit_fold(r, reduction->combine, t, totals[0]);
+        emit_bind(e, reduction->result, emit_temporary(e, value_type(t), "%s[0]", totals[0]));
+    } else {
+        bind_vector(r, reduction->result, totals[0]);
+    }
+}
+
+/* Swaps the blocks on either side of the diagonal of `square`, at each size of block. */
+static void emit_transpose(CpuRoutine *r, const char *type) {
+    int lanes = r->target->lanes;
+    for (int size = 1; size < lanes; size *= 2) {
+        int64_t upper[MOST_LANES], lower[MOST_LANES];
+        for (int i = 0; i < MOST_LANES; i++) {
+            upper[i] = i & size ? lanes + i - size : i;
+            lower[i] = upper[i] + size;
+        }
+        emit_open(&r->emitter, "UNROLL for (i32 i = 0; i < LANES; i++)");
+        emit_line(&r->emitter, "if (i & %d) continue;", size);
+        emit_line(&r->emitter, "const v_%s a = square[i], b = square[i + %d];", type, size);
+        emit_line(&r->emitter, "square[i] = %s;", render_shuffle(r, "a", "b", upper));
+        emit_line(&r->emitter, "square[i + %d] = %s;", size, render_shuffle(r, "a", "b", lower));
+        emit_close(&r->emitter);
+    }
+}
+
+/* Opens a loop over the squares along `across`, and returns where each starts. */
+static const Expr *open_squares(CpuRoutine *r, Axis across) {
+    Exprs *x = r->kernel->exprs;
+    int64_t lanes = r->target->lanes;
+    const Expr *square = emit_loop(&r->emitter, "across", ceil_div(across.extent, lanes));
+    return index_min(x, index_scale_add(x, square, lanes, index_const(x, 0)), max64(across.extent - lanes, 0));
+}
+
+static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, const Expr *index, const Expr *value) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const char *type = value_type(value->dtype);
+    int64_t lanes = r->target->lanes, side = min64(across.extent, lanes);
+    emit_line(e, "v_%s square[LANES];", type);
+    if (side < lanes)
+        emit_line(e, "UNROLL for (i32 i = %" PRId64 "; i < LANES; i++) square[i] = (v_%s){0};", side, type);
+    const Expr *position = index_add(
+        x, start,
+        (vector_cost(r, value, ~(uint64_t)0) <= MOST_UNROLLED_COST ? emit_unrolled : emit_rolled)(r, "row", side));
+    emit_line(e, "square[row] = %s;", emit_vector(r, expr_replace(x, value, across.variable, position)));
+    emit_close(e);
+    emit_transpose(r, type);
+    index = expr_replace(x, index, across.variable, start);
+
+    /* Where short rows lie end to end, each is stored as a whole vector, whose excess the next row overwrites. */
+    const Expr *rest;
+    int64_t pitch;
+    bool packed = index_split(x, index, r->lane, &rest, &pitch) && pitch == side;
+    for (int i = 0; i < r->active; i++)
+        emit_line(e, "store_%s(%s, square[%d], %" PRId64 ");", type,
+                  emit_address(r, r->kernel->target, true, expr_replace(x, index, r->lane, index_const(x, i))), i,
+                  packed && (r->active - i) * side >= lanes ? lanes : side);
+}
+
+/* Vectors widen narrow elements to 32 bits, so a plain run of them is quicker to copy as bytes. */
+static bool emit_copy(CpuRoutine *r) {
+    const Kernel *k = r->kernel;
+    Exprs *x = k->exprs;
+    const Expr *load = k->value, *from, *to;
+    DType t = k->target.tensor->dtype;
+    if (k->outer.count != 1 || k->inner.count || load->op != OP_LOAD || expr_is_guarded(load)) return false;
+    if (load->buffer.tensor->dtype != t || dtype_size(t) >= 4 || t == DT_BOOL) return false;
+    Axis axis = k->outer.items[0];
+    int64_t steps[2], run = BLOCKS_IN_AN_ITEM * CACHE_LINE;
+    if (!index_split(x, load->sources[0], axis.variable, &from, &steps[0]) ||
+        !index_split(x, k->index, axis.variable, &to, &steps[1]) || steps[0] != 1 || steps[1] != 1 || axis.extent < run)
+        return false;
+    const Expr *item = open_items(r, ceil_div(axis.extent, run), 2 * BLOCKS_IN_AN_ITEM * dtype_size(t));
+    const Expr *start = index_min(x, index_scale_add(x, item, run, index_const(x, 0)), axis.extent - run);
+    const char *source = emit_address(r, load->buffer, false, index_add(x, from, start));
+    emit_line(&r->emitter, "__builtin_memcpy(%s, %s, %" PRId64 ");",
+              emit_address(r, k->target, true, index_add(x, to, start)), source, run * dtype_size(t));
+    return true;
+}
+
+CpuRoutine *cpu_map(Program *p, const Kernel *k) {
+    CpuRoutine *r = routine_begin(p, k);
+    Emitter *e = &r->emitter;
+    Exprs *x = k->exprs;
+    if (emit_copy(r)) return r;
+    Loops loops = choose_loops(r, kernel_expressions(k));
+    int64_t cost = 1 + vector_cost(r, k->value, ~(uint64_t)0);
+    for (int i = 0; i < k->reductions.count; i++) cost += 1 + vector_cost(r, k->reductions.items[i].term, ~(uint64_t)0);
+
+    /* An item is one point of the other outer axes, and a run of vectors if the lanes are on an outer axis too. */
+    int64_t blocks = loops.lanes_are_inner ? 1 : loops.blocks;
+    int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
+    if (loops.across.extent > 1) run = max64(run, CACHE_LINE / 4); /* reads whole lines */
+    runs = ceil_div(blocks, run);
+    const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
+    if (loops.outer.count) {
+        r->sweep = sweep_of_axis(x, loops.outer.items[0]);
+    } else if (runs > 1) {
+        int64_t length = run * r->target->lanes, extent = loops.lanes.extent;
+        const Expr *start = index_scale_add(x, item, length, index_const(x, 0));
+        r->sweep = (Sweep){loops.lanes,
+                           1,
+                           {item, runs},
+                           index_min(x, start, extent - r->target->lanes),
+                           index_min(x, index_offset(x, start, length), extent)};
+    }
+    Substitution s = {.exprs = x};
+    axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
+    const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;
+    if (!loops.lanes_are_inner) {
+        const Expr *start = index_scale_add(x, index_mod(x, item, runs), run, index_const(x, 0));
+        const char *from = emit_value(e, start), *to = emit_value(e, index_min(x, index_offset(x, start, run), blocks));
+        emit_open(e, "for (i32 block = %s; block < %s; block++)", from, to);
+        substitution_set(&s, loops.lanes.variable,
+                         lanes_of_block(r, emit_named_index(e, "block", blocks), loops.lanes.extent));
+    }
+    const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
+    for (int i = 0; i < k->reductions.count; i++) {
+        const Expr *term = substitute(&s, k->reductions.items[i].term);
+        emit_reduction(r, &loops, i, term, is_worth_keeping(r, &loops, term, value));
+    }
+    if (square) {
+        emit_turned_store(r, loops.across, square, index, value);
+        return r;
+    }
+    if (loops.across.extent > 1) emit_axis_loops(e, &loops.across, 1, "across");
+    s = k->stores_inner ? open_row(r, &loops).lanes : (Substitution){.exprs = x};
+    if (loops.lanes_are_inner && !k->stores_inner)
+        emit_store(e, k->target, index, value);
+    else
+        emit_vector_store(r, k->target, substitute(&s, index), substitute(&s, value));
+    return r;
+}
+
+CpuRoutine *cpu_line(Program *p, const Kernel *k) {
+    CpuRoutine *r = routine_begin(p, k);
+    const Expr *item = open_items(r, axes_points(k->outer), 16 * (k->line->position.extent + k->line->step.extent));
+    emit_line_work(&r->emitter, k, item);
+    return r;
+}

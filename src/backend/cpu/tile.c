@@ -1,0 +1,180 @@
+#include "backend/cpu/tile.h"
+
+enum {
+    MOST_ROWS = 12, /* each may need a pointer of its own */
+    LEAST_STREAM_BYTES = 2048
+};
+
+/* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. Panels come from
+ * farther away than rows do. */
+static double step_cycles(int64_t rows, int64_t vectors) {
+    return (double)max64(max64(rows * vectors, rows + vectors), 8) / 2 + (double)rows / 8 + (double)vectors / 5;
+}
+
+double tiling_cycles(const Tiling *t) {
+    return (double)t->panels * ((double)t->tall * step_cycles(t->rows, t->vectors) +
+                                (double)(t->strips - t->tall) * step_cycles(t->rows - 1, t->vectors));
+}
+
+static int fitting_tilings(const CpuTarget *target, DType type, bool pairs, int64_t rows, int64_t columns,
+                           int64_t most_width, Tiling *found) {
+    int64_t blocks = ceil_div(min64(columns, most_width), target->lanes),
+            accumulators = target->accumulators / (dtype_size(type) > 4 ? 2 : 1);
+    int count = 0;
+    for (int vectors = 1; vectors <= min64(min64(blocks, MOST_VECTORS), accumulators); vectors++) {
+        Tiling t = {.type = type, .pairs = pairs, .vectors = vectors, .width = (int64_t)vectors * target->lanes};
+        t.panels = ceil_div(columns, t.width);
+        t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
+        t.rows = (int)ceil_div(rows, t.strips);
+        t.tall = rows - t.strips * (t.rows - 1);
+        if (t.rows * vectors + min64(t.rows, vectors) + 1 + pairs <= target->registers) found[count++] = t;
+    }
+    return count;
+}
+
+Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width) {
+    Tiling found[MOST_VECTORS] = {0}, *best = found;
+    for (int i = 1, count = fitting_tilings(target, DT_F32, false, rows, columns, most_width, found); i < count; i++)
+        if (tiling_cycles(&found[i]) < tiling_cycles(best)) best = &found[i];
+    return *best;
+}
+
+Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs) {
+    const Contraction *c = r->kernel->product;
+    Tiling found[MOST_VECTORS] = {0};
+    int count = fitting_tilings(r->target, c->sum->dtype, pairs, rows, c->n.extent, MOST_WIDTH, found);
+    /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. */
+    bool has_dear_panels = r->target->lanes * 4 == CACHE_LINE && c->weights &&
+                           (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !pairs;
+    Candidates candidates = {0};
+    for (const Tiling *t = found; t < found + count; t++) {
+        double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
+        candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading);
+    }
+    return *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
+}
+
+int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
+    const Expr *base;
+    int64_t stride = 1;
+    if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype || expr_depends(load->sources[1], variable))
+        return -1;
+    return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
+}
+
+const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width) {
+    Graph *g = r->program->schedule->graph;
+    const int64_t *dims = weights->shape.dims, lanes = r->target->lanes, columns = dims[2],
+                  panels = ceil_div(columns, width);
+    if (columns < lanes) {
+        weights = node_pad(g, weights, (int64_t[]){0, 0, 0}, (int64_t[]){0, 0, width - columns}, (Scalar){0});
+    } else if (columns % width) {
+        const Node *parts[MOST_VECTORS + 1] = {node_slice(g, weights, 2, 0, columns / lanes * lanes, 1)};
+        int count = 1;
+        while (parts[0]->shape.dims[2] + (count - 1) * lanes < panels * width)
+            parts[count++] = node_slice(g, weights, 2, columns - lanes, lanes, 1);
+        weights = node_concat(g, parts, count, 2);
+    }
+    return node_permute(g, node_reshape(g, weights, SHAPE(dims[0], dims[1], panels, width)), (int[]){0, 2, 1, 3});
+}
+
+void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
+    r->tile_vectors = vectors;
+    emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
+}
+
+void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b) {
+    if (pairs || r->kernel->product->sum->dtype == DT_F32)
+        emit_line(&r->emitter, "multiply_add_%s(%d, sums[%d][%d], %s, %s);", pairs ? "pairs" : "f32",
+                  r->target->registers - 1 - (row * r->tile_vectors + vector), row, vector, a, b);
+    else
+        emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
+}
+
+void emit_widening(CpuRoutine *r, const char *condition, DType stored, const char *from, const char *count) {
+    emit_open(&r->emitter, "if (%s)", condition);
+    emit_line(&r->emitter, "for (i64 i = 0; i < %s; i += LANES) store_f32(widened + i, %s, LANES);", count,
+              render_vector_at(r, stored, FORMAT("%s + i", from)));
+    emit_close(&r->emitter);
+}
+
+/* Tiles that share a panel each fetch a part of the next one, so memory works while they all multiply. */
+void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn) {
+    if (sharers > 1)
+        emit_line(&r->emitter, "const u8 *ahead = (const u8 *)panel_at + %" PRId64 " + (%s) * %" PRId64 ";",
+                  panel_bytes, turn, panel_bytes / sharers);
+}
+
+/* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
+void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
+    Emitter *e = &r->emitter;
+    const char *type = value_type(t->type);
+    bool by_rows = rows >= t->vectors;
+    for (int i = 0; i < rows * t->vectors; i++) {
+        int row = by_rows ? i / t->vectors : i % rows, v = by_rows ? i % t->vectors : i / rows;
+        if (row == 0)
+            emit_line(e, "const v_%s b%d = %s;", type, v,
+                      render_vector_at(r, stored, FORMAT("b + %d", v * r->target->lanes)));
+        if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
+        emit_multiply_add(r, t->pairs, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
+    }
+}
+
+static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    int depth = e->depth, together = run.depth % 4 == 0 ? 4 : run.depth % 3 == 0 ? 3 : run.depth % 2 == 0 ? 2 : 1;
+    int64_t step_bytes = t->width * dtype_size(run.stored);
+
+    /* Memory delivers several streams faster than one, so a panel that is read only once is read in parts at once. */
+    bool in_parts = run.sharers == 1 && run.depth * step_bytes >= together * LEAST_STREAM_BYTES;
+    int64_t apart = in_parts ? run.depth / together : 1, stride = in_parts ? 1 : together;
+    emit_line(e, "ROLL");
+    emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %" PRId64 ", panel_at += %" PRId64 ")",
+              run.depth / together * stride, stride, stride * run.b_step);
+    if (run.sharers > 1) {
+        int64_t share = ceil_div(together * step_bytes, run.sharers);
+        for (int64_t at = 0; at < share; at += CACHE_LINE)
+            emit_line(e, "__builtin_prefetch(ahead + %" PRId64 ", 0, 2);", at);
+        emit_line(e, "ahead += %" PRId64 ";", share);
+    }
+    emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
+    emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
+    emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
+    emit_step(r, t, run.rows, run.stored);
+    emit_close_to(e, depth);
+    if (in_parts) emit_line(e, "panel_at += %" PRId64 ";", (run.depth - apart) * run.b_step);
+}
+
+void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
+    if (!t->pairs || !r->target->has_avx2) {
+        emit_run_loop(r, t, run);
+        return;
+    }
+    for (int with_vnni = 1; with_vnni >= 0; with_vnni--) {
+        emit_open(&r->emitter, with_vnni ? "if (vnni)" : "else");
+        emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
+        emit_run_loop(r, t, run);
+        emit_close(&r->emitter);
+    }
+}
+
+void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count) {
+    int64_t size = dtype_size(buffer.tensor->dtype);
+    if (buffer.tensor->count * size <= 2 * CACHE_BUDGET || (index->variables & r->emitter.varying)) return;
+
+    const char *address = emit_address(r, buffer, written, index);
+    emit_line(&r->emitter, "if (!%s_is_near) fetch(%s, %" PRId64 ");", emit_buffer(&r->emitter, buffer, written),
+              address, count * size);
+    r->fetches = true;
+}
+
+void emit_result_fetch(CpuRoutine *r, const Expr *row, int rows, const Expr *part, int64_t parts) {
+    const Kernel *k = r->kernel;
+    const Contraction *c = k->product;
+    Exprs *x = k->exprs;
+    const Expr *rest;
+    int64_t pitch;
+    if (!index_split(x, k->index, c->m.variable, &rest, &pitch) || rest->low || rest->high + 1 != pitch) return;
+    int64_t share = ceil_div(rows * pitch, parts);
+    emit_fetch(r, k->target, true, index_sum(x, (const Expr *[]){row, part}, (int64_t[]){pitch, share}, 2, 0), share);
+}

@@ -1,0 +1,278 @@
+#include "backend/cpu/vector.h"
+
+#include <math.h>
+
+static bool varies(const CpuRoutine *r, const Expr *value) { return value->variables & r->emitter.varying; }
+
+static const char *element_type(DType stored) { return dtype_is_half(stored) ? "u16" : memory_type(stored); }
+
+const Expr *lanes_of_block(CpuRoutine *r, const Expr *block, int64_t extent) {
+    Exprs *x = r->kernel->exprs;
+    int64_t lanes = r->target->lanes, unit = min64(extent & -extent, lanes); /* every start is a multiple of this */
+    r->active = (int)min64(extent, lanes);
+    if (extent <= lanes) return extent == 1 ? index_const(x, 0) : r->lane;
+    const Expr *units = index_scale_add(x, block, lanes / unit, index_const(x, 0));
+    return index_scale_add(x, index_min(x, units, (extent - lanes) / unit), unit, r->lane);
+}
+
+/* With the constant added last, accesses that differ only in that share one register. */
+const char *emit_address(CpuRoutine *r, Buffer buffer, bool written, const Expr *index) {
+    Emitter *e = &r->emitter;
+    int64_t offset = index->op == OP_SUM ? index->value.i : 0;
+    const char *name = emit_buffer(e, buffer, written), *rest = emit_value(e, index_offset(e->exprs, index, -offset));
+    return offset ? FORMAT("%s + %s + %" PRId64, name, rest, offset) : FORMAT("%s + %s", name, rest);
+}
+
+void bind_vector(CpuRoutine *r, const Expr *variable, const char *name) {
+    r->emitter.varying |= variable->variables;
+    emit_bind(&r->emitter, variable, name);
+}
+
+const char *emit_vector(CpuRoutine *r, const Expr *value) {
+    const char *name = emit_value(&r->emitter, value);
+    return varies(r, value) ? name : FORMAT("splat_%s(%s)", lane_type(value->dtype), name);
+}
+
+const char *render_vector_select(Job *job, DType t, const char *mask, const char *a, const char *b) {
+    return job_format(job, "blend(v_i%d, %s, %s, %s)", dtype_size(t) == 8 ? 64 : 32, mask, a, b);
+}
+
+/* The instructions in math.h's version of a function, or 0 if it has none. */
+static const int function_costs[OP_COUNT] = {
+    [OP_ABS] = 1,  [OP_FLOOR] = 1,  [OP_CEIL] = 1, [OP_ROUND] = 1,  [OP_SQRT] = 8, [OP_EXP] = 14,
+    [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20, [OP_LOG1P] = 36, [OP_TANH] = 18};
+
+int operation_cost(const CpuRoutine *r, const Expr *e) {
+    if (function_costs[e->op]) return function_costs[e->op];
+    if (op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM) return 30 * r->target->lanes;
+    return e->op == OP_DIV ? 4 : e->op != OP_VAR && e->op != OP_SUM;
+}
+
+int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables) {
+    ExprList all = expr_reach(r->kernel->exprs, &value, 1);
+    int64_t cost = 0;
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i]->variables & variables) cost += operation_cost(r, all.items[i]);
+    return cost;
+}
+
+static const char *render_float_function(Job *job, Op op, DType t, const char *a, const char *b) {
+    if (t == DT_F32 && function_costs[op]) return job_format(job, "v_%s(%s)", op_info[op].name, a);
+    if (t == DT_F32 && (op == OP_MIN || op == OP_MAX)) return job_format(job, "v_%s(%s, %s)", op_info[op].name, a, b);
+    const char *lane = render_operation(job, op, t, job_format(job, "%s[i_]", a), job_format(job, "%s[i_]", b));
+    return job_format(job, "each_lane(v_%s, %s)", value_type(t), lane);
+}
+
+const char *render_vector_operation(Job *job, Op op, DType t, const char *a, const char *b) {
+    if (t == DT_BOOL && (op == OP_MIN || op == OP_MAX)) op = op == OP_MIN ? OP_AND : OP_OR;
+    const char *symbol = render_operator(op);
+    if (op_is_comparison(op)) return job_format(job, "convert(%s %s %s, v_bool)", a, symbol, b);
+    if (dtype_is_float(t) && (!symbol || op == OP_REM)) return render_float_function(job, op, t, a, b);
+    if ((op == OP_MIN || op == OP_MAX) && (t == DT_I32 || is_narrow_int(t)))
+        return job_format(job, "v_%s_i32(%s, %s)", op_info[op].name, a, b);
+    if (op == OP_MIN || op == OP_MAX)
+        return render_vector_select(job, t, job_format(job, "%s %s %s", a, op == OP_MIN ? "<" : ">", b), a, b);
+    const char *result =
+        op_info[op].arity == 1 ? job_format(job, "%s%s", symbol, a) : job_format(job, "%s %s %s", a, symbol, b);
+    return is_narrow_int(t) ? job_format(job, "wrap_%s(%s)", value_type(t), result) : result;
+}
+
+static const char *widen(const CpuRoutine *r, DType stored, const char *elements) {
+    if (stored == DT_BOOL) return FORMAT("v_u8_to_i32(%s) != 0", elements);
+    if (is_narrow_int(stored)) return FORMAT("v_%s_to_i32(%s)", value_type(stored), elements);
+    return dtype_is_half(stored) ? FORMAT("v_%s_to_f32(%s)", value_type(stored), elements) : elements;
+}
+
+static const char *narrow(const CpuRoutine *r, DType stored, const char *vector) {
+    if (stored == DT_BOOL) return FORMAT("v_i32_to_u8(-%s)", vector);
+    if (is_narrow_int(stored)) return FORMAT("v_i32_to_%s(%s)", value_type(stored), vector);
+    return dtype_is_half(stored) ? FORMAT("v_f32_to_%s(%s)", value_type(stored), vector) : vector;
+}
+
+const char *render_vector_at(const CpuRoutine *r, DType stored, const char *pointer) {
+    return widen(r, stored, FORMAT("load_%s(%s)", element_type(stored), pointer));
+}
+
+const char *render_shuffle(const CpuRoutine *r, const char *a, const char *b, const int64_t *order) {
+    Text text = {.job = r->program->job};
+    for (int i = 0; i < r->target->lanes; i++) text_printf(&text, ", %" PRId64, order[i]);
+    return FORMAT("shuffle(%s, %s%s)", a, b, text_string(&text));
+}
+
+/* An index whose lanes lie at known distances from a start that they share. */
+typedef struct {
+    const Expr *start;           /* NULL if the distances are not known */
+    int64_t offsets[MOST_LANES]; /* the least is 0 */
+    int64_t span;                /* the greatest, plus 1 */
+    bool even;                   /* offsets[i] is i * offsets[1] */
+} Pattern;
+
+static Pattern pattern_of(const CpuRoutine *r, const Expr *index) {
+    Exprs *x = r->kernel->exprs;
+    const Expr *first = expr_replace(x, index, r->lane, index_const(x, 0));
+    Pattern pattern = {.even = true};
+    int64_t least = 0, most = 0;
+    if (varies(r, first)) return pattern;
+    for (int i = 1; i < r->active; i++) {
+        const Expr *distance = index_scale_add(x, first, -1, expr_replace(x, index, r->lane, index_const(x, i)));
+        if (distance->op != OP_CONST) return pattern;
+        pattern.offsets[i] = distance->value.i;
+        pattern.even &= distance->value.i == i * pattern.offsets[1];
+        least = min64(least, distance->value.i);
+        most = max64(most, distance->value.i);
+    }
+    for (int i = 0; i < r->active; i++) pattern.offsets[i] -= least;
+    pattern.even &= least == 0;
+    pattern.start = index_offset(x, first, least);
+    pattern.span = most - least + 1;
+    return pattern;
+}
+
+static bool is_contiguous(const CpuRoutine *r, const Pattern *pattern) {
+    return pattern->start && pattern->even && pattern->span == r->active;
+}
+
+int vector_access_cost(const CpuRoutine *r, const Expr *index, bool written) {
+    Pattern pattern = pattern_of(r, index);
+    if (!pattern.start) return 3 * r->target->lanes;
+    if (pattern.span == 1 || is_contiguous(r, &pattern)) return 1;
+    return written ? 2 * r->active : pattern.span <= 2 * r->target->lanes ? 4 : r->active;
+}
+
+/* Reads nothing before the first element of the pattern, or after the last. */
+static const char *render_pattern(const CpuRoutine *r, DType stored, const char *pointer, Pattern pattern) {
+    const char *type = element_type(stored);
+    int64_t lanes = r->target->lanes, second = pattern.span - lanes;
+    const char *low = FORMAT("load_%s(%s)", type, pointer);
+    if (second < 0 && stored == DT_F32 && lanes > 4)
+        low = FORMAT("load_where(%s, lane_numbers < %" PRId64 ")", pointer, pattern.span);
+    else if (second < 0 || second > lanes)
+        low = NULL;
+    if (low && is_contiguous(r, &pattern)) return low;
+    if (low) {
+        for (int i = 0; i < lanes; i++)
+            if (pattern.offsets[i] >= lanes) pattern.offsets[i] += lanes - second;
+        return render_shuffle(r, low, second > 0 ? FORMAT("load_%s(%s + %" PRId64 ")", type, pointer, second) : low,
+                              pattern.offsets);
+    }
+    Text elements = {.job = r->program->job};
+    for (int i = 0; i < r->active; i++)
+        text_printf(&elements, "%s(%s)[%" PRId64 "]", i ? ", " : "", pointer, pattern.offsets[i]);
+    return FORMAT("((v_%s){%s})", type, text_string(&elements));
+}
+
+static const char *render_load(CpuRoutine *r, const Expr *load) {
+    Emitter *e = &r->emitter;
+    DType stored = load->buffer.tensor->dtype;
+    const char *type = element_type(stored), *zero = FORMAT("(v_%s){0}", type);
+    const Expr *index = load->sources[0], *guard = load->sources[1];
+    Pattern pattern = pattern_of(r, index);
+    const char *start = pattern.start ? emit_address(r, load->buffer, false, pattern.start) : NULL;
+    const char *whole = start ? render_pattern(r, stored, start, pattern) : NULL;
+    if (start && !varies(r, guard))
+        return widen(r, stored,
+                     expr_is_guarded(load) ? FORMAT("%s ? %s : %s", emit_value(e, guard), whole, zero) : whole);
+
+    const char *wanted = emit_vector(r, guard);
+    if (r->active < r->target->lanes)
+        wanted = emit_temporary(e, "v_bool", "%s & (lane_numbers < %d)", wanted, r->active);
+    if (stored == DT_F32 && is_contiguous(r, &pattern)) return FORMAT("load_where(%s, %s)", start, wanted);
+    const char *some = FORMAT("gather_%s(%s, %s, %s)", stored == DT_F32 ? "where" : type,
+                              emit_buffer(e, load->buffer, false), emit_vector(r, index), wanted);
+    if (!start) return widen(r, stored, some);
+    return widen(r, stored,
+                 FORMAT("every_lane(%s) ? %s : every_lane(~%s) ? %s : %s", wanted, whole, wanted, zero, some));
+}
+
+static const char *render_conversion(CpuRoutine *r, const Expr *value, const char *a) {
+    DType from = value->sources[0]->dtype, to = value->dtype, via = value->via;
+    if (value->op == OP_BITCAST && dtype_is_half(via))
+        return to == DT_F32 ? widen(r, via, narrow(r, DT_U16, a)) : widen(r, DT_U16, narrow(r, via, a));
+    if (value->op == OP_BITCAST) return FORMAT("(v_%s)%s", lane_type(to), a);
+    if (dtype_is_half(via)) return widen(r, via, narrow(r, via, a));
+    const char *converted = FORMAT("convert(%s%s, v_%s)", from == DT_BOOL ? "-" : "", a, lane_type(to));
+    bool fits =
+        !dtype_is_int(from) || (dtype_size(from) < dtype_size(to) && (dtype_is_unsigned(from) || dtype_is_signed(to)));
+    return is_narrow_int(to) && !fits ? FORMAT("wrap_%s(%s)", value_type(to), converted) : converted;
+}
+
+static const char *render_sum(CpuRoutine *r, const Expr *sum) {
+    Text text = {.job = r->program->job};
+    for (int s = 0; s < sum->count; s++)
+        text_printf(&text, "%s * %" PRId64 " + ", emit_value(&r->emitter, sum->sources[s]), sum->scales[s]);
+    text_printf(&text, "%" PRId64, sum->value.i);
+    return text_string(&text);
+}
+
+/* max(x == x ? x : 0, 0) begins every cast of a float to a narrow unsigned integer. Returns x, or NULL. */
+static const Expr *positive_part_of(const Expr *value) {
+    if (value->op != OP_MAX || value->dtype != DT_F32 || !expr_is_int(value->sources[1], 0)) return NULL;
+    const Expr *choice = value->sources[0];
+    if (choice->op != OP_SELECT || choice->sources[2] != value->sources[1]) return NULL;
+    const Expr *test = choice->sources[0], *x = choice->sources[1];
+    return test->op == OP_EQ && test->sources[0] == x && test->sources[1] == x ? x : NULL;
+}
+
+/* A float that is rounded and clamped to a byte's range, cast to that, and cast back. Returns the float, or NULL. */
+static const Expr *through_a_byte(const Expr *value) {
+    if (value->op != OP_CAST || value->via != DT_F32 || value->sources[0]->op != OP_CAST) return NULL;
+    const Expr *byte = value->sources[0], *clamped = byte->sources[0];
+    if (byte->dtype != DT_U8 || clamped->op != OP_MIN || clamped->sources[1]->op != OP_CONST) return NULL;
+    const Expr *x = positive_part_of(clamped->sources[0]);
+    if (!x || clamped->sources[1]->value.f != UINT8_MAX) return NULL;
+    bool is_moved =
+        x->op == OP_SUB && x->sources[1]->op == OP_CONST && x->sources[1]->value.f == rint(x->sources[1]->value.f);
+    return (is_moved ? x->sources[0] : x)->op == OP_ROUND ? clamped : NULL;
+}
+
+static const char *render(CpuRoutine *r, const Expr *value) {
+    Job *job = r->program->job;
+    if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a vector outside its loop");
+    if (value->op == OP_LOAD) return render_load(r, value);
+    if (value->op == OP_SUM) return render_sum(r, value);
+    if (positive_part_of(value)) return FORMAT("positive_part(%s)", emit_vector(r, positive_part_of(value)));
+    if (exponent_of_two(value)) return FORMAT("v_exp2(%s)", emit_vector(r, exponent_of_two(value)));
+    if (through_a_byte(value)) return emit_vector(r, through_a_byte(value));
+    const Expr *last = value->sources[value->count - 1];
+    const char *a = emit_vector(r, value->sources[0]), *b = value->count > 1 ? emit_vector(r, value->sources[1]) : "";
+    switch (value->op) {
+    case OP_QUOTIENT:
+    case OP_MODULO:
+        return FORMAT("(v_i32)((v_u32)%s %c %" PRId64 "u)", a, value->op == OP_MODULO ? '%' : '/', value->value.i);
+    case OP_SELECT: return render_vector_select(job, value->dtype, a, b, emit_vector(r, last));
+    case OP_CAST:
+    case OP_BITCAST: return render_conversion(r, value, a);
+    default: break;
+    }
+    if ((value->op == OP_MIN || value->op == OP_MAX) && value->dtype == DT_F32 && last->op == OP_CONST &&
+        !isnan(last->value.f))
+        return FORMAT("%s(%s, %s)", value->op == OP_MIN ? "at_most" : "at_least", a, b);
+    return render_vector_operation(job, value->op, last->dtype, a, b);
+}
+
+const char *render_vector(Emitter *e, const Expr *value) {
+    CpuRoutine *r = e->dialect;
+    return emit_temporary(e, FORMAT("v_%s", lane_type(value->dtype)), "%s", render(r, value));
+}
+
+/* Storing keeps a narrow integer's low bits anyway, so its last sum need not wrap. */
+static const char *emit_stored_value(CpuRoutine *r, const Expr *value) {
+    if (!is_narrow_int(value->dtype) || (value->op != OP_ADD && value->op != OP_SUB)) return emit_vector(r, value);
+    const char *a = emit_vector(r, value->sources[0]), *b = emit_vector(r, value->sources[1]);
+    return emit_temporary(&r->emitter, "v_i32", "%s %s %s", a, render_operator(value->op), b);
+}
+
+void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Expr *value) {
+    Emitter *e = &r->emitter;
+    DType stored = buffer.tensor->dtype;
+    const char *elements = narrow(r, stored, emit_stored_value(r, value)), *name = emit_buffer(e, buffer, true);
+    const char *type = element_type(stored);
+    Pattern pattern = pattern_of(r, index);
+    if (is_contiguous(r, &pattern))
+        emit_line(e, "store_%s(%s, %s, %d);", type, emit_address(r, buffer, true, pattern.start), elements, r->active);
+    else if (pattern.start && pattern.even)
+        emit_line(e, "spread_%s(%s, %" PRId64 ", %s, %d);", type, emit_address(r, buffer, true, pattern.start),
+                  pattern.offsets[1], elements, r->active);
+    else
+        emit_line(e, "scatter_%s(%s, %s, %s, %d);", type, name, emit_vector(r, index), elements, r->active);
+}

@@ -1,0 +1,123 @@
+/* Describes the device to the scheduler, and joins the kernels of each wave into one launch. */
+#include "backend/cuda/cuda.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[];
+
+enum {
+    MOST_PARTS = 16,
+    MOST_PARAMETERS = 480, /* a launch takes 4 KB of them */
+    MOST_STAGED_BYTES = 4096,
+    MOST_PROLOGUE_WORK = 1 << 23,
+    MOST_KEYS = 512
+};
+
+bool has_tensor_cores_for(const Cuda *cuda, DType t) {
+    return t == DT_F16 ? cuda->architecture >= 75
+                       : cuda->architecture >= 80 && (t == DT_BF16 || (t == DT_F32 && cuda->tf32));
+}
+
+static bool reads_transposed(const Node *matmul, int operand, const void *target) {
+    return operand == 1 || (is_large_matmul(target, matmul) && has_wgmma_for(target, matmul->dtype));
+}
+
+/* Every block along n repeats the prologue, which pays only while a launch costs more. */
+static bool takes_prologue(const Node *matmul, const void *target) {
+    const Node *a = matmul->sources[0];
+    return has_tensor_cores_for(target, matmul->dtype) && !is_large_matmul(target, matmul) &&
+           a->shape.dims[2] * dtype_size(a->dtype) <= MOST_STAGED_BYTES &&
+           a->count * ceil_div(matmul->shape.dims[2], 64) <= MOST_PROLOGUE_WORK;
+}
+
+static bool takes_scores(const Node *matmul, const Node *scores, const void *target) {
+    (void)target;
+    return scores->dtype == matmul->dtype && !scores->sources[1]->constant && !matmul->sources[1]->constant &&
+           scores->shape.dims[2] <= MOST_KEYS && matmul->shape.dims[2] <= 128;
+}
+
+/* A target names no particular card, so this is a common one of each architecture. */
+static int usual_multiprocessors(int architecture) {
+    return architecture == 87 ? 16 : architecture < 80 ? 40 : architecture == 80 ? 108 : architecture < 90 ? 80 : 132;
+}
+
+void cuda_require_wgmma(Program *p) {
+    Cuda *cuda = (Cuda *)cuda_of(p);
+    if (cuda->uses_wgmma) return;
+    cuda->uses_wgmma = true;
+    p->needs = "cuda:sm_90a";
+    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
+    p->compiler = job_format(p->job, "%s wgmma", p->compiler); /* a user's unit has the same source either way */
+}
+
+static void configure(Program *p) {
+    static const char prefix[] = "cuda:sm_";
+    const char *name = p->options->name;
+    char *end = NULL;
+    long architecture = strncmp(name, prefix, strlen(prefix)) ? 0 : strtol(name + strlen(prefix), &end, 10);
+    if (architecture < 50 || architecture > 999 || (*end && strcmp(name, "cuda:sm_90a") != 0))
+        job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is cuda:sm_90", name);
+    Cuda *cuda = NEW(p->job, Cuda, 1);
+    *cuda = (Cuda){(int)architecture,
+                   {.threads = 256, .warp = 32, .units = usual_multiprocessors((int)architecture)},
+                   .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
+                   .tf32 = p->options->tf32};
+    cuda_find_compiler(p, cuda);
+    p->traits = (Traits){.distant_input_bytes = p->options->mapped_bytes,
+                         .reads_transposed = reads_transposed,
+                         .argument_alignment = 16,
+                         .most_operands = MOST_PARAMETERS,
+                         .adapt = cuda_adapt,
+                         .target = cuda,
+                         .takes_prologue = takes_prologue,
+                         .takes_scores = takes_scores};
+    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar, embedded_cuda_pack,
+                            embedded_cuda_mma);
+}
+
+static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
+    const Contraction *c = k->product;
+    bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !is_staged(k);
+    return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups;
+}
+
+static Part *part_for(Program *p, const Kernel *k) {
+    const Cuda *cuda = cuda_of(p);
+    const Contraction *c = k->product;
+    if (!c || !suits_tensor_cores(cuda, k))
+        return gpu_part(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu), cuda->shared_bytes);
+    bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
+    return large ? cuda_large(p, k) : cuda_mma(p, k);
+}
+
+static const char *parameter_type(Program *p, Parameter parameter) {
+    if (parameter.map) return "const TensorMap &";
+    return job_format(p->job, "%s%s *", parameter.written ? "" : "const ", memory_type(parameter.buffer.tensor->dtype));
+}
+
+static void add_launch(Program *p, PartList parts) {
+    Joined joined = join_parts(p, parts, parameter_type, "blockIdx.x", "threadIdx.x");
+    Text source = {.job = p->job};
+    const Part *first = parts.items[0];
+    if (first->own_threads) joined.launch.block[0] = (uint32_t)first->own_threads;
+    text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, %d) %s$(", joined.functions,
+                joined.launch.block[0], first->own_threads ? 1 : 2,
+                first->cluster > 1 ? job_format(p->job, "__cluster_dims__(%d) ", first->cluster) : "");
+    for (int i = 0; i < joined.parameters.count; i++) {
+        Parameter parameter = joined.parameters.items[i];
+        text_printf(&source, "%s%sp%d", i ? ", " : "",
+                    parameter.map ? "const __grid_constant__ TensorMap " : parameter_type(p, parameter), i);
+    }
+    text_printf(&source, ") {\n    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
+                joined.calls);
+    joined.launch.starts_early = cuda_of(p)->architecture >= 90;
+    program_add(p, joined.kernels, parts.count, text_string(&source), joined.parameters, joined.launch);
+}
+
+static void generate(Program *p, KernelList kernels) {
+    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
+}
+
+const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

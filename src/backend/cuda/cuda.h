@@ -1,0 +1,51 @@
+/* The CUDA back end: kernels become CUDA C++, and NVRTC makes machine code and PTX of that. */
+#pragma once
+
+#include "backend/gpu/part.h"
+
+typedef struct {
+    int architecture; /* 90 for sm_90 */
+    Gpu gpu;
+    int64_t shared_bytes; /* the most that a block may use */
+    bool tf32, uses_wgmma;
+    const struct Nvrtc *nvrtc;
+} Cuda;
+
+static inline const Cuda *cuda_of(const Program *p) { return p->traits.target; }
+
+/* Opens NVRTC, and checks that it knows the architecture. */
+void cuda_find_compiler(Program *p, Cuda *cuda);
+void cuda_compile(Job *job, const Program *p, Unit *unit);
+
+bool has_tensor_cores_for(const Cuda *cuda, DType t);
+
+/* Adds embedded/wgmma.cuh to the prelude, and narrows the plan to sm_90a. */
+void cuda_require_wgmma(Program *p);
+
+/* Whether a block computes its rows of the left operand into shared memory first. */
+static inline bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }
+
+/* A contraction on tensor cores, built for latency. */
+Part *cuda_mma(Program *p, const Kernel *k);
+
+/* Contractions built for throughput: by the copy engine and wgmma on sm_90 where the operands are plain matrices, and
+ * else through shared memory by mma. */
+Part *cuda_large(Program *p, const Kernel *k);
+bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
+bool is_large_matmul(const Cuda *cuda, const Node *node);
+const Node *cuda_adapt(Graph *g, const Node *node, const void *target);
+static inline bool has_wgmma_for(const Cuda *cuda, DType t) { return cuda->architecture == 90 && dtype_is_half(t); }
+
+/* Warps cover a block's tile as [splits of the depth][rows][columns]. */
+typedef struct {
+    int64_t rows, columns; /* of a warp's tile, in units of 8 and 16 */
+    int64_t warp_rows, warp_columns, splits;
+    int64_t steps, ahead; /* a warp's steps, and how many of them are loading at once */
+} MmaTile;
+
+static inline int64_t tile_height(const MmaTile *t) { return 8 * t->rows * t->warp_rows; }
+static inline int64_t tile_width(const MmaTile *t) { return 16 * t->columns * t->warp_columns; }
+static inline int64_t step_depth(DType t) { return 64 / dtype_size(t); }
+
+MmaTile choose_mma_tile(Program *p, const Kernel *k);
+MmaTile scores_tile(const Kernel *k, const MmaTile *product);

@@ -1,0 +1,127 @@
+#include "backend/cuda/operands.h"
+
+#include "kernel/operate.h"
+#include <inttypes.h>
+
+Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t height, int64_t width) {
+    Exprs *x = k->exprs;
+    int64_t down = ceil_div(p->c->m.extent, height), across = ceil_div(p->c->n.extent, width);
+    Part *part = part_begin(program, k, &cuda_of(program)->gpu, p->c->g.extent * down * across);
+    const Expr *zero = index_const(x, 0), *band = index_div(x, part->block, across);
+    p->group = index_div(x, band, down);
+    p->first_row = index_scale_add(x, index_mod(x, band, down), height, zero);
+    p->first_column = index_scale_add(x, index_mod(x, part->block, across), width, zero);
+    return part;
+}
+
+/* A warp loads eight rows of an operand, and four threads share each. */
+static const Expr *row_in_warp(const Part *part) {
+    return index_div(part->kernel->exprs, index_mod(part->kernel->exprs, part->thread, 32), 4);
+}
+
+void close_lambda(Emitter *e) {
+    emit_close(e);
+    e->text.size--;
+    text_append(&e->text, ";\n");
+}
+
+/* Opens a lambda that loads a lane's 16 bytes, and returns its step counted over the whole depth. */
+static const Expr *open_loader(Part *part, const Product *p, char operand, const char *parameters) {
+    emit_open(&part->emitter, "const auto %s_%c = [&](i32 step, %s)", p->name, operand, parameters);
+    return index_scale_add(part->kernel->exprs, p->split, p->tile.steps,
+                           emit_named_index(&part->emitter, "step", p->tile.steps));
+}
+
+static void close_loader(Part *part, const char *pack) {
+    Emitter *e = &part->emitter;
+    emit_line(e, "return %s.words[0];", pack);
+    close_lambda(e);
+}
+
+static const Expr *first_of_pack(const Part *part, const Product *p, const Expr *step) {
+    Exprs *x = part->kernel->exprs;
+    const Expr *pack = index_scale_add(x, step, 4, index_mod(x, part->thread, 4));
+    return index_scale_add(x, pack, pack_lanes(p), index_const(x, 0));
+}
+
+/* An operand's pack at this step, with zeros past the depth. `s` places its other axes. */
+static const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step) {
+    Exprs *x = part->kernel->exprs;
+    Lanes lanes = lanes_create(part, 1, pack_lanes(p));
+    int64_t depth = p->c->k.extent;
+    const Expr *inside = expr_bool(x, true), *k = index_add(x, first_of_pack(part, p, step), lanes.lane);
+    substitution_set(s, p->c->k.variable, keep_inside(x, k, depth % lanes.count ? NULL : &lanes, depth, &inside));
+    const Expr *value = substitute(s, operand);
+    if (value->op == OP_LOAD) {
+        value = expr_load(x, value->buffer, value->sources[0], expr_binary(x, OP_AND, value->sources[1], inside));
+        const char *as_it_is = value->op == OP_LOAD && value->buffer.tensor->dtype == p->c->dtype
+                                   ? render_pack_load(part, &lanes, value)
+                                   : NULL;
+        if (as_it_is) return as_it_is;
+    } else {
+        value = expr_select(x, inside, without_final_rounding(value, p->c->dtype),
+                            expr_const(x, value->dtype, (Scalar){0}));
+    }
+    preload(part, &lanes, &value, 1, LOAD_ALL, 0);
+    return FORMAT("make_pack<%s, %d>(%s)", memory_type(p->c->dtype), lanes.count,
+                  emit_lane_values(part, &lanes, value));
+}
+
+static void emit_a_loader(Part *part, const Product *p, bool staged) {
+    Emitter *e = &part->emitter;
+    Exprs *x = part->kernel->exprs;
+    const Expr *step = open_loader(part, p, 'a', "i32 row");
+    const Expr *row =
+        index_scale_add(x, emit_named_index(e, "row", p->tile.rows), 8, index_add(x, p->warp_row, row_in_warp(part)));
+    if (staged) {
+        const char *offset = emit_value(e, index_scale_add(x, row, staged_stride(p), first_of_pack(part, p, step)));
+        close_loader(part, FORMAT("LOAD_PACK(%s, %" PRId64 ", staged + %s, 1)", memory_type(p->c->dtype), pack_lanes(p),
+                                  offset));
+        return;
+    }
+    Substitution s = {.exprs = x};
+    substitution_set(&s, p->c->g.variable, p->group);
+    substitution_set(&s, p->c->m.variable, index_min(x, index_add(x, p->first_row, row), p->c->m.extent - 1));
+    close_loader(part, emit_operand(part, p, p->c->a, &s, step));
+}
+
+/* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand] */
+static const Node *pack_weights(Graph *g, const Product *p, int64_t columns) {
+    const Contraction *c = p->c;
+    const Node *w = node_pad(g, c->weights, (int64_t[]){0, 0, 0},
+                             (int64_t[]){0, padded_depth(p) - c->k.extent, columns - c->n.extent}, (Scalar){0});
+    w = node_reshape(
+        g, w, SHAPE(c->g.extent, p->tile.splits * p->tile.steps, 4, 2, 2, pack_lanes(p) / 4, columns / 16, 2, 8));
+    return node_permute(g, w, (int[]){0, 6, 1, 3, 8, 2, 4, 7, 5});
+}
+
+static void emit_b_loader(Part *part, const Product *p) {
+    Emitter *e = &part->emitter;
+    Exprs *x = part->kernel->exprs;
+    const Contraction *c = p->c;
+    const Expr *step = open_loader(part, p, 'b', "i32 column, i32 half");
+    const Expr *column = index_scale_add(x, emit_named_index(e, "column", p->tile.columns), 16,
+                                         index_add(x, p->first_column, p->warp_column));
+    const Expr *half = emit_named_index(e, "half", 2);
+    if (!c->weights) {
+        Substitution s = {.exprs = x};
+        substitution_set(&s, c->g.variable, p->group);
+        substitution_set(
+            &s, c->n.variable,
+            index_min(x, index_add(x, index_scale_add(x, half, 8, column), row_in_warp(part)), c->n.extent - 1));
+        close_loader(part, emit_operand(part, p, c->b, &s, step));
+        return;
+    }
+    int64_t panels = ceil_div(c->n.extent, 16);
+    Lanes lanes = lanes_create(part, 1, pack_lanes(p));
+    const Expr *at = index_scale_add(x, p->group, panels, index_min(x, index_div(x, column, 16), panels - 1));
+    at = index_scale_add(x, index_scale_add(x, at, p->tile.splits * p->tile.steps, step), 2, half);
+    at = index_scale_add(x, index_scale_add(x, at, 32, index_mod(x, part->thread, 32)), lanes.count, lanes.lane);
+    const Node *packed = pack_weights(part->program->schedule->graph, p, 16 * panels);
+    close_loader(part, render_pack_load(part, &lanes, kernel_load_constant(part->kernel, packed, at)));
+}
+
+void emit_loaders(Part *part, const Product *p, bool staged) {
+    emit_a_loader(part, p, staged);
+    emit_b_loader(part, p);
+}

@@ -1,0 +1,137 @@
+/* Elementwise work and reductions. */
+#include "backend/gpu/part.h"
+
+#include "schedule/domain.h"
+
+enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
+
+/* How many of the kernel's large accesses step by one element along an axis. */
+static int contiguous_accesses(const Kernel *k, ExprList all, Axis axis) {
+    int count = 0;
+    for (int i = 0; i < all.count; i++) {
+        const Expr *e = all.items[i], *base;
+        int64_t stride;
+        if (e->op == OP_LOAD && e->buffer.tensor->kind != TENSOR_CONSTANT)
+            count += index_split(k->exprs, e->sources[0], axis.variable, &base, &stride) && stride == 1;
+    }
+    return count;
+}
+
+static Axis last_of(const Kernel *k, AxisList axes) {
+    return axes.count ? axes.items[axes.count - 1] : (Axis){index_const(k->exprs, 0), 1};
+}
+
+typedef struct {
+    bool lanes_are_rows;
+    int64_t lanes, threads; /* in a vector, and sharing a row */
+} Split;
+
+static Split choose_split(const Kernel *k, const Gpu *gpu) {
+    ExprList all = kernel_expressions(k);
+    Axis outer = last_of(k, k->outer), inner = last_of(k, k->inner);
+    int64_t rows = axes_points(k->outer), length = axes_points(k->inner),
+            wanted = (int64_t)gpu->units * gpu->threads / 2;
+    Split split = {.lanes_are_rows =
+                       length == 1 || contiguous_accesses(k, all, outer) > contiguous_accesses(k, all, inner),
+                   .threads = 1};
+    split.lanes = lanes_dividing(split.lanes_are_rows ? outer.extent : inner.extent, MOST_LANES);
+    if (split.lanes_are_rows && length > 1)
+        split.lanes = min64(split.lanes, max64(rows * length > 16 * wanted ? 4 : 2, gpu->least_lanes));
+    int64_t items = split.lanes_are_rows ? rows / split.lanes : rows,
+            vectors = split.lanes_are_rows ? length : length / split.lanes;
+    if (gpu->keeps_rows || (split.lanes_are_rows && length <= SHORT_ROW)) return split;
+
+    /* Threads share a row to read it in whole sectors, to hold it in registers, and to fill the device. */
+    int64_t most = split.lanes_are_rows && items > 1 ? max64(gpu->threads / NEIGHBOURS, 1) : gpu->threads;
+    for (; split.threads < min64(most, vectors); split.threads *= 2) {
+        int64_t steps = ceil_div(vectors, split.threads);
+        bool idle = items * split.threads < wanted;
+        bool needs_barrier = 2 * split.threads > gpu->warp;
+        if (split.lanes_are_rows ? !idle || steps <= 2 : needs_barrier && steps <= 4) break;
+    }
+    return split;
+}
+
+/* A transposing copy stores along its last axis and loads along another. Neighbouring threads then take both: a pair
+ * fills a sector of the store, and the pairs step along the load. */
+static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, const Split *split) {
+    Exprs *x = k->exprs;
+    ExprList all = kernel_expressions(k);
+    int last = k->outer.count - 1, along = last;
+    for (int i = 0; !k->inner.count && i < last; i++)
+        if (contiguous_accesses(k, all, k->outer.items[i]) > contiguous_accesses(k, all, k->outer.items[along]))
+            along = i;
+    if (along == last) {
+        axes_from_flat(s, k->outer.items, k->outer.count, flat);
+        return;
+    }
+    Axis *axes = job_copy(x->job, k->outer.items, (size_t)k->outer.count * sizeof(Axis));
+    const int tiled[] = {last, along};
+    const Expr *within[2];
+    int64_t sizes[] = {lanes_dividing(axes[last].extent, 2 * split->lanes), lanes_dividing(axes[along].extent, 64)};
+    for (int i = 0; i < 2; i++) {
+        within[i] = index_mod(x, flat, sizes[i]);
+        flat = index_div(x, flat, sizes[i]);
+        axes[tiled[i]].extent /= sizes[i];
+    }
+    Substitution tiles = {.exprs = x};
+    axes_from_flat(&tiles, axes, k->outer.count, flat);
+    for (int i = 0; i <= last; i++) {
+        const Expr *position = substitute(&tiles, axes[i].variable);
+        substitution_set(s, axes[i].variable,
+                         i == last || i == along ? index_scale_add(x, position, sizes[i == along], within[i == along])
+                                                 : position);
+    }
+}
+
+const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
+    const Node *x = reduce->sources[0];
+    Domain domain = domain_of_reduce(reduce);
+    int axis = __builtin_ctz(domain.reduced);
+    int64_t length = x->count / reduce->count,
+            blocks = ceil_div(reduce->count, domain.reduced >> (domain.shape.rank - 1) ? 1 : 2 * NEIGHBOURS);
+    int64_t pieces = min64(2LL * gpu->units / blocks, x->count / blocks / LEAST_PIECE);
+    while (pieces > 1 && domain.shape.dims[axis] % pieces) pieces--;
+    if (pieces < 8 || pieces == length || domain.shape.rank == MAX_RANK) return reduce;
+    Shape shape = domain.shape;
+    for (int i = shape.rank++; i > axis; i--) shape.dims[i] = shape.dims[i - 1];
+    shape.dims[axis] = pieces;
+    shape.dims[axis + 1] /= pieces;
+    Op combine = (Op)reduce->as.combine;
+    const Node *partial =
+        node_reduce(g, combine, node_cast(g, node_reshape(g, x, shape), dtype_widened(x->dtype)), domain.reduced << 1);
+    return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis), reduce->shape), x->dtype);
+}
+
+Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
+    Exprs *x = k->exprs;
+    Split split = choose_split(k, gpu);
+    int64_t points = axes_points(k->outer), per_block = gpu->threads / split.threads;
+    Part *part = part_begin(p, k, gpu, ceil_div(split.lanes_are_rows ? points / split.lanes : points, per_block));
+    Rows rows = rows_create(part, axes_points(k->inner), split.threads, split.lanes_are_rows ? per_block : 1,
+                            split.lanes, split.lanes_are_rows);
+
+    const Expr *own =
+        split.lanes_are_rows ? index_mod(x, part->thread, per_block) : index_div(x, part->thread, split.threads);
+    const Expr *row = index_scale_add(x, part->block, per_block, own), *wanted = expr_bool(x, true);
+    if (split.lanes_are_rows) row = index_scale_add(x, row, split.lanes, rows.lanes.lane);
+    Substitution s = {.exprs = x};
+    place_outer(k, &s, keep_inside(x, row, &rows.lanes, points, &wanted), &split);
+    axes_from_flat(&s, k->inner.items, k->inner.count, rows.element);
+    const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
+
+    preload_row_constants(part, &rows, &s, value);
+    emit_line(&part->emitter, "WAIT();");
+    emit_reductions(part, &rows, &s, value, NULL, NULL);
+    if (k->stores_inner) {
+        open_row_steps(part, &rows, value);
+        emit_lane_store(part, &rows.lanes, index, value, expr_binary(x, OP_AND, wanted, rows.inside));
+    } else {
+        const Expr *is_first = index_below(x, index_mod(x, index_div(x, part->thread, rows.stride), rows.threads), 1);
+        Lanes single = lanes_create(part, 1, 1);
+        emit_lane_store(part, split.lanes_are_rows ? &rows.lanes : &single, index, value,
+                        expr_binary(x, OP_AND, wanted, is_first));
+    }
+    emit_close_to(&part->emitter, 1);
+    return part;
+}

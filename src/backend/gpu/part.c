@@ -1,0 +1,147 @@
+/* Lanes, and the loads and stores that move them as one. */
+#include "backend/gpu/part.h"
+
+#include <inttypes.h>
+
+enum { WIDEST_ACCESS = 16 };
+
+Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
+    Part *part = NEW(p->job, Part, 1);
+    *part = (Part){.emitter = emitter_create(k->exprs, 1), .program = p, .kernel = k, .gpu = gpu, .blocks = blocks};
+    part->emitter.dialect = part;
+    part->emitter.render_load = gpu->memory ? gpu->memory->load : NULL;
+    part->thread = emit_named_index(&part->emitter, "thread", gpu->threads);
+    part->block = emit_named_index(&part->emitter, "block", blocks);
+    return part;
+}
+
+void part_shared(Part *part, const char *name, const char *type, int64_t bytes) {
+    emit_line(&part->emitter, "LOCAL %s *const %s = (LOCAL %s *)(shared + %" PRId64 ");", type, name, type,
+              part->shared_bytes);
+    part->shared_bytes += round_up(bytes, WIDEST_ACCESS);
+}
+
+Lanes lanes_create(Part *part, int64_t steps, int64_t count) {
+    return (Lanes){index_variable(part->kernel->exprs, steps), index_variable(part->kernel->exprs, count), (int)steps,
+                   (int)count};
+}
+
+int64_t lanes_dividing(int64_t extent, int64_t most) {
+    int64_t lanes = 1;
+    while (2 * lanes <= most && extent % (2 * lanes) == 0) lanes *= 2;
+    return lanes;
+}
+
+void open_steps(Part *part, const Lanes *lanes) {
+    emit_open(&part->emitter, "UNROLL for (i32 i = 0; i < %d; i++)", lanes->steps);
+    emit_bind(&part->emitter, lanes->step, "i");
+}
+
+void open_lanes(Part *part, const Lanes *lanes) {
+    emit_open(&part->emitter, "UNROLL for (i32 lane = 0; lane < %d; lane++)", lanes->count);
+    emit_bind(&part->emitter, lanes->lane, "lane");
+}
+
+const Expr *keep_inside(Exprs *x, const Expr *position, const Lanes *lanes, int64_t extent, const Expr **inside) {
+    if (position->high < extent) return position;
+    int64_t count = lanes && expr_depends(position, lanes->lane) ? lanes->count : 1;
+    const Expr *vector = index_div(x, position, count);
+    if (inside) *inside = expr_binary(x, OP_AND, *inside, index_below(x, vector, extent / count));
+    return index_scale_add(x, index_min(x, vector, extent / count - 1), count, index_mod(x, position, count));
+}
+
+static bool is_aligned_run(Part *part, const Lanes *lanes, Buffer buffer, const Expr *index, const Expr **start) {
+    int64_t stride, alignment = min64(lanes->count, WIDEST_ACCESS / dtype_size(buffer.tensor->dtype));
+    return lanes->count > 1 && index_split(part->kernel->exprs, index, lanes->lane, start, &stride) && stride == 1 &&
+           index_is_multiple(*start, alignment) && buffer.base % alignment == 0;
+}
+
+static bool loads_a_pack(Part *part, const Lanes *lanes, const Expr *load, const Expr **start) {
+    return is_aligned_run(part, lanes, load->buffer, load->sources[0], start) &&
+           !expr_depends(load->sources[1], lanes->lane);
+}
+
+const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load) {
+    Emitter *e = &part->emitter;
+    const Expr *start;
+    if (load->op != OP_LOAD || !loads_a_pack(part, lanes, load, &start)) return NULL;
+    if (part->gpu->memory) return part->gpu->memory->load_run(part, load, start, lanes->count);
+    const char *offset = emit_value(e, start), *guard = emit_value(e, load->sources[1]);
+    return FORMAT("LOAD_PACK(%s, %d, %s + %s, %s)", memory_type(load->buffer.tensor->dtype), lanes->count,
+                  emit_buffer(e, load->buffer, false), offset, guard);
+}
+
+static void preload_one(Part *part, const Lanes *lanes, const Expr *load) {
+    Emitter *e = &part->emitter;
+    bool per_step = expr_depends(load, lanes->step) && !emit_is_named(e, lanes->step),
+         per_lane = expr_depends(load, lanes->lane);
+    if (!per_step && !per_lane) {
+        emit_value(e, load);
+        return;
+    }
+    const Expr *start;
+    DType stored = part->gpu->memory ? load->dtype : load->buffer.tensor->dtype;
+    bool packed = per_lane && loads_a_pack(part, lanes, load, &start);
+    const char *name = FORMAT("t%d", e->temporaries++), *steps = per_step ? FORMAT("[%d]", lanes->steps) : "";
+    const char *element = FORMAT("%s%s%s", name, per_step ? "[i]" : "", per_lane && !packed ? "[lane]" : "");
+    if (packed)
+        emit_line(e, "PACK(%s, %d) %s%s;", memory_type(stored), lanes->count, name, steps);
+    else
+        emit_line(e, "%s %s%s%s;", value_type(load->dtype), name, steps, per_lane ? FORMAT("[%d]", lanes->count) : "");
+    int depth = e->depth;
+    if (per_step) open_steps(part, lanes);
+    if (per_lane && !packed) open_lanes(part, lanes);
+    emit_line(e, "%s = %s;", element, packed ? render_pack_load(part, lanes, load) : emit_value(e, load));
+    emit_close_to(e, depth);
+    emit_bind(e, load, packed ? render_loaded(part->program->job, stored, FORMAT("LANE(%s, lane)", element)) : element);
+}
+
+static bool reads_only_constants(Exprs *x, const Expr *load) {
+    ExprList below = expr_reach(x, &load, 1);
+    for (int i = 0; i < below.count; i++)
+        if (below.items[i]->op == OP_LOAD && below.items[i]->buffer.tensor->kind != TENSOR_CONSTANT) return false;
+    return true;
+}
+
+void preload(Part *part, const Lanes *lanes, const Expr *const *roots, int count, Preload which, uint64_t later) {
+    Exprs *x = part->kernel->exprs;
+    ExprList all = expr_reach(x, roots, count);
+    for (int i = 0; i < all.count; i++) {
+        const Expr *load = all.items[i];
+        if (load->op != OP_LOAD || load->variables & later || emit_is_named(&part->emitter, load)) continue;
+        if (which == LOAD_ALL || reads_only_constants(x, load)) preload_one(part, lanes, load);
+    }
+}
+
+const char *emit_lane_values(Part *part, const Lanes *lanes, const Expr *value) {
+    Emitter *e = &part->emitter;
+    if (part->gpu->before_lanes) part->gpu->before_lanes(part, lanes, value);
+    const char *name = FORMAT("t%d", e->temporaries++);
+    emit_line(e, "%s %s[%d];", value_type(value->dtype), name, lanes->count);
+    open_lanes(part, lanes);
+    emit_line(e, "%s[lane] = %s;", name, emit_value(e, value));
+    emit_close(e);
+    return name;
+}
+
+void emit_lane_store(Part *part, const Lanes *lanes, const Expr *index, const Expr *value, const Expr *wanted) {
+    Emitter *e = &part->emitter;
+    Buffer target = part->kernel->target;
+    DType stored = target.tensor->dtype;
+    const char *values = emit_lane_values(part, lanes, value);
+    int depth = e->depth;
+    if (!expr_is_int(wanted, 1)) emit_open(e, "if (%s)", emit_value(e, wanted));
+    const Expr *start;
+    bool is_run = is_aligned_run(part, lanes, target, index, &start);
+    if (is_run && part->gpu->memory) {
+        part->gpu->memory->store_run(part, start, lanes->count, values);
+    } else if (is_run) {
+        emit_line(e, "STORE_PACK(%s, %d, %s + %s, %s);", memory_type(stored), lanes->count,
+                  emit_buffer(e, target, true), emit_value(e, start), values);
+    } else {
+        open_lanes(part, lanes);
+        emit_line(e, "%s[%s] = %s;", emit_buffer(e, target, true), emit_value(e, index),
+                  render_stored(part->program->job, stored, FORMAT("%s[lane]", values)));
+    }
+    emit_close_to(e, depth);
+}

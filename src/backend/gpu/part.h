@@ -1,0 +1,162 @@
+/* What the GPU back ends share. A part is one kernel as the body of a function that sees `block`, `thread` and
+ * `shared` (bytes), and its buffers. Besides the scalar helpers, the target's prelude defines:
+ *
+ *   UNROLL, BARRIER(), LOCAL       a pragma; a block-wide barrier; the qualifier of a pointer into `shared`
+ *   BUFFER_BARRIER()               a barrier that orders the block's writes to buffers too
+ *   WAIT()                         before it a part reads only constants, since the launch before may still run
+ *   SHUFFLE_XOR(value, mask)       only if `warp` is above 1
+ *   PACK(T, n), LANE(pack, i)      n elements of memory type T in registers, and one of them
+ *   LOAD_PACK(T, n, pointer, if)   an aligned load, or zeros
+ *   STORE_PACK(T, n, pointer, a)   an aligned store of an array of n values, narrowed to T */
+#pragma once
+
+#include "backend/program.h"
+
+typedef struct Part Part;
+typedef struct Lanes Lanes;
+
+/* For a dialect in which the pack macros cannot reach buffers, and serve only `shared`. A run is `count` aligned
+ * elements from `start`; loaded, it initialises a PACK of their widened type. */
+typedef struct {
+    const char *(*load)(Emitter *e, const Expr *load); /* Emitter.render_load, with the part as the dialect */
+    const char *(*load_run)(Part *part, const Expr *load, const Expr *start, int count);
+    void (*store_run)(Part *part, const Expr *start, int count, const char *values);
+} Memory;
+
+typedef struct {
+    int threads;          /* in a block; a power of two */
+    int warp;             /* threads that can exchange registers */
+    int units;            /* multiprocessors that a grid should fill */
+    int least_lanes;      /* where the shape allows them */
+    int most_sums;        /* in a thread's tile, where registers are few; else 0 */
+    bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
+    const Memory *memory; /* or NULL */
+
+    /* May be NULL. Called before a loop over lanes that computes `value`, to compute some of it as whole vectors. */
+    void (*before_lanes)(Part *part, const Lanes *lanes, const Expr *value);
+} Gpu;
+
+struct Part {
+    Emitter emitter;
+    Program *program;
+    const Kernel *kernel;
+    const Gpu *gpu;
+    const Expr *thread, *block;
+    int64_t blocks, shared_bytes;
+    int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
+    int cluster;     /* blocks that run together; 0 unless it is launched alone */
+};
+
+/* Text in the job of the `part` in scope. */
+#define FORMAT(...) job_format(part->program->job, __VA_ARGS__)
+
+Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);
+
+/* Declares a pointer to a new array in shared memory. */
+void part_shared(Part *part, const char *name, const char *type, int64_t bytes);
+
+/* A thread's share of some work: `steps` vectors of `count` neighbouring elements. Both loops are unrolled. */
+struct Lanes {
+    const Expr *step, *lane;
+    int steps, count;
+};
+Lanes lanes_create(Part *part, int64_t steps, int64_t count);
+
+/* The largest power of two up to `most` that divides `extent`. */
+int64_t lanes_dividing(int64_t extent, int64_t most);
+
+/* Each opens a block, in which the counter is "i" or "lane". */
+void open_steps(Part *part, const Lanes *lanes);
+void open_lanes(Part *part, const Lanes *lanes);
+
+/* Pulls a vector that starts past `extent` back inside, where it is safe to read, and adds that to *inside. */
+const Expr *keep_inside(Exprs *x, const Expr *position, const Lanes *lanes, int64_t extent, const Expr **inside);
+
+/* Source for a pack that holds a load's lanes as they are in memory, or NULL if they are not one aligned run. */
+const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load);
+
+/* Issues the loads below `roots` now, for every step and lane, so that their latencies overlap. Skips those that
+ * depend on a variable in `later`. Called inside open_steps, it loads for that step alone. */
+typedef enum { LOAD_CONSTANTS, LOAD_ALL } Preload;
+void preload(Part *part, const Lanes *lanes, const Expr *const *roots, int count, Preload which, uint64_t later);
+
+/* Inside open_steps: computes each lane's value into a new array, and returns its name. */
+const char *emit_lane_values(Part *part, const Lanes *lanes, const Expr *value);
+
+/* Inside open_steps: stores each lane's value in the kernel's target, if `wanted`. */
+void emit_lane_store(Part *part, const Lanes *lanes, const Expr *index, const Expr *value, const Expr *wanted);
+
+/* ---- Rows: `threads` threads, `stride` apart, share each row of a kernel's reductions. ---- */
+
+typedef struct {
+    int64_t threads, stride;
+    bool lanes_are_rows; /* each lane has a row of its own; otherwise the lanes lie along one row */
+    Lanes lanes;
+    const Expr *round; /* an outer, rolled loop, for rows too long to hold in registers */
+    int64_t rounds;
+    const Expr *element; /* of the row */
+    const Expr *inside;  /* false where `element` was pulled back from past the row's end */
+} Rows;
+Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows);
+
+/* Emits the kernel's reductions, with `s` applied, and binds their results. What `last` reads is loaded early too.
+ * `bind` (or NULL) is called at the start of each step. */
+typedef void StepHook(Part *part, const Rows *rows, void *context);
+void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *last, StepHook *bind, void *context);
+void preload_row_constants(Part *part, const Rows *rows, Substitution *s, const Expr *last);
+
+/* Opens the loops over a thread's vectors of a row, and loads what `value` still needs. */
+void open_row_steps(Part *part, const Rows *rows, const Expr *value);
+
+/* ---- Epilogues: a contraction leaves partial sums in shared memory, and all threads finish them. ---- */
+
+typedef struct {
+    int64_t rows, stride; /* partials[split][row][stride] */
+    Lanes lanes;
+    const Expr *row, *column;
+    const Expr *index, *value, *inside;
+} Epilogue;
+
+/* Declares `partials`. No vector crosses a multiple of `run` columns. The caller maps `row` and `column` to the
+ * kernel's axes, and passes that to epilogue_place. */
+Epilogue epilogue_begin(Part *part, int64_t splits, int64_t rows, int64_t columns, int64_t stride, int64_t run);
+void epilogue_place(Part *part, Epilogue *ep, Substitution *s);
+void epilogue_preload(Part *part, const Epilogue *ep, Preload which);
+void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits);
+
+/* ---- Whole parts, in plain C ---- */
+
+/* A block takes whole rows, so a reduction of a few long ones becomes two reductions. For Traits.adapt. */
+const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu);
+
+Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu);
+Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu);
+Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
+
+/* Whichever of those suits the kernel. Shared memory grows with the block, so this lowers gpu->threads until the part
+ * needs at most `room` bytes. */
+Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+/* Fails, naming the kernel's first node. */
+_Noreturn void refuse_kernel(Program *p, const Kernel *k, const char *reason);
+
+/* ---- Launches: kernels that may run at the same time share one, and each takes its own range of the grid. ---- */
+
+typedef LIST(const Part *) PartList;
+typedef struct {
+    Part *(*part_for)(Program *p, const Kernel *k);
+    void (*add_launch)(Program *p, PartList parts);
+    int most_parts, most_parameters;
+} Launcher;
+void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher);
+
+/* `functions` has one for each part. `calls` is the end of an entry point's body, and passes on its p0, p1 and so on,
+ * which are `parameters`, and `shared`. */
+typedef struct {
+    const char *functions, *calls;
+    const Kernel **kernels;
+    ParameterList parameters;
+    Launch launch;
+} Joined;
+typedef const char *ParameterType(Program *p, Parameter parameter);
+Joined join_parts(Program *p, PartList parts, ParameterType *type_of, const char *block, const char *thread);

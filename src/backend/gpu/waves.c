@@ -1,0 +1,89 @@
+/* From kernels to launches. A wave is kernels that may run at the same time. Each becomes a part, and those are joined
+ * into as few launches as the target allows. */
+#include "backend/gpu/part.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef LIST(KernelList) WaveList;
+
+/* Puts each kernel in the first wave after all that it reads has been written. */
+static WaveList group_into_waves(Program *p, KernelList kernels) {
+    int *ready = NEW(p->job, int, p->schedule->tensors.count); /* by tensor: the first wave that may read it */
+    WaveList waves = {.items = NEW(p->job, KernelList, kernels.count)};
+    for (int i = 0; i < kernels.count; i++) {
+        Kernel *k = kernels.items[i];
+        int *written = &ready[k->target.tensor->id], wave = k->line ? *written : 0;
+        ExprList all = kernel_expressions(k);
+        for (int j = 0; j < all.count; j++)
+            if (all.items[j]->op == OP_LOAD) wave = (int)max64(wave, ready[all.items[j]->buffer.tensor->id]);
+        waves.count = (int)max64(waves.count, wave + 1);
+        PUSH(p->job, waves.items[wave], k);
+        *written = (int)max64(*written, wave + 1);
+    }
+    return waves;
+}
+
+void refuse_kernel(Program *p, const Kernel *k, const char *reason) {
+    job_fail(p->job, SPRAT_UNSUPPORTED, "node '%.*s': %s", (int)strcspn(k->origins, "\n"), k->origins, reason);
+}
+
+Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
+    for (;;) {
+        Part *part = (k->product ? gpu_contract : k->line ? gpu_line : gpu_map)(p, k, gpu);
+        if (part->shared_bytes <= room) return part;
+        if (gpu->threads == gpu->warp) refuse_kernel(p, k, "it needs more local memory than this device has");
+        for (int64_t bytes = part->shared_bytes; bytes > room && gpu->threads > gpu->warp; bytes /= 2)
+            gpu->threads /= 2;
+    }
+}
+
+void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
+    WaveList waves = group_into_waves(p, kernels);
+    for (int w = 0; w < waves.count; w++) {
+        PartList parts = {0};
+        int parameters = 0;
+        for (int i = 0; i < waves.items[w].count; i++) {
+            const Part *part = launcher->part_for(p, waves.items[w].items[i]);
+            int more = part->emitter.parameters.count;
+            if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
+                                part->own_threads || parts.items[0]->own_threads ||
+                                part->gpu->threads != parts.items[0]->gpu->threads)) {
+                launcher->add_launch(p, parts);
+                parts.count = parameters = 0;
+            }
+            PUSH(p->job, parts, part);
+            parameters += more;
+        }
+        launcher->add_launch(p, parts);
+    }
+}
+
+Joined join_parts(Program *p, PartList parts, ParameterType *type_of, const char *block, const char *thread) {
+    Text functions = {.job = p->job}, calls = functions;
+    Joined joined = {.kernels = NEW(p->job, const Kernel *, parts.count),
+                     .launch = {.grid = {0, 1, 1}, .block = {(uint32_t)parts.items[0]->gpu->threads, 1, 1}}};
+    Launch *launch = &joined.launch;
+    for (int i = 0; i < parts.count; i++) {
+        const Part *part = parts.items[i];
+        ParameterList own = part->emitter.parameters;
+        joined.kernels[i] = part->kernel;
+        text_printf(&functions, "INLINE void $_%d(", i);
+        text_append(&calls, i ? "    else " : "    ");
+        if (i + 1 < parts.count) text_printf(&calls, "if (%s < %" PRId64 ") ", block, launch->grid[0] + part->blocks);
+        text_printf(&calls, "$_%d(", i);
+        for (int j = 0; j < own.count; j++) {
+            text_printf(&functions, "%sp%d, ", type_of(p, own.items[j]), j);
+            text_printf(&calls, "p%d, ", joined.parameters.count);
+            PUSH(p->job, joined.parameters, own.items[j]);
+        }
+        text_printf(&functions, "i32 block, i32 thread, LOCAL char *shared) {\n%s}\n",
+                    text_string(&part->emitter.text));
+        text_printf(&calls, "%s - %u, %s, shared);\n", block, launch->grid[0], thread);
+        launch->grid[0] += (uint32_t)part->blocks;
+        launch->local_bytes = (uint32_t)max64(launch->local_bytes, part->shared_bytes);
+    }
+    joined.functions = text_string(&functions);
+    joined.calls = text_string(&calls);
+    return joined;
+}

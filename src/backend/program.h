@@ -1,0 +1,84 @@
+/* What a back end fills in on the way from kernels to a plan. */
+#pragma once
+
+#include "kernel/emit.h"
+#include "backend/target.h"
+
+/* Source for the target's own compiler, and what that made of it. */
+typedef struct {
+    const char *source;
+    Module module;
+} Unit;
+
+/* One entry point. Launches with the same source share it. */
+typedef struct {
+    const char *source, *symbol;
+    int unit;
+} Routine;
+
+typedef struct {
+    Launch launch;
+    const Routine *routine;
+    ParameterList parameters;
+} Call;
+
+typedef struct Program Program;
+typedef struct {
+    const char *prefix; /* of the target's name */
+    DeviceKind device;
+    const char *extension;
+    int unit_bytes; /* source worth starting the target's compiler for */
+
+    /* Sets the program's traits, prelude and compiler from the target's name. */
+    void (*configure)(Program *p);
+    void (*generate)(Program *p, KernelList kernels); /* for each run of kernels between those of a user */
+
+    /* Runs on any thread, with that thread's job. */
+    void (*compile)(Job *job, const Program *p, Unit *unit);
+} Backend;
+
+struct Program {
+    Job *job;
+    const TargetOptions *options;
+    const Backend *backend;
+    Traits traits;        /* traits.target is the back end's own description of the device */
+    const char *needs;    /* the target that the plan runs on; a back end may narrow it */
+    const char *prelude;  /* starts every unit */
+    const char *compiler; /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
+    Schedule *schedule;
+    KernelList kernels; /* all of them */
+
+    LIST(Routine *) routines;
+    Table routine_by_source;
+    LIST(Call) calls;
+    LIST(Unit) units;
+};
+
+/* Adds a launch that does these kernels' work. `source` has a $ wherever the entry point's name goes. The launch
+ * needs only its grid, block, local_bytes and starts_early, and a summary if `count` is 0. */
+void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
+                 Launch launch);
+
+/* Adds the launch and the unit of a user's kernel. */
+void program_add_custom(Program *p, const Kernel *k);
+
+/* A kernel's candidate tiles, of any type. Zero is none. The choice is the cheapest by these estimates, unless a tuner
+ * asks for another. */
+typedef struct {
+    LIST(const void *) tiles;
+    LIST(double) costs;
+} Candidates;
+void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost);
+const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates);
+
+/* Shares the routines out among units. */
+void program_divide(Program *p);
+
+/* Compiles the units that are not in the cache, in parallel. */
+void program_build(Program *p);
+
+/* Gives every tensor its place. */
+const Plan *program_plan(Program *p);
+
+extern const Backend cpu_backend, cuda_backend, opencl_backend;
+extern const char embedded_common_scalar[];

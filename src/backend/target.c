@@ -1,0 +1,87 @@
+#include "base/file.h"
+#include "kernel/listing.h"
+#include "backend/program.h"
+
+#include <string.h>
+
+static const Backend *find_backend(Job *job, const char *name) {
+    const Backend *const backends[] = {&cpu_backend, &cuda_backend, &opencl_backend};
+    for (int i = 0; i < COUNT(backends); i++)
+        if (!strncmp(name, backends[i]->prefix, strlen(backends[i]->prefix))) return backends[i];
+    job_fail(job, SPRAT_UNSUPPORTED, "there is no target '%s'", name);
+}
+
+static NodeList results_of(const Function *function) {
+    Job *job = function->graph->job;
+    NodeList results = {0};
+    for (int i = 0; i < function->outputs.count; i++) PUSH(job, results, function->outputs.items[i].node);
+    for (int i = 0; i < function->outputs.count; i++)
+        if (function->outputs.items[i].true_shape) PUSH(job, results, function->outputs.items[i].true_shape);
+    return results;
+}
+
+static void dump(const Program *p, const char *name, const char *extension, Bytes contents) {
+    sprat_error err;
+    const char *path = job_format(p->job, "%s/%s-%s.%s", p->options->dump_dir, p->backend->prefix, name, extension);
+    if (make_directories(p->options->dump_dir, &err) || file_write(path, contents.data, contents.size, &err))
+        job_raise(p->job, &err);
+}
+
+static Bytes bytes_of(const char *text) { return (Bytes){text, strlen(text)}; }
+
+static void dump_kernels(const Program *p, KernelList kernels) {
+    Listing listing = listing_print(p->schedule, kernels, p->options->name);
+    dump(p, "kernels", "ir", bytes_of(listing.text));
+    dump(p, "kernels", "bin", (Bytes){listing.data, listing.size});
+}
+
+static KernelList kernels_of(Program *p, const Function *function) {
+    if (function->listing) {
+        p->schedule = job_copy(p->job, &(Schedule){.graph = function->graph, .traits = &p->traits}, sizeof(Schedule));
+        return listing_read(p->schedule, function->listing, p->options->name);
+    }
+    NodeList results = results_of(function);
+    p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
+    return kernels_lower(p->schedule);
+}
+
+static Program *start_program(Job *job, const TargetOptions *options) {
+    Program *p = NEW(job, Program, 1);
+    *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
+    p->needs = job_format(job, "%s", options->name);
+    p->backend->configure(p);
+    return p;
+}
+
+static void generate(Program *p, KernelList kernels) {
+    KernelList run = {0};
+    p->kernels = kernels;
+    for (int i = 0; i < kernels.count; i++) {
+        const bool is_custom = kernels.items[i]->kind == KERNEL_CUSTOM;
+        if (!is_custom) PUSH(p->job, run, kernels.items[i]);
+        if (!is_custom && i + 1 < kernels.count) continue;
+        p->backend->generate(p, run);
+        if (is_custom) program_add_custom(p, kernels.items[i]);
+        run = (KernelList){0};
+    }
+}
+
+Module target_compile_source(Job *job, const TargetOptions *options, const char *source) {
+    Program *p = start_program(job, options);
+    PUSH(job, p->units, (Unit){.source = source});
+    program_build(p);
+    return p->units.items[0].module;
+}
+
+const Plan *target_compile(const Function *function, const TargetOptions *options) {
+    Job *job = function->graph->job;
+    Program *p = start_program(job, options);
+    KernelList kernels = kernels_of(p, function);
+    if (options->dump_dir) dump_kernels(p, kernels);
+    generate(p, kernels);
+    program_divide(p);
+    for (int i = 0; options->dump_dir && i < p->units.count; i++)
+        dump(p, job_format(job, "%d", i), p->backend->extension, bytes_of(p->units.items[i].source));
+    program_build(p);
+    return program_plan(p);
+}
