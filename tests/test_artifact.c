@@ -43,8 +43,8 @@ GRAPH_TEST(plans_are_described_where_none_can_run) {
 
 GRAPH_TEST(equal_weights_are_stored_once) {
     Artifact artifact = artifact_read(g->job, encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90", "opencl:gpu")));
-    assert_ptr_equal(artifact.programs.items[0].plan->weight_pieces->bytes.data,
-                     artifact.programs.items[1].plan->weight_pieces->bytes.data);
+    assert_ptr_equal(artifact.executables.items[0].plan->weight_pieces->bytes.data,
+                     artifact.executables.items[1].plan->weight_pieces->bytes.data);
 }
 
 GRAPH_TEST(every_changed_byte_and_every_cut_is_noticed) {
@@ -85,7 +85,7 @@ GRAPH_TEST(an_argument_outside_its_buffer_is_refused) {
                             {.space = SPACE_OUTPUT, .port = 2}};
     for (int i = 0; i < COUNT(bad); i++) {
         Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu");
-        Plan *plan = (Plan *)artifact.programs.items[0].plan;
+        Plan *plan = (Plan *)artifact.executables.items[0].plan;
         plan->launches =
             job_copy(g->job, &(Launch){.symbol = "k", .argument_count = 1, .arguments = &bad[i]}, sizeof(Launch));
         plan->launch_count = 1;
@@ -104,12 +104,12 @@ GRAPH_TEST(the_best_cpu_target_is_taken_and_a_foreign_one_never) {
     const char *const names[] = {"cpu:x86-64", "cpu:aarch64", "cpu:x86-64-v4", "cpu:x86-64-v3", "cpu:future"};
     Artifact all = {0}, foreign = {0};
     for (int i = 0; i < COUNT(names); i++) {
-        Program program = artifact.programs.items[0];
-        Plan *plan = job_copy(g->job, program.plan, sizeof *plan);
+        Executable executable = artifact.executables.items[0];
+        Plan *plan = job_copy(g->job, executable.plan, sizeof *plan);
         plan->target = names[i];
-        program.plan = plan;
-        PUSH(g->job, all.programs, program);
-        if (!host_rank(names[i])) PUSH(g->job, foreign.programs, program);
+        executable.plan = plan;
+        PUSH(g->job, all.executables, executable);
+        if (!host_rank(names[i])) PUSH(g->job, foreign.executables, executable);
     }
     sprat_session *session = start_session(encoded(g, all), NULL);
     assert_string_equal(sprat_session_plan(session)->target, host_target());

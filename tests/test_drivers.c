@@ -171,8 +171,8 @@ GRAPH_TEST(opencl_sets_arguments_once_and_records_where_it_can) {
 
 GRAPH_TEST(an_opencl_binary_serves_only_the_driver_that_built_it) {
     Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu");
-    Program *program = &artifact.programs.items[0];
-    program->plan = plan_built_by(g->job, &(DeviceRequest){.ops = &opencl_device, .index = -1}, program->plan);
+    Executable *executable = &artifact.executables.items[0];
+    executable->plan = plan_built_by(g->job, &(DeviceRequest){.ops = &opencl_device, .index = -1}, executable->plan);
     Bytes file = encoded(g, artifact);
     OK(sample_cycle(file, NULL, &err));
     assert_int_equal(opencl->source_builds, 1);
@@ -232,7 +232,7 @@ GRAPH_TEST(a_model_shares_an_opencl_device_that_is_not_the_first) {
 /* Has two launches share one image in the scratch, and gives the weights another. Both launches are empty. */
 static Bytes sample_with_images(Graph *g, uint32_t width) {
     Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:adreno");
-    Plan *plan = (Plan *)artifact.programs.items[0].plan;
+    Plan *plan = (Plan *)artifact.executables.items[0].plan;
     Launch *launches = NEW(g->job, Launch, plan->launch_count + 1);
     memcpy(launches, plan->launches, plan->launch_count * sizeof *launches);
     Argument image = {.space = SPACE_SCRATCH,
@@ -287,7 +287,7 @@ GRAPH_TEST(a_plan_past_an_opencl_limit_is_passed_over_as_it_loads) {
 
     /* Only the driver's own refusal counts. */
     assert_string_equal(choice_where(g, artifact, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 64), "opencl:1 opencl:gpu\n");
-    ((Plan *)artifact.programs.items[0].plan)->scratch_bytes = 2000000;
+    ((Plan *)artifact.executables.items[0].plan)->scratch_bytes = 2000000;
     contains(choice_where(g, artifact, 0, 0),
              "not using opencl: a buffer of 2000000 bytes is needed, and the device allows 1048576");
 }

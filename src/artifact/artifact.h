@@ -26,14 +26,15 @@ typedef struct {
     bool checked;
 } Blob;
 
-/* A plan, with what its caller must know. All of an artifact's programs have the same port names, types and states. */
+/* A plan, with what its caller must know. All of an artifact's executables have the same port names, types and states.
+ */
 typedef struct {
     int variant, node_count;
     LIST(Port) inputs, outputs;
     LIST(State) states;
     const Plan *plan;
     LIST(Blob *) blobs; /* that the plan was read from */
-} Program;
+} Executable;
 
 typedef struct {
     const char *key, *value;
@@ -42,7 +43,7 @@ typedef LIST(Metadata) MetadataList;
 
 typedef struct {
     MetadataList metadata;
-    LIST(Program) programs;
+    LIST(Executable) executables;
 } Artifact;
 
 static inline size_t port_bytes(const Port *port) {
@@ -56,11 +57,11 @@ bool artifact_has_magic(Bytes file);
  * PLAN_ALIGNMENT. */
 Artifact artifact_read(Job *job, Bytes file);
 
-/* Validates those checksums for one program, which also brings its pages into memory. */
-void artifact_check(Job *job, const Program *program);
+/* Validates those checksums for one executable, which also brings its pages into memory. */
+void artifact_check(Job *job, const Executable *executable);
 
-/* Whether two programs may stand in one artifact. */
-bool programs_agree(const Program *a, const Program *b);
+/* Whether two executables may stand in one artifact. */
+bool executables_agree(const Executable *a, const Executable *b);
 
 /* The file appears whole or not at all. */
 void artifact_save(Job *job, const Artifact *artifact, const char *path);

@@ -4,7 +4,15 @@
 
 #include "base/common.h"
 
-typedef enum { DEVICE_CPU, DEVICE_CUDA, DEVICE_OPENCL } DeviceKind;
+/* The one list of back ends, in the order that "auto" tries them: kind, name, and number in an artifact. Each defines
+ * <name>_device for the runtime, and <name>_backend and <name>_driver for the compiler. */
+#define BACK_ENDS(X)     \
+    X(CUDA, cuda, 1)     \
+    X(OPENCL, opencl, 2) \
+    X(CPU, cpu, 0)
+
+#define DEVICE_KIND(kind, name, number) DEVICE_##kind = (number),
+typedef enum { BACK_ENDS(DEVICE_KIND) } DeviceKind;
 
 typedef struct {
     const void *data;

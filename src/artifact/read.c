@@ -75,10 +75,10 @@ static Blob *get_blob(Reader *r) {
     return number ? &r->blobs[number - 1] : NULL;
 }
 
-static Bytes get_plan_bytes(Reader *r, Program *program) {
+static Bytes get_plan_bytes(Reader *r, Executable *executable) {
     Blob *blob = get_blob(r);
     if (!blob) return (Bytes){0};
-    PUSH(r->job, program->blobs, blob);
+    PUSH(r->job, executable->blobs, blob);
     return blob->bytes;
 }
 
@@ -104,13 +104,13 @@ static Port get_port(Reader *outer) {
 }
 
 /* `roles` has a flag for each input, then each output, that a state has taken. */
-static State get_state(Reader *r, const Program *program, bool *roles) {
-    State state = {.output = get_below(r, program->outputs.count, "a state has no output")};
-    state.input = get_below(r, program->inputs.count, "a state has no input");
-    const Port *input = &program->inputs.items[state.input], *output = &program->outputs.items[state.output];
+static State get_state(Reader *r, const Executable *executable, bool *roles) {
+    State state = {.output = get_below(r, executable->outputs.count, "a state has no output")};
+    state.input = get_below(r, executable->inputs.count, "a state has no input");
+    const Port *input = &executable->inputs.items[state.input], *output = &executable->outputs.items[state.output];
     require(r, input->type == output->type && port_bytes(input) == port_bytes(output), "a state's ends differ");
     require(r, !input->pinned && !output->sized_at_run_time, "a state is pinned, or sized at run time");
-    bool *input_taken = &roles[state.input], *output_taken = &roles[program->inputs.count + state.output];
+    bool *input_taken = &roles[state.input], *output_taken = &roles[executable->inputs.count + state.output];
     require(r, !*input_taken && !*output_taken, "a port is in two states");
     *input_taken = *output_taken = true;
     state.initial = get_value(r, input);
@@ -122,17 +122,17 @@ typedef struct {
     LIST(uint64_t) spaces[SPACE_OUTPUT + 1];
 } Extents;
 
-static Extents extents_of(Job *job, const Program *program, const Plan *plan) {
+static Extents extents_of(Job *job, const Executable *executable, const Plan *plan) {
     Extents e = {0};
     PUSH(job, e.spaces[SPACE_WEIGHTS], plan->weight_bytes);
     PUSH(job, e.spaces[SPACE_SCRATCH], plan->scratch_bytes);
-    for (int i = 0; i < program->inputs.count; i++)
-        PUSH(job, e.spaces[SPACE_INPUT], port_bytes(&program->inputs.items[i]));
-    for (int i = 0; i < program->outputs.count; i++)
-        PUSH(job, e.spaces[SPACE_OUTPUT], port_bytes(&program->outputs.items[i]));
-    for (int i = 0; i < program->outputs.count; i++)
-        if (program->outputs.items[i].sized_at_run_time)
-            PUSH(job, e.spaces[SPACE_OUTPUT], (uint64_t)program->outputs.items[i].shape.rank * sizeof(int64_t));
+    for (int i = 0; i < executable->inputs.count; i++)
+        PUSH(job, e.spaces[SPACE_INPUT], port_bytes(&executable->inputs.items[i]));
+    for (int i = 0; i < executable->outputs.count; i++)
+        PUSH(job, e.spaces[SPACE_OUTPUT], port_bytes(&executable->outputs.items[i]));
+    for (int i = 0; i < executable->outputs.count; i++)
+        if (executable->outputs.items[i].sized_at_run_time)
+            PUSH(job, e.spaces[SPACE_OUTPUT], (uint64_t)executable->outputs.items[i].shape.rank * sizeof(int64_t));
     return e;
 }
 
@@ -182,21 +182,21 @@ static Launch get_launch(Reader *outer, const Plan *plan, const Extents *extents
     return launch;
 }
 
-static Module get_module(Reader *outer, Program *program) {
+static Module get_module(Reader *outer, Executable *executable) {
     Reader r = get_record(outer);
-    Module module = {.binary = get_plan_bytes(&r, program)};
-    module.portable = get_plan_bytes(&r, program);
+    Module module = {.binary = get_plan_bytes(&r, executable)};
+    module.portable = get_plan_bytes(&r, executable);
     const char *text = module.portable.data;
     require(&r, !text || !text[module.portable.size - 1], "a module's text has no end");
     return module;
 }
 
-static const Plan *get_plan(Reader *r, Program *program) {
+static const Plan *get_plan(Reader *r, Executable *executable) {
     Plan *plan = NEW(r->job, Plan, 1);
     plan->device = (DeviceKind)get32(r); /* a kind that we do not know is never chosen */
     plan->target = get_string(r);
     WeightPiece *weights = NEW(r->job, WeightPiece, 1);
-    weights->bytes = get_plan_bytes(r, program);
+    weights->bytes = get_plan_bytes(r, executable);
     plan->weight_pieces = weights;
     plan->weight_piece_count = 1;
     plan->weight_bytes = weights->bytes.size;
@@ -205,10 +205,10 @@ static const Plan *get_plan(Reader *r, Program *program) {
 
     plan->module_count = (uint32_t)get_count(r);
     Module *modules = NEW(r->job, Module, plan->module_count);
-    for (uint32_t i = 0; i < plan->module_count; i++) modules[i] = get_module(r, program);
+    for (uint32_t i = 0; i < plan->module_count; i++) modules[i] = get_module(r, executable);
     plan->modules = modules;
 
-    Extents extents = extents_of(r->job, program, plan);
+    Extents extents = extents_of(r->job, executable, plan);
     plan->launch_count = (uint32_t)get_count(r);
     Launch *launches = NEW(r->job, Launch, plan->launch_count);
     for (uint32_t i = 0; i < plan->launch_count; i++) launches[i] = get_launch(r, plan, &extents);
@@ -216,16 +216,16 @@ static const Plan *get_plan(Reader *r, Program *program) {
     return plan;
 }
 
-static Program get_program(Reader *outer, int program_count) {
+static Executable get_executable(Reader *outer, int program_count) {
     Reader r = get_record(outer);
-    Program program = {.variant = get_below(&r, program_count, "a variant's number is out of range")};
-    program.node_count = get_below(&r, INT64_MAX, "its count of nodes is too large");
-    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.inputs, get_port(&r));
-    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.outputs, get_port(&r));
-    bool *roles = NEW(r.job, bool, program.inputs.count + program.outputs.count);
-    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, program.states, get_state(&r, &program, roles));
-    program.plan = get_plan(&r, &program);
-    return program;
+    Executable executable = {.variant = get_below(&r, program_count, "a variant's number is out of range")};
+    executable.node_count = get_below(&r, INT64_MAX, "its count of nodes is too large");
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.inputs, get_port(&r));
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.outputs, get_port(&r));
+    bool *roles = NEW(r.job, bool, executable.inputs.count + executable.outputs.count);
+    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.states, get_state(&r, &executable, roles));
+    executable.plan = get_plan(&r, &executable);
+    return executable;
 }
 
 static bool ports_agree(const Port *a, const Port *b, int count) {
@@ -234,7 +234,7 @@ static bool ports_agree(const Port *a, const Port *b, int count) {
     return true;
 }
 
-bool programs_agree(const Program *a, const Program *b) {
+bool executables_agree(const Executable *a, const Executable *b) {
     if (a->inputs.count != b->inputs.count || a->outputs.count != b->outputs.count ||
         a->states.count != b->states.count)
         return false;
@@ -305,13 +305,13 @@ Artifact artifact_read(Job *job, Bytes file) {
     int program_count = get_count(&r);
     require(&r, program_count > 0, "it has no plan");
     for (int i = 0; i < program_count; i++) {
-        PUSH(job, artifact.programs, get_program(&r, program_count));
-        require(&r, programs_agree(&artifact.programs.items[0], &artifact.programs.items[i]),
+        PUSH(job, artifact.executables, get_executable(&r, program_count));
+        require(&r, executables_agree(&artifact.executables.items[0], &artifact.executables.items[i]),
                 "its plans have different ports");
     }
     return artifact;
 }
 
-void artifact_check(Job *job, const Program *program) {
-    for (int i = 0; i < program->blobs.count; i++) check_blob(job, program->blobs.items[i]);
+void artifact_check(Job *job, const Executable *executable) {
+    for (int i = 0; i < executable->blobs.count; i++) check_blob(job, executable->blobs.items[i]);
 }

@@ -164,20 +164,20 @@ static void put_plan(Writer *w, const Plan *plan) {
     for (uint32_t i = 0; i < plan->launch_count; i++) put_launch(w, &plan->launches[i]);
 }
 
-static void put_program(Writer *w, const Program *program) {
+static void put_executable(Writer *w, const Executable *executable) {
     int record = begin_record(w);
-    put32(w, (uint32_t)program->variant);
-    put32(w, (uint32_t)program->node_count);
-    put_ports(w, program->inputs.items, program->inputs.count);
-    put_ports(w, program->outputs.items, program->outputs.count);
-    put32(w, (uint32_t)program->states.count);
-    for (int i = 0; i < program->states.count; i++) {
-        const State *state = &program->states.items[i];
+    put32(w, (uint32_t)executable->variant);
+    put32(w, (uint32_t)executable->node_count);
+    put_ports(w, executable->inputs.items, executable->inputs.count);
+    put_ports(w, executable->outputs.items, executable->outputs.count);
+    put32(w, (uint32_t)executable->states.count);
+    for (int i = 0; i < executable->states.count; i++) {
+        const State *state = &executable->states.items[i];
         put32(w, (uint32_t)state->output);
         put32(w, (uint32_t)state->input);
-        put_blob(w, (Bytes){state->initial, port_bytes(&program->inputs.items[state->input])});
+        put_blob(w, (Bytes){state->initial, port_bytes(&executable->inputs.items[state->input])});
     }
-    put_plan(w, program->plan);
+    put_plan(w, executable->plan);
     end_record(w, record);
 }
 
@@ -192,8 +192,8 @@ static uint64_t lay_out(Writer *w, const Artifact *artifact) {
         put_string(w, artifact->metadata.items[i].key);
         put_string(w, artifact->metadata.items[i].value);
     }
-    put32(w, (uint32_t)artifact->programs.count);
-    for (int i = 0; i < artifact->programs.count; i++) put_program(w, &artifact->programs.items[i]);
+    put32(w, (uint32_t)artifact->executables.count);
+    for (int i = 0; i < artifact->executables.count; i++) put_executable(w, &artifact->executables.items[i]);
     end_record(w, record);
 
     put32(w, (uint32_t)w->sources.count);

@@ -1,8 +1,8 @@
 /* What a back end fills in on the way from kernels to a plan. */
 #pragma once
 
-#include "kernel/emit.h"
 #include "backend/target.h"
+#include "kernel/emit.h"
 
 /* Source for the target's own compiler, and what that made of it. */
 typedef struct {
@@ -80,5 +80,7 @@ void program_build(Program *p);
 /* Gives every tensor its place. */
 const Plan *program_plan(Program *p);
 
-extern const Backend cpu_backend, cuda_backend, opencl_backend;
+#define DECLARE_BACKEND(kind, name, number) extern const Backend name##_backend;
+BACK_ENDS(DECLARE_BACKEND)
+
 extern const char embedded_common_scalar[];

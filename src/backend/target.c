@@ -1,11 +1,12 @@
+#include "backend/program.h"
 #include "base/file.h"
 #include "kernel/listing.h"
-#include "backend/program.h"
 
 #include <string.h>
 
 static const Backend *find_backend(Job *job, const char *name) {
-    const Backend *const backends[] = {&cpu_backend, &cuda_backend, &opencl_backend};
+#define BACKEND(kind, name, number) &name##_backend,
+    const Backend *const backends[] = {BACK_ENDS(BACKEND)};
     for (int i = 0; i < COUNT(backends); i++)
         if (!strncmp(name, backends[i]->prefix, strlen(backends[i]->prefix))) return backends[i];
     job_fail(job, SPRAT_UNSUPPORTED, "there is no target '%s'", name);

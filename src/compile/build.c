@@ -59,19 +59,20 @@ static Port port_of(const FunctionPort *port) {
     return (Port){port->name, port->type, port->node->shape, port->true_shape != NULL, port->pinned};
 }
 
-Program program_of(const Function *function, int variant, const Plan *plan) {
+Executable executable_of(const Function *function, int variant, const Plan *plan) {
     Job *job = function->graph->job;
-    Program program = {.variant = variant, .node_count = function->model_node_count, .plan = plan};
-    for (int i = 0; i < function->inputs.count; i++) PUSH(job, program.inputs, port_of(&function->inputs.items[i]));
-    for (int i = 0; i < function->outputs.count; i++) PUSH(job, program.outputs, port_of(&function->outputs.items[i]));
+    Executable executable = {.variant = variant, .node_count = function->model_node_count, .plan = plan};
+    for (int i = 0; i < function->inputs.count; i++) PUSH(job, executable.inputs, port_of(&function->inputs.items[i]));
+    for (int i = 0; i < function->outputs.count; i++)
+        PUSH(job, executable.outputs, port_of(&function->outputs.items[i]));
     for (int i = 0; i < function->states.count; i++) {
         const FunctionState *state = &function->states.items[i];
         const FunctionPort *input = &function->inputs.items[state->input];
         if (input->pinned || function->outputs.items[state->output].true_shape)
             job_fail(job, SPRAT_UNSUPPORTED, "state '%s' cannot set a shape, or be sized at run time", input->name);
-        PUSH(job, program.states, (State){state->output, state->input, state->initial});
+        PUSH(job, executable.states, (State){state->output, state->input, state->initial});
     }
-    return program;
+    return executable;
 }
 
 /* ---- Every variant for every target ---- */
@@ -90,11 +91,11 @@ typedef struct {
     Bytes *encoded;
 } Build;
 
-static void add_program(Build *b, int index, const Plan *plan) {
-    Program program = program_of(b->variants.items[index], index, plan);
-    if (b->artifact.programs.count && !programs_agree(&b->artifact.programs.items[0], &program))
+static void add_executable(Build *b, int index, const Plan *plan) {
+    Executable executable = executable_of(b->variants.items[index], index, plan);
+    if (b->artifact.executables.count && !executables_agree(&b->artifact.executables.items[0], &executable))
         job_fail(b->job, SPRAT_INVALID, "variant %d does not have the same inputs and outputs as the first", index);
-    PUSH(b->job, b->artifact.programs, program);
+    PUSH(b->job, b->artifact.executables, executable);
 }
 
 static void start_artifact(Build *b) {
@@ -188,7 +189,7 @@ static void compile_all(void *context) {
             const Plan *plan = compile_tuned(b->variants.items[v], options, request, b->options);
             if (may_fall_back || (b->tries_code && request->ops->built_binary && !request->target))
                 plan = plan_built_by(b->job, request, plan);
-            add_program(b, v, plan);
+            add_executable(b, v, plan);
         }
     }
 }
@@ -239,7 +240,7 @@ static void compile_and_encode(void *context) {
 static void describe_for_oracle(void *context) {
     Build *b = context;
     start_artifact(b);
-    for (int v = 0; v < b->variants.count; v++) add_program(b, v, oracle_plan(b->variants.items[v]));
+    for (int v = 0; v < b->variants.count; v++) add_executable(b, v, oracle_plan(b->variants.items[v]));
 }
 
 /* The evaluator runs the graphs as they are. */
@@ -247,8 +248,8 @@ static void load_into_oracle(Build *b) {
     sprat_model *model = b->model;
     job_nest(model->job, b->job, describe_for_oracle, b);
     model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
-    for (int i = 0; i < b->artifact.programs.count; i++)
-        model_ready_plan(model, model_add_program(model, &b->artifact.programs.items[i]));
+    for (int i = 0; i < b->artifact.executables.count; i++)
+        model_ready_plan(model, model_add_executable(model, &b->artifact.executables.items[i]));
     model->metadata = b->artifact.metadata;
     model_describe_ports(model);
 }
@@ -296,28 +297,28 @@ bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const
 }
 
 /* Variants mostly have the same packed weights, and then one copy is enough. */
-static void share_weights(const sprat_model *model, const Program *program) {
-    Bytes *weights = (Bytes *)&program->plan->weight_pieces[0].bytes;
+static void share_weights(const sprat_model *model, const Executable *executable) {
+    Bytes *weights = (Bytes *)&executable->plan->weight_pieces[0].bytes;
     for (int i = 0; i < model->plans.count; i++) {
-        Bytes other = model->plans.items[i]->program.plan->weight_pieces[0].bytes;
+        Bytes other = model->plans.items[i]->executable.plan->weight_pieces[0].bytes;
         if (other.size != weights->size || !other.size || memcmp(other.data, weights->data, other.size) != 0) continue;
-        for (int p = 0; p < program->inputs.count; p++) /* equal blobs are stored once */
-            if (program->inputs.items[p].pinned == weights->data) return;
-        for (int s = 0; s < program->states.count; s++)
-            if (program->states.items[s].initial == weights->data) return;
+        for (int p = 0; p < executable->inputs.count; p++) /* equal blobs are stored once */
+            if (executable->inputs.items[p].pinned == weights->data) return;
+        for (int s = 0; s < executable->states.count; s++)
+            if (executable->states.items[s].initial == weights->data) return;
         pages_discard(weights->data, weights->size);
         *weights = other;
         return;
     }
 }
 
-static void require_same_ports(const sprat_model *model, const Program *program) {
-    bool same = program->inputs.count == model->inputs.count && program->outputs.count == model->outputs.count &&
-                program->states.count == model->states.count &&
-                (!model->plans.count || programs_agree(&model->plans.items[0]->program, program));
-    for (int i = 0; same && i < program->inputs.count; i++)
-        same = program->inputs.items[i].type == model->inputs.items[i].dtype &&
-               !strcmp(program->inputs.items[i].name, model->inputs.items[i].name);
+static void require_same_ports(const sprat_model *model, const Executable *executable) {
+    bool same = executable->inputs.count == model->inputs.count && executable->outputs.count == model->outputs.count &&
+                executable->states.count == model->states.count &&
+                (!model->plans.count || executables_agree(&model->plans.items[0]->executable, executable));
+    for (int i = 0; same && i < executable->inputs.count; i++)
+        same = executable->inputs.items[i].type == model->inputs.items[i].dtype &&
+               !strcmp(executable->inputs.items[i].name, model->inputs.items[i].name);
     if (!same)
         job_fail(model->job, SPRAT_UNPINNED, "the model's ports depend on its inputs: pin those before opening it");
 }
@@ -326,20 +327,20 @@ static void add_variant(void *context) {
     Build *b = context;
     sprat_model *model = b->model;
     job_nest(model->job, b->job, run_front_end, b);
-    Program program;
+    Executable executable;
     if (model->device->ops == &oracle_device) {
         job_nest(model->job, b->job, describe_for_oracle, b);
-        program = b->artifact.programs.items[0];
+        executable = b->artifact.executables.items[0];
     } else {
         b->encoded = model_hold_pages(model);
         job_nest(model->job, b->job, compile_and_encode, b);
-        program = artifact_read(model->job, *b->encoded).programs.items[0];
-        artifact_check(model->job, &program);
-        share_weights(model, &program);
+        executable = artifact_read(model->job, *b->encoded).executables.items[0];
+        artifact_check(model->job, &executable);
+        share_weights(model, &executable);
     }
-    require_same_ports(model, &program);
-    program.variant = model->plans.count;
-    ModelPlan *plan = model_add_program(model, &program);
+    require_same_ports(model, &executable);
+    executable.variant = model->plans.count;
+    ModelPlan *plan = model_add_executable(model, &executable);
     model->plans.count--; /* it is listed only once it is ready */
     model_ready_plan(model, plan);
     model->plans.count++;
@@ -411,19 +412,19 @@ static void write_plans(void *context) {
     const Saving *saving = context;
     Artifact artifact = {.metadata = saving->model->metadata};
     for (int i = 0; i < saving->model->plans.count; i++) {
-        const Program *program = &saving->model->plans.items[i]->program;
-        if (!strcmp(program->plan->target, oracle_device.name))
+        const Executable *executable = &saving->model->plans.items[i]->executable;
+        if (!strcmp(executable->plan->target, oracle_device.name))
             job_fail(saving->job, SPRAT_UNSUPPORTED, "the model was not compiled, so it cannot be saved");
-        artifact_check(saving->job, program);
-        PUSH(saving->job, artifact.programs, *program);
+        artifact_check(saving->job, executable);
+        PUSH(saving->job, artifact.executables, *executable);
         if (!saving->model->plans.items[i]->ready) continue;
-        BuiltPlan built = copy_plan(saving->job, program->plan);
+        BuiltPlan built = copy_plan(saving->job, executable->plan);
         sprat_error err;
         if (take_binaries(saving->model->device, saving->model->plans.items[i]->code, built, &err))
             job_raise(saving->job, &err);
-        artifact.programs.items[i].plan = built.plan;
+        artifact.executables.items[i].plan = built.plan;
     }
-    if (!artifact.programs.count)
+    if (!artifact.executables.count)
         job_fail(saving->job, SPRAT_UNPINNED, "the model has no plan to save: pin its inputs, or run it first");
     artifact_save(saving->job, &artifact, saving->path);
 }

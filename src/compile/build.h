@@ -1,9 +1,9 @@
 /* From functions, whichever front end made them, to an artifact or a model. */
 #pragma once
 
+#include "backend/target.h"
 #include "graph/function.h"
 #include "runtime/model.h"
-#include "backend/target.h"
 
 /* The variants of one model, all in one job. */
 typedef LIST(const Function *) Variants;
@@ -28,7 +28,7 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
 void model_await_inputs(sprat_model *model, const sprat_options *options);
 
 TargetOptions target_options(Job *job, const sprat_options *options, const char *target);
-Program program_of(const Function *function, int variant, const Plan *plan);
+Executable executable_of(const Function *function, int variant, const Plan *plan);
 
 /* Loads a plan's code to see that it can be. The result has what the driver built from its source. */
 const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *plan);

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     Job *job;
     const char *folder, *name;
-    Program program;
+    Executable executable;
     LIST(Slot) slots; /* the inputs, then the outputs as plan.h numbers them */
     Table identifiers;
 } Export;
@@ -51,7 +51,7 @@ static void add_slot(Export *e, Port port, bool is_output) {
 }
 
 static void list_slots(Export *e) {
-    const Program *p = &e->program;
+    const Executable *p = &e->executable;
     for (int i = 0; i < p->inputs.count; i++) add_slot(e, p->inputs.items[i], false);
     for (int i = 0; i < p->outputs.count; i++) add_slot(e, p->outputs.items[i], true);
     for (int i = 0; i < p->outputs.count; i++) {
@@ -67,7 +67,7 @@ static void list_slots(Export *e) {
 #define FOR_SLOTS(slot, e) for (const Slot *slot = (e)->slots.items; slot < (e)->slots.items + (e)->slots.count; slot++)
 
 static const Slot *output_slot(const Export *e, int64_t port) {
-    return &e->slots.items[e->program.inputs.count + port];
+    return &e->slots.items[e->executable.inputs.count + port];
 }
 
 /* Halves are their bits. */
@@ -127,7 +127,7 @@ static void print_signature(const Export *e, Text *text) {
 static int64_t workspace_offset(const Plan *plan) { return round_up((int64_t)plan->scratch_bytes, PLAN_ALIGNMENT); }
 
 static void write_header(const Export *e) {
-    const Plan *plan = e->program.plan;
+    const Plan *plan = e->executable.plan;
     const char *machine = strchr(plan->target, ':') + 1;
     int64_t workspace = 0;
     for (uint32_t i = 0; i < plan->launch_count; i++) workspace = max64(workspace, plan->launches[i].local_bytes);
@@ -179,7 +179,7 @@ static const void *given_value(const Slot *slot) {
 }
 
 static void write_weights(const Export *e) {
-    const Plan *plan = e->program.plan;
+    const Plan *plan = e->executable.plan;
     uint8_t *weights = job_borrow(e->job, plan->weight_bytes);
     for (uint32_t i = 0; i < plan->weight_piece_count; i++)
         memcpy(weights + plan->weight_pieces[i].offset, plan->weight_pieces[i].bytes.data,
@@ -202,7 +202,7 @@ static const char *kernel_name(const Export *e, const Launch *launch) {
 
 /* Kernels are renamed, so that one program can hold several models. */
 static void write_kernels(const Export *e, uint32_t module) {
-    const Plan *plan = e->program.plan;
+    const Plan *plan = e->executable.plan;
     Text text = {.job = e->job};
     text_append(&text, "#pragma GCC diagnostic ignored \"-Wpsabi\" /* wide vectors go only to inlined functions */\n");
     text_append(&text, "#ifndef __clang__\n#pragma GCC optimize(\"wrapv\")\n#endif\n");
@@ -232,11 +232,11 @@ static void print_launch(const Export *e, Text *text, const Launch *launch) {
     text_printf(text, "\n    /* %s */\n    %s((void *[]){", launch->summary, kernel_name(e, launch));
     for (const Argument *a = launch->arguments; a < launch->arguments + launch->argument_count; a++)
         text_printf(text, "AT(%s, %" PRIu64 "), ", argument_base(e, a), a->offset);
-    text_printf(text, "0}, 0, %u, scratch + %" PRId64 ");\n", launch->grid[0], workspace_offset(e->program.plan));
+    text_printf(text, "0}, 0, %u, scratch + %" PRId64 ");\n", launch->grid[0], workspace_offset(e->executable.plan));
 }
 
 static void write_step(const Export *e) {
-    const Plan *plan = e->program.plan;
+    const Plan *plan = e->executable.plan;
     Text text = {.job = e->job};
     text_printf(&text, "#include \"%s.h\"\n\n#include <string.h>\n\n", e->name);
     text_append(&text, "#define AT(buffer, offset) ((char *)(buffer) + (offset))\n\n");
@@ -303,14 +303,14 @@ void function_export(const Function *function, const sprat_options *options, con
                  "the name '%s' must be a short C identifier that starts with a letter, and not 'main'", name);
     TargetOptions target = target_options(job, options, export_target(job, options));
     target.keeps_source = true;
-    Export e = {job, folder, name, program_of(function, 0, target_compile(function, &target)), {0}, {0}};
+    Export e = {job, folder, name, executable_of(function, 0, target_compile(function, &target)), {0}, {0}};
     list_slots(&e);
 
     report_stage(options, "writing", 0, 0);
     sprat_error err;
     if (make_directories(folder, &err)) job_raise(job, &err);
     uint32_t module = 0;
-    for (; module < e.program.plan->module_count; module++) write_kernels(&e, module);
+    for (; module < e.executable.plan->module_count; module++) write_kernels(&e, module);
     while (!unlink(job_format(job, "%s/%s_kernels%u.c", folder, name, module))) module++; /* of an earlier export */
     write_weights(&e);
     write_header(&e);

@@ -102,7 +102,7 @@ static void check_outputs(Tuner *t, const Trial *trial) {
 static void start_trial(Tuner *t, Trial *trial, const Plan *plan) {
     end_trial(trial);
     Artifact artifact = {0};
-    PUSH(t->job, artifact.programs, program_of(t->function, 0, plan));
+    PUSH(t->job, artifact.executables, executable_of(t->function, 0, plan));
     trial->file = artifact_encode(t->job, &artifact);
     must(t, sprat_model_load_memory(trial->file.data, trial->file.size, t->options, &trial->model, &t->err));
     must(t, sprat_session_create(trial->model, NULL, &trial->session, &t->err));

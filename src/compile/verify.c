@@ -55,7 +55,7 @@ static void run(Comparison *c, sprat_session *session, const sprat_tensor *input
 
 static double tolerance_of(const Comparison *c) {
     if (c->tolerance > 0) return c->tolerance;
-    return usual_tolerance(oracle_function(c->want->steps[0].plan->program.plan), c->options);
+    return usual_tolerance(oracle_function(c->want->steps[0].plan->executable.plan), c->options);
 }
 
 /* The error of one output, which is left in *got. */
@@ -85,22 +85,22 @@ static sprat_status compare(Comparison *c, void (*body)(void *), sprat_error *er
 
 /* A near tie may fall either way, and then an index or a count is far off by no fault of the kernels. That is rare, so
  * a model with such outputs is tried on other inputs before it fails. */
-static bool has_discrete_output(const Program *program) {
-    for (int i = 0; i < program->outputs.count; i++)
-        if (program->outputs.items[i].sized_at_run_time ||
-            !dtype_is_float(dtype_holding(program->outputs.items[i].type)))
+static bool has_discrete_output(const Executable *executable) {
+    for (int i = 0; i < executable->outputs.count; i++)
+        if (executable->outputs.items[i].sized_at_run_time ||
+            !dtype_is_float(dtype_holding(executable->outputs.items[i].type)))
             return true;
     return false;
 }
 
 /* Returns the worst output. */
 static int try_random_inputs(Comparison *c, const ModelPlan *plan, uint64_t seed, double *worst) {
-    const sprat_tensor *inputs = random_inputs(c->job, &plan->info, plan->program.inputs.count, seed);
+    const sprat_tensor *inputs = random_inputs(c->job, &plan->info, plan->executable.inputs.count, seed);
     int culprit = 0;
     run(c, c->got, inputs);
     run(c, c->want, inputs);
     *worst = 0;
-    for (int i = 0; i < plan->program.outputs.count; i++) {
+    for (int i = 0; i < plan->executable.outputs.count; i++) {
         double error = output_error(c, i, &(sprat_tensor){0});
         if (error > *worst) *worst = error, culprit = i;
     }
@@ -118,13 +118,13 @@ static void verify_plans(void *context) {
         if (!plan->ready) continue;
         report_stage(c->options, "verifying", 0, 0);
         double error;
-        int culprit, tries = has_discrete_output(&plan->program) ? 3 : 1;
+        int culprit, tries = has_discrete_output(&plan->executable) ? 3 : 1;
         do culprit = try_random_inputs(c, plan, (uint64_t)tries, &error);
         while (error > tolerance_of(c) && --tries);
         c->worst = fmax(c->worst, error);
         if (error > tolerance_of(c))
             job_fail(c->job, SPRAT_MISMATCH, "on %s, output '%s' differs from the evaluator's by %.2g, past %.2g",
-                     plan->info.target, plan->program.outputs.items[culprit].name, error, tolerance_of(c));
+                     plan->info.target, plan->executable.outputs.items[culprit].name, error, tolerance_of(c));
     }
 }
 

@@ -18,7 +18,7 @@ static sprat_status run_step(sprat_program *program, const Ports *ports, double 
 static sprat_status launch(sprat_program *program, const sprat_argument *arguments, int count, double *microseconds,
                            sprat_error *err) {
     Argument *places = calloc((size_t)count + 1, sizeof *places);
-    Buffer *inputs = calloc((size_t)count + 1, sizeof *inputs);
+    DeviceBuffer *inputs = calloc((size_t)count + 1, sizeof *inputs);
     for (int i = 0; places && inputs && i < count; i++) {
         places[i] = (Argument){.space = SPACE_INPUT, .port = (uint32_t)i};
         inputs[i].device = arguments[i].buffer ? arguments[i].buffer->memory.device : (void *)arguments[i].data;

@@ -18,7 +18,7 @@ struct sprat_device {
 
 struct sprat_buffer {
     sprat_device *owner;
-    Buffer memory;
+    DeviceBuffer memory;
     size_t texels[3]; /* an image's width, height and 1; or zeros */
 };
 
@@ -39,7 +39,8 @@ struct Driver {
     sprat_status (*launch)(sprat_program *program, const sprat_argument *arguments, int count, double *microseconds,
                            sprat_error *err);
 };
-extern const Driver cpu_driver, cuda_driver, opencl_driver;
+#define DECLARE_DRIVER(kind, name, number) extern const Driver name##_driver;
+BACK_ENDS(DECLARE_DRIVER)
 
 /* NULL unless it is an OpenCL device. */
 void *opencl_context_of(const Device *device);

@@ -12,8 +12,8 @@ static void close_driver(sprat_device *d) {
 }
 
 static sprat_status open_driver(sprat_device *d, const DeviceRequest *request, sprat_error *err) {
-    static const Driver *const drivers[] = {
-        [DEVICE_CPU] = &cpu_driver, [DEVICE_CUDA] = &cuda_driver, [DEVICE_OPENCL] = &opencl_driver};
+#define DRIVER(kind, name, number) [number] = &name##_driver,
+    static const Driver *const drivers[] = {BACK_ENDS(DRIVER)};
     if (request->target) return error_set(err, SPRAT_INVALID, "'%s' is a target, not a device", request->target);
     QueueSettings settings = {.spin_us = DEFAULT_SPIN_US};
     options_apply(d->options, &settings);
@@ -129,7 +129,7 @@ static sprat_status transfer(const sprat_buffer *buffer, void *host, size_t size
     if (is_image) return image_transfer(buffer, host, writes, err);
     if (!size) return SPRAT_OK;
     const DeviceOps *ops = buffer->owner->device->ops;
-    Buffer part = buffer->memory;
+    DeviceBuffer part = buffer->memory;
     part.size = size;
     return writes ? ops->write(buffer->owner->queue, &part, host, err)
                   : ops->read(buffer->owner->queue, &part, host, err);

@@ -2,13 +2,12 @@
 #include "custom/custom.h"
 
 #include "graph/custom.h"
+#include "runtime/request.h"
 #include "tensor/value.h"
 #include <string.h>
 
 static CustomVersion version_from(Graph *g, const sprat_source *given) {
-    const DeviceOps *const all[] = {&cpu_device, &cuda_device, &opencl_device}, *ops = NULL;
-    for (int i = 0; i < COUNT(all); i++)
-        if (given->device && !strcmp(given->device, all[i]->name)) ops = all[i];
+    const DeviceOps *ops = given->device ? back_end_named(given->device, strlen(given->device)) : NULL;
     if (!ops) job_fail(g->job, SPRAT_INVALID, "a version's device must be \"cpu\", \"cuda\" or \"opencl\"");
     REQUIRE(g, given->source && is_identifier(given->entry),
             "the %s version has no source, or its entry is no identifier", ops->name);

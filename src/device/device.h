@@ -47,7 +47,7 @@ typedef struct {
     size_t size;
     bool copied;   /* the two are separate, and each step copies between them */
     void *backing; /* the driver's own */
-} Buffer;
+} DeviceBuffer;
 
 /* Where a buffer starts, within the allocation that it may share with others. */
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
 
 /* Every port of one step. Outputs are numbered as in plan.h. */
 typedef struct {
-    const Buffer *inputs, *outputs;
+    const DeviceBuffer *inputs, *outputs;
     int input_count, output_count;
     int parity; /* states swap buffers on each step, so a driver that records steps keeps one for each parity */
 } Ports;
@@ -74,6 +74,8 @@ struct DeviceOps {
     sprat_status (*describe)(const DeviceRequest *request, DeviceFacts *facts, sprat_error *err);
     sprat_status (*open)(const DeviceRequest *request, Device **device, sprat_error *err);
     void (*close)(Device *device);
+
+    bool (*names_target)(const char *name); /* such as "cuda:sm_90" */
 
     /* How well a target suits the device; the highest is taken. 0 if it cannot run. */
     int (*rank)(const DeviceFacts *device, const char *target);
@@ -93,16 +95,16 @@ struct DeviceOps {
     sprat_status (*wait)(void *queue, sprat_error *err);
 
     /* New buffers hold zeros. `write` and `read` are for those in device memory, and finish before they return. */
-    sprat_status (*allocate)(void *queue, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err);
-    void (*release)(void *queue, Buffer *buffer);
-    sprat_status (*write)(void *queue, const Buffer *to, const void *from, sprat_error *err);
-    sprat_status (*read)(void *queue, const Buffer *from, void *to, sprat_error *err);
+    sprat_status (*allocate)(void *queue, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
+    void (*release)(void *queue, DeviceBuffer *buffer);
+    sprat_status (*write)(void *queue, const DeviceBuffer *to, const void *from, sprat_error *err);
+    sprat_status (*read)(void *queue, const DeviceBuffer *from, void *to, sprat_error *err);
 
     /* Unless it runs on the host: whether kernels can use a buffer of the caller's in device memory. */
-    sprat_status (*accept)(void *queue, const Buffer *buffer, sprat_error *err);
+    sprat_status (*accept)(void *queue, const DeviceBuffer *buffer, sprat_error *err);
 
-    /* Only where Buffer.device is not an address. */
-    BufferPlace (*locate)(void *queue, const Buffer *buffer);
+    /* Only where DeviceBuffer.device is not an address. */
+    BufferPlace (*locate)(void *queue, const DeviceBuffer *buffer);
 
     /* One for each variant that a session has run: scratch memory, and the recorded launches. */
     sprat_status (*step_create)(void *queue, void *code, void *weights, void **step, sprat_error *err);
@@ -116,7 +118,8 @@ struct DeviceOps {
     sprat_status (*profile)(void *step, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
 };
 
-extern const DeviceOps cpu_device, cuda_device, opencl_device;
+#define DECLARE_DEVICE(kind, name, number) extern const DeviceOps name##_device;
+BACK_ENDS(DECLARE_DEVICE)
 
 /* The buffer that holds an argument, given the two that are not ports. */
 static inline void *argument_buffer(const Argument *argument, const Ports *ports, void *weights, void *scratch) {

@@ -28,13 +28,13 @@ void model_close_device(sprat_model *model) {
 }
 
 static Bytes weights_of(const ModelPlan *plan) {
-    const Plan *stored = plan->program.plan;
+    const Plan *stored = plan->executable.plan;
     if (!stored->weight_piece_count) return (Bytes){0};
     return (Bytes){stored->weight_pieces[0].bytes.data, plan_buffer_bytes(stored, SPACE_WEIGHTS)};
 }
 
 void model_ready_plan(sprat_model *model, ModelPlan *plan) {
-    artifact_check(model->job, &plan->program);
+    artifact_check(model->job, &plan->executable);
     plan->owns_weights = true;
     Bytes weights = weights_of(plan);
     for (int i = 0; i < model->plans.count; i++) {
@@ -45,7 +45,7 @@ void model_ready_plan(sprat_model *model, ModelPlan *plan) {
     }
     Device *device = model->device;
     sprat_error err;
-    plan->ready = device->ops->load(device, plan->program.plan, &plan->code, &err) == SPRAT_OK &&
+    plan->ready = device->ops->load(device, plan->executable.plan, &plan->code, &err) == SPRAT_OK &&
                   (!plan->owns_weights || device->ops->upload(device, weights, &plan->weights, &err) == SPRAT_OK);
     if (plan->ready) return;
     unready(device, plan);
@@ -63,7 +63,7 @@ static bool is_requested(const DeviceRequest *request, const Plan *plan) {
 
 static bool has_plan_for(const sprat_model *model, const DeviceRequest *request) {
     for (int i = 0; i < model->plans.count; i++)
-        if (is_requested(request, model->plans.items[i]->program.plan)) return true;
+        if (is_requested(request, model->plans.items[i]->executable.plan)) return true;
     return false;
 }
 
@@ -83,7 +83,7 @@ static ModelPlan *best_plan(const sprat_model *model, const DeviceRequest *reque
     int best_rank = 0;
     for (int i = 0; i < model->plans.count; i++) {
         ModelPlan *plan = model->plans.items[i];
-        if (plan->program.variant != variant || !is_requested(request, plan->program.plan)) continue;
+        if (plan->executable.variant != variant || !is_requested(request, plan->executable.plan)) continue;
         int rank = request->ops->rank(&model->device->facts, plan->info.target);
         if (rank > best_rank) best = plan, best_rank = rank;
     }
@@ -101,7 +101,7 @@ static void take_device(void *context) {
     if (!has_plan_for(model, attempt->request)) job_fail(model->job, SPRAT_UNAVAILABLE, "it has no such plan");
     model_open_device(model, attempt->request);
     for (int i = 0; i < model->plans.count; i++) {
-        ModelPlan *plan = best_plan(model, attempt->request, model->plans.items[i]->program.variant);
+        ModelPlan *plan = best_plan(model, attempt->request, model->plans.items[i]->executable.variant);
         if (!plan) job_fail(model->job, SPRAT_UNAVAILABLE, "the device here is %s", model->device->facts.target);
         if (!plan->ready) model_ready_plan(model, plan);
     }
@@ -114,7 +114,7 @@ static RequestList narrow_automatic(const sprat_model *model, RequestList reques
     RequestList narrowed = {0};
     bool only_opencl = true;
     for (int i = 0; i < model->plans.count; i++)
-        only_opencl &= model->plans.items[i]->program.plan->device == DEVICE_OPENCL;
+        only_opencl &= model->plans.items[i]->executable.plan->device == DEVICE_OPENCL;
     for (int i = 0; i < requests.count; i++) {
         requests.items[i].gpu_only = !only_opencl;
         if (has_plan_for(model, &requests.items[i])) PUSH(model->job, narrowed, requests.items[i]);
@@ -141,9 +141,9 @@ static void choose_device(sprat_model *model, RequestList requests, const sprat_
 void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, const sprat_options *options) {
     Artifact artifact = artifact_read(model->job, file);
     model->metadata = artifact.metadata;
-    for (int i = 0; i < artifact.programs.count; i++) {
-        model_add_program(model, &artifact.programs.items[i]);
-        if (!requests.count) artifact_check(model->job, &artifact.programs.items[i]);
+    for (int i = 0; i < artifact.executables.count; i++) {
+        model_add_executable(model, &artifact.executables.items[i]);
+        if (!requests.count) artifact_check(model->job, &artifact.executables.items[i]);
     }
     model_describe_ports(model);
     if (requests.count) choose_device(model, requests, options);

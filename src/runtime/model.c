@@ -60,16 +60,16 @@ static const sprat_tensor *describe_tensors(Job *job, const Port *ports, int cou
     return tensors;
 }
 
-ModelPlan *model_add_program(sprat_model *model, const Program *program) {
-    const Plan *plan = program->plan;
+ModelPlan *model_add_executable(sprat_model *model, const Executable *executable) {
+    const Plan *plan = executable->plan;
     ModelPlan *entry = NEW(model->job, ModelPlan, 1);
-    entry->program = *program;
+    entry->executable = *executable;
     entry->info = (sprat_plan){
         .target = plan->target,
-        .variant = program->variant,
-        .inputs = describe_tensors(model->job, program->inputs.items, program->inputs.count),
-        .outputs = describe_tensors(model->job, program->outputs.items, program->outputs.count),
-        .nodes = program->node_count,
+        .variant = executable->variant,
+        .inputs = describe_tensors(model->job, executable->inputs.items, executable->inputs.count),
+        .outputs = describe_tensors(model->job, executable->outputs.items, executable->outputs.count),
+        .nodes = executable->node_count,
         .kernels = (int)plan->launch_count,
         .weight_bytes = plan->weight_bytes,
         .scratch_bytes = plan->scratch_bytes,
@@ -89,8 +89,8 @@ ModelPlan *model_add_program(sprat_model *model, const Program *program) {
 static sprat_port common_port(const sprat_model *model, bool is_output, int index) {
     sprat_port common = {.state = -1};
     for (int p = 0; p < model->plans.count; p++) {
-        const Program *program = &model->plans.items[p]->program;
-        const Port *port = is_output ? &program->outputs.items[index] : &program->inputs.items[index];
+        const Executable *executable = &model->plans.items[p]->executable;
+        const Port *port = is_output ? &executable->outputs.items[index] : &executable->inputs.items[index];
         common.name = port->name;
         common.dtype = port->type;
         common.rank = p == 0 || common.rank == port->shape.rank ? port->shape.rank : -1;
@@ -109,7 +109,7 @@ void model_add_state(sprat_model *model, int output, int input) {
 }
 
 void model_describe_ports(sprat_model *model) {
-    const Program *first = &model->plans.items[0]->program;
+    const Executable *first = &model->plans.items[0]->executable;
     for (int i = 0; i < first->inputs.count; i++) PUSH(model->job, model->inputs, common_port(model, false, i));
     for (int i = 0; i < first->outputs.count; i++) PUSH(model->job, model->outputs, common_port(model, true, i));
     for (int i = 0; i < first->states.count; i++)
@@ -117,9 +117,9 @@ void model_describe_ports(sprat_model *model) {
 }
 
 /* The first input that does not fit, or -1. */
-static int misfit(const Program *program, const sprat_tensor *inputs) {
-    for (int i = 0; i < program->inputs.count; i++) {
-        const Port *port = &program->inputs.items[i];
+static int misfit(const Executable *executable, const sprat_tensor *inputs) {
+    for (int i = 0; i < executable->inputs.count; i++) {
+        const Port *port = &executable->inputs.items[i];
         if (!inputs[i].dtype) continue;
         if (!shape_equal(port->shape, tensor_shape(&inputs[i]))) return i;
         if (port->pinned && (!inputs[i].data || memcmp(port->pinned, inputs[i].data, port_bytes(port)) != 0)) return i;
@@ -137,17 +137,17 @@ static _Noreturn void fail_to_fit(const sprat_model *model, const sprat_tensor *
     sprat_error why = {.message = "no variant fits the inputs"};
     char separator = ':';
     for (int p = 0; p < model->plans.count; p++) {
-        const Program *program = &model->plans.items[p]->program;
+        const Executable *executable = &model->plans.items[p]->executable;
         if (!model->plans.items[p]->ready) continue;
-        int i = misfit(program, inputs);
-        const Port *port = &program->inputs.items[i];
+        int i = misfit(executable, inputs);
+        const Port *port = &executable->inputs.items[i];
         Shape given = tensor_shape(&inputs[i]);
         if (!shape_equal(port->shape, given))
             error_set(&why, SPRAT_INVALID, "%s%c variant %d expects input '%s' to have shape %s, got %s", why.message,
-                      separator, program->variant, port->name, shape_text(port->shape).text, shape_text(given).text);
+                      separator, executable->variant, port->name, shape_text(port->shape).text, shape_text(given).text);
         else
             error_set(&why, SPRAT_INVALID, "%s%c variant %d was compiled for one value of input '%s', and %s",
-                      why.message, separator, program->variant, port->name,
+                      why.message, separator, executable->variant, port->name,
                       inputs[i].data ? "got another" : "can check that only in host memory");
         separator = ';';
     }
@@ -159,7 +159,7 @@ static void search_plans(void *context) {
     sprat_model *model = search->model;
     for (int i = 0; i < model->plans.count; i++) {
         search->found = model->plans.items[i];
-        if (search->found->ready && misfit(&search->found->program, search->inputs) < 0) return;
+        if (search->found->ready && misfit(&search->found->executable, search->inputs) < 0) return;
     }
     if (!model->specialise) fail_to_fit(model, search->inputs);
     search->found = model->specialise(model, search->inputs);

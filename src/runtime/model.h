@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 typedef struct {
-    Program program;
+    Executable executable;
     sprat_plan info;
     bool ready; /* it was chosen for its variant, and is on the device */
     void *code, *weights;
@@ -44,7 +44,7 @@ sprat_status model_build(const sprat_options *options, void (*fill)(sprat_model 
 sprat_status model_try(const sprat_model *model, void (*body)(void *context), void *context, sprat_error *err);
 
 /* Lists a plan, which is not ready yet. */
-ModelPlan *model_add_program(sprat_model *model, const Program *program);
+ModelPlan *model_add_executable(sprat_model *model, const Executable *executable);
 
 /* Takes the ports from the plans. */
 void model_describe_ports(sprat_model *model);

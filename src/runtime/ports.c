@@ -48,7 +48,7 @@ static sprat_status check_bindable(const sprat_session *s, const sprat_port *por
         return error_set(err, SPRAT_INVALID, "the buffer is not aligned to its elements");
     size_t size = sprat_tensor_bytes(tensor);
     if (!size || memory_here(s, tensor->memory) == SPRAT_HOST) return SPRAT_OK;
-    return s->ops->accept(s->queue, &(Buffer){.device = tensor->data, .size = size}, err);
+    return s->ops->accept(s->queue, &(DeviceBuffer){.device = tensor->data, .size = size}, err);
 }
 
 static void point_slot(sprat_session *s, Slot *slot, sprat_memory memory, void *callers) {
@@ -73,7 +73,7 @@ static sprat_status set_input(sprat_session *s, int index, const sprat_tensor *t
     Slot *slot = &s->inputs[index];
     Shape shape = tensor_shape(tensor);
     size_t size = (size_t)shape_count(shape) * sprat_dtype_size(port->dtype);
-    Buffer *own = &slot->own[SPRAT_HOST];
+    DeviceBuffer *own = &slot->own[SPRAT_HOST];
     if (port->state < 0) {
         TRY(session_reserve(s, own, size, SPRAT_HOST, err));
     } else if (!shape_equal(slot->shape, shape)) {
@@ -110,7 +110,7 @@ sprat_status sprat_session_bind_input(sprat_session *s, int index, const sprat_t
 static sprat_status describe_state(sprat_session *s, int input, sprat_memory memory, sprat_tensor *tensor,
                                    sprat_error *err) {
     const Slot *slot = &s->inputs[input];
-    const Buffer *present = &slot->halves[s->parity];
+    const DeviceBuffer *present = &slot->halves[s->parity];
     void *data = memory == SPRAT_HOST ? slot->own[SPRAT_HOST].host : present->device;
     *tensor = tensor_of(s->model->inputs.items[input].dtype, slot->shape, data);
     tensor->memory = memory;
@@ -129,7 +129,7 @@ sprat_status sprat_session_input(sprat_session *s, int index, sprat_memory memor
     if (!slot->given) TRY(sprat_session_prepare(s, err));
     if (port->state >= 0) return describe_state(s, index, memory, tensor, err);
 
-    Buffer *own = &slot->own[memory];
+    DeviceBuffer *own = &slot->own[memory];
     TRY(session_reserve(s, own, (size_t)shape_count(slot->shape) * sprat_dtype_size(port->dtype), memory, err));
     point_slot(s, slot, memory, NULL);
     slot->given = true;
@@ -171,17 +171,17 @@ sprat_status sprat_session_output(sprat_session *s, int index, sprat_tensor *ten
     if (!tensor) return error_set(err, SPRAT_INVALID, "the tensor is NULL");
     const Slot *slot = &s->outputs[index];
     int state = s->model->outputs.items[index].state;
-    const Buffer *own = &slot->own[slot->memory];
+    const DeviceBuffer *own = &slot->own[slot->memory];
 
     /* Giving the next inputs must not disturb the last outputs, so this prepares only if they have no place yet. */
     bool has_place = s->has_run && (state >= 0 ? s->chosen : slot->callers || own->device);
     if (has_place && state < 0) {
-        size_t size = port_bytes(&s->steps[0].plan->program.outputs.items[index]);
+        size_t size = port_bytes(&s->steps[0].plan->executable.outputs.items[index]);
         has_place = slot->callers ? slot->callers_size >= size : own->size == size;
     }
     if (!has_place) TRY(sprat_session_prepare(s, err));
 
-    const Port *port = &s->steps[0].plan->program.outputs.items[index];
+    const Port *port = &s->steps[0].plan->executable.outputs.items[index];
     if (state >= 0) return describe_state(s, state, slot->memory, tensor, err);
     void *data = slot->memory == SPRAT_HOST ? own->host : own->device;
     *tensor = tensor_of(port->type, port->shape, slot->callers ? slot->callers : data);

@@ -41,7 +41,7 @@ sprat_status sprat_session_profile(sprat_session *s, int repeats, sprat_error *e
     if (repeats < 1) return error_set(err, SPRAT_INVALID, "a profile needs at least one run, not %d", repeats);
     TRY(sprat_session_wait(s, err));
     TRY(session_ready(s, err));
-    const Plan *plan = s->steps[0].plan->program.plan;
+    const Plan *plan = s->steps[0].plan->executable.plan;
     free(s->kernels);
     free(s->spans);
     s->kernel_count = 0;

@@ -1,32 +1,33 @@
 #include "runtime/request.h"
 
-#include "artifact/opencl_target.h"
-#include "device/cpu/host.h"
 #include <stdlib.h>
 #include <string.h>
 
-static const DeviceOps *const back_ends[] = {&cuda_device, &opencl_device, &cpu_device};
+#define DEVICE_OPS(kind, name, number) &name##_device,
+static const DeviceOps *const back_ends[] = {BACK_ENDS(DEVICE_OPS)};
 
-static bool is_number(const char *text, const char *optional_suffix) {
+const DeviceOps *back_end_named(const char *name, size_t length) {
+    for (int i = 0; i < COUNT(back_ends); i++)
+        if (strlen(back_ends[i]->name) == length && !strncmp(back_ends[i]->name, name, length)) return back_ends[i];
+    return NULL;
+}
+
+static bool is_number(const char *text) {
     size_t digits = strspn(text, "0123456789");
-    return digits > 0 && digits < 5 && (!text[digits] || !strcmp(text + digits, optional_suffix));
+    return digits > 0 && digits < 5 && !text[digits];
 }
 
 static bool parse_request(const char *name, DeviceRequest *request) {
     size_t length = strcspn(name, ":");
-    *request = (DeviceRequest){.index = -1};
-    for (int i = 0; i < COUNT(back_ends); i++)
-        if (strlen(back_ends[i]->name) == length && !strncmp(back_ends[i]->name, name, length))
-            request->ops = back_ends[i];
+    *request = (DeviceRequest){.ops = back_end_named(name, length), .index = -1};
     if (!request->ops || !name[length]) return request->ops;
     const char *detail = name + length + 1;
-    if (is_number(detail, "")) {
+    if (is_number(detail)) {
         request->index = (int)strtol(detail, NULL, 10);
         return true;
     }
     request->target = name;
-    return is_cpu_target(name) || opencl_target_parse(name, &(OpenclTarget){0}) ||
-           (request->ops == &cuda_device && !strncmp(detail, "sm_", 3) && is_number(detail + 3, "a"));
+    return request->ops->names_target(name);
 }
 
 bool is_device_name(const char *name) {

@@ -12,3 +12,6 @@ bool device_is(const sprat_options *options, const char *name);
 
 /* In order of preference. "auto" gives CUDA, an OpenCL GPU and the CPU; "none" gives nothing. */
 RequestList device_requests(Job *job, const sprat_options *options);
+
+/* The back end whose name is these `length` bytes, or NULL. */
+const DeviceOps *back_end_named(const char *name, size_t length);

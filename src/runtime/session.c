@@ -7,15 +7,16 @@
 
 sprat_status no_session(sprat_error *err) { return error_set(err, SPRAT_INVALID, "the session is NULL"); }
 
-static void release(sprat_session *s, Buffer *buffer) {
+static void release(sprat_session *s, DeviceBuffer *buffer) {
     if (buffer->host || buffer->device) s->ops->release(s->queue, buffer);
-    *buffer = (Buffer){0};
+    *buffer = (DeviceBuffer){0};
 }
 
-sprat_status session_reserve(sprat_session *s, Buffer *buffer, size_t size, sprat_memory memory, sprat_error *err) {
+sprat_status session_reserve(sprat_session *s, DeviceBuffer *buffer, size_t size, sprat_memory memory,
+                             sprat_error *err) {
     if (buffer->device && buffer->size == size) return SPRAT_OK;
     TRY(sprat_session_wait(s, err));
-    Buffer fresh = {0};
+    DeviceBuffer fresh = {0};
     sprat_status status = s->ops->allocate(s->queue, size, memory, &fresh, err);
     release(s, status == SPRAT_OK ? buffer : &fresh);
     if (status != SPRAT_OK) return status;
@@ -30,9 +31,9 @@ sprat_status session_reserve_state(sprat_session *s, Slot *slot, size_t size, sp
     return session_reserve(s, &slot->halves[1], size, SPRAT_DEVICE, err);
 }
 
-static sprat_status reset_state(sprat_session *s, const Program *program, const State *state, sprat_error *err) {
+static sprat_status reset_state(sprat_session *s, const Executable *executable, const State *state, sprat_error *err) {
     Slot *slot = &s->inputs[state->input];
-    const Port *port = &program->inputs.items[state->input];
+    const Port *port = &executable->inputs.items[state->input];
     TRY(session_reserve_state(s, slot, port_bytes(port), err));
     const void *value = state->initial ? state->initial : memset(slot->own[SPRAT_HOST].host, 0, port_bytes(port));
     TRY(s->ops->write(s->queue, &slot->halves[s->parity], value, err));
@@ -64,9 +65,9 @@ static const void *host_value(const Slot *slot) {
 }
 
 /* Inputs that the caller has not given take the variant's shapes and first values. */
-static sprat_status start_inputs(sprat_session *s, const Program *program, sprat_error *err) {
-    for (int i = 0; i < program->inputs.count; i++) {
-        const Port *port = &program->inputs.items[i];
+static sprat_status start_inputs(sprat_session *s, const Executable *executable, sprat_error *err) {
+    for (int i = 0; i < executable->inputs.count; i++) {
+        const Port *port = &executable->inputs.items[i];
         Slot *slot = &s->inputs[i];
         if (slot->given || s->model->inputs.items[i].state >= 0) continue;
         TRY(session_reserve(s, &slot->own[SPRAT_HOST], port_bytes(port), SPRAT_HOST, err));
@@ -76,10 +77,10 @@ static sprat_status start_inputs(sprat_session *s, const Program *program, sprat
             memset(slot->own[SPRAT_HOST].host, 0, port_bytes(port));
         slot->shape = port->shape;
     }
-    for (int i = 0; i < program->states.count; i++) {
-        const State *state = &program->states.items[i];
-        if (!shape_equal(s->inputs[state->input].shape, program->inputs.items[state->input].shape))
-            TRY(reset_state(s, program, state, err));
+    for (int i = 0; i < executable->states.count; i++) {
+        const State *state = &executable->states.items[i];
+        if (!shape_equal(s->inputs[state->input].shape, executable->inputs.items[state->input].shape))
+            TRY(reset_state(s, executable, state, err));
     }
     return SPRAT_OK;
 }
@@ -95,15 +96,15 @@ static sprat_status choose_variant(sprat_session *s, sprat_error *err) {
     const ModelPlan *plan;
     TRY(model_find_plan(s->model, s->asked, &plan, err));
     if (plan != s->steps[0].plan) TRY(take_step(s, plan, err));
-    TRY(start_inputs(s, &plan->program, err));
+    TRY(start_inputs(s, &plan->executable, err));
     s->chosen = true;
     return SPRAT_OK;
 }
 
 static bool pins_hold(const sprat_session *s) {
-    const Program *program = &s->steps[0].plan->program;
-    for (int i = 0; i < program->inputs.count; i++) {
-        const Port *port = &program->inputs.items[i];
+    const Executable *executable = &s->steps[0].plan->executable;
+    for (int i = 0; i < executable->inputs.count; i++) {
+        const Port *port = &executable->inputs.items[i];
         if (!port->pinned) continue;
         const void *value = host_value(&s->inputs[i]);
         if (!value || memcmp(value, port->pinned, port_bytes(port)) != 0) return false;
@@ -116,10 +117,11 @@ static bool is_staged(const sprat_session *s, const Slot *slot) {
 }
 
 /* The buffer that kernels use for a port that is not a state. */
-static sprat_status wire_port(sprat_session *s, Slot *slot, size_t size, Buffer *buffer, sprat_error *err) {
+static sprat_status wire_port(sprat_session *s, Slot *slot, size_t size, DeviceBuffer *buffer, sprat_error *err) {
     s->stages |= is_staged(s, slot);
     if (slot->callers && !is_staged(s, slot)) {
-        *buffer = (Buffer){.host = s->ops->runs_on_host ? slot->callers : NULL, .device = slot->callers, .size = size};
+        *buffer =
+            (DeviceBuffer){.host = s->ops->runs_on_host ? slot->callers : NULL, .device = slot->callers, .size = size};
         return SPRAT_OK;
     }
     TRY(session_reserve(s, &slot->own[slot->memory], size, slot->memory, err));
@@ -128,18 +130,18 @@ static sprat_status wire_port(sprat_session *s, Slot *slot, size_t size, Buffer 
 }
 
 static sprat_status wire_parity(sprat_session *s, int parity, sprat_error *err) {
-    const Program *program = &s->steps[0].plan->program;
+    const Executable *executable = &s->steps[0].plan->executable;
     Ports *ports = &s->ports[parity];
-    Buffer *inputs = (Buffer *)ports->inputs, *outputs = (Buffer *)ports->outputs;
-    for (int i = 0; i < program->inputs.count; i++)
+    DeviceBuffer *inputs = (DeviceBuffer *)ports->inputs, *outputs = (DeviceBuffer *)ports->outputs;
+    for (int i = 0; i < executable->inputs.count; i++)
         if (s->model->inputs.items[i].state >= 0)
             inputs[i] = s->inputs[i].halves[parity];
         else
-            TRY(wire_port(s, &s->inputs[i], port_bytes(&program->inputs.items[i]), &inputs[i], err));
+            TRY(wire_port(s, &s->inputs[i], port_bytes(&executable->inputs.items[i]), &inputs[i], err));
 
-    ports->output_count = program->outputs.count;
-    for (int i = 0; i < program->outputs.count; i++) {
-        const Port *port = &program->outputs.items[i];
+    ports->output_count = executable->outputs.count;
+    for (int i = 0; i < executable->outputs.count; i++) {
+        const Port *port = &executable->outputs.items[i];
         Slot *slot = &s->outputs[i];
         int state = s->model->outputs.items[i].state;
         if (slot->callers && slot->callers_type != port->type)
@@ -159,11 +161,11 @@ static sprat_status wire_parity(sprat_session *s, int parity, sprat_error *err) 
     return SPRAT_OK;
 }
 
-static BufferPlace place_of(const sprat_session *s, const Buffer *buffer) {
+static BufferPlace place_of(const sprat_session *s, const DeviceBuffer *buffer) {
     return s->ops->locate ? s->ops->locate(s->queue, buffer) : (BufferPlace){NULL, (uintptr_t)buffer->device};
 }
 
-static bool overlap(const sprat_session *s, const Buffer *a, const Buffer *b) {
+static bool overlap(const sprat_session *s, const DeviceBuffer *a, const DeviceBuffer *b) {
     if (!a->size || !b->size) return false;
     BufferPlace first = place_of(s, a), second = place_of(s, b);
     return first.whole == second.whole && first.offset < second.offset + b->size &&
@@ -251,11 +253,11 @@ sprat_status sprat_session_reset(sprat_session *s, sprat_error *err) {
         slot->given = false;
         slot->shape.rank = -1; /* fits no variant, so the next one starts it afresh */
     }
-    const Program *program = s->steps[0].plan ? &s->steps[0].plan->program : NULL;
+    const Executable *executable = s->steps[0].plan ? &s->steps[0].plan->executable : NULL;
     bool was_chosen = s->chosen;
     s->chosen = false;
-    for (int i = 0; program && i < program->states.count; i++)
-        TRY(reset_state(s, program, &program->states.items[i], err));
+    for (int i = 0; executable && i < executable->states.count; i++)
+        TRY(reset_state(s, executable, &executable->states.items[i], err));
     s->chosen = was_chosen;
     return SPRAT_OK;
 }
@@ -274,7 +276,7 @@ static sprat_status start_session(sprat_session *s, const sprat_options *options
     s->outputs = s->inputs + inputs;
     for (size_t i = 0; i < inputs; i++) s->inputs[i].shape.rank = -1;
     for (int parity = 0; parity < 2; parity++) {
-        const Buffer *buffers = s->port_buffers + (size_t)parity * per_parity;
+        const DeviceBuffer *buffers = s->port_buffers + (size_t)parity * per_parity;
         s->ports[parity] = (Ports){buffers, buffers + inputs, (int)inputs, 0, parity};
     }
     QueueSettings settings = s->model->settings;
@@ -307,7 +309,7 @@ void sprat_session_free(sprat_session *s) {
     for (int i = 0; i < KEPT_STEPS; i++) s->ops->step_destroy(s->steps[i].handle);
     for (int i = 0; s->inputs && i < s->model->inputs.count + s->model->outputs.count; i++) {
         Slot *slot = &s->inputs[i];
-        Buffer *buffers[] = {&slot->own[0], &slot->own[1], &slot->halves[0], &slot->halves[1], &slot->true_shape};
+        DeviceBuffer *buffers[] = {&slot->own[0], &slot->own[1], &slot->halves[0], &slot->halves[1], &slot->true_shape};
         for (int b = 0; b < COUNT(buffers); b++) release(s, buffers[b]);
     }
     s->ops->queue_destroy(s->queue);

@@ -11,9 +11,9 @@ typedef struct {
     void *callers;
     size_t callers_size;
     sprat_dtype callers_type;
-    Buffer own[2];     /* by sprat_memory; allocated when first needed */
-    Buffer halves[2];  /* a state's input: the present value is in halves[parity], and a step writes the other */
-    Buffer true_shape; /* an output that is sized at run time */
+    DeviceBuffer own[2];     /* by sprat_memory; allocated when first needed */
+    DeviceBuffer halves[2];  /* a state's input: the present value is in halves[parity], and a step writes the other */
+    DeviceBuffer true_shape; /* an output that is sized at run time */
 } Slot;
 
 /* A plan's scratch memory and recorded launches. */
@@ -32,7 +32,7 @@ struct sprat_session {
     sprat_tensor *asked;    /* room to describe the inputs to the model */
     Step steps[KEPT_STEPS]; /* the most recent first, which is the present one */
     Ports ports[2];         /* by parity */
-    Buffer *port_buffers;
+    DeviceBuffer *port_buffers;
     int parity;
 
     /* Each of these is redone, in this order, before the next step when it is false. */
@@ -47,7 +47,7 @@ struct sprat_session {
 };
 
 /* Has `buffer` hold `size` bytes. If it did not already, they are zeros. */
-sprat_status session_reserve(sprat_session *session, Buffer *buffer, size_t size, sprat_memory memory,
+sprat_status session_reserve(sprat_session *session, DeviceBuffer *buffer, size_t size, sprat_memory memory,
                              sprat_error *err);
 
 /* Reserves both halves of a state, and the host buffer through which it is read and written. */

@@ -19,10 +19,10 @@ typedef struct {
     int count;
     void *last;
     const void *origin; /* the graph that an executable was made from */
-} Graph;
+} FakeGraph;
 
 typedef struct {
-    Graph *capture;
+    FakeGraph *capture;
 } Stream;
 
 typedef struct {
@@ -44,7 +44,7 @@ static void perform(const Work *work) {
 }
 
 static int issue(Stream *stream, Work work) {
-    Graph *graph = stream ? stream->capture : NULL;
+    FakeGraph *graph = stream ? stream->capture : NULL;
     if (!graph) perform(&work);
     if (!graph) return 0;
     fake.copies += work.kernel < 0;
@@ -165,7 +165,7 @@ int cuStreamSynchronize(void *stream) {
 
 int cuStreamBeginCapture_v2(void *stream, UNUSED int mode) {
     IN_CONTEXT();
-    return ((Stream *)stream)->capture = fake_new(sizeof(Graph)), 0;
+    return ((Stream *)stream)->capture = fake_new(sizeof(FakeGraph)), 0;
 }
 
 int cuStreamEndCapture(void *stream, void **graph) {
@@ -195,7 +195,7 @@ int cuLaunchKernelEx(const CudaLaunchConfig *config, void *function, void **para
 
 int cuGraphInstantiateWithFlags(void **executable, void *graph, UNUSED unsigned long long flags) {
     IN_CONTEXT();
-    Graph *copy = *executable = memcpy(fake_new(sizeof(Graph)), graph, sizeof(Graph));
+    FakeGraph *copy = *executable = memcpy(fake_new(sizeof(FakeGraph)), graph, sizeof(FakeGraph));
     copy->origin = graph;
     return fake.recordings++, 0;
 }
@@ -204,7 +204,7 @@ int cuGraphUpload(UNUSED void *executable, UNUSED void *stream) { return fake_re
 
 int cuGraphLaunch(void *executable, void *stream) {
     IN_CONTEXT();
-    const Graph *graph = executable;
+    const FakeGraph *graph = executable;
     for (int i = 0; i < graph->count; i++) perform(&graph->work[i]);
     fake.last_stream = stream;
     return fake.replays++, 0;
@@ -212,8 +212,8 @@ int cuGraphLaunch(void *executable, void *stream) {
 
 int cuGraphExecKernelNodeSetParams_v2(void *executable, void *node, const CudaKernelNode *kernel) {
     IN_CONTEXT();
-    Graph *graph = executable;
-    graph->work[(Work *)node - ((const Graph *)graph->origin)->work] =
+    FakeGraph *graph = executable;
+    graph->work[(Work *)node - ((const FakeGraph *)graph->origin)->work] =
         kernel_work(kernel->function, kernel->grid, kernel->block, kernel->parameters);
     return fake.patches++, 0;
 }

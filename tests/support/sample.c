@@ -1,8 +1,8 @@
 #include "support/sample.h"
 
+#include "backend/target.h"
 #include "base/pages.h"
 #include "runtime/options.h"
-#include "backend/target.h"
 #include <string.h>
 
 static const float first_queue[4] = {10, 20, 30, 40};
@@ -91,16 +91,16 @@ Artifact sample_artifact(Graph *g, const char *const *targets) {
     Artifact artifact = {0};
     PUSH(g->job, artifact.metadata, (Metadata){"purpose", "a sample"});
     for (; *targets; targets++) {
-        Program program = {.node_count = 5};
-        PUSH(g->job, program.inputs, (Port){.name = "x", .type = SPRAT_FLOAT32, .shape = SHAPE(SAMPLE_SIZE)});
-        PUSH(g->job, program.inputs, (Port){.name = "queue", .type = SPRAT_FLOAT32, .shape = SHAPE(4)});
-        PUSH(g->job, program.outputs, (Port){.name = "y", .type = SPRAT_FLOAT32, .shape = SHAPE(SAMPLE_SIZE)});
-        PUSH(g->job, program.outputs, (Port){.name = "next", .type = SPRAT_FLOAT32, .shape = SHAPE(4)});
-        PUSH(g->job, program.states, (State){.output = 1, .input = 1, .initial = first_queue});
+        Executable executable = {.node_count = 5};
+        PUSH(g->job, executable.inputs, (Port){.name = "x", .type = SPRAT_FLOAT32, .shape = SHAPE(SAMPLE_SIZE)});
+        PUSH(g->job, executable.inputs, (Port){.name = "queue", .type = SPRAT_FLOAT32, .shape = SHAPE(4)});
+        PUSH(g->job, executable.outputs, (Port){.name = "y", .type = SPRAT_FLOAT32, .shape = SHAPE(SAMPLE_SIZE)});
+        PUSH(g->job, executable.outputs, (Port){.name = "next", .type = SPRAT_FLOAT32, .shape = SHAPE(4)});
+        PUSH(g->job, executable.states, (State){.output = 1, .input = 1, .initial = first_queue});
         TargetOptions options = {.name = *targets, .compile_threads = 1};
-        program.plan = strncmp(*targets, "cpu", 3) ? plan_by_hand(g->job, *targets)
-                                                   : target_compile(sample_function(g, SAMPLE_SIZE), &options);
-        PUSH(g->job, artifact.programs, program);
+        executable.plan = strncmp(*targets, "cpu", 3) ? plan_by_hand(g->job, *targets)
+                                                      : target_compile(sample_function(g, SAMPLE_SIZE), &options);
+        PUSH(g->job, artifact.executables, executable);
     }
     return artifact;
 }

@@ -23,7 +23,7 @@ typedef struct {
     const Plan *plan;
     Pool *pool; /* NULL if the caller does everything */
     void *weights;
-    Buffer scratch, workspaces;
+    DeviceBuffer scratch, workspaces;
     Work *work[2]; /* by parity, then by launch */
     void **arguments[2];
 } CpuStep;
@@ -202,6 +202,7 @@ const DeviceOps cpu_device = {
     .describe = cpu_describe,
     .open = cpu_open,
     .close = cpu_close,
+    .names_target = is_cpu_target,
     .rank = cpu_rank,
     .load = cpu_load,
     .unload = cpu_unload,

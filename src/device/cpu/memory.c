@@ -12,22 +12,22 @@ void host_discard(UNUSED Device *device, UNUSED void *weights) {}
 
 sprat_status host_wait(UNUSED void *queue, UNUSED sprat_error *err) { return SPRAT_OK; }
 
-sprat_status host_allocate(UNUSED void *queue, size_t size, UNUSED sprat_memory memory, Buffer *buffer,
+sprat_status host_allocate(UNUSED void *queue, size_t size, UNUSED sprat_memory memory, DeviceBuffer *buffer,
                            sprat_error *err) {
     void *pages = pages_allocate(size);
     if (!pages) return error_set(err, SPRAT_NO_MEMORY, "out of memory: could not get %zu bytes", size);
-    *buffer = (Buffer){.host = pages, .device = pages, .size = size};
+    *buffer = (DeviceBuffer){.host = pages, .device = pages, .size = size};
     return SPRAT_OK;
 }
 
-void host_release(UNUSED void *queue, Buffer *buffer) { pages_free(buffer->host, buffer->size); }
+void host_release(UNUSED void *queue, DeviceBuffer *buffer) { pages_free(buffer->host, buffer->size); }
 
-sprat_status host_write(UNUSED void *queue, const Buffer *to, const void *from, UNUSED sprat_error *err) {
+sprat_status host_write(UNUSED void *queue, const DeviceBuffer *to, const void *from, UNUSED sprat_error *err) {
     memcpy(to->host, from, to->size);
     return SPRAT_OK;
 }
 
-sprat_status host_read(UNUSED void *queue, const Buffer *from, void *to, UNUSED sprat_error *err) {
+sprat_status host_read(UNUSED void *queue, const DeviceBuffer *from, void *to, UNUSED sprat_error *err) {
     memcpy(to, from->host, from->size);
     return SPRAT_OK;
 }

@@ -215,10 +215,11 @@ static sprat_status cuda_wait(void *handle, sprat_error *err) {
 }
 
 /* A copy node costs as much as ten kernels, so kernels reach small host buffers over the bus instead. */
-static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err) {
+static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
+                                  sprat_error *err) {
     CudaQueue *queue = handle;
     ENTER(queue->gpu);
-    *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size > queue->mapped_bytes};
+    *buffer = (DeviceBuffer){.size = size, .copied = memory == SPRAT_HOST && size > queue->mapped_bytes};
     buffer->backing = (void *)++queue->buffers_made;
     if (memory == SPRAT_HOST) {
         TRY(CUDA(cuMemHostAlloc, &buffer->host, size ? size : 1, buffer->copied ? 0 : CU_MEMHOSTALLOC_DEVICEMAP));
@@ -235,20 +236,20 @@ static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory
     return CUDA(cuStreamSynchronize, queue->own_stream);
 }
 
-static void cuda_release(void *queue, Buffer *buffer) {
+static void cuda_release(void *queue, DeviceBuffer *buffer) {
     ENTER(((CudaQueue *)queue)->gpu);
     if (buffer->device && (buffer->copied || !buffer->host)) cu->cuMemFree_v2((uint64_t)buffer->device);
     if (buffer->host) cu->cuMemFreeHost(buffer->host);
 }
 
-static sprat_status cuda_write(void *handle, const Buffer *to, const void *from, sprat_error *err) {
+static sprat_status cuda_write(void *handle, const DeviceBuffer *to, const void *from, sprat_error *err) {
     const CudaQueue *queue = handle;
     ENTER(queue->gpu);
     if (to->size) TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device, from, to->size, queue->stream));
     return CUDA(cuStreamSynchronize, queue->stream);
 }
 
-static sprat_status cuda_read(void *handle, const Buffer *from, void *to, sprat_error *err) {
+static sprat_status cuda_read(void *handle, const DeviceBuffer *from, void *to, sprat_error *err) {
     const CudaQueue *queue = handle;
     ENTER(queue->gpu);
     if (from->size) TRY(CUDA(cuMemcpyDtoHAsync_v2, to, (uint64_t)from->device, from->size, queue->stream));
@@ -256,7 +257,7 @@ static sprat_status cuda_read(void *handle, const Buffer *from, void *to, sprat_
 }
 
 /* A bad address in a kernel would ruin the context for the whole process. */
-static sprat_status cuda_accept(void *queue, const Buffer *buffer, sprat_error *err) {
+static sprat_status cuda_accept(void *queue, const DeviceBuffer *buffer, sprat_error *err) {
     if ((uintptr_t)buffer->device % PORT_ALIGNMENT)
         return error_set(err, SPRAT_INVALID, "the device pointer is not aligned to %d bytes", PORT_ALIGNMENT);
     ENTER(((CudaQueue *)queue)->gpu);
@@ -269,6 +270,12 @@ static sprat_status cuda_accept(void *queue, const Buffer *buffer, sprat_error *
     return SPRAT_OK;
 }
 
+static bool cuda_names_target(const char *name) {
+    if (strncmp(name, "cuda:sm_", 8) != 0) return false;
+    size_t digits = strspn(name += 8, "0123456789");
+    return digits > 0 && digits < 5 && (!name[digits] || !strcmp(name + digits, "a"));
+}
+
 const DeviceOps cuda_device = {
     .name = "cuda",
     .kind = DEVICE_CUDA,
@@ -276,6 +283,7 @@ const DeviceOps cuda_device = {
     .describe = cuda_describe,
     .open = cuda_open,
     .close = cuda_close,
+    .names_target = cuda_names_target,
     .rank = cuda_rank,
     .load = cuda_load,
     .unload = cuda_unload,

@@ -26,7 +26,7 @@ typedef struct {
     void *finished;   /* the event that a blocking wait sleeps on, or NULL */
     bool polls;       /* the driver's own wait would not spin */
     size_t mapped_bytes;
-    uintptr_t buffers_made; /* Buffer.backing is its number, since a new buffer may have a freed one's address */
+    uintptr_t buffers_made; /* DeviceBuffer.backing is its number, since a new buffer may have a freed one's address */
 } CudaQueue;
 
 /* Turns a driver's result into a status, with the driver's reason. */

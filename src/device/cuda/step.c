@@ -5,15 +5,15 @@
 
 typedef struct {
     void *graph, *executable;
-} Graph;
+} CapturedGraph;
 
 typedef struct {
-    Graph graph;
+    CapturedGraph graph;
     void **nodes;        /* by launch; NULL where the driver did not say */
     void **addresses;    /* every launch's arguments, end to end */
     void **parameters;   /* a pointer to each of those, as the driver takes them */
     CudaTensorMap *maps; /* what the parameter points to instead, for an argument with a map */
-    Buffer *ports;       /* as they were recorded: the inputs, then the outputs */
+    DeviceBuffer *ports; /* as they were recorded: the inputs, then the outputs */
 } Recording;
 
 typedef struct {
@@ -34,10 +34,10 @@ sprat_status cuda_step_create(void *queue, void *code, void *weights, void **res
     return CUDA(cuStreamSynchronize, step->queue->own_stream);
 }
 
-static void drop_graph(const Cuda *cu, Graph *graph) {
+static void drop_graph(const Cuda *cu, CapturedGraph *graph) {
     if (graph->executable) cu->cuGraphExecDestroy(graph->executable);
     if (graph->graph) cu->cuGraphDestroy(graph->graph);
-    *graph = (Graph){0};
+    *graph = (CapturedGraph){0};
 }
 
 void cuda_step_destroy(void *handle) {
@@ -78,7 +78,7 @@ static void *last_captured_node(const CudaQueue *queue) {
 
 static sprat_status copy_inputs(const CudaQueue *queue, const Ports *ports, sprat_error *err) {
     const Cuda *cu = &queue->gpu->cu;
-    for (const Buffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
+    for (const DeviceBuffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
         if (port->copied)
             TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)port->device, port->host, port->size, queue->own_stream));
     return SPRAT_OK;
@@ -96,7 +96,7 @@ static sprat_status issue_step(const CudaStep *step, const Ports *ports, sprat_e
         TRY(launch_kernel(step, i, parameters, launched++ > 0, err));
         recording->nodes[i] = last_captured_node(queue);
     }
-    for (const Buffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
+    for (const DeviceBuffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
         if (port->copied)
             TRY(CUDA(cuMemcpyDtoHAsync_v2, port->host, (uint64_t)port->device, port->size, queue->own_stream));
     return SPRAT_OK;
@@ -108,7 +108,7 @@ static sprat_status begin_capture(const CudaQueue *queue, sprat_error *err) {
 }
 
 /* `status` is that of what was issued. The capture ends either way. */
-static sprat_status end_capture(const CudaQueue *queue, sprat_status status, Graph *graph, sprat_error *err) {
+static sprat_status end_capture(const CudaQueue *queue, sprat_status status, CapturedGraph *graph, sprat_error *err) {
     const Cuda *cu = &queue->gpu->cu;
     int ending = cu->cuStreamEndCapture(queue->own_stream, &graph->graph);
     if (!status) status = cuda_check(cu, ending, "cuStreamEndCapture", err);
@@ -137,7 +137,7 @@ static sprat_status start_recording(Recording *recording, const Plan *plan, cons
         !(recording->maps = aligned_alloc(_Alignof(CudaTensorMap), maps * sizeof(CudaTensorMap))))
         return out_of_memory(err);
     if (!recording->ports)
-        recording->ports = calloc((size_t)(ports->input_count + ports->output_count) + 1, sizeof(Buffer));
+        recording->ports = calloc((size_t)(ports->input_count + ports->output_count) + 1, sizeof(DeviceBuffer));
     if (!recording->ports || !(recording->nodes = calloc(plan->launch_count + 2 * arguments + 1, sizeof(void *))))
         return out_of_memory(err);
     recording->addresses = recording->nodes + plan->launch_count;
@@ -148,7 +148,7 @@ static sprat_status start_recording(Recording *recording, const Plan *plan, cons
 }
 
 /* Notes the ports, and returns whether the graph's copies are still the right ones. */
-static bool note_ports(Buffer *recorded, const Buffer *ports, int count) {
+static bool note_ports(DeviceBuffer *recorded, const DeviceBuffer *ports, int count) {
     bool same = true;
     for (int i = 0; i < count; i++) {
         if (recorded[i].copied || ports[i].copied) same &= recorded[i].backing == ports[i].backing;
@@ -226,8 +226,8 @@ sprat_status cuda_enqueue(void *handle, const Ports *ports, sprat_error *err) {
 /* Events cannot time a kernel of 2 us, so we time a graph of this many in a row, which is what it costs in a step. */
 enum { PROFILE_COPIES = 32, PROFILE_SAMPLES = 5 };
 
-static sprat_status time_graph(const CudaQueue *queue, const Graph *graph, void *const events[2], double *microseconds,
-                               sprat_error *err) {
+static sprat_status time_graph(const CudaQueue *queue, const CapturedGraph *graph, void *const events[2],
+                               double *microseconds, sprat_error *err) {
     const Cuda *cu = &queue->gpu->cu;
     TRY(CUDA(cuGraphLaunch, graph->executable, queue->own_stream)); /* keeps the GPU busy while we enqueue the rest */
     TRY(CUDA(cuEventRecord, events[0], queue->own_stream));
@@ -242,7 +242,7 @@ static sprat_status time_graph(const CudaQueue *queue, const Graph *graph, void 
 
 static sprat_status time_kernel(const CudaStep *step, uint32_t index, void **parameters, void *const events[2],
                                 int repeats, double *microseconds, sprat_error *err) {
-    Graph graph = {0};
+    CapturedGraph graph = {0};
     TRY(begin_capture(step->queue, err));
     sprat_status status = SPRAT_OK;
     for (int i = 0; !status && i < PROFILE_COPIES; i++) status = launch_kernel(step, index, parameters, i > 0, err);

@@ -77,11 +77,12 @@ static sprat_status opencl_wait(void *handle, sprat_error *err) {
 }
 
 /* The host's side is a mapped buffer of the driver's, since drivers copy fastest from memory that they have pinned. */
-static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memory, Buffer *buffer, sprat_error *err) {
+static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
+                                    sprat_error *err) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
     size_t room = (size_t)round_up((int64_t)size + !size, 4);
-    *buffer = (Buffer){.size = size, .copied = memory == SPRAT_HOST && size};
+    *buffer = (DeviceBuffer){.size = size, .copied = memory == SPRAT_HOST && size};
     TRY(cl_create_buffer(queue->gpu, CL_MEM_READ_WRITE, (Bytes){NULL, room}, &buffer->device, err));
     TRY(CL(clEnqueueFillBuffer, queue->queue, buffer->device, &(uint32_t){0}, 4, 0, room, 0, NULL, NULL));
     if (memory == SPRAT_DEVICE) return CL(clFinish, queue->queue);
@@ -93,7 +94,7 @@ static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memo
     return SPRAT_OK;
 }
 
-static void opencl_release(void *handle, Buffer *buffer) {
+static void opencl_release(void *handle, DeviceBuffer *buffer) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
     if (buffer->host) cl->clEnqueueUnmapMemObject(queue->queue, buffer->backing, buffer->host, 0, NULL, NULL);
@@ -101,21 +102,21 @@ static void opencl_release(void *handle, Buffer *buffer) {
     if (buffer->device) cl->clReleaseMemObject(buffer->device);
 }
 
-static sprat_status opencl_write(void *handle, const Buffer *to, const void *from, sprat_error *err) {
+static sprat_status opencl_write(void *handle, const DeviceBuffer *to, const void *from, sprat_error *err) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
     return to->size ? CL(clEnqueueWriteBuffer, queue->queue, to->device, true, 0, to->size, from, 0, NULL, NULL)
                     : SPRAT_OK;
 }
 
-static sprat_status opencl_read(void *handle, const Buffer *from, void *to, sprat_error *err) {
+static sprat_status opencl_read(void *handle, const DeviceBuffer *from, void *to, sprat_error *err) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
     return from->size ? CL(clEnqueueReadBuffer, queue->queue, from->device, true, 0, from->size, to, 0, NULL, NULL)
                       : SPRAT_OK;
 }
 
-static sprat_status opencl_accept(void *handle, const Buffer *buffer, sprat_error *err) {
+static sprat_status opencl_accept(void *handle, const DeviceBuffer *buffer, sprat_error *err) {
     const ClDevice *gpu = ((ClQueue *)handle)->gpu;
     const OpenCl *cl = &gpu->cl;
     void *context = NULL, *host = NULL;
@@ -136,7 +137,7 @@ static sprat_status opencl_accept(void *handle, const Buffer *buffer, sprat_erro
 }
 
 /* A sub-buffer is a part of its parent, which has no parent itself. */
-static BufferPlace opencl_locate(void *handle, const Buffer *buffer) {
+static BufferPlace opencl_locate(void *handle, const DeviceBuffer *buffer) {
     const OpenCl *cl = &((ClQueue *)handle)->gpu->cl;
     void *parent = NULL;
     size_t offset = 0;
@@ -145,6 +146,8 @@ static BufferPlace opencl_locate(void *handle, const Buffer *buffer) {
     return (BufferPlace){parent ? parent : buffer->device, offset};
 }
 
+static bool opencl_names_target(const char *name) { return opencl_target_parse(name, &(OpenclTarget){0}); }
+
 const DeviceOps opencl_device = {
     .name = "opencl",
     .kind = DEVICE_OPENCL,
@@ -152,6 +155,7 @@ const DeviceOps opencl_device = {
     .describe = opencl_describe,
     .open = opencl_open,
     .close = opencl_close,
+    .names_target = opencl_names_target,
     .rank = opencl_rank,
     .load = opencl_load,
     .unload = opencl_unload,

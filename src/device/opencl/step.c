@@ -18,7 +18,7 @@ typedef struct {
     const ClQueue *queue;
     const ClCode *code;
     void *weights;
-    Buffer scratch;
+    DeviceBuffer scratch;
     Images scratch_images;
     Recording recordings[2]; /* by parity */
 } ClStep;
@@ -149,7 +149,7 @@ static sprat_status enqueue_kernels(const ClStep *step, void *queue, int parity,
 }
 
 static sprat_status copy_inputs(const OpenCl *cl, void *queue, const Ports *ports, sprat_error *err) {
-    for (const Buffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
+    for (const DeviceBuffer *port = ports->inputs; port < ports->inputs + ports->input_count; port++)
         if (port->copied)
             TRY(CL(clEnqueueWriteBuffer, queue, port->device, false, 0, port->size, port->host, 0, NULL, NULL));
     return SPRAT_OK;
@@ -161,7 +161,7 @@ static sprat_status issue_step(const ClStep *step, const Ports *ports, sprat_err
     TRY(copy_inputs(cl, queue, ports, err));
     if (!commands || cl->clEnqueueCommandBufferKHR(0, NULL, commands, 0, NULL, NULL)) /* it may still be running */
         TRY(enqueue_kernels(step, queue, ports->parity, NULL, err));
-    for (const Buffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
+    for (const DeviceBuffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
         if (port->copied)
             TRY(CL(clEnqueueReadBuffer, queue, port->device, false, 0, port->size, port->host, 0, NULL, NULL));
     return CL(clFlush, queue);
