@@ -11,12 +11,21 @@ typedef struct {
     Shape shape;            /* the largest, if it is sized at run time */
     bool sized_at_run_time; /* outputs only */
     const void *pinned;     /* inputs only: the value that it must have, or NULL */
+
+    /* For each axis whose size follows from the inputs' shapes, one more than the number of its formula; else 0. Such
+     * an axis of an input takes any size from `least` to that in `shape`. The elements are dense at their true size. */
+    uint32_t formulas[MAX_RANK];
+    int64_t least[MAX_RANK];
 } Port;
 
 /* After each step, an output becomes an input of the next. It starts as `initial`, or as zeros if that is NULL. */
 typedef struct {
     int output, input;
-    const void *initial;
+    const void *initial; /* of the input's least shape */
+
+    /* Kernels update the input's buffer, and leave the output alone. That buffer has the input's largest shape, with
+     * the true elements first along each axis. */
+    bool in_place;
 } State;
 
 /* A stretch of the file with a checksum of its own, so that a loader reads only the plans that it runs. */

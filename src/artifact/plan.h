@@ -2,7 +2,7 @@
  * fills one in, the artifact stores it, and a device replays it. */
 #pragma once
 
-#include "base/common.h"
+#include "artifact/steering.h"
 
 /* The one list of back ends, in the order that "auto" tries them: kind, name, and number in an artifact. Each defines
  * <name>_device for the runtime, and <name>_backend and <name>_driver for the compiler. */
@@ -27,8 +27,9 @@ typedef struct {
 } Module;
 
 /* Weights and scratch are one allocation each, aligned to PLAN_ALIGNMENT; weights are shared between sessions.
- * Kernels never write an input or read an output, except an output that is their own result, and they touch nothing
- * outside an argument's bytes. On the CPU an input or output needs only its element's alignment, and elsewhere
+ * Kernels never write an input or read an output, except an output that is their own result or a state that is
+ * updated in place. They touch nothing outside an argument's bytes, nor past the true elements of a port whose size
+ * varies. On the CPU an input or output needs only its element's alignment, and elsewhere
  * PORT_ALIGNMENT. */
 typedef enum { SPACE_WEIGHTS, SPACE_SCRATCH, SPACE_INPUT, SPACE_OUTPUT } Space;
 enum { PLAN_ALIGNMENT = 256, PORT_ALIGNMENT = 16 };
@@ -92,4 +93,5 @@ typedef struct {
     const Launch *launches; /* run in order */
     const WeightPiece *weight_pieces;
     uint64_t weight_bytes, scratch_bytes;
+    Steering steering;
 } Plan;

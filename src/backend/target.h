@@ -12,6 +12,7 @@ typedef struct {
     int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
     int images;            /* OpenCL keeps tensors in images: 1, 0, or -1 to leave it to the target */
+    bool shares_weights;   /* with other plans, so their packing must not depend on the sizes */
     bool keeps_source;     /* nothing is compiled: each module has its source as Module.portable */
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;

@@ -87,7 +87,7 @@ static void give_pin(Job *job, const Source *source, OnnxOptions *options, const
     case OPTION_SHAPE:
     case OPTION_PINNED_INPUT: give_tensor(job, source, options, pin->text, &pin->tensor, ONNX_OFFERED); break;
     case OPTION_CONSTANT: give_tensor(job, source, options, pin->text, &pin->tensor, ONNX_CONSTANT); break;
-    case OPTION_DIM: give_dim(job, options, (OnnxDim){pin->text, pin->number}); break;
+    case OPTION_DIM: give_dim(job, options, (OnnxDim){pin->text, pin->number, pin->number}); break;
     default: break;
     }
 }

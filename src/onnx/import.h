@@ -53,11 +53,18 @@ typedef struct {
     Shape shape;
     OnnxUse use;
     const void *data;
+
+    /* An axis whose symbol is not 0 takes any size from `least` to that in `shape`. Axes with one symbol, in any of the
+     * inputs, have one range and one size. ONNX_BY_NAME stands for the symbol of the name that the model gives the
+     * axis, or for one of its own if there is no such name. */
+    int symbols[MAX_RANK];
+    int64_t least[MAX_RANK];
 } OnnxInput;
+enum { ONNX_BY_NAME = -1 };
 
 typedef struct {
     const char *name;
-    int64_t size;
+    int64_t size, least; /* it varies if these differ */
 } OnnxDim;
 
 typedef struct {
@@ -84,6 +91,7 @@ typedef struct {
     bool trace;
 
     bool narrow_to_float16; /* float32 convolutions and matrix products, with their weights, become float16 */
+    int64_t room;           /* the most that a size can be if nothing else bounds it; 0 to fail with SPRAT_UNPINNED */
     OnnxLimits limits;
 } OnnxOptions;
 
