@@ -14,7 +14,7 @@ static OpenCl cl;
 static sprat_error err;
 
 static int reset_fakes(UNUSED void **state) {
-    *cuda = (Fake){.failure = 719, .version = 13000, .device_count = 2, .architecture = 90};
+    *cuda = (Fake){.failure = 719, .version = 13000, .device_count = 2, .architecture = 90, .units = 1};
     *opencl =
         (Fake){.failure = -5, .version = 12, .platforms = "c-g", .extensions = "cl_khr_fp64 cl_khr_command_buffer"};
     return unsetenv("SPRAT_DEVICE");
@@ -128,10 +128,41 @@ GRAPH_TEST(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx) {
     contains(choice(g, file, AUTO),
              "needs cuda:sm_75 or cuda:sm_90a or cuda:sm_80; cuda: the device here is cuda:sm_61");
     cuda->architecture = 86;
+    cuda->source_builds = 0;
     cuda->refuses_binaries = true;
     OK(sample_cycle(file, NULL, &err));
     assert_int_equal(cuda->source_builds, 1);
     assert_int_equal(cuda->early_kernels, 0);
+}
+
+GRAPH_TEST(cuda_shares_no_machine_code_with_a_tegra) {
+    const struct {
+        const char *target;
+        int here, ptx_builds;
+    } cases[] = {{"cuda:sm_80", 86, 0}, {"cuda:sm_80", 87, 1}, {"cuda:sm_87", 87, 0}, {"cuda:sm_87", 89, 1}};
+    for (int i = 0; i < COUNT(cases); i++) {
+        cuda->architecture = cases[i].here;
+        cuda->source_builds = 0;
+        OK(sample_cycle(encoded(g, SAMPLE_ARTIFACT(g, cases[i].target)), NULL, &err));
+        assert_int_equal(cuda->source_builds, cases[i].ptx_builds);
+    }
+    Bytes both = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_87", "cuda:sm_80"));
+    assert_string_equal(choice(g, both, AUTO), "cuda:0 cuda:sm_80\n");
+}
+
+GRAPH_TEST(a_persistent_launch_takes_its_grid_from_the_device) {
+    Artifact artifact = SAMPLE_ARTIFACT(g, "cuda:sm_90");
+    Launch *launch = (Launch *)&artifact.executables.items[0].plan->launches[0];
+    launch->grid[0] = SAMPLE_SIZE;
+    launch->block[0] = 1;
+    launch->persistent_cluster = 2;
+    const int units_and_blocks[][2] = {{30, 30}, {19, 18}, {2, LEAST_PERSISTENT_BLOCKS}, {1000, SAMPLE_SIZE}};
+    for (int i = 0; i < COUNT(units_and_blocks); i++) {
+        cuda->units = units_and_blocks[i][0];
+        cuda->widest_grid = 0;
+        sprat_session_free(start_session(encoded(g, artifact), NULL));
+        assert_int_equal(cuda->widest_grid, units_and_blocks[i][1]);
+    }
 }
 
 GRAPH_TEST(cuda_failures_come_with_the_drivers_reason) {
@@ -464,6 +495,8 @@ int main(void) {
         ON_FAKES(cuda_copies_large_ports_and_can_block_on_a_callers_stream),
         ON_FAKES(rebinding_device_pointers_patches_the_graph),
         ON_FAKES(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx),
+        ON_FAKES(cuda_shares_no_machine_code_with_a_tegra),
+        ON_FAKES(a_persistent_launch_takes_its_grid_from_the_device),
         ON_FAKES(cuda_failures_come_with_the_drivers_reason),
         ON_FAKES(opencl_sets_arguments_once_and_records_where_it_can),
         ON_FAKES(an_opencl_binary_serves_only_the_driver_that_built_it),

@@ -34,11 +34,22 @@ typedef struct {
 typedef enum { SPACE_WEIGHTS, SPACE_SCRATCH, SPACE_INPUT, SPACE_OUTPUT } Space;
 enum { PLAN_ALIGNMENT = 256, PORT_ALIGNMENT = 16 };
 
+/* CUDA: makes a TileMap one of images, [image, y, x, channel], for the copy engine's im2col mode. A box is then
+ * `box_channels` of each of `box_rows` windows' corners, swizzled over that width. 0 channels means plain boxes. */
+typedef struct {
+    uint32_t box_channels, images;
+    uint64_t image_stride;      /* in bytes */
+    int32_t lower[2], upper[2]; /* along x and y: from the first pixel to the first corner, and the last to the last */
+    uint32_t steps[2];
+} WindowMap;
+_Static_assert(sizeof(WindowMap) == 40, "it is stored as it is");
+
 /* CUDA: has a kernel take, in place of a pointer, a tensor map of 16-bit elements. The copy engine fetches boxes of
  * 64 by `box_rows` of them, with the 128-byte swizzle. A `box_rows` of 0 means a plain pointer. */
 typedef struct TileMap {
     uint32_t box_rows, sizes[3]; /* innermost first */
     uint64_t strides[2];         /* in bytes, of the outer two */
+    WindowMap windows;
 } TileMap;
 
 /* A pointer that a kernel takes. Outputs are numbered as the function's, followed by the true shape (int64 [rank])
@@ -77,7 +88,12 @@ typedef struct {
     const char *origins; /* the model's nodes in it, a line each */
     uint64_t flops, bytes;
     uint32_t image_reads; /* places in the source */
+
+    /* CUDA: if not 0, the blocks come in clusters of this size and share out the work however many they are. The device
+     * lowers grid[0] to one block a multiprocessor, but not below LEAST_PERSISTENT_BLOCKS. */
+    uint32_t persistent_cluster;
 } Launch;
+enum { LEAST_PERSISTENT_BLOCKS = 8 };
 
 /* A stretch of the weights. What lies between pieces is zero. A plan read from an artifact has one piece. */
 typedef struct {

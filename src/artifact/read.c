@@ -151,6 +151,7 @@ static Argument get_argument(Reader *outer, const Extents *extents) {
     }
     argument.image_width = (uint32_t)get_below(&r, 1 << 24, "an image is too wide");
     argument.image_height = (uint32_t)get_below(&r, 1 << 24, "an image is too high");
+    if (argument.map.box_rows && r.at < r.end) get(&r, &argument.map.windows, sizeof argument.map.windows);
     uint64_t texels = (uint64_t)argument.image_width * argument.image_height;
     require(&r,
             !argument.image_width ||
@@ -179,6 +180,8 @@ static Launch get_launch(Reader *outer, const Plan *plan, const Extents *extents
     launch.flops = get64(&r);
     launch.bytes = get64(&r);
     launch.image_reads = get32(&r);
+    if (r.at < r.end)
+        launch.persistent_cluster = (uint32_t)get_below(&r, LEAST_PERSISTENT_BLOCKS + 1, "a cluster is too large");
     return launch;
 }
 

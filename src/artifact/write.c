@@ -127,6 +127,7 @@ static void put_argument(Writer *w, const Argument *argument) {
     }
     put32(w, argument->image_width);
     put32(w, argument->image_height);
+    if (argument->map.box_rows) put(w, &argument->map.windows, sizeof argument->map.windows);
     end_record(w, record);
 }
 
@@ -145,6 +146,7 @@ static void put_launch(Writer *w, const Launch *launch) {
     put64(w, launch->flops);
     put64(w, launch->bytes);
     put32(w, launch->image_reads);
+    put32(w, launch->persistent_cluster);
     end_record(w, record);
 }
 

@@ -54,6 +54,7 @@ static int issue(Stream *stream, Work work) {
 }
 
 static Work kernel_work(const Function *function, const unsigned *grid, const unsigned *block, void **parameters) {
+    if (grid[0] > fake.widest_grid) fake.widest_grid = grid[0];
     Work work = {function->kernel, (size_t)grid[0] * block[0], {0}};
     for (int i = 0; i < 3; i++) work.pointers[i] = *(float **)parameters[i];
     return work;
@@ -77,10 +78,10 @@ int cuCtxPopCurrent_v2(UNUSED void **context) { return fake.misuses += contexts-
 int cuCtxGetFlags(unsigned *flags) { return *flags = 0, fake_result(__func__); }
 
 int cuDeviceGetAttribute(int *value, int attribute, UNUSED int device) {
-    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? fake.architecture / 10
-             : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-                 ? fake.architecture % 10
-                 : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? fake.architecture / 10
+             : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? fake.architecture % 10
+             : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? fake.units
+                                                                         : 0;
     return fake_result(__func__);
 }
 
@@ -236,6 +237,13 @@ int cuTensorMapEncodeTiled(void *map, UNUSED int type, UNUSED unsigned rank, voi
                            UNUSED const uint64_t *sizes, UNUSED const uint64_t *strides, UNUSED const uint32_t *box,
                            UNUSED const uint32_t *steps, UNUSED int interleave, UNUSED int swizzle,
                            UNUSED int promotion, UNUSED int fill) {
+    return *(void **)map = address, fake_result(__func__);
+}
+int cuTensorMapEncodeIm2col(void *map, UNUSED int type, UNUSED unsigned rank, void *address,
+                            UNUSED const uint64_t *sizes, UNUSED const uint64_t *strides, UNUSED const int *lower,
+                            UNUSED const int *upper, UNUSED uint32_t channels, UNUSED uint32_t pixels,
+                            UNUSED const uint32_t *steps, UNUSED int interleave, UNUSED int swizzle,
+                            UNUSED int promotion, UNUSED int fill) {
     return *(void **)map = address, fake_result(__func__);
 }
 int cuEventElapsedTime(float *milliseconds, UNUSED void *start, UNUSED void *end) {

@@ -14,6 +14,7 @@ typedef struct {
     int version;           /* of the driver */
     int device_count;      /* CUDA */
     int architecture;      /* CUDA */
+    int units;             /* CUDA */
     bool refuses_binaries;
     const char *platforms; /* OpenCL: a letter for each, "c" with a CPU, "g" a GPU, "a" an Adreno, "-" with no device */
     const char *extensions; /* OpenCL */
@@ -27,6 +28,7 @@ typedef struct {
     int calls, live_objects, misuses;
     int recordings, replays, patches, kernels, early_kernels, copies, source_builds, arguments_set, blocking_waits,
         images;
+    unsigned widest_grid;
     void *last_stream;
 } Fake;
 

@@ -65,10 +65,10 @@ static const Plan *plan_by_hand(Job *job, const char *target) {
     bool is_cuda = !strncmp(target, "cuda", 4);
     uint32_t local_bytes = is_cuda ? 100 << 10 : 0;
     const Launch launches[] = {
-        {"scale", 0, {2, 1, 1}, {SAMPLE_SIZE / 2, 1, 1}, local_bytes, true, 3, arguments[0], "map", "Mul", 64, 768, 0},
-        {"scale", 0, {0, 1, 1}, {1, 1, 1}, 0, false, 3, arguments[0], "nothing", "", 0, 0, 0},
-        {"add_head", 0, {1, 1, 1}, {SAMPLE_SIZE, 1, 1}, 0, true, 3, arguments[1], "map", "Add", 64, 516, 0},
-        {"shift", 0, {1, 1, 1}, {4, 1, 1}, 0, false, 3, arguments[2], "copy", "Slice\nConcat", 0, 32, 0},
+        {"scale", 0, {2, 1, 1}, {SAMPLE_SIZE / 2, 1, 1}, local_bytes, true, 3, arguments[0], "map", "Mul", 64, 768},
+        {"scale", 0, {0, 1, 1}, {1, 1, 1}, 0, false, 3, arguments[0], "nothing", "", 0, 0},
+        {"add_head", 0, {1, 1, 1}, {SAMPLE_SIZE, 1, 1}, 0, true, 3, arguments[1], "map", "Add", 64, 516},
+        {"shift", 0, {1, 1, 1}, {4, 1, 1}, 0, false, 3, arguments[2], "copy", "Slice\nConcat", 0, 32},
     };
     static const Module cuda = {{"cubin", 6}, {"ptx", 4}}, opencl = {.portable = {opencl_source, sizeof opencl_source}};
     WeightPiece weights = {OFFSET, {counting(job, SAMPLE_SIZE), BYTES}};

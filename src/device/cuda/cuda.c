@@ -86,18 +86,31 @@ static sprat_status cuda_open(const DeviceRequest *request, Device **device, spr
 /* The context is kept until the process ends, as the CUDA runtime keeps it: making it again is slow. */
 static void cuda_close(Device *device) { free(device); }
 
+static bool is_tegra(long architecture) {
+    return architecture == 53 || architecture == 62 || architecture == 72 || architecture == 87 ||
+           architecture == 101 || architecture == 110;
+}
+
+/* Machine code also runs on the later GPUs of its major architecture, but NVIDIA promises that to and from no Tegra. */
+static bool runs_machine_code(long here, long architecture) {
+    return here == architecture || (here / 10 == architecture / 10 && !is_tegra(here) && !is_tegra(architecture));
+}
+
 /* Code for an older architecture runs through its PTX, unless it uses features of that one alone ("sm_90a"). */
 static int cuda_rank(const DeviceFacts *device, const char *target) {
     if (strncmp(target, "cuda:sm_", 8) != 0) return 0;
     char *suffix;
     long architecture = strtol(target + 8, &suffix, 10), here = strtol(device->target + 8, NULL, 10);
     if (architecture <= 0 || architecture > here || (*suffix && architecture != here)) return 0;
-    return 2 * (int)architecture + (*suffix != 0);
+    return 2 * (int)(architecture + (runs_machine_code(here, architecture) ? here : 0)) + (*suffix != 0);
 }
 
 /* A driver that refuses the machine code may still compile the PTX. */
-static sprat_status load_module(const CudaDevice *gpu, const Module *module, void **loaded, sprat_error *err) {
-    const void *images[] = {module->binary.data, module->portable.data};
+static sprat_status load_module(const CudaDevice *gpu, const char *target, const Module *module, void **loaded,
+                                sprat_error *err) {
+    bool needs_ptx = module->portable.data && !strncmp(target, "cuda:sm_", 8) &&
+                     !runs_machine_code(gpu->architecture, strtol(target + 8, NULL, 10));
+    const void *images[] = {needs_ptx ? NULL : module->binary.data, module->portable.data};
     if (!images[0] && !images[1]) return error_set(err, SPRAT_DAMAGED, "the plan has a module with no code");
     char log[512] = "";
     int result = 0;
@@ -136,7 +149,8 @@ static sprat_status cuda_load(Device *device, const Plan *plan, void **result, s
     if (!code->modules || !code->functions) return out_of_memory(err);
     const CudaDevice *gpu = (const CudaDevice *)device;
     ENTER(gpu);
-    for (uint32_t i = 0; i < plan->module_count; i++) TRY(load_module(gpu, &plan->modules[i], &code->modules[i], err));
+    for (uint32_t i = 0; i < plan->module_count; i++)
+        TRY(load_module(gpu, plan->target, &plan->modules[i], &code->modules[i], err));
     for (uint32_t i = 0; i < plan->launch_count; i++) {
         const Launch *launch = &plan->launches[i];
         void *module = code->modules[launch->module];

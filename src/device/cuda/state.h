@@ -50,6 +50,13 @@ static inline CudaLaunchConfig cuda_config_of(const Launch *launch, void *stream
     return (CudaLaunchConfig){{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, launch->local_bytes, stream};
 }
 
+/* The launch's grid[0] on this device. */
+static inline uint32_t cuda_blocks_of(const CudaDevice *gpu, const Launch *launch) {
+    uint32_t cluster = launch->persistent_cluster,
+             room = (uint32_t)max64(gpu->device.facts.units, LEAST_PERSISTENT_BLOCKS);
+    return cluster && launch->grid[0] > room ? room / cluster * cluster : launch->grid[0];
+}
+
 /* Never of 0 bytes, which the driver refuses. The context must be current. */
 sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error *err);
 

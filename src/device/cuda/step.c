@@ -62,6 +62,7 @@ static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **p
     CudaLaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.room = {0}};
     early.value.number = 1;
     CudaLaunchConfig config = cuda_config_of(launch, step->queue->own_stream);
+    config.grid[0] = cuda_blocks_of(step->queue->gpu, launch);
     if (follows_kernel && launch->starts_early && step->queue->gpu->starts_early) {
         config.attributes = &early;
         config.attribute_count = 1;
@@ -157,7 +158,20 @@ static bool note_ports(DeviceBuffer *recorded, const DeviceBuffer *ports, int co
     return same;
 }
 
+static sprat_status encode_windows(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {
+    const WindowMap *w = &map->windows;
+    const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2], w->images},
+                   strides[] = {map->strides[0], map->strides[1], w->image_stride};
+    const uint32_t steps[] = {1, w->steps[0], w->steps[1], 1};
+    int swizzle = w->box_channels == 16   ? CU_TENSOR_MAP_SWIZZLE_32B
+                  : w->box_channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                          : CU_TENSOR_MAP_SWIZZLE_128B;
+    return CUDA(cuTensorMapEncodeIm2col, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, address, sizes, strides, w->lower,
+                w->upper, w->box_channels, map->box_rows, steps, 0, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
+}
+
 static sprat_status encode_map(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {
+    if (map->windows.box_channels) return encode_windows(cu, map, address, encoded, err);
     const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2]};
     const uint32_t box[] = {64, map->box_rows, 1}, steps[] = {1, 1, 1};
     return CUDA(cuTensorMapEncodeTiled, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, address, sizes, map->strides, box,
@@ -185,6 +199,7 @@ static bool patch_kernel(const CudaStep *step, const Recording *recording, uint3
     CudaKernelNode kernel = {
         .function = step->code->functions[index], .shared_bytes = launch->local_bytes, .parameters = parameters};
     memcpy(kernel.grid, launch->grid, sizeof kernel.grid);
+    kernel.grid[0] = cuda_blocks_of(step->queue->gpu, launch);
     memcpy(kernel.block, launch->block, sizeof kernel.block);
     return recording->nodes[index] && !step->queue->gpu->cu.cuGraphExecKernelNodeSetParams_v2(
                                           recording->graph.executable, recording->nodes[index], &kernel);
