@@ -67,7 +67,8 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(SCAN, scan)         \
     X(SORT, sort)         \
     X(SUPPRESS, suppress) \
-    X(CUSTOM, custom) X(VAR, var) X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo)
+    X(CUSTOM, custom)     \
+    X(VAR, var) X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo) X(ROUNDED_MUL, rounded_mul)
 
 #define OP_ENUM(name, ...) OP_##name,
 typedef enum { MATH_OPS(OP_ENUM) ARITHMETIC_OPS(OP_ENUM) STRUCTURAL_OPS(OP_ENUM) OP_COUNT } Op;

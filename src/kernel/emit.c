@@ -137,7 +137,8 @@ static const char *render_float_operation(Job *job, Op op, DType t, const char *
         return job_format(job, "%s%s(%s)", op == OP_ABS ? "fabs" : op_info[op].name, suffix, a);
     if (op == OP_POW || op == OP_REM)
         return job_format(job, "%s%s(%s, %s)", op == OP_POW ? "pow" : "fmod", suffix, a, b);
-    if (op == OP_MIN || op == OP_MAX) return job_format(job, "%s_%s(%s, %s)", op_info[op].name, value_type(t), a, b);
+    if (op == OP_MIN || op == OP_MAX || op == OP_ROUNDED_MUL)
+        return job_format(job, "%s_%s(%s, %s)", op_info[op].name, value_type(t), a, b);
     return op == OP_NEG ? job_format(job, "-%s", a) : job_format(job, "%s %s %s", a, render_operator(op), b);
 }
 

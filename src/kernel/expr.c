@@ -70,7 +70,8 @@ static const Expr *make(Exprs *x, Op op, DType t, DType via, const Expr *const *
         known &= sources[s]->op == OP_CONST;
         values[s] = sources[s]->value;
     }
-    if (known) return expr_const(x, via, op_apply(op, sources[count - 1]->dtype, via, values));
+    Op plain = op == OP_ROUNDED_MUL ? OP_MUL : op;
+    if (known) return expr_const(x, via, op_apply(plain, sources[count - 1]->dtype, via, values));
     return expr_intern(x, (Expr){.op = op, .dtype = t, .via = via, .count = count, .sources = sources});
 }
 

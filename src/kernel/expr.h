@@ -19,6 +19,7 @@ typedef struct {
  *   SUM        value + scales[0] * sources[0] + ...; index arithmetic, which never overflows
  *   QUOTIENT   sources[0] / value, of an index that is not negative
  *   MODULO     sources[0] % value, likewise
+ *   ROUNDED_MUL  a MUL of floats that is never fused into a sum
  * A CAST has `via` set to the half type that it rounds through, or else to its own type. So has a BITCAST from or to
  * a half. */
 typedef struct Expr Expr;

@@ -1,6 +1,7 @@
 /* Turns each of a schedule's groups into a kernel. */
 #include "base/text.h"
 #include "kernel/operate.h"
+#include "kernel/rounding.h"
 #include "kernel/value.h"
 
 #include <string.h>
@@ -211,6 +212,7 @@ KernelList kernels_lower(Schedule *schedule) {
             k->kind = op_is_line(group->anchor->op) ? KERNEL_LINE : KERNEL_CONTRACT;
             (k->kind == KERNEL_LINE ? lower_line : group->anchor->op == OP_CONV ? lower_conv : lower_matmul)(&l, k);
         }
+        round_cancelling_products(k);
         PUSH(job, kernels, k);
     }
     return kernels;

@@ -189,6 +189,11 @@ static const Expr *read_operation(Reader *r, DType t) {
         const Expr *index = place(r, &buffer);
         return expr_load(x, buffer, index, peek(r) ? name_of_type(r, DT_BOOL) : NULL);
     }
+    if (op == OP_ROUNDED_MUL) {
+        EXPECT(r, dtype_is_float(t), "a product of floats");
+        const Expr *a = name_of_type(r, t);
+        return expr_binary(x, op, a, name_of_type(r, t));
+    }
     if (op != OP_QUOTIENT && op != OP_MODULO) return read_elementwise(r, op, t);
     const Expr *dividend = name_of_type(r, DT_I32);
     return (op == OP_QUOTIENT ? index_div : index_mod)(x, dividend, number(r, 1, INT32_MAX));

@@ -58,7 +58,8 @@ int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables) 
 
 static const char *render_float_function(Job *job, Op op, DType t, const char *a, const char *b) {
     if (t == DT_F32 && function_costs[op]) return job_format(job, "v_%s(%s)", op_info[op].name, a);
-    if (t == DT_F32 && (op == OP_MIN || op == OP_MAX)) return job_format(job, "v_%s(%s, %s)", op_info[op].name, a, b);
+    if (t == DT_F32 && (op == OP_MIN || op == OP_MAX || op == OP_ROUNDED_MUL))
+        return job_format(job, "v_%s(%s, %s)", op_info[op].name, a, b);
     const char *lane = render_operation(job, op, t, job_format(job, "%s[i_]", a), job_format(job, "%s[i_]", b));
     return job_format(job, "each_lane(v_%s, %s)", value_type(t), lane);
 }

@@ -34,6 +34,28 @@ INLINE i64 opaque_i64(i64 x) {
 #define opaque_i64(x) (x)
 #endif
 
+/* A product that is not fused into a sum. NVIDIA's assembler fuses any whose rounding is not spelled out. */
+#if defined(__CUDA_ARCH__) || defined(__NV_CL_C_VERSION)
+#define ROUNDED_MUL(T, changed, read)                                \
+    INLINE T rounded_mul_##T(T a, T b) {                             \
+        __asm__("mul.rn." #T " %0, %0, %1;" : changed(a) : read(b)); \
+        return a;                                                    \
+    }
+#elif defined(__OPENCL_VERSION__)
+#define ROUNDED_MUL(T, changed, read) \
+    INLINE T rounded_mul_##T(T a, T b) { _Pragma("OPENCL FP_CONTRACT OFF") return a * b; }
+#else
+#define ROUNDED_MUL(T, changed, read)     \
+    INLINE T rounded_mul_##T(T a, T b) {  \
+        const volatile T product = a * b; \
+        return product;                   \
+    }
+#endif
+ROUNDED_MUL(f32, "+f", "f")
+#ifndef NO_F64
+ROUNDED_MUL(f64, "+d", "d")
+#endif
+
 /* Unlike fmin and fmax, these keep a NaN. */
 #ifndef HAS_MIN_MAX_F32
 INLINE f32 min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }

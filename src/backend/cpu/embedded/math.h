@@ -25,6 +25,16 @@ INLINE v_f32 at_least(v_f32 x, v_f32 limit) { return select_f32(limit > x, limit
 INLINE v_f32 v_sqrt(v_f32 x) { return each_lane(v_f32, sqrtf(x[i_])); }
 #endif
 
+#if AVX512 || AVX2 || SSE2 || NEON
+INLINE v_f32 v_rounded_mul(v_f32 a, v_f32 b) {
+    v_f32 product = a * b;
+    __asm__("" : "+" IN_REGISTER(product));
+    return product;
+}
+#else
+INLINE v_f32 v_rounded_mul(v_f32 a, v_f32 b) { return each_lane(v_f32, rounded_mul_f32(a[i_], b[i_])); }
+#endif
+
 /* positive_part gives 0 for NaN. */
 #if NEON
 #define v_min at_most
