@@ -1,10 +1,11 @@
 /* Elementwise work, reductions and line kernels. The lanes run along whichever axis is most nearly contiguous. */
-#include "kernel/line.h"
 #include "backend/cpu/vector.h"
+#include "kernel/line.h"
 
 enum {
     BLOCKS_IN_AN_ITEM = 256,
     LEAST_CHAINED_STEPS = 16, /* a row this long keeps four totals, so that a step need not wait for the last */
+    STEPS_IN_A_BANKING = 256, /* a power of two */
     MOST_UNROLLED_STEPS = 9,
     MOST_UNROLLED_COST = 24,
     LEAST_TURNED = 3,
@@ -144,6 +145,15 @@ static void emit_fold(CpuRoutine *r, Op combine, DType t, const char *totals) {
     }
 }
 
+/* A float32 total far larger than its terms drops their digits, so now and then it moves to a float64 one. */
+static void emit_banking(CpuRoutine *r, const char *bank, const char *const *totals, int chains, const Expr *step) {
+    Emitter *e = &r->emitter;
+    emit_open(e, "if (__builtin_expect(!(~%s & %d), 0))", emit_value(e, step), STEPS_IN_A_BANKING - 1);
+    for (int i = 1; i < chains; i++) emit_line(e, "%s += %s, %s = (v_f32){0};", totals[0], totals[i], totals[i]);
+    emit_line(e, "%s += convert(%s, v_f64), %s = (v_f32){0};", bank, totals[0], totals[0]);
+    emit_close(e);
+}
+
 static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *term, bool keep) {
     Emitter *e = &r->emitter;
     Job *job = r->program->job;
@@ -155,6 +165,9 @@ static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *
     int chains = loops->steps >= LEAST_CHAINED_STEPS ? COUNT(totals) : 1;
     for (int i = 0; i < chains; i++)
         emit_line(e, "%s %s = %s;", type, totals[i] = FORMAT("total%d_%d", number, i), start);
+    bool banks = reduction->combine == OP_ADD && t == DT_F32 && loops->steps > 2 * STEPS_IN_A_BANKING;
+    const char *bank = FORMAT("bank%d", number);
+    if (banks) emit_line(e, "v_f64 %s = {0};", bank);
     if (keep) emit_workspace(r, type, 4 * r->target->lanes, FORMAT("kept%d", loops->kept.count), loops->steps);
 
     int depth = e->depth;
@@ -169,11 +182,13 @@ static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *
     const char *next =
         emit_temporary(e, type, "%s", render_vector_operation(job, reduction->combine, t, totals[0], terms));
     for (int i = 0; i < chains; i++) emit_line(e, "%s = %s;", totals[i], i + 1 < chains ? totals[i + 1] : next);
+    if (banks) emit_banking(r, bank, totals, chains, pass.step);
     emit_close_to(e, depth);
 
     for (int i = chains - 1; i > 0; i--)
         emit_line(e, "%s = %s;", totals[i / 2],
                   render_vector_operation(job, reduction->combine, t, totals[i / 2], totals[i]));
+    if (banks) emit_line(e, "%s += convert(%s, v_f32);", totals[0], bank);
     if (loops->lanes_are_inner) {
         emit_fold(r, reduction->combine, t, totals[0]);
         emit_bind(e, reduction->result, emit_temporary(e, value_type(t), "%s[0]", totals[0]));

@@ -3,7 +3,13 @@
 
 #include <inttypes.h>
 
-enum { MOST_HELD_ELEMENTS = 72, MOST_STEPS = 12, STEPS_IN_A_ROUND = 4, MOST_PLAIN_ROUNDS = 512 };
+enum {
+    MOST_HELD_ELEMENTS = 72,
+    MOST_STEPS = 12,
+    STEPS_IN_A_ROUND = 4,
+    MOST_PLAIN_TERMS = 512,
+    TERMS_IN_A_BANKING = 256
+};
 
 Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows) {
     Exprs *x = part->kernel->exprs;
@@ -55,16 +61,22 @@ static void emit_combine(Part *part, const Reduction *reduction, const char *tot
     emit_line(e, "%s = %s;", total, render_operation(part->program->job, reduction->combine, t, total, term));
 }
 
-/* A total far larger than its terms drops their digits, so a long sum is set aside now and then, and starts afresh.
- * Closes the loop over rounds, down to `depth`. */
-static void bank_totals(Part *part, const Rows *rows, const char *totals, int width, int depth) {
+static int64_t terms_in_a_round(const Rows *rows, int width) {
+    return (int64_t)rows->lanes.steps * rows->lanes.count / width;
+}
+
+/* A total far larger than its terms drops their digits, so a long sum is set aside now and then, and goes on from what
+ * that rounded away. Closes the loop over rounds, down to `depth`. */
+static void bank_totals(Part *part, const Rows *rows, DType t, const char *totals, int width, int depth) {
     Emitter *e = &part->emitter;
     const char *each = FORMAT("UNROLL for (i32 j = 0; j < %d; j++)", width);
-    int64_t period = 1;
-    while (period * period < rows->rounds) period *= 2;
     emit_close_to(e, depth + 1);
-    emit_open(e, "if (pass %% %" PRId64 " == 0)", period);
-    emit_line(e, "%s %s_banked[j] += %s[j], %s[j] = 0;", each, totals, totals, totals);
+    emit_open(e, "if (pass %% %" PRId64 " == 0)", ceil_div(TERMS_IN_A_BANKING, terms_in_a_round(rows, width)));
+    emit_open(e, "%s", each);
+    const char *before = emit_temporary(e, value_type(t), "%s_banked[j]", totals);
+    const char *lost =
+        emit_temporary(e, value_type(t), "%s[j] - ((%s_banked[j] += %s[j]) - %s)", totals, totals, totals, before);
+    emit_line(e, "%s[j] = %s - %s == 0 ? %s : 0;", totals, lost, lost, lost); /* unless it is not finite */
     emit_close_to(e, depth);
     emit_line(e, "%s %s[j] += %s_banked[j];", each, totals, totals);
 }
@@ -115,14 +127,15 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
         const char *totals = FORMAT("totals%d", i), *total = FORMAT("%s[%s]", totals, width > 1 ? "lane" : "0");
         emit_line(e, "%s %s[%d];", value_type(t), totals, width);
         emit_line(e, "UNROLL for (i32 j = 0; j < %d; j++) %s[j] = %s;", width, totals, emit_value(e, identity));
-        bool banks = reduction->combine == OP_ADD && dtype_is_float(t) && rows->rounds > MOST_PLAIN_ROUNDS;
+        bool banks = reduction->combine == OP_ADD && dtype_is_float(t) &&
+                     rows->rounds * terms_in_a_round(rows, width) > MOST_PLAIN_TERMS;
         if (banks) emit_line(e, "%s %s_banked[%d] = {0};", value_type(t), totals, width);
         open_row_steps(part, rows, term);
         if (bind) bind(part, rows, context);
         if (part->gpu->before_lanes) part->gpu->before_lanes(part, &rows->lanes, term);
         open_lanes(part, &rows->lanes);
         emit_combine(part, reduction, total, emit_value(e, term));
-        if (banks) bank_totals(part, rows, totals, width, depth);
+        if (banks) bank_totals(part, rows, t, totals, width, depth);
         emit_close_to(e, depth);
         if (width > 1 && !rows->lanes_are_rows) total = combine_lanes(part, reduction, totals, width);
         combine_threads(part, rows, reduction, totals, width);
