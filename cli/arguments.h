@@ -59,6 +59,7 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
     X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
     X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
+    X(NO_WINOGRAD, "--no-winograd", NULL,      "winograd", COMPILES,      "convolve directly on the CPU: slower, and a smaller artifact") \
     X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in OpenCL images") \
     X(TUNE,       "--tune",       "SECONDS",   "tune",    COMPILES,       "time candidate kernels for this long") \
     X(DUMP,       "--dump",       "DIR",       "dump",    COMPILES,       "write the IR and the generated source") \

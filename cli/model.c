@@ -36,6 +36,7 @@ static bool set_constant(Pool *pool, sprat_options *options, const char *name, c
 static bool apply(Pool *pool, Arguments *arguments, Setting setting, sprat_options *options, sprat_error *err) {
     const char *key = flag_library_key(setting.flag), *value = setting.value;
     if (setting.flag == FLAG_VARIANT) key = "variant", value = "";
+    if (setting.flag == FLAG_NO_WINOGRAD) value = "0";
     if (setting.flag == FLAG_SET || setting.flag == FLAG_CONST) {
         key = pool_format(pool, "%.*s", (int)strcspn(value, "="), value);
         value += strlen(key) + 1;

@@ -12,6 +12,7 @@
  *   output +    the name of an inner tensor, to add to the outputs
  *   fp16        flag: float32 convolutions and matrix products, with their weights, become float16
  *   tf32        flag: float32 contractions may round their operands to TF32
+ *   winograd    flag, on by default: the CPU may use Winograd for 3x3 convolutions; off makes artifacts smaller
  *   images      flag: OpenCL keeps tensors in images where it can
  *   tune        seconds to spend timing candidate kernels (default 0)
  *   dump        a folder for the IR and the generated source

@@ -11,6 +11,7 @@ typedef struct {
     int compile_threads;   /* at least 1 */
     int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
+    bool no_winograd;      /* the CPU computes every convolution directly */
     int images;            /* OpenCL keeps tensors in images: 1, 0, or -1 to leave it to the target */
     bool shares_weights;   /* with other plans, so their packing must not depend on the sizes */
     bool keeps_source;     /* nothing is compiled: each module has its source as Module.portable */

@@ -27,6 +27,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(TRACE, "trace every node", VALUE_FLAG, false)                 \
     X(FP16, "fp16", VALUE_FLAG, false)                              \
     X(TF32, "tf32", VALUE_FLAG, false)                              \
+    X(WINOGRAD, "winograd", VALUE_FLAG, false)                      \
     X(IMAGES, "images", VALUE_FLAG, false)                          \
     X(TUNE, "tune", VALUE_COUNT, false)                             \
     X(DUMP, "dump", VALUE_TEXT, false)                              \

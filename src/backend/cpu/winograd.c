@@ -3,9 +3,12 @@
  *
  *     results = A' (sum over channels of (G weights G') * (B' patch B)) A
  *
- * Each point is a matrix product of [squares, channels] by [channels, columns], done with the usual tiles. */
-#include "graph/evaluate.h"
+ * Each point is a matrix product of [squares, channels] by [channels, columns], done with the usual tiles.
+ *
+ * The transforms mix a patch's pixels, so an outlier or a NaN would spoil results that do not depend on it. A patch
+ * with such values is marked as wild, and its square is computed again from the plain weights. */
 #include "backend/cpu/tile.h"
+#include "graph/evaluate.h"
 
 #include <math.h>
 
@@ -63,13 +66,18 @@ static void filter_row(int side, int point, double row[3]) {
     for (int tap = 0; tap < 3; tap++) row[tap] = scale * pow(p[point], tap);
 }
 
+/* float32 [panels, taps, channels, width]. */
+static const Node *plain_weights(const CpuRoutine *r, const Winograd *w) {
+    return node_cast(r->program->schedule->graph, pack_panels(r, w->c->weights, w->tiling.width), DT_F32);
+}
+
 /* float32 [panels, points, channels, width]. */
 static const Node *transform_weights(const CpuRoutine *r, const Winograd *w) {
     Graph *g = r->program->schedule->graph;
     int64_t key[] = {w->c->weights->id, w->side, w->tiling.width}, size = w->c->channels * w->tiling.width;
     const void **slot = table_slot(g->job, &cpu_of(r->program)->transformed, key, sizeof key);
     if (*slot) return *slot;
-    const float *plain = node_values(g, node_cast(g, pack_panels(r, w->c->weights, w->tiling.width), DT_F32));
+    const float *plain = node_values(g, plain_weights(r, w));
     float *values = job_borrow(g->job, (size_t)(w->tiling.panels * w->points * size) * sizeof *values), *to = values;
     for (int64_t panel = 0; panel < w->tiling.panels; panel++, plain += 9 * size)
         for (int point = 0; point < w->points; point++) {
@@ -88,6 +96,19 @@ static const Node *transform_weights(const CpuRoutine *r, const Winograd *w) {
             }
         }
     return *slot = node_const(g, DT_F32, SHAPE(to - values), values);
+}
+
+/* For each channel, the square of its largest weight, as a part of the largest channel's. */
+static const Node *channel_gains(Graph *g, const Contraction *c) {
+    const Node *weights = node_reshape(g, node_cast(g, c->weights, DT_F32), SHAPE(9, c->channels, c->n.extent));
+    const Node *largest = node_reduce(g, OP_MAX, node_unary(g, OP_ABS, weights), 1 | 4);
+    const Node *parts =
+        node_binary(g, OP_DIV, largest, node_expand(g, node_reduce(g, OP_MAX, largest, 2), largest->shape));
+    return node_binary(g, OP_MUL, parts, parts);
+}
+
+static const char *emit_constant(CpuRoutine *r, const Node *constant) {
+    return emit_buffer(&r->emitter, (Buffer){schedule_constant(r->program->schedule, constant), 0}, false);
 }
 
 /* The image, seen through the kernel's left operand: its first pixel's index, and the steps from there. */
@@ -134,11 +155,9 @@ static void open_square(CpuRoutine *r, const Winograd *w) {
               w->across * w->down, w->across, w->down, w->side, w->across, w->side);
 }
 
-/* Transforms a square's patch into its row of [points, rows, channels] at `patches`. */
-static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, const char *patches) {
+/* Names the open square's `patch`. */
+static void declare_patch(CpuRoutine *r, const Winograd *w, const Image *image) {
     Emitter *e = &r->emitter;
-    int depth = e->depth;
-    open_square(r, w);
     emit_line(e, "const i32 y = top - %" PRId64 ", x = left - %" PRId64 ";", w->c->window.pad_before[0],
               w->c->window.pad_before[1]);
     emit_line(e,
@@ -146,8 +165,24 @@ static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, con
               ", %" PRId64 "};",
               emit_buffer(e, image->buffer, false), image->origin, image->image, image->height, image->width,
               image->row, image->pixel);
-    emit_line(e, "transform_patch(%d, patch, %" PRId64 ", %s + slot * %" PRId64 ", %" PRId64 ");", w->span,
-              w->c->channels, patches, w->c->channels, w->point_size);
+}
+
+/* Whether the open square is wild. That is kept in the gap after its strip's first point. */
+static const char *render_wildness(const CpuRoutine *r, const Winograd *w, const char *patches) {
+    return FORMAT("(%s)[%" PRId64 " + slot]", patches, w->tiling.rows * w->c->channels);
+}
+
+/* Transforms a square's patch into its row of [points, rows, channels] at `patches`. */
+static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, const char *patches) {
+    Emitter *e = &r->emitter;
+    int depth = e->depth;
+    open_square(r, w);
+    declare_patch(r, w, image);
+    const char *patch = FORMAT("%d, patch, %" PRId64 ", %s", w->span, w->c->channels,
+                               emit_constant(r, channel_gains(r->program->schedule->graph, w->c)));
+    emit_line(e, "const v_f32 energy = transform_patch(%s, %s + slot * %" PRId64 ", %" PRId64 ");", patch, patches,
+              w->c->channels, w->point_size);
+    emit_line(e, "%s = is_wild(%s, energy);", render_wildness(r, w, patches), patch);
     emit_close_to(e, depth);
 }
 
@@ -191,7 +226,26 @@ static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     emit_close_to(e, depth);
 }
 
-static void emit_squares(CpuRoutine *r, const Winograd *w, const Expr *panel) {
+/* Leaves vector `v` of the open square's sums in `results`. */
+static void emit_square_sums(CpuRoutine *r, const Winograd *w, const Image *image, const Expr *panel, const Expr *v) {
+    Emitter *e = &r->emitter;
+    const Tiling *t = &w->tiling;
+    int64_t channels = w->c->channels;
+    emit_line(e, "v_f32 results[%d][%d];", w->side, w->side);
+    emit_open(e, "if (__builtin_expect(%s != 0, 0))",
+              render_wildness(r, w, FORMAT("patches + turn * %" PRId64, w->points * w->point_size)));
+    declare_patch(r, w, image);
+    emit_line(e, "static const f32 zeros[%" PRId64 "];", channels);
+    const char *start = emit_value(e, index_sum(e->exprs, (const Expr *[]){panel, v},
+                                                (int64_t[]){9 * channels * t->width, r->target->lanes}, 2, 0));
+    emit_line(e, "convolve_directly(%d, patch, %" PRId64 ", zeros, %s + %s, %" PRId64 ", results[0]);", w->side,
+              channels, emit_constant(r, plain_weights(r, w)), start, t->width);
+    emit_close(e);
+    emit_line(e, "else transform_products(%d, products + ((turn * %d + slot) * %d + %s) * %d, results[0]);", w->span,
+              t->rows, t->vectors, emit_value(e, v), w->points + 1);
+}
+
+static void emit_squares(CpuRoutine *r, const Winograd *w, const Image *image, const Expr *panel) {
     Emitter *e = &r->emitter;
     Exprs *x = e->exprs;
     const Contraction *c = w->c;
@@ -200,9 +254,7 @@ static void emit_squares(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     open_slots(r, w);
     open_square(r, w);
     const Expr *v = emit_rolled(r, "v", t->vectors), *block = index_scale_add(x, panel, t->vectors, v);
-    emit_line(e, "v_f32 results[%d][%d];", w->side, w->side);
-    emit_line(e, "transform_products(%d, products + ((turn * %d + slot) * %d + %s) * %d, results[0]);", w->span,
-              t->rows, t->vectors, emit_value(e, v), w->points + 1);
+    emit_square_sums(r, w, image, panel, v);
     emit_open(e, "for (i32 y = top; y < top + %d && y < %" PRId64 "; y++)", w->side, c->height);
     bool is_cheap = vector_cost(r, r->kernel->value, c->sum->variables) <= MOST_UNROLLED_COST;
     emit_open(e, "%s for (i32 i = 0; i < %d; i++)", is_cheap ? "UNROLL" : "ROLL", w->side);
@@ -219,7 +271,17 @@ static bool suits(const Contraction *c) {
     const Window *w = &c->window;
     bool plain =
         w->stride[0] * w->stride[1] * w->dilation[0] * w->dilation[1] == 1 && c->taps[0] == 3 && c->taps[1] == 3;
+    for (int i = 0; i < 2; i++) plain &= max64(w->pad_before[i], w->pad_after[i]) < 3; /* each window meets the image */
     return plain && c->weights && c->sum->dtype == DT_F32 && c->g.extent == 1 && c->channels >= LEAST_CHANNELS;
+}
+
+/* A filter whose weights have one sign makes sums of one sign from squares or counts, and Winograd's may not be. */
+static bool has_filter_of_one_sign(Graph *g, const Node *weights) {
+    const void *least = node_values(g, node_reduce(g, OP_MIN, weights, 2));
+    const void *most = node_values(g, node_reduce(g, OP_MAX, weights, 2));
+    for (int64_t i = 0; i < weights->shape.dims[2]; i++)
+        if ((scalar_load(weights->dtype, least, i).f < 0) != (scalar_load(weights->dtype, most, i).f > 0)) return true;
+    return false;
 }
 
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
@@ -227,13 +289,15 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     const Contraction *c = k->product;
     Exprs *x = k->exprs;
     Image image;
-    if (!suits(c) || !find_image(x, c, &image)) return NULL;
+    if (p->options->no_winograd || !suits(c) || !find_image(x, c, &image)) return NULL;
     Winograd small = plan_with_side(target, c, 2), large = plan_with_side(target, c, 4);
     const Winograd *w = small.cycles < large.cycles ? &small : &large;
     const Tiling *t = &w->tiling, direct = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     if (w->cycles > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
 
-    if (are_whole_numbers(p->schedule->graph, c->weights)) return NULL;
+    Graph *g = p->schedule->graph;
+    if (are_whole_numbers(g, c->weights) || !are_finite(g, c->weights) || has_filter_of_one_sign(g, c->weights))
+        return NULL;
 
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
@@ -265,6 +329,6 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
                   strip_size);
     }
     emit_products(r, w, panel);
-    emit_squares(r, w, panel);
+    emit_squares(r, w, &image, panel);
     return r;
 }

@@ -95,8 +95,10 @@ INLINE void collect_line(i32 span, const v_f32 *m, v_f32 *to, i64 step) {
     to[3 * step] = m[5] + 0.421875f * near_odd + 3.375f * far_odd;
 }
 
-/* Writes each point's channels, `step` elements after the last point's. */
-INLINE void transform_patch(i32 span, Patch patch, i32 channels, f32 *to, i64 step) {
+/* Writes each point's channels, `step` elements after the last point's. Returns parts of the patch's energy, which is
+ * the sum of its squares, each times its channel's gain. */
+INLINE v_f32 transform_patch(i32 span, Patch patch, i32 channels, const f32 *gains, f32 *to, i64 step) {
+    v_f32 energy = {0};
     for (i32 block = 0; block < channels; block += LANES) {
         const i32 channel = block + LANES > channels ? channels - LANES : block;
         v_f32 turned[6][6], line[6], points[6];
@@ -106,16 +108,76 @@ INLINE void transform_patch(i32 span, Patch patch, i32 channels, f32 *to, i64 st
             UNROLL for (i32 x = 0; x < span; x++) line[x] =
                 (u64)(patch.x + x) < width ? load_f32(from + x * patch.pixel) : (v_f32){0};
             spread_line(span, line, (v_f32 *)turned + y, 6);
+            v_f32 squares = line[0] * line[0];
+            UNROLL for (i32 x = 1; x < span; x++) squares += line[x] * line[x];
+            energy += squares * load_f32(gains + channel);
         }
         ROLL for (i32 x = 0; x < span; x++) {
             spread_line(span, turned[x], points, 1);
             UNROLL for (i32 y = 0; y < span; y++) store_f32(to + (y * span + x) * step + channel, points[y], LANES);
         }
     }
+    return energy;
 }
 
 INLINE void transform_products(i32 span, const v_f32 *products, v_f32 *results) {
     v_f32 turned[4][6];
     UNROLL for (i32 y = 0; y < span; y++) collect_line(span, products + y * span, (v_f32 *)turned + y, 6);
     UNROLL for (i32 x = 0; x < span - 2; x++) collect_line(span, turned[x], results + x, span - 2);
+}
+
+/* ---- Patches that Winograd would get wrong ---- */
+
+INLINE f32 sum_of_lanes(v_f32 x) {
+    f32 lanes[LANES];
+    store_f32(lanes, x, LANES);
+    UNROLL for (i32 half = LANES / 2; half; half /= 2) UNROLL for (i32 i = 0; i < half; i++) lanes[i] +=
+        lanes[i + half];
+    return lanes[0];
+}
+
+INLINE i64 inside(i64 at, i64 size) { return at < 0 ? 0 : at < size ? at : size - 1; }
+
+/* Winograd's error in each result is in proportion to the whole patch, and not to that result's own 3x3 window. So a
+ * patch is wild if it is not finite, or if its energy dwarfs some window's. Every window holds one of the four middle
+ * pixels, or the image's nearest to it. `gains` says how much each channel's energy counts. */
+INLINE bool is_wild(i32 span, Patch patch, i32 channels, const f32 *gains, v_f32 energy) {
+    const f32 *middle[4];
+    v_f32 energies[4] = {0};
+    UNROLL for (i32 i = 0; i < 4; i++) middle[i] = patch.image +
+                                                   inside(patch.y + span / 2 - i / 2, patch.height) * patch.row +
+                                                   inside(patch.x + span / 2 - i % 2, patch.width) * patch.pixel;
+    ROLL for (i32 block = 0; block < channels; block += LANES) {
+        const i32 channel = block + LANES > channels ? channels - LANES : block;
+        UNROLL for (i32 i = 0; i < 4; i++) {
+            const v_f32 x = load_f32(middle[i] + channel);
+            energies[i] += x * x * load_f32(gains + channel);
+        }
+    }
+    const f32 most_ratio = 16; /* of the patch's typical value to a middle pixel's */
+    const f32 least = sum_of_lanes(energy) * (1 / (most_ratio * most_ratio * span * span));
+    bool is_tame = least < INFINITE;
+    UNROLL for (i32 i = 0; i < 4; i++) is_tame &= sum_of_lanes(energies[i]) >= least;
+    return !is_tame;
+}
+
+/* A square's results as plain sums, two rows at a time. The weights are [taps, channels, width]. */
+INLINE void convolve_directly(i32 side, Patch patch, i32 channels, const f32 *zeros, const f32 *weights, i32 width,
+                              v_f32 *results) {
+    ROLL for (i32 top = 0; top < side; top += 2) {
+        v_f32 sums[8] = {0};
+        ROLL for (i32 tap = 0; tap < 9; tap++) {
+            const f32 *pixels[8];
+            UNROLL for (i32 i = 0; i < 2 * side; i++) {
+                const i64 y = patch.y + top + i / side + tap / 3, x = patch.x + i % side + tap % 3;
+                const bool is_inside = (u64)y < patch.height && (u64)x < patch.width;
+                pixels[i] = is_inside ? patch.image + y * patch.row + x * patch.pixel : zeros;
+            }
+            ROLL for (i64 channel = 0; channel < channels; channel++) {
+                const v_f32 weight = load_f32(weights + (tap * channels + channel) * width);
+                UNROLL for (i32 i = 0; i < 2 * side; i++) sums[i] += pixels[i][channel] * weight;
+            }
+        }
+        UNROLL for (i32 i = 0; i < 2 * side; i++) results[top * side + i] = sums[i];
+    }
 }
