@@ -31,33 +31,6 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
          (Call){launch, routine_for(p, job_format(p->job, "/* %s */\n%s", launch.summary, source)), parameters});
 }
 
-static const char *tuning_key(Program *p, const Kernel *k) {
-    const Contraction *c = k->product;
-    if (!c) return kernel_summary(k);
-    return job_format(p->job, "%s %s%s width %d stride %d", kernel_summary(k), dtype_name(c->dtype),
-                      c->weights ? " weights" : "", (int)c->width, (int)c->window.stride[1]);
-}
-
-void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost) {
-    PUSH(p->job, candidates->tiles, job_copy(p->job, tile, size));
-    PUSH(p->job, candidates->costs, cost);
-}
-
-const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates) {
-    const TargetOptions *options = p->options;
-    const double *costs = candidates->costs.items;
-    int count = candidates->costs.count;
-    int wanted = options->choose && count > 1
-                     ? options->choose(options->choose_context, tuning_key(p, k), p->calls.count, count)
-                     : 0;
-    for (int i = 0; i < count; i++) {
-        int rank = 0;
-        for (int j = 0; j < count; j++) rank += costs[j] < costs[i] || (costs[j] == costs[i] && j < i);
-        if (rank == clamp64(wanted, 0, count - 1)) return candidates->tiles.items[i];
-    }
-    job_fail(p->job, SPRAT_UNSUPPORTED, "no tile fits %s", kernel_summary(k));
-}
-
 static void append_routine(Text *text, const Routine *routine) {
     text_append(text, "\n");
     for (const char *rest = routine->source; *rest;) {

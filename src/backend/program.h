@@ -62,15 +62,6 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
 /* Adds the launch and the unit of a user's kernel. */
 void program_add_custom(Program *p, const Kernel *k);
 
-/* A kernel's candidate tiles, of any type. Zero is none. The choice is the cheapest by these estimates, unless a tuner
- * asks for another. */
-typedef struct {
-    LIST(const void *) tiles;
-    LIST(double) costs;
-} Candidates;
-void candidates_add(Program *p, Candidates *candidates, const void *tile, size_t size, double cost);
-const void *candidates_choose(Program *p, const Kernel *k, const Candidates *candidates);
-
 /* Shares the routines out among units. */
 void program_divide(Program *p);
 

@@ -4,6 +4,20 @@
 #include "artifact/plan.h"
 #include "graph/function.h"
 
+/* The names of a kernel's candidates, the best by estimate first. Kernels that compute the same thing have the same
+ * `kernel`. */
+typedef struct {
+    const char *kernel;
+    const char *const *names;
+    int count;
+} Ranking;
+
+/* A choice that a back end has to make. A kernel may have a choice of templates, and then that template's of tiles. */
+typedef struct {
+    Ranking today, released; /* the second as version 0.1 saw it, whose tuning files hold ranks */
+    int launch; /* with `launches_alone`, the first of the plan's launches that will do the kernel's work */
+} Question;
+
 typedef struct {
     const char *name;      /* fully resolved: "cpu:x86-64-v3", "cuda:sm_90" */
     const char *dump_dir;  /* where to write the IR and the source, or NULL */
@@ -18,11 +32,10 @@ typedef struct {
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;
 
-    /* For a tuner; may be NULL. Asked once for each kernel that has a choice of tiles, which are ranked from 0, the
-     * best by estimate. Returns the rank to use. Kernels that compute the same thing have the same `kernel`, and
-     * `launch` is the first of the plan's launches that will do this one's work. */
-    int (*choose)(void *context, const char *kernel, int launch, int candidates);
+    /* For a tuner; may be NULL. Returns the rank to use. */
+    int (*choose)(void *context, const Question *question);
     void *choose_context;
+    bool launches_alone; /* kernels share no launch only to save one, so that each can be timed */
 } TargetOptions;
 
 /* Runs every stage from the graph to machine code. The plan lives in the graph's job, and may point into the

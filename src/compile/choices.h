@@ -1,12 +1,13 @@
 /* The tiles that tuning chose, kept in the cache folder as one text file for each target. */
 #pragma once
 
-#include "base/table.h"
+#include "backend/target.h"
 
 typedef struct {
     const char *device; /* its maker's name */
     const char *kernel;
-    int candidates, rank;
+    const char *name; /* of the candidate; NULL in a choice of version 0.1, which has instead: */
+    int rank, candidates;
 } Choice;
 
 typedef struct {
@@ -15,11 +16,11 @@ typedef struct {
     LIST(Choice) list;
 } Choices;
 
-/* What cannot be read, or was written by another version, counts as no choice. */
+/* What cannot be read counts as no choice. */
 Choices choices_read(Job *job, const char *folder, const char *target);
 
-/* With no device, any device's choice will do. 0 if there is none. */
-int choices_rank(const Choices *choices, const char *device, const char *kernel, int candidates);
+/* The chosen candidate's rank today, or 0 if there is none. With no device, any device's choice will do. */
+int choices_rank(const Choices *choices, const char *device, const Question *question);
 
 void choices_set(Choices *choices, Choice choice);
 sprat_status choices_write(const Choices *choices, sprat_error *err);

@@ -1,5 +1,5 @@
-/* Round r compiles the whole function with every kernel on its tile of rank r, so one compile tries a candidate for
- * each kernel, and each is timed among its real neighbours. The winners are kept only if the whole step gains. */
+/* Each round compiles the whole function with every kernel on its next candidate and in a launch of its own, so one
+ * compile times a candidate for each kernel. The winners are kept only if the whole step gains. */
 #include "compile/tune.h"
 
 #include "base/pages.h"
@@ -11,14 +11,17 @@
 #include <string.h>
 
 #define WINNING_RATIO 0.98 /* a smaller gain may be noise */
-enum { BEST_SO_FAR = -1, PROFILE_NS = 150000000, RACE_NS = 400000000, LARGE_PORT = 1 << 20 };
+enum { PROFILE_NS = 150000000, RACE_NS = 400000000, LARGE_PORT = 1 << 20 };
 
-/* All the kernels that compute one thing. */
+/* One choice, for all the kernels that compute one thing. */
 typedef struct {
-    Choice best;
+    Ranking ranking;
+    int stored, best; /* ranks */
     double best_us;
-    int rank;  /* in the plan that was compiled last */
-    double us; /* and their time in it */
+    int next;  /* the first rank that no round has tried */
+    int round; /* the last that it was in, */
+    int rank;  /* its rank there, */
+    double us; /* and its kernels' time */
 } Contest;
 
 typedef struct {
@@ -43,31 +46,50 @@ typedef struct {
     LIST(Contest *) contests;
     LIST(Entry) entries; /* of the plan that was compiled last */
     int round;
+    bool explores; /* this round is to try new candidates */
+    int news;      /* how many it does */
     Trial first, latest;
     const sprat_tensor *inputs;
     sprat_tensor *answers; /* of the first plan */
     sprat_error err;
 } Tuner;
 
-static int choose(void *context, const char *kernel, int launch, int candidates) {
-    Tuner *t = context;
-    Contest *contest = NULL;
-    for (int i = 0; !contest && i < t->contests.count; i++)
-        if (t->contests.items[i]->best.candidates == candidates && !strcmp(t->contests.items[i]->best.kernel, kernel))
-            contest = t->contests.items[i];
-    if (!contest) {
-        PUSH(t->job, t->contests, contest = NEW(t->job, Contest, 1));
-        contest->best =
-            (Choice){t->device, kernel, candidates, choices_rank(&t->choices, t->device, kernel, candidates)};
-        contest->best_us = INFINITY;
+static Contest *contest_for(Tuner *t, const Question *question) {
+    for (int i = 0; i < t->contests.count; i++) {
+        const Ranking *ranking = &t->contests.items[i]->ranking;
+        if (ranking->count == question->today.count && !strcmp(ranking->kernel, question->today.kernel))
+            return t->contests.items[i];
     }
-    PUSH(t->job, t->entries, (Entry){contest, launch});
-    return contest->rank = t->round != BEST_SO_FAR && t->round < candidates ? t->round : contest->best.rank;
+    int stored = choices_rank(&t->choices, t->device, question);
+    Contest contest = {question->today, .stored = stored, .best = stored, .best_us = INFINITY};
+    PUSH(t->job, t->contests, job_copy(t->job, &contest, sizeof contest));
+    return t->contests.items[t->contests.count - 1];
 }
 
-static const Plan *compile_round(Tuner *t, int round) {
-    t->round = round;
-    t->entries.count = 0;
+/* A kernel changes one choice a round: its template first, and then the tile of the template that won. */
+static int choose(void *context, const Question *question) {
+    Tuner *t = context;
+    Contest *contest = contest_for(t, question);
+    const Entry *last = t->entries.count ? &t->entries.items[t->entries.count - 1] : NULL;
+    bool is_changed = last && last->launch == question->launch && last->contest->rank != last->contest->best;
+    if (contest->round != t->round) {
+        contest->next += contest->next == contest->stored;
+        bool is_new = t->explores && !is_changed && contest->next < contest->ranking.count;
+        contest->round = t->round;
+        contest->rank = is_new ? contest->next++ : contest->best;
+        t->news += is_new;
+    }
+    PUSH(t->job, t->entries, (Entry){contest, question->launch});
+    return contest->rank;
+}
+
+typedef enum { BEST_AS_A_STEP, BEST_ALONE, NEXT_ALONE } Round;
+
+static const Plan *compile_round(Tuner *t, Round round) {
+    t->round++;
+    t->explores = round == NEXT_ALONE;
+    t->target.launches_alone = round != BEST_AS_A_STEP;
+    t->entries.count = t->news = 0;
     return target_compile(t->function, &t->target);
 }
 
@@ -136,16 +158,18 @@ static void judge(Tuner *t, const Trial *trial) {
         t->entries.items[i].contest->us += time_from(trial->session, t->entries.items[i].launch);
     for (int i = 0; i < t->contests.count; i++) {
         Contest *contest = t->contests.items[i];
-        double to_beat = contest->best_us * (contest->rank == contest->best.rank ? 1 : WINNING_RATIO);
+        double to_beat = contest->best_us * (contest->rank == contest->best ? 1 : WINNING_RATIO);
         if (contest->us <= 0 || contest->us >= to_beat) continue;
         contest->best_us = contest->us;
-        contest->best.rank = contest->rank;
+        contest->best = contest->rank;
     }
 }
 
 static void play_round(void *context) {
     Tuner *t = context;
-    start_trial(t, &t->latest, compile_round(t, t->round));
+    const Plan *plan = compile_round(t, NEXT_ALONE);
+    if (!t->news) return;
+    start_trial(t, &t->latest, plan);
     judge(t, &t->latest);
 }
 
@@ -163,7 +187,7 @@ static void keep_large_ports_on_device(Tuner *t, sprat_session *session) {
 /* The two take turns, so that a change in the machine's speed favours neither. */
 static void race_winners(void *context) {
     Tuner *t = context;
-    start_trial(t, &t->latest, compile_round(t, BEST_SO_FAR));
+    start_trial(t, &t->latest, compile_round(t, BEST_AS_A_STEP));
     const Trial *trials[] = {&t->first, &t->latest};
     for (int i = 0; i < 2; i++) keep_large_ports_on_device(t, trials[i]->session);
     int lead = 0;
@@ -175,28 +199,19 @@ static void race_winners(void *context) {
     if (lead <= 0) job_fail(t->job, SPRAT_MISMATCH, "the tiles that were faster alone did not make the step faster");
 }
 
-static int stored_rank(const Tuner *t, const Choice *choice) {
-    return choices_rank(&t->choices, t->device, choice->kernel, choice->candidates);
-}
-
-static bool round_is_new(const Tuner *t, int round) {
-    for (int i = 0; i < t->contests.count; i++) {
-        const Choice *best = &t->contests.items[i]->best;
-        if (round < best->candidates && round != stored_rank(t, best)) return true;
-    }
-    return false;
-}
-
 static bool has_new_winner(const Tuner *t) {
     for (int i = 0; i < t->contests.count; i++)
-        if (t->contests.items[i]->best.rank != stored_rank(t, &t->contests.items[i]->best)) return true;
+        if (t->contests.items[i]->best != t->contests.items[i]->stored) return true;
     return false;
 }
 
 /* Reads the file again, since another process may have added to it while we tuned. */
 static void keep_winners(Tuner *t) {
     t->choices = choices_read(t->job, t->choices.folder, t->choices.target);
-    for (int i = 0; i < t->contests.count; i++) choices_set(&t->choices, t->contests.items[i]->best);
+    for (int i = 0; i < t->contests.count; i++) {
+        const Contest *contest = t->contests.items[i];
+        choices_set(&t->choices, (Choice){t->device, contest->ranking.kernel, contest->ranking.names[contest->best]});
+    }
     if (choices_write(&t->choices, &t->err)) options_log(t->options, "not keeping the tuned tiles: %s", t->err.message);
 }
 
@@ -204,27 +219,25 @@ static void tune(void *context) {
     Tuner *t = context;
     int64_t start = now_ns(), seconds = min64(option_number(t->options, OPTION_TUNE, 0), 1000000);
     report_stage(t->options, "tuning", 0, (int)seconds);
-    const Plan *plan = compile_round(t, BEST_SO_FAR);
+    const Plan *plan = compile_round(t, BEST_AS_A_STEP);
     if (!t->contests.count) {
         options_log(t->options, "not tuning for %s, where no kernel has a choice of tiles", t->target.name);
         return;
     }
     t->answers = NEW(t->job, sprat_tensor, t->function->outputs.count);
     start_trial(t, &t->first, plan);
-    judge(t, &t->first);
+    start_trial(t, &t->latest, compile_round(t, BEST_ALONE));
+    judge(t, &t->latest);
 
-    int rounds = 0, played = 0;
-    for (int i = 0; i < t->contests.count; i++) rounds = (int)max64(rounds, t->contests.items[i]->best.candidates);
-    for (int round = 0; round < rounds; round++) {
-        int64_t spent = now_ns() - start, each = spent / (played + 1);
+    int played = 0;
+    do {
+        int64_t spent = now_ns() - start, each = spent / (played + 2);
         if (played && spent + 2 * each > seconds * 1000000000) break; /* the race takes about a round too */
-        if (!round_is_new(t, round)) continue;
         report_stage(t->options, "tuning", (int)min64(spent / 1000000000, seconds), (int)seconds);
-        t->round = round;
-        played++;
         if (job_try(t->job, play_round, t, &t->err))
-            options_log(t->options, "tuning passed over the tiles of rank %d: %s", round, t->err.message);
-    }
+            options_log(t->options, "tuning passed over the tiles of round %d: %s", played + 1, t->err.message);
+        played += t->news > 0;
+    } while (t->news);
     if (!has_new_winner(t))
         options_log(t->options, "tuning found no faster tile in %d rounds", played);
     else if (job_try(t->job, race_winners, t, &t->err))
@@ -262,5 +275,5 @@ const Plan *compile_tuned(const Function *function, TargetOptions target, const 
         t.contests.count = 0; /* only what was kept counts now */
     }
     t.target = target;
-    return compile_round(&t, BEST_SO_FAR);
+    return compile_round(&t, BEST_AS_A_STEP);
 }

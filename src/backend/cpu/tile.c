@@ -1,5 +1,6 @@
 #include "backend/cpu/tile.h"
 
+#include "backend/candidates.h"
 enum {
     MOST_ROWS = 12, /* each may need a pointer of its own */
     LEAST_STREAM_BYTES = 2048
@@ -49,7 +50,7 @@ Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs) {
     Candidates candidates = {0};
     for (const Tiling *t = found; t < found + count; t++) {
         double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
-        candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading);
+        candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading, "vectors %d", t->vectors);
     }
     return *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
 }

@@ -1,6 +1,7 @@
 /* Contractions that are bound by throughput, around wgmma.cuh's Pipeline and mma.cuh's block_tile. */
 #include "backend/cuda/operands.h"
 
+#include "backend/candidates.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -129,7 +130,9 @@ static Tile choose_tile(Program *p, const Kernel *k) {
             for (int64_t cluster = 1; cluster <= (width > BOX && c->m.extent > BOX * groups ? 2 : 1); cluster++) {
                 Tile t = {groups, width, cluster, ceil_div(c->m.extent, BOX * groups * cluster),
                           ceil_div(c->n.extent, width)};
-                candidates_add(p, &candidates, &t, sizeof t, cycles(c, &t, cuda_of(p)->gpu.units));
+                candidates_add(p, &candidates, &t, sizeof t, cycles(c, &t, cuda_of(p)->gpu.units),
+                               "%dx%d groups %d teams 1 cluster %d", (int)(BOX * groups), (int)width, (int)groups,
+                               (int)cluster);
             }
     return *(const Tile *)candidates_choose(p, k, &candidates);
 }

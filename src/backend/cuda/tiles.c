@@ -1,6 +1,7 @@
 /* Chooses the tile of a tensor-core contraction, from a rough model of its time in cycles. */
 #include "backend/cuda/cuda.h"
 
+#include "backend/candidates.h"
 #include <math.h>
 
 enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, BUS_CYCLES = 150, L2_BYTES_A_CYCLE = 64 };
@@ -83,7 +84,9 @@ MmaTile choose_mma_tile(Program *p, const Kernel *k) {
                         (MmaTile){rows, columns, warp_rows, WARPS / splits / warp_rows, .splits = splits}, k->product);
                     if (!is_sensible(cuda_of(p), k, &t)) continue;
                     double readers = (double)(ceil_div(k->product->n.extent, tile_width(&t)) * t.warp_columns);
-                    candidates_add(p, &candidates, &t, sizeof t, cycles(cuda_of(p), k, &t) + bus_cycles * readers);
+                    candidates_add(p, &candidates, &t, sizeof t, cycles(cuda_of(p), k, &t) + bus_cycles * readers,
+                                   "warp tile %dx%d warps %dx%d splits %d", (int)(8 * rows), (int)(16 * columns),
+                                   (int)warp_rows, (int)t.warp_columns, (int)splits);
                 }
     return *(const MmaTile *)candidates_choose(p, k, &candidates);
 }

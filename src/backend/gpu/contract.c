@@ -3,6 +3,7 @@
  * their lanes run along the groups, and neighbouring pixels share their loads. */
 #include "backend/gpu/part.h"
 
+#include "backend/candidates.h"
 #include <inttypes.h>
 
 enum { MOST_UNROLLED_TAPS = 16, MOST_PARTIAL_BYTES = 32 << 10 };
@@ -51,7 +52,8 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;
                 if (rows > 1 && gpu->most_sums && rows * lanes > gpu->most_sums) continue;
                 Tile tile = with_shape(base, c, lanes, rows, splits);
-                candidates_add(p, &candidates, &tile, sizeof tile, cycles(&tile, c, gpu));
+                candidates_add(p, &candidates, &tile, sizeof tile, cycles(&tile, c, gpu), "lanes %d rows %d splits %d",
+                               (int)lanes, (int)rows, (int)splits);
             }
     return *(const Tile *)candidates_choose(p, k, &candidates);
 }

@@ -147,6 +147,10 @@ typedef struct {
     Part *(*part_for)(Program *p, const Kernel *k);
     void (*add_launch)(Program *p, PartList parts);
     int most_parts, most_parameters;
+
+    /* May be NULL. Whether it added a launch of the target's own making for the wave's kernel `index`. It takes out of
+     * the wave any later kernels that share that launch. */
+    bool (*launch_apart)(Program *p, KernelList *wave, int index);
 } Launcher;
 void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher);
 

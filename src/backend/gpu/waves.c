@@ -44,6 +44,7 @@ void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
         PartList parts = {0};
         int parameters = 0;
         for (int i = 0; i < waves.items[w].count; i++) {
+            if (launcher->launch_apart && launcher->launch_apart(p, &waves.items[w], i)) continue;
             const Part *part = launcher->part_for(p, waves.items[w].items[i]);
             int more = part->emitter.parameters.count;
             if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
@@ -54,8 +55,11 @@ void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
             }
             PUSH(p->job, parts, part);
             parameters += more;
+            if (!p->options->launches_alone) continue;
+            launcher->add_launch(p, parts);
+            parts.count = parameters = 0;
         }
-        launcher->add_launch(p, parts);
+        if (parts.count) launcher->add_launch(p, parts);
     }
 }
 

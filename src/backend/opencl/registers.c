@@ -2,6 +2,7 @@
  * a few rows by a few vectors of sums in registers for the whole depth. */
 #include "backend/opencl/opencl.h"
 
+#include "backend/candidates.h"
 #include <inttypes.h>
 
 enum { LANES = 8, MOST_SUMS = 12, MOST_UNROLLED_TAPS = 7 };
@@ -27,7 +28,8 @@ static Tile choose_tile(Program *p, const Kernel *k) {
             double cost = (double)(tile.panels * ceil_div(c->m.extent, tile.rows)) * ((double)step + 0.5);
             if (c->taps[0] * c->taps[1] > 1 && c->width % tile.rows) cost *= across_groups ? 2 : 1.2;
             if (blocks % tile.vectors) cost *= c->weights ? 1.1 : 2;
-            candidates_add(p, &candidates, &tile, sizeof tile, cost);
+            candidates_add(p, &candidates, &tile, sizeof tile, cost, "rows %d vectors %d", (int)tile.rows,
+                           (int)tile.vectors);
         }
     return *(const Tile *)candidates_choose(p, k, &candidates);
 }
