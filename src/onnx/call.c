@@ -6,7 +6,14 @@
 #define FAMILY_ENTRY(name, title) {title, onnx_##name##_operators},
 const OperatorFamily onnx_families[] = {OPERATOR_FAMILIES(FAMILY_ENTRY){0}};
 
-enum { ATTRIBUTE_FLOAT = 1, ATTRIBUTE_INT = 2, ATTRIBUTE_STRING = 3, ATTRIBUTE_FLOATS = 6, ATTRIBUTE_INTS = 7 };
+enum {
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT = 2,
+    ATTRIBUTE_STRING = 3,
+    ATTRIBUTE_FLOATS = 6,
+    ATTRIBUTE_INTS = 7,
+    ATTRIBUTE_STRINGS = 8
+};
 
 /* A list that sets sizes or axes. Only Split's can be long. */
 enum { LONGEST_LIST = 1 << 20 };
@@ -126,6 +133,17 @@ Ints attr_ints(const Call *c, const char *name) {
 Floats attr_floats(const Call *c, const char *name) {
     const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_FLOATS, "a list of floats");
     return a ? (Floats){a->floats.items, a->floats.count, a->floats.count} : (Floats){0};
+}
+
+Names attr_strings(const Call *c, const char *name) {
+    const OnnxAttribute *a = find_typed(c, name, ATTRIBUTE_STRINGS, "a list of strings");
+    return a ? (Names){a->strings.items, a->strings.count, a->strings.count} : (Names){0};
+}
+
+const OnnxTensor *attr_tensor(const Call *c, const char *name) {
+    const OnnxTensor *tensor = attr_required(c, name)->tensor;
+    REQUIRE(c->g, tensor, "attribute '%s' is not a tensor", name);
+    return tensor;
 }
 
 const OnnxGraph *attr_graph(const Call *c, const char *name) {

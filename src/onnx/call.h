@@ -43,21 +43,26 @@ typedef struct {
 } OperatorFamily;
 
 /* name, title in docs/operators.md */
-#define OPERATOR_FAMILIES(X)                     \
-    X(elementwise, "Elementwise")                \
-    X(constant, "Constants and random numbers")  \
-    X(movement, "Shapes and movement")           \
-    X(indexing, "Indexing and selection")        \
-    X(reduction, "Reductions and normalisation") \
-    X(product, "Matrix products and attention")  \
-    X(window, "Convolution and pooling")         \
-    X(sampling, "Resizing and sampling")         \
-    X(recurrent, "Recurrent layers")             \
-    X(signal, "Signals")                         \
-    X(quantised, "Casts and quantisation")       \
-    X(control, "Control flow")                   \
-    X(sequence, "Sequences and optionals")       \
-    X(fused, "What optimisers leave behind")     \
+#define OPERATOR_FAMILIES(X)                                   \
+    X(elementwise, "Elementwise")                              \
+    X(constant, "Constants and random numbers")                \
+    X(movement, "Shapes and movement")                         \
+    X(indexing, "Indexing and selection")                      \
+    X(reduction, "Reductions and normalisation")               \
+    X(product, "Matrix products")                              \
+    X(attention, "Attention")                                  \
+    X(window, "Convolution and pooling")                       \
+    X(sampling, "Resizing and sampling")                       \
+    X(recurrent, "Recurrent layers")                           \
+    X(signal, "Signals")                                       \
+    X(quantised, "Casts and quantisation")                     \
+    X(packed, "Packed weights")                                \
+    X(features, "Features for classical models")               \
+    X(predictors, "Linear models and support vector machines") \
+    X(trees, "Decision trees")                                 \
+    X(control, "Control flow")                                 \
+    X(sequence, "Sequences and optionals")                     \
+    X(fused, "What optimisers leave behind")                   \
     X(retired, "Experimental operators that old converters wrote")
 #define DECLARE_FAMILY(name, title) extern const Operator onnx_##name##_operators[];
 OPERATOR_FAMILIES(DECLARE_FAMILY)
@@ -98,6 +103,8 @@ double attr_float(const Call *c, const char *name, double otherwise);
 const char *attr_string(const Call *c, const char *name, const char *otherwise);
 Ints attr_ints(const Call *c, const char *name);
 Floats attr_floats(const Call *c, const char *name);
+Names attr_strings(const Call *c, const char *name);
+const OnnxTensor *attr_tensor(const Call *c, const char *name);
 const OnnxGraph *attr_graph(const Call *c, const char *name);
 sprat_dtype attr_type(const Call *c, const char *name, sprat_dtype otherwise);
 

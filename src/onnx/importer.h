@@ -3,7 +3,7 @@
 
 #include "onnx/model.h"
 
-enum { NEWEST_OPSET = 26 };
+enum { NEWEST_OPSET = 29 };
 
 typedef enum {
     VALUE_TENSOR,
@@ -54,6 +54,7 @@ typedef struct {
     Table tensors;              /* OnnxTensor to Value */
     Table specialised;          /* node to the constant that it is for the offered values */
     Table bounds;               /* node to the most that it can be, for those that count something */
+    Table draws;                /* OnnxNode to the seed that it last drew from */
     int depth;
     int64_t visits;
 } Importer;

@@ -44,7 +44,9 @@ const Node *ops_mod(Graph *g, const Node *a, const Node *b) {
     const Node *rest = node_binary(g, OP_REM, a, b);
     if (dtype_is_unsigned(a->dtype)) return rest;
     const Node *signs_differ = node_binary(g, OP_XOR, is_negative(g, rest), is_negative(g, b));
-    return node_select(g, both(g, signs_differ, invert(g, equal(g, rest, like(g, rest, 0)))), add(g, rest, b), rest);
+    const Node *zero = like(g, rest, 0);
+    if (dtype_is_float(a->dtype)) zero = or_zero(g, is_negative(g, b), like(g, rest, -0.0));
+    return node_select(g, equal(g, rest, like(g, rest, 0)), zero, node_select(g, signs_differ, add(g, rest, b), rest));
 }
 
 const Node *ops_sign(Graph *g, const Node *x) {

@@ -5,40 +5,47 @@
 #include "ops/shaping.h"
 #include <math.h>
 
-/* Exporters hide a key with -10000, -1e9 or the lowest number. In bfloat16 the first of those is -9984. */
-enum { MASKING_BIAS = -9984 };
-
 /* Queries that share a key head become more rows of one product, so that no keys are copied. */
 static const Node *grouped_matmul(Graph *g, const Node *a, const Node *b) {
+    REQUIRE(g, a->shape.rank == 4 && b->shape.rank == 4, "attention: shapes %s and %s must each have 4 axes",
+            shape_text(a->shape).text, shape_text(b->shape).text);
     Shape shape = shape_with(a->shape, 3, b->shape.dims[3]);
     return node_reshape(g, node_matmul(g, ops_merge_axes(g, ops_split_axis(g, a, 1, b->shape.dims[1]), 2, 4), b),
                         shape);
 }
 
-AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options) {
-    REQUIRE(g, queries->shape.rank == 4 && keys->shape.rank == 4 && values->shape.rank == 4,
-            "attention: shapes %s, %s and %s must each have 4 axes", shape_text(queries->shape).text,
-            shape_text(keys->shape).text, shape_text(values->shape).text);
-    AttentionResult r;
+const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys, double scale) {
     /* Unscaled products can overflow a half, so there the queries take the nearest power of two first, exactly. */
-    double early = dtype_is_half(queries->dtype) && options.scale > 0 ? fmin(exp2(round(log2(options.scale))), 1) : 1;
-    const Node *products = grouped_matmul(g, times(g, queries, early), ops_transpose(g, keys));
-    r.masked = r.scores = times(g, widen(g, products), options.scale / early);
-    const Node *bias =
-        options.bias ? node_expand(g, node_cast(g, options.bias, r.scores->dtype), r.scores->shape) : NULL;
-    r.masked = accumulate(g, r.masked, bias);
+    double early = dtype_is_half(queries->dtype) && scale > 0 ? fmin(exp2(round(log2(scale))), 1) : 1;
+    return times(g, widen(g, grouped_matmul(g, times(g, queries, early), ops_transpose(g, keys))), scale / early);
+}
+
+const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values) {
+    return grouped_matmul(g, node_cast(g, weights, values->dtype), values);
+}
+
+/* bool, for each query. This reads only the masks, so the softmax between the two products still fuses. */
+static const Node *sees_a_key(Graph *g, Attention options) {
+    const Node *visible = options.mask ? options.mask : node_int(g, DT_BOOL, 1);
+    if (options.bias) visible = both(g, visible, invert(g, equal(g, options.bias, like(g, options.bias, -INFINITY))));
+    return visible->shape.rank ? node_reduce(g, OP_MAX, visible, 1U << (visible->shape.rank - 1)) : visible;
+}
+
+AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options) {
+    AttentionResult r;
+    r.capped = r.scores = ops_attention_scores(g, queries, keys, options.scale);
+    Shape shape = r.scores->shape;
+    if (options.cap > 0) r.capped = times(g, node_unary(g, OP_TANH, times(g, r.scores, 1 / options.cap)), options.cap);
+    r.masked = r.capped;
+    if (options.bias) r.masked = add(g, r.masked, node_expand(g, node_cast(g, options.bias, r.masked->dtype), shape));
     if (options.mask)
-        r.masked =
-            node_select(g, node_expand(g, options.mask, r.scores->shape), r.masked, like(g, r.masked, -INFINITY));
-    r.capped = r.masked;
-    if (options.cap > 0) {
-        const Node *bounded = times(g, node_unary(g, OP_TANH, times(g, r.masked, 1 / options.cap)), options.cap);
-        const Node *hidden = equal(g, r.masked, like(g, r.masked, -INFINITY));
-        if (bias) hidden = either(g, hidden, at_most(g, bias, like(g, bias, MASKING_BIAS)));
-        r.capped = node_select(g, hidden, r.masked, bounded);
+        r.masked = node_select(g, node_expand(g, options.mask, shape), r.masked, like(g, r.masked, -INFINITY));
+    r.weights = ops_softmax(g, options.in_float64 ? node_cast(g, r.masked, DT_F64) : r.masked, 1U << 3);
+    r.output = node_cast(g, ops_attention_sum(g, r.weights, values), queries->dtype);
+    if (options.zero_if_blind) {
+        r.weights = or_zero(g, sees_a_key(g, options), r.weights);
+        r.output = or_zero(g, sees_a_key(g, options), r.output);
     }
-    r.weights = ops_softmax(g, r.capped, 1U << 3);
-    r.output = node_cast(g, grouped_matmul(g, node_cast(g, r.weights, values->dtype), values), queries->dtype);
     return r;
 }
 

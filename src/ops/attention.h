@@ -5,18 +5,24 @@
 
 typedef struct {
     double scale;
-    double cap;       /* if positive, scores that are not masked out become cap * tanh(score / cap) */
-    const Node *bias; /* added to the scores; may be NULL */
-    const Node *mask; /* bool, true where a query may see a key; may be NULL */
+    double cap;         /* if positive, scores become cap * tanh(score / cap) before they are biased and masked */
+    const Node *bias;   /* added to the scores; may be NULL */
+    const Node *mask;   /* bool, true where a query may see a key; may be NULL */
+    bool zero_if_blind; /* a query that may see no key gives zeros rather than NaN */
+    bool in_float64;    /* the softmax, which is otherwise at least float32 */
 } Attention;
 
 /* The stages of [batch, heads, queries, keys] are in the order that they are computed. */
 typedef struct {
-    const Node *output, *scores, *masked, *capped, *weights;
+    const Node *output, *scores, *capped, *masked, *weights;
 } AttentionResult;
 
 /* Keys and values may have fewer heads than the queries, each serving several neighbouring ones. */
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options);
+
+/* Its two products: scores of at least float32, and the values summed by the weights that the scores became. */
+const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys, double scale);
+const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values);
 
 /* bool [queries, keys]: each query sees the first `past` keys, and later ones up to its own position. */
 const Node *ops_causal_mask(Graph *g, int64_t queries, int64_t keys, int64_t past);

@@ -9,6 +9,16 @@ const Node *ops_matmul(Graph *g, const Node *a, const Node *b) {
     return ops_squeeze(g, y, (uint32_t)(row | column << 1) << (y->shape.rank - 2));
 }
 
+/* A few rows fetch their own matrices. Many rows go through every matrix, which then is read only once. */
+const Node *ops_matmul_by_group(Graph *g, const Node *x, const Node *matrices, const Node *chosen) {
+    if (chosen->count < matrices->shape.dims[0]) {
+        const Node *rows = ops_unsqueeze(g, ops_unsqueeze(g, x, 1), 1);
+        return ops_at(g, node_matmul(g, rows, ops_take(g, matrices, chosen, 0)), 2, 0);
+    }
+    const Node *all = ops_move_axis(g, node_matmul(g, x, matrices), 0, 1);
+    return ops_gather_broadcast(g, all, ops_unsqueeze(g, node_cast(g, chosen, DT_I32), 2), 1);
+}
+
 const Node *ops_scale(Graph *g, const Node *x, double alpha) {
     return alpha == 1 ? x : node_cast(g, times(g, ops_to_float(g, x), alpha), x->dtype);
 }

@@ -6,6 +6,9 @@
 /* NumPy's matmul, in which either side may be a vector. */
 const Node *ops_matmul(Graph *g, const Node *a, const Node *b);
 
+/* [rows, choices, N]: each row of x [rows, K] by those of the matrices [groups, K, N] that `chosen` names for it. */
+const Node *ops_matmul_by_group(Graph *g, const Node *x, const Node *matrices, const Node *chosen);
+
 /* alpha * x, in which only the result is rounded to x's type. */
 const Node *ops_scale(Graph *g, const Node *x, double alpha);
 

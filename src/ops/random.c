@@ -9,29 +9,37 @@ static const Node *with_word(Graph *g, Op op, const Node *x, uint64_t word) {
     return node_binary(g, op, x, node_scalar(g, DT_U32, (Scalar){.u = word}));
 }
 
-/* Each round is a bijection: add a key, multiply by an odd number, and fold the high bits down. */
-const Node *ops_random_uniform(Graph *g, Shape shape, uint64_t seed) {
+/* A bijection: multiply by an odd number, and fold the high bits down. */
+static const Node *scramble(Graph *g, const Node *x, uint64_t turn) {
+    x = with_word(g, OP_MUL, x, hash_mix(0, turn) >> 32 | 1);
+    return node_binary(g, OP_XOR, x, with_word(g, OP_SHR, x, 15));
+}
+
+/* Each round adds a key that is made from the seed and the counter, and scrambles. */
+const Node *ops_random_uniform(Graph *g, Shape shape, Draw draw) {
     require_shape(g, shape);
     const Node *x = node_cast(g, ops_count(g, shape_count(shape)), DT_U32);
-    for (uint64_t turn = 1; turn <= 4; turn++) {
+    const Node *high = node_cast(g, node_binary(g, OP_SHR, draw.counter, like(g, draw.counter, 32)), DT_U32);
+    const Node *key = node_cast(g, draw.counter, DT_U32);
+    for (uint64_t turn = 1, seed = draw.seed; turn <= 4; turn++) {
         seed = hash_mix(hash_mix(seed, turn), turn);
-        x = with_word(g, OP_MUL, with_word(g, OP_ADD, x, seed), hash_mix(0, turn) >> 32 | 1);
-        x = node_binary(g, OP_XOR, x, with_word(g, OP_SHR, x, 15));
+        key = add(g, scramble(g, key, turn), high);
+        x = scramble(g, add(g, x, with_word(g, OP_XOR, key, seed)), turn);
     }
     return node_reshape(g, times(g, node_cast(g, with_word(g, OP_SHR, x, 8), DT_F32), 0x1p-24), shape);
 }
 
 /* Box and Muller's method. */
-const Node *ops_random_normal(Graph *g, Shape shape, uint64_t seed) {
-    const Node *logarithm = node_unary(g, OP_LOG1P, node_unary(g, OP_NEG, ops_random_uniform(g, shape, seed)));
-    const Node *angle = times(g, ops_random_uniform(g, shape, ~seed), 2 * M_PI);
+const Node *ops_random_normal(Graph *g, Shape shape, Draw draw) {
+    const Node *logarithm = node_unary(g, OP_LOG1P, node_unary(g, OP_NEG, ops_random_uniform(g, shape, draw)));
+    const Node *angle = times(g, ops_random_uniform(g, shape, (Draw){~draw.seed, draw.counter}), 2 * M_PI);
     return mul(g, node_unary(g, OP_SQRT, times(g, logarithm, -2)), node_unary(g, OP_COS, angle));
 }
 
-const Node *ops_random_choice(Graph *g, const Node *logits, int64_t samples, uint64_t seed) {
+const Node *ops_random_choice(Graph *g, const Node *logits, int64_t samples, Draw draw) {
     const Node *reached = node_scan(g, OP_ADD, ops_softmax(g, node_cast(g, logits, DT_F32), 1U << 1), 1);
     const Node *total = node_reduce(g, OP_MAX, reached, 1U << 1);
-    const Node *draws = mul(g, ops_random_uniform(g, SHAPE(logits->shape.dims[0], samples), seed), total);
+    const Node *draws = mul(g, ops_random_uniform(g, SHAPE(logits->shape.dims[0], samples), draw), total);
     const Node *passed = at_most(g, ops_unsqueeze(g, reached, 1), ops_unsqueeze(g, draws, 2));
     const Node *count = ops_at(g, node_reduce(g, OP_ADD, node_cast(g, passed, DT_I32), 1U << 2), 2, 0);
     return minimum(g, count, node_int(g, DT_I32, logits->shape.dims[1] - 1));

@@ -1,6 +1,7 @@
 #include "ops/recurrent.h"
 
 #include "ops/arithmetic.h"
+#include "ops/recurrence.h"
 #include "ops/shaping.h"
 
 /* One direction of a layer, or both as a batch. Tensors are widened, and start with [directions, batch or 1]. */
@@ -110,29 +111,29 @@ static const Node *within_lengths(const Pass *p, const Node *x) {
     return flip_reverse_direction(p, less(g, ops_along(g, ops_count(g, x->shape.dims[0]), 4, 1), lengths));
 }
 
-static RecurrentResult run_pass(Graph *g, const Node *x, const Recurrent *layer, int first, int count) {
+/* The slices are the projected input and, if there are lengths, whether the step is within them. */
+static Bundle run_step(void *context, Bundle now, Bundle *carried) {
     static void (*const steps[])(Pass *, const Node *) = {
         [CELL_PLAIN] = step_plain, [CELL_GRU] = step_gru, [CELL_LSTM] = step_lstm};
+    Pass p = *(const Pass *)context;
+    const Node *active = now.of[1] ? now.of[1] : node_int(p.g, DT_BOOL, 1);
+    p.hidden = carried->of[0];
+    p.memory = carried->of[1];
+    steps[p.layer->cell](&p, now.of[0]);
+    *carried = (Bundle){
+        {node_select(p.g, active, p.hidden, carried->of[0]), node_select(p.g, active, p.memory, carried->of[1])}};
+    return (Bundle){{or_zero(p.g, active, p.hidden)}};
+}
+
+static RecurrentResult run_pass(Graph *g, const Node *x, const Recurrent *layer, int first, int count) {
     Pass p = {.g = g, .layer = layer, .first = first, .count = count, .size = layer->state_weights->shape.dims[2]};
     p.state_weights = ops_transpose(
         g, parameter(&p, "state weights", layer->state_weights, SHAPE(gate_count(layer->cell) * p.size, p.size)));
     p.peepholes = parameter(&p, "peepholes", layer->peepholes, SHAPE(3 * p.size));
-    p.hidden = initial_state(&p, layer->hidden, x);
-    p.memory = initial_state(&p, layer->memory, x);
-    const Node *inputs = project_inputs(&p, x), *within = within_lengths(&p, x);
-
-    NodeList outputs = {0};
-    PUSH(g->job, outputs, node_const(g, x->dtype, shape_insert(g, p.hidden->shape, 1, 0), NULL));
-    for (int64_t t = 0; t < x->shape.dims[0]; t++) {
-        const Node *hidden = p.hidden, *memory = p.memory;
-        const Node *active = within ? ops_at(g, within, 1, t) : node_int(g, DT_BOOL, 1);
-        steps[layer->cell](&p, ops_at(g, inputs, 1, t));
-        PUSH(g->job, outputs, ops_unsqueeze(g, or_zero(g, active, p.hidden), 1));
-        p.hidden = node_select(g, active, p.hidden, hidden);
-        p.memory = node_select(g, active, p.memory, memory);
-    }
-    const Node *all = flip_reverse_direction(&p, node_concat(g, outputs.items, outputs.count, 1));
-    return (RecurrentResult){ops_move_axis(g, all, 1, 0), p.hidden, p.memory};
+    Bundle states = {{initial_state(&p, layer->hidden, x), initial_state(&p, layer->memory, x)}};
+    Bundle outputs = ops_recur(g, (Bundle){{project_inputs(&p, x), within_lengths(&p, x)}}, &states, run_step, &p);
+    return (RecurrentResult){ops_move_axis(g, flip_reverse_direction(&p, outputs.of[0]), 1, 0), states.of[0],
+                             states.of[1]};
 }
 
 static bool directions_match(const Recurrent *layer) {

@@ -53,6 +53,15 @@ const Node *ops_running(Graph *g, Op combine, const Node *x, int axis, bool excl
     return node_scan(g, combine, x, axis);
 }
 
+/* Each prefix is summed afresh below its own maximum, since no one shift keeps them all in range. */
+const Node *ops_running_log_sum_exp(Graph *g, const Node *x, int axis) {
+    const Node *terms = ops_unsqueeze(g, widen(g, x), axis);
+    Shape pairs = shape_with(terms->shape, axis, x->shape.dims[axis]);
+    const Node *earlier = at_most(g, ops_positions(g, pairs, axis + 1), ops_positions(g, pairs, axis));
+    const Node *sums = log_sum_exp(g, node_select(g, earlier, terms, like(g, terms, -INFINITY)), 2U << axis);
+    return node_cast(g, ops_squeeze(g, sums, 2U << axis), x->dtype);
+}
+
 static const Node *below_top(Graph *g, const Node *x, uint32_t axes) {
     x = widen(g, x);
     return sub(g, x, node_reduce(g, OP_MAX, x, axes));

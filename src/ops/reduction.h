@@ -23,6 +23,7 @@ const Node *ops_reduce(Graph *g, Reduction kind, const Node *x, uint32_t axes);
 const Node *ops_arg_extreme(Graph *g, Op extreme, const Node *x, int axis, bool last);
 
 const Node *ops_running(Graph *g, Op combine, const Node *x, int axis, bool exclusive, bool reverse);
+const Node *ops_running_log_sum_exp(Graph *g, const Node *x, int axis);
 
 const Node *ops_softmax(Graph *g, const Node *x, uint32_t axes);
 const Node *ops_log_softmax(Graph *g, const Node *x, uint32_t axes);

@@ -20,12 +20,12 @@ typedef struct {
 static double source_of(const Line *line, int64_t position) {
     double x = (double)position, size = (double)line->size, scale = line->to.scale, length = scale * size;
     if (fabs(length - (double)line->to.size) < 1e-6 * length) length = (double)line->to.size;
-    double half_pixel = (x + 0.5) / scale - 0.5, fraction = length > 1 ? x / (length - 1) : 0.5;
+    double half_pixel = (x + 0.5) / scale - 0.5, last = (double)line->to.size - 1, fraction = last > 0 ? x / last : 0.5;
     switch (line->resize->map) {
     case MAP_HALF_PIXEL: return half_pixel;
     case MAP_HALF_PIXEL_SYMMETRIC: return half_pixel + size / 2 * (1 - (double)line->to.size / length);
     case MAP_HALF_PIXEL_OR_FIRST: return line->to.size > 1 ? half_pixel : 0;
-    case MAP_ALIGN_CORNERS: return length > 1 ? x * (size - 1) / (length - 1) : 0;
+    case MAP_ALIGN_CORNERS: return last > 0 ? x * (size - 1) / last : 0;
     case MAP_ASYMMETRIC: return x / scale;
     case MAP_PIXEL_CENTRE: return (x + 0.5) / scale;
     default: return (line->to.start + fraction * (line->to.end - line->to.start)) * (size - 1);

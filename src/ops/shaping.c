@@ -178,10 +178,11 @@ const Node *ops_depth_to_space(Graph *g, const Node *x, int64_t block, bool bloc
     return node_reshape(g, x, SHAPE(in[0], channels, in[2] * block, in[3] * block));
 }
 
-const Node *ops_space_to_depth(Graph *g, const Node *x, int64_t block) {
+const Node *ops_space_to_depth(Graph *g, const Node *x, int64_t block, bool blocks_first) {
     Shape blocks =
         SHAPE(x->shape.dims[0], x->shape.dims[1], part_size(g, x, 2, block), block, part_size(g, x, 3, block), block);
-    return ops_merge_axes(g, PERMUTE(g, node_reshape(g, x, blocks), 0, 3, 5, 1, 2, 4), 1, 4);
+    x = node_reshape(g, x, blocks);
+    return ops_merge_axes(g, blocks_first ? PERMUTE(g, x, 0, 3, 5, 1, 2, 4) : PERMUTE(g, x, 0, 1, 3, 5, 2, 4), 1, 4);
 }
 
 const Node *ops_diagonals(Graph *g, int64_t rows, int64_t columns) {

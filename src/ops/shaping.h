@@ -62,7 +62,7 @@ const Node *ops_pad_axis(Graph *g, const Node *x, int axis, int64_t before, int6
 /* On [batch, channels, height, width]. With `blocks_first`, the channels count (row, column, channel), and otherwise
  * (channel, row, column). */
 const Node *ops_depth_to_space(Graph *g, const Node *x, int64_t block, bool blocks_first);
-const Node *ops_space_to_depth(Graph *g, const Node *x, int64_t block);
+const Node *ops_space_to_depth(Graph *g, const Node *x, int64_t block, bool blocks_first);
 
 /* int32 [rows, columns]: how far each element is above the main diagonal. */
 const Node *ops_diagonals(Graph *g, int64_t rows, int64_t columns);

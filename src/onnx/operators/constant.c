@@ -1,4 +1,4 @@
-/* Operators that make a tensor from nothing but sizes and attributes. */
+/* Operators that make a tensor from sizes and attributes, or draw random numbers. */
 #include "onnx/call.h"
 #include "ops/narrow.h"
 #include "ops/random.h"
@@ -15,16 +15,14 @@ static const Node *constant(Call *c) {
     if (attr_find(c, "value_floats"))
         return node_cast(g, node_const(g, DT_F64, SHAPE(floats.count), floats.items), DT_F32);
     if (attr_find(c, "value_string") || attr_find(c, "value_strings")) REFUSE(c, "strings are not supported");
-    const OnnxTensor *tensor = attr_required(c, attr_find(c, "sparse_value") ? "sparse_value" : "value")->tensor;
-    REQUIRE(g, tensor, "its value is not a tensor");
-    set_output_value(c, 0, value_of_tensor(c->im, tensor));
+    set_output_value(c, 0,
+                     value_of_tensor(c->im, attr_tensor(c, attr_find(c, "sparse_value") ? "sparse_value" : "value")));
     return NULL;
 }
 
 static const Node *constant_of_shape(Call *c) {
-    const OnnxAttribute *given = attr_find(c, "value");
-    const Value *fill =
-        given && given->tensor ? value_of_tensor(c->im, given->tensor) : value_of(c->im, node_float(c->g, DT_F32, 0));
+    const Value *fill = attr_find(c, "value") ? value_of_tensor(c->im, attr_tensor(c, "value"))
+                                              : value_of(c->im, node_float(c->g, DT_F32, 0));
     require_input(c, 0);
     const Node *filled =
         node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c->g, known_ints(c, 0)));
@@ -67,10 +65,15 @@ static const Node *range(Call *c) {
     return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, step))), start->dtype);
 }
 
-/* Without a seed, each node of the model gets its own. */
-static uint64_t seed_of(const Call *c) {
-    if (!attr_find(c, "seed")) return (uint64_t)c->im->visits;
-    return (Scalar){.f = attr_float(c, "seed", 0)}.u;
+/* Without a seed, each node of the model gets its own. A node that is imported again, for another trip of an unrolled
+ * loop or another call of a function, goes on to other numbers. */
+static Draw next_draw(const Call *c) {
+    const void **slot = table_slot(c->g->job, &c->im->draws, &c->node, sizeof c->node);
+    const uint64_t *last = *slot;
+    uint64_t seed = attr_find(c, "seed") ? (Scalar){.f = attr_float(c, "seed", 0)}.u : (uint64_t)c->im->visits;
+    if (last) seed = hash_mix(hash_mix(*last, 1), 1);
+    *slot = job_copy(c->g->job, &seed, sizeof seed);
+    return (Draw){seed, .counter = node_int(c->g, DT_I64, 0)};
 }
 
 enum { UNIFORM, NORMAL };
@@ -82,33 +85,55 @@ static const Node *random_tensor(Call *c) {
     bool normal = c->op->variant == NORMAL;
     double offset = attr_float(c, normal ? "mean" : "low", 0);
     double scale = normal ? attr_float(c, "scale", 1) : attr_float(c, "high", 1) - offset;
-    const Node *x = (normal ? ops_random_normal : ops_random_uniform)(g, shape, seed_of(c));
+    const Node *x = (normal ? ops_random_normal : ops_random_uniform)(g, shape, next_draw(c));
     return node_cast(g, plus(g, times(g, x, scale), offset), t);
 }
 
 static const Node *bernoulli(Call *c) {
     const Node *chance = node_cast(c->g, input_node(c, 0), DT_F32);
-    const Node *hits = less(c->g, ops_random_uniform(c->g, chance->shape, seed_of(c)), chance);
+    const Node *hits = less(c->g, ops_random_uniform(c->g, chance->shape, next_draw(c)), chance);
     return node_cast(c->g, hits, result_type(c, input_value(c, 0)->type));
 }
 
 static const Node *multinomial(Call *c) {
-    const Node *choices = ops_random_choice(c->g, input_of_rank(c, 0, 2), attr_count(c, "sample_size", 1), seed_of(c));
+    const Node *choices =
+        ops_random_choice(c->g, input_of_rank(c, 0, 2), attr_count(c, "sample_size", 1), next_draw(c));
     return node_cast(c->g, choices, result_type(c, SPRAT_INT32));
 }
 
-#define SAME_DRAW "Draws the same numbers at every step, from sprat's own generator."
+static const Node *dropout(Call *c) {
+    enum { DATA, RATIO, TRAINING };
+    Graph *g = c->g;
+    const Node *x = input_node(c, DATA), *kept = node_expand(g, node_int(g, DT_BOOL, 1), x->shape);
+    const Node *training = has_input(c, TRAINING) ? node_cast(g, input_scalar(c, TRAINING), DT_BOOL)
+                                                  : node_int(g, DT_BOOL, !attr_int(c, "is_test", 1));
+    const Node *ratio =
+        has_input(c, RATIO) ? input_scalar(c, RATIO) : node_float(g, DT_F32, attr_float(c, "ratio", 0.5));
+    if (!training->constant || known_int(c, TRAINING, !attr_int(c, "is_test", 1))) {
+        if (!dtype_is_float(x->dtype) || !dtype_is_float(ratio->dtype))
+            REFUSE(c, "training mode needs floats of at least 16 bits");
+        ratio = or_zero(g, training, node_cast(g, ratio, dtype_widened(x->dtype)));
+        kept = at_most(g, node_cast(g, ratio, DT_F32), ops_random_uniform(g, x->shape, next_draw(c)));
+        const Node *factors = or_zero(g, kept, reciprocal(g, sub(g, like(g, ratio, 1), ratio)));
+        x = node_narrow(g, mul(g, widen(g, x), factors), x->dtype);
+    }
+    set_output(c, 1, node_cast(g, kept, c->opset < 10 ? x->dtype : DT_BOOL));
+    return x;
+}
+
+#define DRAWN "From sprat's own generator."
 
 const Operator onnx_constant_operators[] = {
-    {"Bernoulli", bernoulli, .note = SAME_DRAW},
+    {"Bernoulli", bernoulli, .note = DRAWN},
     {"Constant", constant, .flags = ANY_TYPE},
     {"ConstantOfShape", constant_of_shape, .flags = ANY_TYPE},
+    {"Dropout", dropout, .flags = MOVES, .note = "In training mode, from sprat's own generator."},
     {"EyeLike", .handler = eye_like},
-    {"Multinomial", multinomial, .note = SAME_DRAW},
-    {"RandomNormal", random_tensor, NORMAL, .note = SAME_DRAW},
-    {"RandomNormalLike", random_tensor, NORMAL, .note = SAME_DRAW},
-    {"RandomUniform", random_tensor, UNIFORM, .note = SAME_DRAW},
-    {"RandomUniformLike", random_tensor, UNIFORM, .note = SAME_DRAW},
+    {"Multinomial", multinomial, .note = DRAWN},
+    {"RandomNormal", random_tensor, NORMAL, .note = DRAWN},
+    {"RandomNormalLike", random_tensor, NORMAL, .note = DRAWN},
+    {"RandomUniform", random_tensor, UNIFORM, .note = DRAWN},
+    {"RandomUniformLike", random_tensor, UNIFORM, .note = DRAWN},
     {"Range", .handler = range},
     {0},
 };

@@ -138,16 +138,22 @@ const Node *import_activation(Call *c) {
     return ops_activate(c->g, input_node(c, 0), activation);
 }
 
-static const Node *gelu(Call *c) {
-    ActivationKind kind = attr_choice(c, "approximate", "none|tanh", 0) ? ACTIVATION_GELU_TANH : ACTIVATION_GELU;
-    return ops_activate(c->g, input_node(c, 0), (Activation){.kind = kind});
+static Activation read_gelu(const Call *c) {
+    return (Activation){.kind = attr_choice(c, "approximate", "none|tanh", 0) ? ACTIVATION_GELU_TANH : ACTIVATION_GELU};
 }
 
-static const Node *dropout(Call *c) {
-    const Node *x = input_node(c, 0);
-    if (known_int(c, 2, 0) && known_float(c, 1, 0.5) != 0) REFUSE(c, "training mode is not supported");
-    set_output(c, 1, node_expand(c->g, node_int(c->g, c->opset < 10 ? x->dtype : DT_BOOL, 1), x->shape));
-    return x;
+static const Node *gelu(Call *c) { return ops_activate(c->g, input_node(c, 0), read_gelu(c)); }
+
+static const Node *gated(const Call *c, Activation activation) {
+    const Node *gate = input_node(c, 0), *x = input_node(c, 1);
+    REQUIRE(c->g, shape_equal(gate->shape, x->shape), "its inputs have shapes %s and %s, which must be the same",
+            shape_text(gate->shape).text, shape_text(x->shape).text);
+    return node_narrow(c->g, mul(c->g, ops_activate(c->g, widen(c->g, gate), activation), widen(c->g, x)), x->dtype);
+}
+
+static const Node *gated_by_gelu(Call *c) { return gated(c, read_gelu(c)); }
+static const Node *gated_by_swish(Call *c) {
+    return gated(c, (Activation){ACTIVATION_SWISH, attr_float(c, "alpha", 1), 0});
 }
 
 #define EACH(name, handler, op) \
@@ -174,12 +180,13 @@ const Operator onnx_elementwise_operators[] = {
     EACH("Cos", unary, OP_COS),
     EACH("Cosh", unary, OP_COSH),
     {"Div", binary, OP_DIV, ELEMENTWISE, .note = "An integer divided by zero is 0."},
-    {"Dropout", dropout, .flags = MOVES, .note = "Training mode is refused, unless the ratio is 0."},
     EACH("Elu", import_activation, 0),
     EACH("Equal", binary, OP_EQ),
     EACH("Erf", math, OP_ERF),
     EACH("Exp", unary, OP_EXP),
+    EACH("Expm1", unary, OP_EXPM1),
     EACH("Floor", unary, OP_FLOOR),
+    {"GeGLU", .handler = gated_by_gelu},
     EACH("Gelu", gelu, 0),
     EACH("Greater", swapped, OP_LT),
     EACH("GreaterOrEqual", swapped, OP_LE),
@@ -191,6 +198,7 @@ const Operator onnx_elementwise_operators[] = {
     EACH("Less", binary, OP_LT),
     EACH("LessOrEqual", binary, OP_LE),
     EACH("Log", unary, OP_LOG),
+    EACH("Log1p", unary, OP_LOG1P),
     EACH("Max", variadic, OP_MAX),
     EACH("Mean", mean, OP_ADD),
     EACH("Min", variadic, OP_MIN),
@@ -216,6 +224,7 @@ const Operator onnx_elementwise_operators[] = {
     EACH("Sqrt", unary, OP_SQRT),
     EACH("Sub", binary, OP_SUB),
     EACH("Sum", variadic, OP_ADD),
+    {"SwiGLU", .handler = gated_by_swish},
     EACH("Swish", import_activation, 0),
     EACH("Tan", unary, OP_TAN),
     EACH("Tanh", unary, OP_TANH),

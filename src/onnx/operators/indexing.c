@@ -19,18 +19,31 @@ static const Node *gather_nd(Call *c) {
                          (int)clamp64(attr_int(c, "batch_dims", 0), -1, MAX_RANK));
 }
 
-static Op scatter_reduction(const Call *c) {
+enum { BY_ELEMENT, BY_COORDINATES };
+
+static const Node *scatter_into(const Call *c, Op combine, const Node *x, const Node *updates) {
+    if (c->op->variant == BY_COORDINATES) return ops_scatter_nd(c->g, combine, x, input_node(c, 1), updates);
+    return ops_scatter_elements(c->g, combine, x, input_node(c, 1), updates, data_axis(c, 0));
+}
+
+/* The mean of each element and its updates. Integers round down. */
+static const Node *scatter_mean(const Call *c, const Node *x, const Node *updates) {
+    Graph *g = c->g;
+    REQUIRE(g, x->dtype != DT_BOOL, "booleans have no mean");
+    DType t = dtype_is_float(x->dtype) ? dtype_widened(x->dtype) : dtype_is_signed(x->dtype) ? DT_I64 : DT_U64;
+    const Node *one = node_int(g, DT_I32, 1);
+    const Node *counts = scatter_into(c, OP_ADD, node_expand(g, one, x->shape), node_expand(g, one, updates->shape));
+    const Node *sums = scatter_into(c, OP_ADD, node_cast(g, x, t), node_cast(g, updates, t));
+    counts = node_cast(g, counts, t);
+    if (t == DT_I64) sums = sub(g, sums, ops_mod(g, sums, counts));
+    return node_cast(g, divide(g, sums, counts), x->dtype);
+}
+
+static const Node *scatter(Call *c) {
     static const Op combines[] = {OP_SELECT, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
-    return combines[attr_choice(c, "reduction", "none|add|mul|max|min", 0)];
-}
-
-static const Node *scatter_elements(Call *c) {
-    return ops_scatter_elements(c->g, scatter_reduction(c), input_node(c, 0), input_node(c, 1), input_node(c, 2),
-                                data_axis(c, 0));
-}
-
-static const Node *scatter_nd(Call *c) {
-    return ops_scatter_nd(c->g, scatter_reduction(c), input_node(c, 0), input_node(c, 1), input_node(c, 2));
+    const Node *x = input_node(c, 0), *updates = input_node(c, 2);
+    int reduction = attr_choice(c, "reduction", "none|add|mul|max|min|mean", 0);
+    return reduction < COUNT(combines) ? scatter_into(c, combines[reduction], x, updates) : scatter_mean(c, x, updates);
 }
 
 static const Node *tensor_scatter(Call *c) {
@@ -134,9 +147,9 @@ const Operator onnx_indexing_operators[] = {
     {"NonZero", non_zero, .note = COUNTED},
     {"OneHot", .handler = one_hot},
     {"ReverseSequence", reverse_sequence, .flags = MOVES},
-    {"Scatter", scatter_elements, .note = DROPS},
-    {"ScatterElements", scatter_elements, .note = DROPS},
-    {"ScatterND", scatter_nd, .note = DROPS},
+    {"Scatter", scatter, BY_ELEMENT, .note = DROPS},
+    {"ScatterElements", scatter, BY_ELEMENT, .note = DROPS},
+    {"ScatterND", scatter, BY_COORDINATES, .note = DROPS},
     {"TensorScatter", tensor_scatter, .flags = MOVES},
     {"TopK", top_k, .note = "Always sorted. Ties go to the lower index, and NaN is the largest value."},
     {"Unique", unique, .note = COUNTED},

@@ -183,7 +183,8 @@ static const Node *depth_to_space(Call *c) {
 }
 
 static const Node *space_to_depth(Call *c) {
-    return ops_space_to_depth(c->g, input_of_rank(c, 0, 4), attr_count(c, "blocksize", 0));
+    bool blocks_first = attr_choice(c, "mode", "DCR|CRD", 0) == 0;
+    return ops_space_to_depth(c->g, input_of_rank(c, 0, 4), attr_count(c, "blocksize", 0), blocks_first);
 }
 
 static const Node *triangle(Call *c) {

@@ -193,32 +193,6 @@ static const Node *dynamic_matmul(Call *c) {
     return accumulate(c->g, y, input_or_null(c, BIAS));
 }
 
-/* [columns, count], from bytes that hold each column's elements packed together. */
-static const Node *unpack_columns(const Call *c, const Node *bytes, int64_t columns, int64_t count, int bits) {
-    const Node *packed = ops_split_axis(c->g, ops_flatten(c->g, bytes), 0, columns);
-    return node_slice(c->g, ops_unpack_bits(c->g, packed, bits), 1, 0, count, 1);
-}
-
-static const Node *matmul_of_packed_weights(Call *c) {
-    enum { ACTIVATIONS, WEIGHTS, SCALES, ZEROS, BLOCK_OF_ROW, BIAS };
-    Graph *g = c->g;
-    int64_t depth = attr_count(c, "K", 0), columns = attr_count(c, "N", 0), block = attr_count(c, "block_size", 0);
-    int bits = (int)attr_count(c, "bits", 4);
-    if (bits != 2 && bits != 4 && bits != 8) REFUSE(c, "weights of %d bits are not supported", bits);
-    Shape per_block = SHAPE(columns, ceil_div(depth, block));
-    const Node *scales = node_reshape(g, input_node(c, SCALES), per_block), *zeros = input_or_null(c, ZEROS);
-    if (!zeros) zeros = node_full(g, DT_I32, per_block, (Scalar){.i = 1 << (bits - 1)});
-    zeros = zeros->dtype == DT_U8 ? unpack_columns(c, zeros, columns, per_block.dims[1], bits)
-                                  : node_reshape(g, zeros, per_block);
-    const Node *block_of_row = has_input(c, BLOCK_OF_ROW) ? input_node(c, BLOCK_OF_ROW)
-                                                          : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
-    const Node *weights =
-        ops_dequantise(g, unpack_columns(c, input_node(c, WEIGHTS), columns, depth, bits),
-                       ops_take(g, scales, block_of_row, 1), ops_take(g, zeros, block_of_row, 1), SPRAT_UINT8);
-    const Node *x = input_node(c, ACTIVATIONS);
-    return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_cast(g, weights, x->dtype))), input_or_null(c, BIAS));
-}
-
 /* ---- The rest of the QLinear family: dequantise, compute in float32, and quantise ---- */
 
 /* An input, followed by its scale and zero point. */
@@ -285,8 +259,6 @@ const Operator onnx_quantised_operators[] = {
     {"com.microsoft.DequantizeLinear", dequantise, .flags = ANY_TYPE},
     {"com.microsoft.DynamicQuantizeMatMul", .handler = dynamic_matmul},
     {"com.microsoft.MatMulIntegerToFloat", .handler = matmul_to_float},
-    {"com.microsoft.MatMulNBits", matmul_of_packed_weights,
-     .note = "2, 4 or 8 bits. The weights are expanded when compiling."},
     {"com.microsoft.QGemm", .handler = linear_gemm},
     {"com.microsoft.QLinearAdd", linear_binary, .variant = OP_ADD},
     {"com.microsoft.QLinearAveragePool", linear_pool, .variant = false},

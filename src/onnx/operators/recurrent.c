@@ -8,7 +8,7 @@ static void read_activations(const Call *c, Recurrent *layer) {
         [CELL_PLAIN] = {"Tanh"}, [CELL_GRU] = {"Sigmoid", "Tanh"}, [CELL_LSTM] = {"Sigmoid", "Tanh", "Tanh"}};
     int each = layer->cell == CELL_LSTM ? 3 : layer->cell == CELL_GRU ? 2 : 1;
     int count = layer->direction == RUN_BOTH_WAYS ? 2 * each : each;
-    Names names = attr_find(c, "activations") ? attr_find(c, "activations")->strings : (Names){0};
+    Names names = attr_strings(c, "activations");
     REQUIRE(c->g, !names.count || names.count >= count, "it names %d activations, but needs %d", names.count, count);
     /* Only the activations that have a parameter use one up. */
     Floats alphas = attr_floats(c, "activation_alpha"), betas = attr_floats(c, "activation_beta");

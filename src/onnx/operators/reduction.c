@@ -34,6 +34,10 @@ static const Node *running(Call *c) {
                        attr_int(c, "exclusive", 0), attr_int(c, "reverse", 0));
 }
 
+static const Node *running_log_sum_exp(Call *c) {
+    return ops_running_log_sum_exp(c->g, input_node(c, 0), attr_axis(c, 0, input_node(c, 0)->shape.rank));
+}
+
 uint32_t softmax_axes(const Call *c) {
     int rank = input_node(c, 0)->shape.rank;
     return c->opset >= 13 ? 1U << attr_axis(c, -1, rank) : axes_between(flatten_axis(c), rank);
@@ -74,7 +78,7 @@ static const Node *updated_statistic(const Call *c, int index, const Node *curre
 
 static const Node *batch_norm(Call *c) {
     const Node *x = input_from_rank(c, 0, 1), *mean = input_node(c, 3), *variance = input_node(c, 4);
-    if (attr_int(c, "training_mode", 0)) {
+    if (attr_int(c, "training_mode", !attr_int(c, "is_test", 1))) {
         Moments m = ops_standardise(c->g, x, axes_between(0, x->shape.rank) & ~2U, 0, true);
         mean = ops_flatten(c->g, m.mean);
         variance = ops_flatten(c->g, m.variance);
@@ -106,9 +110,9 @@ static const Node *mean_variance_norm(Call *c) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0);
     Ints axes = attr_find(c, "axes") ? attr_ints(c, "axes") : (Ints){(int64_t[]){0, 2, 3}, 3, 3};
-    Moments m = ops_standardise(g, x, axes_mask(c, axes, x->shape.rank), 0, true);
-    const Node *deviation = plus(g, node_unary(g, OP_SQRT, m.variance), 1e-9);
-    return node_cast(g, mul(g, sub(g, widen(g, x), m.mean), reciprocal(g, deviation)), x->dtype);
+    Moments m = ops_standardise(g, x, axes_mask(c, axes_or_all(c, axes, x->shape.rank), x->shape.rank), 0, true);
+    const Node *deviation = plus(g, node_unary(g, OP_SQRT, m.variance), attr_float(c, "epsilon", 1e-9F));
+    return node_cast(g, divide(g, sub(g, widen(g, x), m.mean), deviation), x->dtype);
 }
 
 static const Node *lp_norm(Call *c) {
@@ -168,6 +172,7 @@ const Operator onnx_reduction_operators[] = {
     {"Hardmax", .handler = hardmax},
     {"InstanceNormalization", .handler = instance_norm},
     {"LayerNormalization", layer_norm, .variant = true},
+    {"LogCumSumExp", running_log_sum_exp, .note = "Its time grows with the square of the axis."},
     {"LogSoftmax", .handler = log_softmax},
     {"LpNormalization", .handler = lp_norm},
     {"LRN", .handler = local_response_norm},

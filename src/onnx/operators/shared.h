@@ -3,6 +3,7 @@
 
 #include "onnx/call.h"
 #include "ops/activation.h"
+#include "ops/classifier.h"
 #include "ops/window.h"
 
 /* The activation that an attribute names, with its default parameters, and how many of alpha and beta it takes. */
@@ -39,3 +40,23 @@ typedef struct {
     int64_t start, count, step;
 } Span;
 Span slice_span(const Call *c, int64_t size, int64_t start, int64_t end, int64_t step);
+
+/* ---- ai.onnx.ml ---- */
+
+/* An attribute of floats, of integers or with a tensor, as a vector of this type. */
+const Node *attr_vector(const Call *c, const char *name, DType t);
+void refuse_strings(const Call *c, const char *name);
+
+/* [rows, features], where a vector is one row. */
+const Node *input_rows(const Call *c, int index);
+
+/* The attribute post_transform, and the float32 scores after it. */
+ScoreTransform read_transform(const Call *c);
+const Node *transformed_scores(const Call *c, const Node *scores);
+
+/* A classifier's int64 labels, and for each row the label with the first of the highest scores. */
+const Node *read_labels(const Call *c, const char *name);
+const Node *best_label(const Call *c, const Node *labels, const Node *scores);
+
+/* Two columns that add up to `total`, from the second. */
+const Node *both_classes(Graph *g, const Node *score, double total);

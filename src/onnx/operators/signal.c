@@ -28,10 +28,13 @@ static const Node *as_requested(const Call *c, const Node *x) {
 enum { BLACKMAN, HAMMING, HANN };
 
 static const Node *window(Call *c) {
-    static const double terms[][3] = {
+    static const double first_terms[][3] = {
         [BLACKMAN] = {0.42, 0.5, 0.08}, [HAMMING] = {25.0 / 46, 21.0 / 46}, [HANN] = {0.5, 0.5}};
+    const double *terms = first_terms[c->op->variant];
+    const double given[3] = {attr_float(c, "alpha", 0.54F), attr_float(c, "beta", 0.46F)};
+    if (c->op->variant == HAMMING && c->opset >= 29) terms = given;
     int64_t size = max64(known_int(c, 0, -1), -1);
-    return as_requested(c, ops_cosine_window(c->g, size, size - !attr_int(c, "periodic", 1), terms[c->op->variant]));
+    return as_requested(c, ops_cosine_window(c->g, size, size - !attr_int(c, "periodic", 1), terms));
 }
 
 static const Node *mel_filters(Call *c) {

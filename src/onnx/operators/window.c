@@ -65,6 +65,23 @@ const Node *import_conv(const Call *c, const Node *x, const Node *weights, const
 
 static const Node *conv(Call *c) { return import_conv(c, input_node(c, 0), input_node(c, 1), input_or_null(c, 2)); }
 
+static const Node *causal_conv(Call *c) {
+    enum { X, WEIGHTS, BIAS, PAST };
+    Graph *g = c->g;
+    const Node *x = input_of_rank(c, X, 3), *weights = input_of_rank(c, WEIGHTS, 3);
+    Sliding sliding = {.rank = 1, .axes = {{weights->shape.dims[2], 1, attr_count(c, "dilation", 1), 0, 0}}};
+    require_sliding(g, x->shape, &sliding);
+    Shape history = shape_with(x->shape, 2, slide_reach(sliding.axes[0]) - 1);
+    const Node *past = node_expand(g, has_input(c, PAST) ? input_node(c, PAST) : like(g, x, 0), history);
+    const Node *all = CONCAT(g, 2, past, x);
+    set_output(c, 1, node_slice(g, all, 2, x->shape.dims[2], history.dims[2], 1));
+    bool activates = attr_choice(c, "activation", "none|silu|swish", 0);
+    if (x->count == 0) return x;
+    const Node *y =
+        ops_conv(g, widen(g, all), widen(g, weights), widen(g, input_or_null(c, BIAS)), x->shape.dims[1], sliding);
+    return node_narrow(g, activates ? ops_activate(g, y, (Activation){ACTIVATION_SWISH, 1, 0}) : y, x->dtype);
+}
+
 static const Node *conv_transpose(Call *c) {
     const Node *x = input_node(c, 0), *weights = input_node(c, 1);
     Sliding sliding = sliding_as_given(c, x->shape, taps_of(c, weights));
@@ -155,6 +172,7 @@ static const Node *columns_to_image(Call *c) {
 
 const Operator onnx_window_operators[] = {
     {"AveragePool", .handler = average_pool},
+    {"CausalConvWithState", .handler = causal_conv},
     {"Col2Im", .handler = columns_to_image},
     {"Conv", conv, .flags = CONTRACTS},
     {"ConvTranspose", conv_transpose, .flags = CONTRACTS},
