@@ -92,6 +92,8 @@ static void give_pin(Job *job, const Source *source, OnnxOptions *options, const
     }
 }
 
+static void log_warning(const void *options, const char *message) { options_log(options, "%s", message); }
+
 /* `set` counts the "variant" options before the pins that it takes. */
 static OnnxOptions import_options(Job *job, const Source *source, int set) {
     const sprat_options *ours = options_copy(job, source->options, 0); /* the function may keep names from them */
@@ -104,6 +106,8 @@ static OnnxOptions import_options(Job *job, const Source *source, int set) {
         .limits.loop_trips = option_number(ours, OPTION_MAX_LOOP_TRIPS, 0),
         .limits.nesting = option_number(ours, OPTION_MAX_NESTING, 0),
         .limits.rank = option_number(ours, OPTION_MAX_RANK, 0),
+        .warn = set == 1 ? log_warning : NULL,
+        .warn_context = source->options,
     };
     int present_set = 0;
     FOR_OPTIONS (option, ours) {

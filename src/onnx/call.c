@@ -18,6 +18,12 @@ enum {
 /* A list that sets sizes or axes. Only Split's can be long. */
 enum { LONGEST_LIST = 1 << 20 };
 
+const char *advice_on_operators(const char *unsupported) {
+    if (strstr(unsupported, "com.microsoft.nchwc."))
+        return "; ONNX Runtime optimised this file for one machine, so use the original model";
+    return strstr(unsupported, "ai.onnx.ml.ZipMap") ? "; maps are not supported, so convert with zipmap=False" : "";
+}
+
 bool has_input(const Call *c, int index) { return index < c->inputs.count && c->inputs.items[index]; }
 
 const Value *input_value(const Call *c, int index) {
@@ -91,6 +97,32 @@ Ints ints_either_way(const Call *c, int index, const char *name) {
     return has_input(c, index) ? known_ints(c, index) : attr_ints(c, name);
 }
 
+/* -1 if the word is not there. */
+static int position_among(const char *words, const char *separator, const char *word) {
+    size_t size = strlen(word);
+    int position = 0;
+    for (const char *at = words; at && *at; position++) {
+        size_t length = strcspn(at, separator);
+        if (length == size && memcmp(at, word, size) == 0) return position;
+        at += length + (at[length] != 0);
+    }
+    return -1;
+}
+
+void warn_of_unknown_attributes(Importer *im, const Operator *op, const OnnxNode *node, Table *warned) {
+    for (int i = 0; im->options->warn && i < node->attributes.count; i++) {
+        const char *name = node->attributes.items[i].name;
+        /* The first opsets let most operators carry consumed_inputs, a hint about memory. */
+        if (position_among(op->attributes, " ", name) >= 0 || same_name(name, "consumed_inputs")) continue;
+        const void **slot = name_slot(im->job, warned, job_format(im->job, "%s %s", op->name, name));
+        if (*slot) continue;
+        *slot = node;
+        im->options->warn(im->options->warn_context,
+                          job_format(im->job, "node '%.120s' (%s): ignoring the unknown attribute '%.120s'", node->name,
+                                     op->name, name));
+    }
+}
+
 const OnnxAttribute *attr_find(const Call *c, const char *name) {
     for (int i = 0; i < c->attributes.count; i++)
         if (same_name(c->attributes.items[i].name, name)) return &c->attributes.items[i];
@@ -161,13 +193,8 @@ sprat_dtype attr_type(const Call *c, const char *name, sprat_dtype otherwise) {
 int attr_choice(const Call *c, const char *name, const char *choices, int otherwise) {
     const char *value = attr_string(c, name, "");
     if (!*value) return otherwise;
-    size_t size = strlen(value);
-    int position = 0;
-    for (const char *at = choices; *at; position++) {
-        size_t length = strcspn(at, "|");
-        if (length == size && memcmp(at, value, size) == 0) return position;
-        at += length + (at[length] == '|');
-    }
+    int position = position_among(choices, "|", value);
+    if (position >= 0) return position;
     REFUSE(c, "attribute '%s' is '%s', which is not one of %s", name, value, choices);
 }
 

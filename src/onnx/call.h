@@ -32,8 +32,9 @@ struct Operator {
     const Node *(*handler)(Call *c); /* returns the first output, or NULL after setting it */
     int variant;                     /* tells a shared handler which operator this is */
     int flags;
-    int oldest_opset; /* if it meant something else before that */
-    const char *note; /* for docs/operators.md */
+    int oldest_opset;       /* if it meant something else before that */
+    const char *note;       /* for docs/operators.md */
+    const char *attributes; /* all that any opset gives it, between spaces */
 };
 
 /* Each list of operators ends with an entry that has no name. */
@@ -68,6 +69,9 @@ typedef struct {
 OPERATOR_FAMILIES(DECLARE_FAMILY)
 extern const OperatorFamily onnx_families[];
 
+/* What a user can do about an operator that we lack, starting with "; ". May be empty. */
+const char *advice_on_operators(const char *unsupported);
+
 #define REFUSE(c, ...) job_fail((c)->g->job, SPRAT_UNSUPPORTED, __VA_ARGS__)
 
 /* ---- Inputs. One that is required and missing fails the job. ---- */
@@ -95,6 +99,9 @@ double known_float(const Call *c, int index, double otherwise);
 Ints ints_either_way(const Call *c, int index, const char *name);
 
 /* ---- Attributes ---- */
+
+/* Warns of each attribute that no opset gives the operator, unless `warned` shows that this was done before. */
+void warn_of_unknown_attributes(Importer *im, const Operator *op, const OnnxNode *node, Table *warned);
 
 const OnnxAttribute *attr_find(const Call *c, const char *name);
 const OnnxAttribute *attr_required(const Call *c, const char *name);

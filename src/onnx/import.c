@@ -40,6 +40,7 @@ static bool *find_needed(Importer *im) {
 
 typedef struct {
     Table seen; /* operators and functions */
+    Table warned;
     LIST(const OnnxGraph *) bodies;
     Text unknown;
     int unknown_count;
@@ -49,13 +50,15 @@ static void survey_node(Importer *im, Survey *survey, const OnnxNode *node) {
     for (int a = 0; a < node->attributes.count; a++)
         if (node->attributes.items[a].graph) PUSH(im->job, survey->bodies, node->attributes.items[a].graph);
     const OnnxFunction *function = onnx_function_of(im->job, im->model, node);
+    const Operator *op = function ? NULL : name_get(&im->operators, node->type);
+    if (op) warn_of_unknown_attributes(im, op, node, &survey->warned);
     const void **seen = function ? table_slot(im->job, &survey->seen, &function, sizeof function)
                                  : name_slot(im->job, &survey->seen, node->type);
     if (*seen) return;
     *seen = node;
     if (function)
         PUSH(im->job, survey->bodies, &function->body);
-    else if (!name_get(&im->operators, node->type))
+    else if (!op)
         text_printf(&survey->unknown, survey->unknown_count++ ? ", %.80s" : "%.80s", node->type);
 }
 
@@ -70,8 +73,8 @@ static void require_operators(Importer *im, const bool *needed) {
         for (int n = 0; n < survey.bodies.items[b]->nodes.count; n++)
             survey_node(im, &survey, &survey.bodies.items[b]->nodes.items[n]);
     if (survey.unknown_count)
-        job_fail(im->job, SPRAT_UNSUPPORTED, "unsupported operator%s: %s", survey.unknown_count > 1 ? "s" : "",
-                 text_string(&survey.unknown));
+        job_fail(im->job, SPRAT_UNSUPPORTED, "unsupported operator%s: %s%s", survey.unknown_count > 1 ? "s" : "",
+                 text_string(&survey.unknown), advice_on_operators(text_string(&survey.unknown)));
 }
 
 /* ---- Inputs ---- */

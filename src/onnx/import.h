@@ -93,6 +93,9 @@ typedef struct {
     bool narrow_to_float16; /* float32 convolutions and matrix products, with their weights, become float16 */
     int64_t room;           /* the most that a size can be if nothing else bounds it; 0 to fail with SPRAT_UNPINNED */
     OnnxLimits limits;
+
+    void (*warn)(const void *context, const char *message); /* may be NULL */
+    const void *warn_context;
 } OnnxOptions;
 
 /* Makes a new graph in `job`, which must not outlive the model. `options` may be NULL. Fails with SPRAT_UNPINNED when

@@ -88,7 +88,9 @@ def with_external_data() -> onnx.ModelProto:
 
 def main(folder: Path) -> None:
     write_copies(with_external_data(), folder / "external", 0)
-    for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+    suite = folder.with_name("node-cases")
+    subprocess.run([sys.executable, Path(__file__).parents[1] / "python/node_cases.py", suite], check=True)
+    for case in sorted(path.parent for path in suite.glob("*/model.onnx")):
         model = onnx.load(case / "model.onnx")
         hold_small_inputs(model, case)
         if model.ByteSize() < 4000:

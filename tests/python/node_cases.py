@@ -1,12 +1,16 @@
 """Saves onnx's node tests as folders in its backend-test layout: `python node_cases.py FOLDER`."""
 
 import fcntl
+import os
 import sys
 import warnings
 from pathlib import Path
 
 import onnx
+from helpers import BUILD
 from onnx import numpy_helper
+
+SUITE = Path(os.environ.get("SPRAT_NODE_CASES") or BUILD / f"node-cases-{onnx.__version__}").resolve()
 
 
 def as_proto(value, declared):
@@ -21,12 +25,15 @@ def save_case(folder, case):
     data = folder / "test_data_set_0"
     data.mkdir(parents=True, exist_ok=True)
     onnx.save(case.model, folder / "model.onnx")
-    for role, values, ports in (("input", inputs, case.model.graph.input), ("output", outputs, case.model.graph.output)):
+    for role, values, ports in (
+        ("input", inputs, case.model.graph.input),
+        ("output", outputs, case.model.graph.output),
+    ):
         for i, (value, declared) in enumerate(zip(values, ports, strict=True)):
             (data / f"{role}_{i}.pb").write_bytes(as_proto(value, declared).SerializeToString())
 
 
-def saved_cases(folder):
+def saved_cases(folder=SUITE):
     """The names of the cases in a folder, which is filled on first use. Test processes may call this together."""
     index = folder / "cases.txt"
     if not index.exists():

@@ -72,7 +72,7 @@ class Builder:
     input. `outputs=2` asks for several results, and `domain` names the operator's."""
 
     def __init__(self, folder, device="ref", opset=21, parent=None):
-        self.folder, self.device, self.opset = folder, device, opset
+        self.folder, self.device, self.opset, self.ml_opset = folder, device, opset, 3
         self.random = parent.random if parent else np.random.default_rng(1)
         self.numbers = parent.numbers if parent else itertools.count()
         self.nodes, self.constants, self.declared, self.functions, self.feeds = [], [], [], [], {}
@@ -120,7 +120,9 @@ class Builder:
         return helper.make_graph(self.nodes, self.name(), self.declared, results, self.constants)
 
     def model(self, *outputs):
-        domains = {"": self.opset, "com.microsoft": 1} | {function.domain: 1 for function in self.functions}
+        domains = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": self.ml_opset} | {
+            function.domain: 1 for function in self.functions
+        }
         opsets = [helper.make_opsetid(*pair) for pair in domains.items()]
         return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10, functions=self.functions)
 

@@ -139,7 +139,7 @@ def test_a_download_cut_anywhere_says_so(m, small):
 
 def test_opsets_outside_the_supported_range(m):
     y = m.Pad(m.normal_input(2), ints(1, 1))
-    for m.opset, cause in ((1, "supported from opset 2"), (27, "the newest supported is 26")):
+    for m.opset, cause in ((1, "supported from opset 2"), (30, "the newest supported is 29")):
         assert cause in m.refusal(y)
 
 

@@ -61,8 +61,10 @@ static const Node *range(Call *c) {
     Graph *g = c->g;
     const Node *start = specialise(c->im, input_scalar(c, 0)), *step = specialise(c->im, input_scalar(c, 2));
     require_input(c, 1);
-    const Node *counted = node_cast(g, ops_count(g, range_length(c, start->dtype)), dtype_widened(start->dtype));
-    return node_cast(g, add(g, widen(g, start), mul(g, counted, widen(g, step))), start->dtype);
+    bool in_float64 = attr_type(c, "stash_type", SPRAT_FLOAT32) == SPRAT_FLOAT64 && dtype_is_half(start->dtype);
+    DType t = in_float64 ? DT_F64 : dtype_widened(start->dtype);
+    const Node *counted = node_cast(g, ops_count(g, range_length(c, start->dtype)), t);
+    return node_cast(g, add(g, node_cast(g, start, t), mul(g, counted, node_cast(g, step, t))), start->dtype);
 }
 
 /* Without a seed, each node of the model gets its own. A node that is imported again, for another trip of an unrolled
@@ -124,16 +126,18 @@ static const Node *dropout(Call *c) {
 #define DRAWN "From sprat's own generator."
 
 const Operator onnx_constant_operators[] = {
-    {"Bernoulli", bernoulli, .note = DRAWN},
-    {"Constant", constant, .flags = ANY_TYPE},
-    {"ConstantOfShape", constant_of_shape, .flags = ANY_TYPE},
-    {"Dropout", dropout, .flags = MOVES, .note = "In training mode, from sprat's own generator."},
-    {"EyeLike", .handler = eye_like},
-    {"Multinomial", multinomial, .note = DRAWN},
-    {"RandomNormal", random_tensor, NORMAL, .note = DRAWN},
-    {"RandomNormalLike", random_tensor, NORMAL, .note = DRAWN},
-    {"RandomUniform", random_tensor, UNIFORM, .note = DRAWN},
-    {"RandomUniformLike", random_tensor, UNIFORM, .note = DRAWN},
-    {"Range", .handler = range},
+    {"Bernoulli", bernoulli, .note = DRAWN, .attributes = "dtype seed"},
+    {"Constant", constant, .flags = ANY_TYPE,
+     .attributes = "sparse_value value value_float value_floats value_int value_ints value_string value_strings"},
+    {"ConstantOfShape", constant_of_shape, .flags = ANY_TYPE, .attributes = "value"},
+    {"Dropout", dropout, .flags = MOVES, .note = "In training mode, from sprat's own generator.",
+     .attributes = "is_test ratio seed"},
+    {"EyeLike", .handler = eye_like, .attributes = "dtype k"},
+    {"Multinomial", multinomial, .note = DRAWN, .attributes = "dtype sample_size seed"},
+    {"RandomNormal", random_tensor, NORMAL, .note = DRAWN, .attributes = "dtype mean scale seed shape"},
+    {"RandomNormalLike", random_tensor, NORMAL, .note = DRAWN, .attributes = "dtype mean scale seed"},
+    {"RandomUniform", random_tensor, UNIFORM, .note = DRAWN, .attributes = "dtype high low seed shape"},
+    {"RandomUniformLike", random_tensor, UNIFORM, .note = DRAWN, .attributes = "dtype high low seed"},
+    {"Range", .handler = range, .attributes = "stash_type"},
     {0},
 };

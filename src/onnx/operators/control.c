@@ -255,8 +255,11 @@ static const Node *scan(Call *c) {
 }
 
 const Operator onnx_control_operators[] = {
-    {"If", branch, .flags = ANY_VALUE, .note = "One branch if the condition is known, and otherwise both."},
-    {"Loop", loop, .flags = ANY_VALUE, .note = "Unrolled."},
-    {"Scan", scan, .flags = ANY_TYPE, .note = "Unrolled. Opset 8's `sequence_lens` is refused."},
+    {"If", branch, .flags = ANY_VALUE, .note = "One branch if the condition is known, and otherwise both.",
+     .attributes = "else_branch then_branch"},
+    {"Loop", loop, .flags = ANY_VALUE, .note = "Unrolled.", .attributes = "body"},
+    {"Scan", scan, .flags = ANY_TYPE, .note = "Unrolled. Opset 8's `sequence_lens` is refused.",
+     .attributes = "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+                   "scan_output_directions"},
     {0},
 };

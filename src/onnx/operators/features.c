@@ -111,13 +111,17 @@ static const Node *label_encoder(Call *c) {
 
 const Operator onnx_features_operators[] = {
     {"ai.onnx.ml.ArrayFeatureExtractor", .handler = extractor},
-    {"ai.onnx.ml.Binarizer", .handler = binariser},
-    {"ai.onnx.ml.FeatureVectorizer", .handler = vectoriser},
-    {"ai.onnx.ml.Imputer", .handler = imputer},
-    {"ai.onnx.ml.LabelEncoder", label_encoder, .note = "Numbers only."},
-    {"ai.onnx.ml.Normalizer", .handler = normaliser},
+    {"ai.onnx.ml.Binarizer", .handler = binariser, .attributes = "threshold"},
+    {"ai.onnx.ml.FeatureVectorizer", .handler = vectoriser, .attributes = "inputdimensions"},
+    {"ai.onnx.ml.Imputer", .handler = imputer,
+     .attributes = "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"},
+    {"ai.onnx.ml.LabelEncoder", label_encoder, .note = "Numbers only.",
+     .attributes = "classes_strings default_float default_int64 default_string default_tensor keys_floats "
+                   "keys_int64s keys_strings keys_tensor values_floats values_int64s values_strings values_tensor"},
+    {"ai.onnx.ml.Normalizer", .handler = normaliser, .attributes = "norm"},
     {"ai.onnx.ml.OneHotEncoder", one_hot_encoder,
-     .note = "Numbers only. Without `zeros`, an unknown category gives NaN."},
-    {"ai.onnx.ml.Scaler", .handler = scaler},
+     .note = "Numbers only. Without `zeros`, an unknown category gives NaN.",
+     .attributes = "cats_int64s cats_strings zeros"},
+    {"ai.onnx.ml.Scaler", .handler = scaler, .attributes = "offset scale"},
     {0},
 };

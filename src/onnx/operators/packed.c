@@ -46,6 +46,8 @@ static const Node *matmul_of_packed_weights(Call *c) {
     int64_t depth = attr_count(c, "K", 0), columns = attr_count(c, "N", 0), block = attr_count(c, "block_size", 0);
     int bits = (int)attr_count(c, "bits", 4);
     if (bits != 2 && bits != 4 && bits != 8) REFUSE(c, "weights of %d bits are not supported", bits);
+    if (attr_int(c, "weight_prepacked", 0))
+        REFUSE(c, "its weights were prepacked for one GPU, so use the original model");
     Shape per_block = SHAPE(columns, ceil_div(depth, block));
     const Node *scales = node_reshape(g, input_node(c, SCALES), per_block), *zeros = input_or_null(c, ZEROS);
     if (!zeros) zeros = node_full(g, DT_I32, per_block, (Scalar){.i = 1 << (bits - 1)});
@@ -107,11 +109,14 @@ static const Node *gather_of_quantised_blocks(Call *c) {
 
 const Operator onnx_packed_operators[] = {
     {"DequantizePacked", dequantise_packed,
-     .note = "The `iq1`, `iq2` and `iq3` formats are refused. Constant weights are expanded when compiling."},
-    {"Pack", .handler = pack},
-    {"Unpack", .handler = unpack},
-    {"com.microsoft.GatherBlockQuantized", gather_of_quantised_blocks, .flags = ANY_TYPE},
+     .note = "The `iq1`, `iq2` and `iq3` formats are refused. Constant weights are expanded when compiling.",
+     .attributes = "format output_dtype shape"},
+    {"Pack", .handler = pack, .attributes = "axis bits group_size output_type radix"},
+    {"Unpack", .handler = unpack, .attributes = "axis bits group_size radix"},
+    {"com.microsoft.GatherBlockQuantized", gather_of_quantised_blocks, .flags = ANY_TYPE,
+     .attributes = "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulNBits", matmul_of_packed_weights,
-     .note = "2, 4 or 8 bits. The weights are expanded when compiling."},
+     .note = "2, 4 or 8 bits. The weights are expanded when compiling.",
+     .attributes = "K N accuracy_level bits block_size weight_prepacked"},
     {0},
 };

@@ -141,10 +141,15 @@ static const Node *svm_classifier(Call *c) {
 }
 
 const Operator onnx_predictors_operators[] = {
-    {"ai.onnx.ml.LinearClassifier", linear_classifier, .note = "Integer labels only."},
-    {"ai.onnx.ml.LinearRegressor", .handler = linear_regressor},
+    {"ai.onnx.ml.LinearClassifier", linear_classifier, .note = "Integer labels only.",
+     .attributes = "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform"},
+    {"ai.onnx.ml.LinearRegressor", .handler = linear_regressor,
+     .attributes = "coefficients intercepts post_transform targets"},
     {"ai.onnx.ml.SVMClassifier", svm_classifier,
-     .note = "Integer labels only. Probabilities are refined at most 12 times."},
-    {"ai.onnx.ml.SVMRegressor", .handler = svm_regressor},
+     .note = "Integer labels only. Probabilities are refined at most 12 times.",
+     .attributes = "classlabels_ints classlabels_strings coefficients kernel_params kernel_type post_transform "
+                   "prob_a prob_b rho support_vectors vectors_per_class"},
+    {"ai.onnx.ml.SVMRegressor", .handler = svm_regressor,
+     .attributes = "coefficients kernel_params kernel_type n_supports one_class post_transform rho support_vectors"},
     {0},
 };

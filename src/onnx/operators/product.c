@@ -34,7 +34,10 @@ static const Node *grouped_matmul(Call *c) {
 }
 
 const Operator onnx_product_operators[] = {
-    {"Det", .handler = determinant},        {"Einsum", einsum, .flags = CONTRACTS},
-    {"Gemm", gemm, .flags = CONTRACTS},     {"GroupedMatMul", grouped_matmul, .flags = CONTRACTS},
-    {"MatMul", matmul, .flags = CONTRACTS}, {0},
+    {"Det", .handler = determinant},
+    {"Einsum", einsum, .flags = CONTRACTS},
+    {"Gemm", gemm, .flags = CONTRACTS},
+    {"GroupedMatMul", grouped_matmul, .flags = CONTRACTS, .attributes = "alpha beta broadcast transA transB"},
+    {"MatMul", matmul, .flags = CONTRACTS},
+    {0},
 };

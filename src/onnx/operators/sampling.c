@@ -146,13 +146,16 @@ static const Node *region_max_pool(Call *c) {
 }
 
 const Operator onnx_sampling_operators[] = {
-    {"AffineGrid", .handler = affine_grid},
-    {"DeformConv", .handler = deformable_conv},
-    {"GridSample", .handler = grid_sample},
-    {"MaxRoiPool", .handler = region_max_pool},
-    {"Resize", resize, .note = "Integer images are rounded to nearest."},
-    {"RoiAlign", region_align, .note = "Mode `max` is refused without a `sampling_ratio`."},
-    {"Upsample", upsample, .oldest_opset = 7},
-    {"com.microsoft.GridSample", .handler = grid_sample},
+    {"AffineGrid", .handler = affine_grid, .attributes = "align_corners"},
+    {"DeformConv", .handler = deformable_conv, .attributes = "dilations group kernel_shape offset_group pads strides"},
+    {"GridSample", .handler = grid_sample, .attributes = "align_corners mode padding_mode"},
+    {"MaxRoiPool", .handler = region_max_pool, .attributes = "pooled_shape spatial_scale"},
+    {"Resize", resize, .note = "Integer images are rounded to nearest.",
+     .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+                   "keep_aspect_ratio_policy mode nearest_mode"},
+    {"RoiAlign", region_align, .note = "Mode `max` is refused without a `sampling_ratio`.",
+     .attributes = "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
+    {"Upsample", upsample, .oldest_opset = 7, .attributes = "mode scales"},
+    {"com.microsoft.GridSample", .handler = grid_sample, .attributes = "align_corners mode padding_mode"},
     {0},
 };

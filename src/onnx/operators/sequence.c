@@ -134,17 +134,17 @@ static const Node *optional_element(Call *c) {
 }
 
 const Operator onnx_sequence_operators[] = {
-    {"ConcatFromSequence", join, .flags = ANY_VALUE},
-    {"Optional", optional, .flags = ANY_VALUE},
+    {"ConcatFromSequence", join, .flags = ANY_VALUE, .attributes = "axis new_axis"},
+    {"Optional", optional, .flags = ANY_VALUE, .attributes = "type"},
     {"OptionalGetElement", optional_element, .flags = ANY_VALUE},
     {"OptionalHasElement", optional_has_element, .flags = ANY_VALUE},
     {"SequenceAt", item_at, .flags = ANY_VALUE},
     {"SequenceConstruct", construct, .flags = ANY_VALUE},
-    {"SequenceEmpty", construct, .flags = ANY_VALUE},
+    {"SequenceEmpty", construct, .flags = ANY_VALUE, .attributes = "dtype"},
     {"SequenceErase", erase, .flags = ANY_VALUE},
     {"SequenceInsert", insert, .flags = ANY_VALUE},
     {"SequenceLength", length, .flags = ANY_VALUE},
-    {"SequenceMap", map, .flags = ANY_VALUE},
-    {"SplitToSequence", split, .flags = ANY_TYPE},
+    {"SequenceMap", map, .flags = ANY_VALUE, .attributes = "body"},
+    {"SplitToSequence", split, .flags = ANY_TYPE, .attributes = "axis keepdims"},
     {0},
 };

@@ -44,11 +44,11 @@ static const Node *mel_filters(Call *c) {
 }
 
 const Operator onnx_signal_operators[] = {
-    {"BlackmanWindow", window, .variant = BLACKMAN},
-    {"DFT", .handler = fourier},
-    {"HammingWindow", window, .variant = HAMMING},
-    {"HannWindow", window, .variant = HANN},
-    {"MelWeightMatrix", .handler = mel_filters},
-    {"STFT", .handler = short_time_fourier},
+    {"BlackmanWindow", window, .variant = BLACKMAN, .attributes = "output_datatype periodic"},
+    {"DFT", .handler = fourier, .attributes = "axis inverse onesided"},
+    {"HammingWindow", window, .variant = HAMMING, .attributes = "alpha beta output_datatype periodic"},
+    {"HannWindow", window, .variant = HANN, .attributes = "output_datatype periodic"},
+    {"MelWeightMatrix", .handler = mel_filters, .attributes = "output_datatype"},
+    {"STFT", .handler = short_time_fourier, .attributes = "onesided"},
     {0},
 };
