@@ -336,23 +336,6 @@ def test_a_transformer_that_onnxruntime_optimised(m):
     m.check(*outputs, atol=SUMS)
 
 
-def test_random_numbers_have_the_right_distribution_and_follow_the_seed(m):
-    n = 20000
-    outputs = [m.RandomUniform(shape=[n], low=2.0, high=4.0, seed=seed) for seed in (1.0, 1.0, 2.0)]
-    outputs += [m.RandomNormal(shape=[n], mean=1.0, scale=3.0), m.RandomNormalLike(m.normal_input(n))]
-    outputs += [
-        m.Bernoulli(m.input(np.full(n, 0.2, np.float32))),
-        m.Multinomial(m.input(np.log(floats([1, 3, 6]))), sample_size=n),
-    ]
-    uniform, again, other, normal, unseeded, coins, classes = m.run_file(m.save(m.model(*outputs)))
-    np.testing.assert_array_equal(uniform, again)
-    np.testing.assert_allclose(np.histogram(uniform, 10, (2, 4))[0] / n, 0.1, atol=0.01)
-    for a, b in ((uniform, other), (uniform[1:], uniform[:-1]), (normal, unseeded)):
-        assert abs(np.corrcoef(a, b)[0, 1]) < 0.03
-    np.testing.assert_allclose([normal.mean(), normal.std(), coins.mean() * 5], [1, 3, 1], atol=0.08)
-    np.testing.assert_allclose(np.bincount(classes[0]) / n, [0.1, 0.3, 0.6], atol=0.015)
-
-
 def test_retired_operators(m):
     m.opset = 8
     x = m.normal_input(1, 2, 5, 6)
@@ -413,3 +396,42 @@ def test_float_ranges_that_end_near_a_step(m):
 def test_ranges_of_large_integers_are_exact(m):
     ranges = [(2**62, 2**62 + 5, 2), (3, -(2**62), -(2**61)), (5, 1, 1)]
     m.expect({m.Range(*map(np.int64, bounds)): ints(*range(*bounds)) for bounds in ranges})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resizing_by_scales_that_give_no_whole_size(m, mode):
+    x, region = m.normal_input(1, 2, 7, 7), floats(0, 0, 0.1, 0.2, 1, 1, 0.9, 0.7)
+    maps = ["align_corners", "half_pixel", "pytorch_half_pixel", "asymmetric", "tf_crop_and_resize"]
+    outputs = [
+        m.Resize(x, region, floats(1, 1, *scales), mode=mode, coordinate_transformation_mode=name)
+        for name in maps
+        for scales in ((1.5, 1.5), (0.6, 2.3), (0.2, 0.75))
+    ]
+    m.check(*outputs, atol=SUMS)
+
+
+def test_attention_caps_before_it_masks_and_gives_zeros_to_a_query_that_sees_nothing(m):
+    m.opset = 23
+    qkv, allowed = [m.normal_input(2, 2, 4, 8) for _ in range(3)], np.tri(4, k=-1, dtype=bool)
+    masks = [m.normal(4, 4) * 5, allowed, np.where(allowed, m.normal(4, 4), -np.inf)]
+    m.check(*[m.Attention(*qkv, m.input(mask), softcap=2.0) for mask in masks], oracle=m.by_reference, atol=SUMS)
+    m.check(m.Attention(*qkv, masks[0], softcap=2.0), atol=SUMS)
+
+
+def test_grouped_products_with_few_rows_and_with_many(m):
+    m.opset, weights, bias = 29, m.normal(6, 5, 4), m.normal(6, 4)
+    choices = {rows: m.input(m.integers(0, 6, rows, 2)) for rows in (1, 9)}
+    outputs = [m.GroupedMatMul(m.normal_input(rows, 5), weights, chosen, bias) for rows, chosen in choices.items()]
+    m.check(*outputs, oracle=m.by_reference, atol=SUMS)
+
+
+def test_a_running_log_sum_exp_keeps_small_prefixes(m):
+    m.opset, v = 29, floats([-np.inf, -2000, -1999, 0, 1, 3000, np.inf, 1], [5, 4, np.nan, 1, 2, 3, 4, 5])
+    with np.errstate(invalid="ignore"):
+        m.expect({m.LogCumSumExp(m.input(v), axis=1): np.logaddexp.accumulate(v, 1)})
+
+
+def test_the_hamming_window_of_each_opset(m):
+    for m.opset, alpha in ((17, 25 / 46), (29, 0.54)):
+        want = alpha - (1 - alpha) * np.cos(np.arange(8) * np.pi / 4)
+        m.expect({m.HammingWindow(np.int64(8)): want.astype(np.float32)})

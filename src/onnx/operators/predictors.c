@@ -58,9 +58,10 @@ static const Node *linear_regressor(Call *c) {
 
 static const Node *linear_classifier(Call *c) {
     const Node *scores = linear_scores(c, "intercepts"), *labels = read_labels(c, "classlabels_ints");
-    if (scores->shape.dims[1] == 1 && labels->count == 2) scores = both_classes(c->g, scores, 0);
-    set_output(c, 1, transformed_scores(c, scores));
-    return best_label(c, labels, scores);
+    bool one_score = scores->shape.dims[1] == 1 && labels->count == 2;
+    double total = read_transform(c) == SCORES_AS_THEY_ARE; /* as ONNX Runtime fills in the first class */
+    set_output(c, 1, transformed_scores(c, one_score ? both_classes(c->g, scores, total) : scores));
+    return best_label(c, labels, one_score ? both_classes(c->g, scores, 0) : scores);
 }
 
 /* [rows, support vectors] */

@@ -21,7 +21,8 @@ static const Node *gemm(Call *c) { return import_gemm(c, input_node(c, 0), input
 static const Node *einsum(Call *c) {
     NodeList operands = {0};
     for (int i = 0; i < c->inputs.count; i++) PUSH(c->g->job, operands, input_node(c, i));
-    return ops_einsum(c->g, attr_required(c, "equation")->string, operands.items, operands.count);
+    attr_required(c, "equation");
+    return ops_einsum(c->g, attr_string(c, "equation", ""), operands.items, operands.count);
 }
 
 static const Node *determinant(Call *c) { return ops_determinant(c->g, input_node(c, 0)); }
@@ -35,9 +36,9 @@ static const Node *grouped_matmul(Call *c) {
 
 const Operator onnx_product_operators[] = {
     {"Det", .handler = determinant},
-    {"Einsum", einsum, .flags = CONTRACTS},
-    {"Gemm", gemm, .flags = CONTRACTS},
-    {"GroupedMatMul", grouped_matmul, .flags = CONTRACTS, .attributes = "alpha beta broadcast transA transB"},
+    {"Einsum", einsum, .flags = CONTRACTS, .attributes = "equation"},
+    {"Gemm", gemm, .flags = CONTRACTS, .attributes = "alpha beta broadcast transA transB"},
+    {"GroupedMatMul", grouped_matmul, .flags = CONTRACTS, .attributes = "transB"},
     {"MatMul", matmul, .flags = CONTRACTS},
     {0},
 };

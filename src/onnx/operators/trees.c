@@ -192,7 +192,7 @@ static const Node *regressor(Call *c) {
     return transformed_scores(c, plus_base(c, forest_scores(c, &forest, aggregate), numbers(c, "base_values")));
 }
 
-/* With two classes, converters give all votes to one of them and mean the second. The score is then its probability
+/* With two classes, converters give all votes to the first and mean the second. The score is then its probability
  * if no weight is negative and nothing makes a probability of it, and otherwise a margin. */
 static const Node *classifier(Call *c) {
     const Node *labels = read_labels(c, "classlabels_int64s");
@@ -201,11 +201,10 @@ static const Node *classifier(Call *c) {
     bool one_score = labels->count == 2,
          is_chance = read_transform(c) == SCORES_AS_THEY_ARE || read_transform(c) == SCORES_PROBIT;
     for (int i = 0; i < forest.votes.count; i++) {
-        one_score &= forest.votes.items[i].target == forest.votes.items[0].target;
+        one_score &= forest.votes.items[i].target == 0;
         is_chance &= forest.votes.items[i].weight >= 0;
     }
     if (one_score) {
-        for (int i = 0; i < forest.votes.count; i++) forest.votes.items[i].target = 0;
         forest.targets = 1;
         if (base.count == 2) base = (Floats){base.items + 1, 1, 1};
     }
