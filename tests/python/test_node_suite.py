@@ -5,6 +5,7 @@ Compiled devices take every 16th case, unless $SPRAT_ALL_NODE_TESTS is set. $SPR
 node_cases.py filled elsewhere, and then an older onnx will do.
 """
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -61,11 +62,16 @@ def judge_expanded_log_softmax(inputs, got, stored):
     assert_right(got[0], np.where((got[0] == 0) & (np.abs(stored[0]) < 2**-11), 0, stored[0]).astype(np.float16))
 
 
-def judge_causal_attention(inputs, got, stored):
-    """The stored answer is rounded to bfloat16 after every step, and is two places from the true one."""
-    q, k, v = (x.astype(np.float64) for x in inputs)
-    weights = np.tril(np.exp(q @ k.swapaxes(2, 3) / q.shape[3] ** 0.5))
-    assert_right(got[0], (weights / weights.sum(3, keepdims=True) @ v).astype(stored[0].dtype))
+def judge_attention(inputs, got, stored, causal):
+    """The stored answer is rounded to bfloat16 after every step, and can be two places from the true one."""
+    q, k, v, *padding = (x.astype(np.float64) for x in inputs)
+    scores, key, first_query = q @ k.swapaxes(2, 3) / q.shape[3] ** 0.5, np.arange(k.shape[2]), 0
+    if padding:
+        bias, counts = padding[0], padding[1].reshape(-1, 1, 1, 1)
+        scores[..., : bias.shape[-1]] += bias
+        scores, first_query = np.where(key < counts, scores, -np.inf), counts - q.shape[2]
+    weights = np.exp(scores) * (key <= first_query + np.arange(q.shape[2])[:, None] if causal else 1)
+    assert_right(got[0], (weights / weights.sum(3, keepdims=True).clip(1e-30) @ v).astype(stored[0].dtype))
 
 
 UNSOUND = {
@@ -74,14 +80,15 @@ UNSOUND = {
     r"test_training_dropout(_default)?(_mask)?": judge_dropout,
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": judge_partial_windows,
     r"test_logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": judge_expanded_log_softmax,
-    r"test_attention_4d_causal_bf16(_expanded)?": judge_causal_attention,
+    r"test_attention_4d_causal(_bf16|_bf16_expanded|_padded_kv_bf16)": functools.partial(judge_attention, causal=True),
+    r"test_attention_4d_padded_kv_bf16": functools.partial(judge_attention, causal=False),
 }
 JUDGES = {case: judge for case in CASES for pattern, judge in UNSOUND.items() if re.fullmatch(pattern, case)}
 
 
 def test_the_suite_is_whole_and_few_cases_are_set_aside():
     assert set(REFUSALS) <= set(CASES)
-    assert (len(CASES), len(REFUSALS), len(JUDGES)) == (2228, 50, 43)
+    assert (len(CASES), len(REFUSALS), len(JUDGES)) == (2228, 50, 45)
 
 
 @pytest.mark.parametrize(("kind", "case"), RUNS)
