@@ -13,11 +13,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wno-missin
 add_compile_options(-ffunction-sections -fdata-sections)
 add_compile_definitions(_GNU_SOURCE SPRAT_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
-if(NOT XXHASH_INCLUDE_DIR)
-  message(FATAL_ERROR "xxhash.h is missing; Debian and Ubuntu have it in libxxhash-dev")
-endif()
-add_compile_options("SHELL:-idirafter \"${XXHASH_INCLUDE_DIR}\"") # searched last, which suits a cross compiler too
+option(SPRAT_RUNTIME_ONLY "Build and install only libsprat-rt, which needs no library but C's" ${CMAKE_CROSSCOMPILING})
+include(cmake/dependencies.cmake)
 
 option(SPRAT_SANITIZE "Build with AddressSanitizer and UBSan; with clang, the fuzz targets too" OFF)
 if(SPRAT_SANITIZE)
@@ -38,7 +35,30 @@ function(glob_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 glob_sources(runtime_sources base artifact device runtime)
-glob_sources(compiler_sources graph ops onnx schedule kernel backend compile tensor custom)
+
+add_library(runtime_objects OBJECT ${runtime_sources})
+target_include_directories(runtime_objects PRIVATE include src)
+
+function(add_sprat_library name kind)
+  add_library(${name} ${kind} $<TARGET_OBJECTS:runtime_objects> ${ARGN})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${name} PRIVATE ${system_libraries})
+  target_link_options(${name} PRIVATE -Wl,--gc-sections)
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endfunction()
+add_sprat_library(sprat-rt SHARED)
+add_custom_target(product)
+add_dependencies(product sprat-rt)
+
+add_executable(example-run examples/run.c)
+target_link_libraries(example-run PRIVATE sprat-rt)
+if(SPRAT_RUNTIME_ONLY)
+  include(cmake/install.cmake)
+  return()
+endif()
+
+glob_sources(compiler_sources graph ops onnx schedule kernel backend compile tensor custom files)
+list(PREPEND system_libraries "${LIBRARY_jansson}")
 
 # Adds to the list `sources` a generated file that defines the string `symbol` as the contents of `file`.
 function(embed_file sources file symbol)
@@ -56,20 +76,10 @@ foreach(file IN LISTS embedded_files)
   embed_file(compiler_sources "${file}" ${symbol})
 endforeach()
 
-foreach(part runtime compiler)
-  add_library(${part}_objects OBJECT ${${part}_sources})
-  target_include_directories(${part}_objects PRIVATE include src)
-endforeach()
-
-add_library(sprat-rt SHARED $<TARGET_OBJECTS:runtime_objects>)
-add_library(sprat SHARED $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
-add_library(sprat-static STATIC $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>)
-foreach(library sprat-rt sprat sprat-static)
-  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE ${system_libraries})
-  target_link_options(${library} PRIVATE -Wl,--gc-sections)
-endforeach()
-set_target_properties(sprat-rt sprat PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+add_library(compiler_objects OBJECT ${compiler_sources})
+target_include_directories(compiler_objects PRIVATE include src)
+add_sprat_library(sprat SHARED $<TARGET_OBJECTS:compiler_objects>)
+add_sprat_library(sprat-static STATIC $<TARGET_OBJECTS:compiler_objects>)
 
 # All of libsprat as one object in which only the public names can be seen. The program and the Python extension link
 # it, and so stand alone yet can use nothing private.
@@ -82,13 +92,9 @@ set_target_properties(sprat-sealed PROPERTIES LINKER_LANGUAGE C)
 target_include_directories(sprat-sealed PUBLIC include)
 target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
 
-add_executable(example-run examples/run.c)
-target_link_libraries(example-run PRIVATE sprat-rt)
-
 add_subdirectory(examples)
 add_subdirectory(cli)
-add_custom_target(product)
-add_dependencies(product sprat sprat-rt sprat-cli)
+add_dependencies(product sprat sprat-cli)
 include(cmake/install.cmake)
 
 option(SPRAT_PYTHON "Build the Python package, if Python is here" ON)

@@ -16,6 +16,7 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
     X(PROFILE, profile, ONE_OPERAND,   "MODEL",       "Time each kernel") \
     X(CHECK,   check,   MANY_OPERANDS, "CASE_DIR...", "Run cases in ONNX's test layout, and compare their outputs") \
     X(INFO,    info,    ONE_OPERAND,   "MODEL",       "Show a model's inputs, outputs, metadata and targets") \
+    X(FETCH,   fetch,   ONE_OPERAND,   "URL",         "Download a file into the cache, and print its path") \
     X(DEVICES, devices, NO_OPERAND,    "",            "List the devices here")
 
 #define TAKES_INPUTS (RUN | BENCH | PROFILE)
@@ -31,14 +32,15 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
       "auto (the default), cpu, cuda, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
     X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \
     X(INPUT,      "--input",      "NAME=FILE", NULL,      TAKES_INPUTS, \
-      "an input from a .npy, .npz or .pb file; NAME= may be left out if the file tells it; may be repeated") \
-    X(INPUT_DIR,  "--input-dir",  "DIR",       NULL,      TAKES_INPUTS,   "inputs from DIR/input_N.pb or .npy") \
+      "an input from a .npy, .npz, .safetensors or .pb file; NAME= may be left out if the file tells it; may be repeated") \
+    X(INPUT_DIR,  "--input-dir",  "DIR",       NULL,      TAKES_INPUTS,   "inputs from DIR/NAME.npy, or DIR/input_N.pb or .npy") \
     X(OUTPUT_DIR, "--output-dir", "DIR",       NULL,      RUN,            "write DIR/output_N.npy, and print no summary") \
     X(FORMAT,     "--format",     "npy|pb",    NULL,      RUN,            "the kind of file to write (default npy)") \
     X(STEPS,      "--steps",      "N",         NULL,      TAKES_INPUTS,   "how many steps to run") \
     X(SECONDS,    "--seconds",    "S",         NULL,      BENCH,          "how long to time for (default 1; 3 if paced)") \
     X(RATE,       "--rate",       "HZ",        NULL,      BENCH,          "start steps at this rate, sleeping between") \
-    X(JSON,       "--json",       NULL,        NULL,      BENCH | PROFILE | CHECK | INFO | DEVICES, "print JSON") \
+    X(JSON,       "--json",       NULL,        NULL,      BENCH | PROFILE | CHECK | INFO | FETCH | DEVICES, "print JSON") \
+    X(FORGET,     "--forget",     NULL,        NULL,      FETCH,          "remove the download from the cache instead") \
     X(TRACE_FILE, "--trace",      "FILE",      NULL,      PROFILE,        "write a Perfetto trace") \
     X(HTML,       "--html",       "FILE",      NULL,      PROFILE,        "write a self-contained page") \
     X(MODEL,      "--model",      "FILE",      NULL,      CHECK,          "run this model or artifact, not the case's") \

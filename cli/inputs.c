@@ -1,6 +1,8 @@
 #include "inputs.h"
-#include "arrays/formats.h"
+#include "arrays/read.h"
+#include "support/console.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 sprat_tensor *inputs_create(Pool *pool, const sprat_model *model) {
@@ -15,17 +17,24 @@ static const char *describe_inputs(Pool *pool, const sprat_model *model) {
     return *text ? text : "no inputs";
 }
 
-static bool unknown_input(Pool *pool, const sprat_model *model, const char *name, sprat_error *err) {
-    return FAIL(err, SPRAT_INVALID, "no input is named '%s'; the model has %s", name, describe_inputs(pool, model));
+static bool read_input(Pool *pool, const sprat_model *model, int index, const char *path, sprat_tensor *inputs,
+                       sprat_error *err) {
+    Arrays arrays = {0};
+    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
+    const Array *array = arrays_choose(&arrays, sprat_model_input(model, index)->name, err);
+    if (array) inputs[index] = array->tensor;
+    return array || FAIL_IN(err, "%s", path);
 }
 
-bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err) {
+static bool inputs_by_number(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs,
+                             sprat_error *err) {
     const sprat_model *model = runner->model;
     Arrays arrays = {0};
-    if (!arrays_read_numbered(pool, folder, "input", runner->outline.inputs, &arrays, err)) return false;
+    if (!arrays_read_numbered(pool, folder, "input", runner->inputs, &arrays, err)) return false;
     int count = sprat_model_input_count(model);
     if (arrays.count > count || (arrays.count == 0 && count > 0))
-        return FAIL(err, SPRAT_INVALID, "%s has %d inputs in files named input_N.pb or .npy; the model has %s", folder,
+        return FAIL(err, SPRAT_INVALID,
+                    "%s has %d inputs in files named NAME.npy, input_N.npy or input_N.pb; the model has %s", folder,
                     arrays.count, describe_inputs(pool, model));
     for (int i = 0; i < arrays.count; i++) {
         int index = sprat_model_find_input(model, arrays.items[i].name);
@@ -36,6 +45,56 @@ bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sp
         inputs[index] = arrays.items[i].tensor;
     }
     return true;
+}
+
+/* Keras names its inputs input_1 and so on, so names count only if all are there, or if the numbers do not start at 0.
+ */
+bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err) {
+    int count = sprat_model_input_count(runner->model), found = 0, lacking = 0;
+    const char **paths = POOL_NEW(pool, const char *, count);
+    for (int i = 0; i < count; i++) {
+        const sprat_port *port = sprat_model_input(runner->model, i);
+        const char *path = pool_format(pool, "%s/%s.npy", folder, port->name);
+        if (path_exists(path)) paths[i] = path, found++;
+        lacking += !paths[i] && port->state < 0;
+    }
+    bool is_numbered = path_exists(pool_format(pool, "%s/input_0.pb", folder)) ||
+                       path_exists(pool_format(pool, "%s/input_0.npy", folder));
+    if (!found || (lacking && is_numbered)) return inputs_by_number(pool, runner, folder, inputs, err);
+    for (int i = 0; i < count; i++)
+        if (paths[i] && !read_input(pool, runner->model, i, paths[i], inputs, err)) return false;
+    return true;
+}
+
+/* The input that an array is for, or -1. numpy.savez calls those that it is given without names arr_0, arr_1... */
+static int input_for(const sprat_model *model, const Arrays *arrays, const char *name) {
+    int index = sprat_model_find_input(model, name), count = sprat_model_input_count(model);
+    if (index >= 0 || (arrays->count == 1 && count == 1)) return index >= 0 ? index : 0;
+    char *end;
+    long position = has_prefix(name, "arr_") && name[4] ? strtol(name + 4, &end, 10) : -1;
+    return position >= 0 && position < count && !*end ? (int)position : -1;
+}
+
+static bool inputs_from_file(Pool *pool, const sprat_model *model, const char *path, sprat_tensor *inputs,
+                             sprat_error *err) {
+    Arrays arrays = {0};
+    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
+    const Array **taken = POOL_NEW(pool, const Array *, sprat_model_input_count(model));
+    int taken_count = 0;
+    for (const Array *array = arrays.items; array && array < arrays.items + arrays.count; array++) {
+        int index = input_for(model, &arrays, array->name);
+        if (index < 0 && *array->name) notice("%s: passing over '%s', which names no input", path, array->name);
+        if (index < 0) continue;
+        if (taken[index])
+            return FAIL(err, SPRAT_INVALID, "%s: both '%s' and '%s' are input '%s'", path, taken[index]->name,
+                        array->name, sprat_model_input(model, index)->name);
+        if (!array_is_usable(array, err)) return FAIL_IN(err, "%s", path);
+        inputs[index] = array->tensor;
+        taken[index] = array;
+        taken_count++;
+    }
+    return taken_count > 0 || FAIL(err, SPRAT_INVALID, "say which input %s is, as NAME=FILE; the model has %s", path,
+                                   describe_inputs(pool, model));
 }
 
 /* The input that NAME=FILE names, or -1. Both a name and a path may hold '='. */
@@ -49,31 +108,16 @@ static int named_input(Pool *pool, const sprat_model *model, const char *text, c
     return -1;
 }
 
-static bool inputs_from_flag(Pool *pool, const sprat_model *model, const char *text, sprat_tensor *inputs,
+static bool inputs_from_flag(Pool *pool, const Runner *runner, const char *text, sprat_tensor *inputs,
                              sprat_error *err) {
-    const char *path = text;
-    int index = named_input(pool, model, text, &path);
-    if (index < 0 && strchr(text, '=') && !path_exists(text))
-        return unknown_input(pool, model, pool_format(pool, "%.*s", (int)strcspn(text, "="), text), err);
-    Arrays arrays = {0};
-    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
-    if (index < 0 && arrays.count == 1 && sprat_model_input_count(model) == 1) index = 0;
-    if (index >= 0) {
-        const Array *array = arrays_choose(&arrays, sprat_model_input(model, index)->name, err);
-        if (!array) return FAIL_IN(err, "%s", path);
-        inputs[index] = array->tensor;
-        return true;
-    }
-    for (int i = 0; i < arrays.count; i++) {
-        const char *name = arrays.items[i].name;
-        if (!*name)
-            return FAIL(err, SPRAT_INVALID, "say which input %s is, as NAME=FILE; the model has %s", path,
-                        describe_inputs(pool, model));
-        index = sprat_model_find_input(model, name);
-        if (index < 0) return unknown_input(pool, model, name, err) || FAIL_IN(err, "%s", path);
-        inputs[index] = arrays.items[i].tensor;
-    }
-    return true;
+    const char *path;
+    int index = named_input(pool, runner->model, text, &path);
+    if (index >= 0) return read_input(pool, runner->model, index, path, inputs, err);
+    if (strchr(text, '=') && !path_exists(text))
+        return FAIL(err, SPRAT_INVALID, "no input is named '%.*s'; the model has %s", (int)strcspn(text, "="), text,
+                    describe_inputs(pool, runner->model));
+    return is_folder(text) ? inputs_from_folder(pool, runner, text, inputs, err)
+                           : inputs_from_file(pool, runner->model, text, inputs, err);
 }
 
 bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err) {
@@ -97,9 +141,10 @@ static void fill_randomly(const sprat_tensor *tensor, uint64_t state) {
         else if (tensor->dtype == SPRAT_FLOAT64)
             ((double *)tensor->data)[i] = (random | 1) * 0x1p-23 - 1;
         else if (tensor->dtype == SPRAT_UINT8 || tensor->dtype == SPRAT_INT8)
-            tensor_set_bits(tensor, i, 1 + random % 255);
+            ((uint8_t *)tensor->data)[i] = (uint8_t)(1 + random % 255);
         else
-            tensor_set_bits(tensor, i, 1); /* an index, a mask or a count: 1 suits them all */
+            ((uint8_t *)tensor->data)[i * (int64_t)sprat_dtype_size(tensor->dtype)] =
+                1; /* an index, a mask or a count: 1 suits them all */
     }
 }
 
@@ -131,7 +176,7 @@ bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner
     bool ok = !folder || inputs_from_folder(&files, runner, folder, inputs, err);
     for (int i = 0; ok && i < arguments->setting_count; i++)
         if (arguments->settings[i].flag == FLAG_INPUT)
-            ok = inputs_from_flag(&files, model, arguments->settings[i].value, inputs, err);
+            ok = inputs_from_flag(&files, runner, arguments->settings[i].value, inputs, err);
     for (int i = 0; ok && invent && i < sprat_model_input_count(model); i++)
         if (!inputs[i].data && sprat_model_input(model, i)->state < 0)
             ok = invent_input(&files, model, i, &inputs[i], err);

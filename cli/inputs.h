@@ -7,7 +7,7 @@
 
 sprat_tensor *inputs_create(Pool *pool, const sprat_model *model);
 
-/* A file that bears an input's name is that input; any other goes by its number. */
+/* NAME.npy, or else input_N.pb or .npy, which go by the names that they hold or else by their numbers. */
 bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err);
 
 /* Copies the inputs to the session. Only states may be missing. */

@@ -1,7 +1,7 @@
 #include "commands/commands.h"
 #include "sprat/runtime.h"
 #include "support/console.h"
-#include "support/files.h"
+#include "support/temporary.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -27,13 +27,14 @@ static bool dispatch(Pool *pool, Arguments *arguments, sprat_error *err) {
 int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, 0);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
-    remove_drafts_on_signals();
+    temporary_begin();
     Pool pool = {0};
     Arguments arguments;
     sprat_error err = {0};
     bool ok = arguments_parse(&pool, argc, argv, &arguments, &err) && dispatch(&pool, &arguments, &err);
     progress_clear();
     pool_clear(&pool);
+    temporary_end();
     if (ok) return EXIT_SUCCESS;
     notice("%s", err.message);
     if (!arguments.is_misused) return EXIT_FAILURE;

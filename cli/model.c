@@ -1,13 +1,13 @@
 #include "model.h"
-#include "arrays/formats.h"
+#include "arrays/read.h"
+#include "download/fetch.h"
 #include "support/console.h"
-#include "support/fetch.h"
 
 #include <string.h>
-#include <unistd.h>
 
 static void free_options(void *options) { sprat_options_free(options); }
 static void free_model(void *model) { sprat_model_free(model); }
+static void free_outline(void *outline) { sprat_outline_free(outline); }
 static void free_session(void *session) { sprat_session_free(session); }
 
 static void on_log(void *context, const char *message) {
@@ -18,12 +18,6 @@ static void on_log(void *context, const char *message) {
 static void on_progress(void *context, const char *stage, int done, int total) {
     const Arguments *arguments = context;
     progress_show(stage, done, total, arguments->command == COMMAND_COMPILE);
-}
-
-static bool on_download(void *context, int64_t done, int64_t total) {
-    (void)context;
-    progress_show("downloading", done, total, true);
-    return true;
 }
 
 static bool set_constant(Pool *pool, sprat_options *options, const char *name, const char *path, sprat_error *err) {
@@ -60,17 +54,25 @@ bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_op
     return !device || apply(pool, arguments, (Setting){FLAG_DEVICE, device}, *options, err);
 }
 
+/* A command may open its model several times, and must find the same file each time. */
+static struct {
+    const char *source;
+    char path[PATH_MAX];
+} fetched;
+
 bool locate_model(Pool *pool, const char *source, const char **path, sprat_error *err) {
-    *path = source;
-    if (!is_url(source)) return true;
-    char *cached = pool_alloc(pool, PATH_MAX, 1);
-    *path = cached;
-    return fetch(source, cached, on_download, NULL, err);
+    *path = source == fetched.source ? fetched.path : source;
+    if (!is_url(*path)) return true;
+    if (!fetch(pool, source, path, err)) return false;
+    fetched.source = source;
+    snprintf(fetched.path, sizeof fetched.path, "%s", *path);
+    return true;
 }
 
-bool reject_model(const char *source, const char *path, sprat_error *err) {
+bool reject_model(Pool *pool, const char *source, sprat_error *err) {
     if (err->status != SPRAT_DAMAGED) return false;
-    if (is_url(source)) unlink(path);
+    if (is_url(source)) fetch_forget(pool, source);
+    fetched.source = NULL;
     return !strstr(err->message, source) && FAIL_IN(err, "%s", source);
 }
 
@@ -79,7 +81,7 @@ void own_model(Pool *pool, sprat_model *model) { pool_own(pool, free_model, mode
 bool open_model(Pool *pool, const char *source, const sprat_options *options, sprat_model **model, sprat_error *err) {
     const char *path;
     if (!locate_model(pool, source, &path, err)) return false;
-    if (sprat_model_open(path, options, model, err)) return reject_model(source, path, err);
+    if (sprat_model_open(path, options, model, err)) return reject_model(pool, source, err);
     own_model(pool, *model);
     progress_clear();
     return true;
@@ -91,11 +93,22 @@ bool start_session(Pool *pool, const sprat_options *options, Runner *runner, spr
     return true;
 }
 
+const sprat_outline *read_outline(Pool *pool, const char *path) {
+    sprat_outline *outline;
+    sprat_outline_read(path, &outline, NULL);
+    pool_own(pool, free_outline, outline);
+    return outline;
+}
+
+static bool has_container(const sprat_declared *const *declared) {
+    while (*declared && !(*declared)->container) declared++;
+    return *declared;
+}
+
 /* The number of ports that a sequence becomes, and whether an optional is one, follow from the inputs. */
-static bool pin_inputs(Pool *pool, const Outline *outline, const char *folder, sprat_options *options,
-                       sprat_error *err) {
+static bool pin_inputs(Pool *pool, const Runner *runner, const char *folder, sprat_options *options, sprat_error *err) {
     Arrays arrays = {0};
-    if (!arrays_read_numbered(pool, folder, "input", outline->inputs, &arrays, err)) return false;
+    if (!arrays_read_numbered(pool, folder, "input", runner->inputs, &arrays, err)) return false;
     for (int i = 0; i < arrays.count; i++)
         if (sprat_options_pin(options, arrays.items[i].name, &arrays.items[i].tensor, err)) return false;
     return true;
@@ -105,10 +118,10 @@ bool open_runner(Pool *pool, const char *source, const char *input_folder, sprat
                  sprat_error *err) {
     const char *path;
     if (!locate_model(pool, source, &path, err)) return false;
-    *runner = (Runner){.outline = outline_read(pool, path)};
-    if (runner->outline.has_containers && input_folder &&
-        !pin_inputs(pool, &runner->outline, input_folder, options, err))
-        return false;
+    const sprat_outline *outline = read_outline(pool, path);
+    bool has_containers = outline && (has_container(outline->inputs) || has_container(outline->outputs));
+    *runner = has_containers ? (Runner){.inputs = outline->inputs, .outputs = outline->outputs} : (Runner){0};
+    if (has_containers && input_folder && !pin_inputs(pool, runner, input_folder, options, err)) return false;
     return open_model(pool, source, options, &runner->model, err) && start_session(pool, options, runner, err);
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "arguments.h"
-#include "arrays/outline.h"
 #include "sprat/compiler.h"
+#include "sprat/files.h"
 
 /* The flags as options. `device`, unless NULL, stands in for every --device. */
 bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_options **options, sprat_error *err);
@@ -12,12 +12,15 @@ bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_op
 bool locate_model(Pool *pool, const char *source, const char **path, sprat_error *err);
 
 /* Names a damaged model in the message, and drops its download, so that the next try fetches it again. Is false. */
-bool reject_model(const char *source, const char *path, sprat_error *err);
+bool reject_model(Pool *pool, const char *source, sprat_error *err);
 
 bool open_model(Pool *pool, const char *source, const sprat_options *options, sprat_model **model, sprat_error *err);
 
+/* NULL for an artifact, and for a file that cannot be read: opening it reports that. */
+const sprat_outline *read_outline(Pool *pool, const char *path);
+
 typedef struct {
-    Outline outline;
+    const sprat_declared *const *inputs, *const *outputs; /* NULL unless one of them is a sequence or an optional */
     sprat_model *model;
     sprat_session *session;
 } Runner;

@@ -1,6 +1,6 @@
 #include "peaks.h"
-#include "arrays/message.h"
 #include "inputs.h"
+#include "sprat/tensor.h"
 #include "support/console.h"
 #include "timing.h"
 
@@ -11,67 +11,28 @@
 #define PEAKS_HEADING "sprat peaks 1"
 enum { PEAK_COUNT = sizeof(Peaks) / sizeof(double) };
 
-/* ---- Models of one node ---- */
+/* ---- Measuring ---- */
 
-/* y = op(x), or op(x, w). A size of 0 leaves out w. */
+/* y = relu(x), or else x times square weights. */
 typedef struct {
-    const char *op;
+    bool multiplies;
     sprat_dtype dtype;
-    int64_t x[2], w[2];
+    int64_t rows, columns;
 } Probe;
 
-/* The numbers are those of the fields in onnx.proto. */
-static void write_port(const Message *graph, int field, const char *name, sprat_dtype dtype, const int64_t *dims) {
-    Message port, type, tensor, shape, dim;
-    wire_write_string(message_begin(&port), 1, name);
-    message_begin(&type);
-    wire_write_number(message_begin(&tensor), 1, dtype);
-    if (dims) {
-        message_begin(&shape);
-        for (int axis = 0; axis < 2; axis++) {
-            wire_write_number(message_begin(&dim), 1, (uint64_t)dims[axis]);
-            message_end(&dim, shape.stream, 1);
-        }
-        message_end(&shape, tensor.stream, 2);
-    }
-    message_end(&tensor, type.stream, 1);
-    message_end(&type, port.stream, 2);
-    message_end(&port, graph->stream, field);
+static bool compile_probe(Pool *pool, const Probe *probe, const sprat_options *options, sprat_model **model,
+                          sprat_error *err) {
+    sprat_graph *graph = sprat_graph_create();
+    sprat_value *x = sprat_input(graph, "x", probe->dtype, SPRAT_INTS(probe->rows, probe->columns));
+    sprat_tensor w = {probe->dtype, 2, {probe->columns, probe->multiplies ? probe->columns : 0}};
+    tensor_allocate(pool, &w);
+    for (size_t i = 0, size = sprat_tensor_bytes(&w); i < size; i++)
+        ((uint8_t *)w.data)[i] = i % 2 ? 0x3c : i % 251; /* small in any float */
+    sprat_output(graph, "y", probe->multiplies ? sprat_matmul(x, sprat_constant(graph, &w)) : sprat_relu(x));
+    sprat_status status = sprat_graph_compile(graph, options, model, err);
+    sprat_graph_free(graph);
+    return status == SPRAT_OK;
 }
-
-static void write_weights(const Message *graph, const Probe *probe) {
-    Message tensor;
-    FILE *stream = message_begin(&tensor);
-    for (int axis = 0; axis < 2; axis++) wire_write_number(stream, 1, (uint64_t)probe->w[axis]);
-    wire_write_number(stream, 2, probe->dtype);
-    wire_write_string(stream, 8, "w");
-    uint64_t size = (uint64_t)(probe->w[0] * probe->w[1]) * sprat_dtype_size(probe->dtype);
-    wire_begin_bytes(stream, 9, size);
-    for (uint64_t i = 0; i < size; i++) fputc_unlocked(i % 2 ? 0x3c : (int)(i % 251), stream); /* small in any float */
-    message_end(&tensor, graph->stream, 5);
-}
-
-static Span write_model(Pool *pool, const Probe *probe) {
-    Message model, opset, graph, node;
-    wire_write_number(message_begin(&model), 1, 8);
-    wire_write_number(message_begin(&opset), 2, 17);
-    message_end(&opset, model.stream, 8);
-    message_begin(&graph);
-    wire_write_string(message_begin(&node), 1, "x");
-    if (probe->w[0]) wire_write_string(node.stream, 1, "w");
-    wire_write_string(node.stream, 2, "y");
-    wire_write_string(node.stream, 4, probe->op);
-    message_end(&node, graph.stream, 1);
-    if (probe->w[0]) write_weights(&graph, probe);
-    write_port(&graph, 11, "x", probe->dtype, probe->x);
-    write_port(&graph, 12, "y", probe->dtype, NULL);
-    message_end(&graph, model.stream, 7);
-    fclose(model.stream);
-    pool_own(pool, free, model.data);
-    return (Span){(const uint8_t *)model.data, model.size};
-}
-
-/* ---- Measuring ---- */
 
 typedef enum { ON_HOST = 0, INPUT_ON_DEVICE = 1, OUTPUT_ON_DEVICE = 2, ON_DEVICE = 3 } Placement;
 
@@ -85,9 +46,8 @@ typedef struct {
 
 static bool run_probe(Pool *pool, Bench *bench, const Probe *probe, Placement placement, Timing *timing) {
     sprat_error *err = bench->err;
-    Span file = write_model(pool, probe);
     Runner runner = {0};
-    if (sprat_model_open_memory(file.data, file.size, bench->options, &runner.model, err)) return false;
+    if (!compile_probe(pool, probe, bench->options, &runner.model, err)) return false;
     own_model(pool, runner.model);
     snprintf(bench->target, sizeof bench->target, "%s", sprat_model_target(runner.model));
     if (!start_session(pool, bench->options, &runner, err) ||
@@ -114,16 +74,16 @@ static double measure(Bench *bench, Probe probe, Placement placement) {
 static double measure_gflops(Bench *bench, sprat_dtype dtype) {
     double best = 0, step = 0;
     for (int64_t n = 512; n <= 4096 && step < 2000; n *= 2) {
-        step = measure(bench, (Probe){"MatMul", dtype, {n, n}, {n, n}}, ON_DEVICE);
+        step = measure(bench, (Probe){true, dtype, n, n}, ON_DEVICE);
         best = fmax(best, 2e-3 * (double)(n * n * n) / step);
     }
     return best;
 }
 
 static void measure_all(Bench *bench, bool is_cpu, Peaks *peaks) {
-    Probe large = {"Relu", SPRAT_FLOAT32, {8192, 4096}, {0}};
-    double kilobytes = 4e-3 * (double)(large.x[0] * large.x[1]), in_place = measure(bench, large, ON_DEVICE);
-    peaks->launch_us = measure(bench, (Probe){"Relu", SPRAT_FLOAT32, {1, 1}, {0}}, ON_HOST);
+    Probe large = {false, SPRAT_FLOAT32, 8192, 4096};
+    double kilobytes = 4e-3 * (double)(large.rows * large.columns), in_place = measure(bench, large, ON_DEVICE);
+    peaks->launch_us = measure(bench, (Probe){false, SPRAT_FLOAT32, 1, 1}, ON_HOST);
     peaks->memory_gbs = 2 * kilobytes / in_place;
 
     /* A copy takes what a step takes beyond its kernel. */
@@ -180,13 +140,10 @@ bool peaks_recall(Pool *pool, const Arguments *arguments, const sprat_model *mod
     return peaks->memory_gbs > 0 && peaks->float32_gflops > 0 && peaks->float16_gflops > 0;
 }
 
-void peaks_write_json(Json *json, const Peaks *peaks) {
-    json_open(json, "peaks", '{');
-    json_number(json, "launch_us", peaks->launch_us);
-    json_number(json, "to_device_gbs", peaks->to_device_gbs > 0 ? peaks->to_device_gbs : NAN);
-    json_number(json, "from_device_gbs", peaks->from_device_gbs > 0 ? peaks->from_device_gbs : NAN);
-    json_number(json, "memory_gbs", peaks->memory_gbs);
-    json_number(json, "float32_gflops", peaks->float32_gflops);
-    json_number(json, "float16_gflops", peaks->float16_gflops);
-    json_close(json, '}');
+json_t *json_peaks(const Peaks *peaks) {
+    return json_pack("{so so so so so so}", "launch_us", json_figure(peaks->launch_us), "to_device_gbs",
+                     json_figure(peaks->to_device_gbs > 0 ? peaks->to_device_gbs : NAN), "from_device_gbs",
+                     json_figure(peaks->from_device_gbs > 0 ? peaks->from_device_gbs : NAN), "memory_gbs",
+                     json_figure(peaks->memory_gbs), "float32_gflops", json_figure(peaks->float32_gflops),
+                     "float16_gflops", json_figure(peaks->float16_gflops));
 }

@@ -16,5 +16,4 @@ bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks, sprat
 /* False if none were kept for the model's device. */
 bool peaks_recall(Pool *pool, const Arguments *arguments, const sprat_model *model, Peaks *peaks);
 
-/* Writes the member "peaks". */
-void peaks_write_json(Json *json, const Peaks *peaks);
+json_t *json_peaks(const Peaks *peaks);

@@ -8,6 +8,7 @@ if(NOT Python_FOUND)
   return()
 endif()
 
+require_header(dlpack/dlpack.h libdlpack-dev)
 set(package "${PROJECT_BINARY_DIR}/python/sprat")
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
@@ -19,7 +20,7 @@ else()
   Python_add_library(sprat-python MODULE WITH_SOABI ${extension_sources})
 endif()
 set_target_properties(sprat-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
-target_link_libraries(sprat-python PRIVATE cli_support sprat-sealed)
+target_link_libraries(sprat-python PRIVATE sprat-sealed)
 target_link_options(sprat-python PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
 add_dependencies(product sprat-python)
 
@@ -28,7 +29,19 @@ foreach(module IN LISTS modules)
   configure_file("sprat/${module}" "${package}/${module}" COPYONLY)
 endforeach()
 
+file(MAKE_DIRECTORY "${package}/bin")
+file(CREATE_LINK ../../../sprat "${package}/bin/sprat" SYMBOLIC)
+
 if(SKBUILD)
+  install(PROGRAMS "${PROJECT_SOURCE_DIR}/packaging/launcher.py" RENAME sprat DESTINATION "${SKBUILD_SCRIPTS_DIR}"
+          COMPONENT python)
+
+  # A wheel installs alone, so it takes its libraries. Unlike a RUNPATH, an RPATH serves what they need too.
+  set_target_properties(sprat-python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  target_link_options(sprat-cli PRIVATE -Wl,--disable-new-dtags)
   install(TARGETS sprat-python DESTINATION sprat COMPONENT python)
-  install(TARGETS sprat-cli DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+  install(TARGETS sprat-cli DESTINATION sprat/bin COMPONENT python)
+  install(CODE "set(program \"$<TARGET_FILE:sprat-cli>\")" COMPONENT python)
+  install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/bundle.cmake" COMPONENT python)
 endif()

@@ -1,4 +1,4 @@
-/* Our own declarations of CUDA and OpenCL, against their makers' headers where those are installed. */
+/* Our own declarations of CUDA, against NVIDIA's header where that is installed. */
 #include "support/harness.h"
 
 /* This warning lets any pointer stand for another, and any integer for one of its size, but nothing else. */
@@ -41,29 +41,7 @@ static void cuda_matches_its_header(UNUSED void **state) {
 static void cuda_matches_its_header(UNUSED void **state) { skip(); }
 #endif
 
-#if __has_include(<CL/cl_ext.h>)
-#define CL_TARGET_OPENCL_VERSION 120
-#define CL_ENABLE_BETA_EXTENSIONS
-#include <CL/cl_ext.h>
-
-#include "device/opencl/api.h"
-
-static void opencl_matches_its_headers(UNUSED void **state) {
-    OPENCL_FUNCTIONS(SAME_FUNCTION)
-#ifdef cl_khr_command_buffer
-    OPENCL_RECORDING_FUNCTIONS(SAME_FUNCTION)
-#endif
-    OPENCL_CONSTANTS(SAME_CONSTANT)
-    assert_int_equal(sizeof(ClImageShape), sizeof(cl_image_desc));
-    SAME_FIELD(ClImageShape, width, cl_image_desc, image_width);
-    SAME_FIELD(ClImageShape, height, cl_image_desc, image_height);
-}
-#else
-static void opencl_matches_its_headers(UNUSED void **state) { skip(); }
-#endif
-
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(cuda_matches_its_header),
-                                       cmocka_unit_test(opencl_matches_its_headers)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(cuda_matches_its_header)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -217,7 +217,8 @@ GRAPH_TEST(an_opencl_binary_serves_only_the_driver_that_built_it) {
 }
 
 GRAPH_TEST(opencl_takes_a_callers_context_queue_and_buffers) {
-    void *device = (char *)opencl->platforms, *context = cl.clCreateContext(NULL, 1, &device, NULL, NULL, &(int){0});
+    cl_device_id device = (void *)opencl->platforms;
+    void *context = cl.clCreateContext(NULL, 1, &device, NULL, NULL, &(int){0});
     float x[SAMPLE_SIZE] = {1, 2};
     void *queue = cl.clCreateCommandQueue(context, device, 0, &(int){0});
     void *memory = cl.clCreateBuffer(context, 0, sizeof x, x, &(int){0}),
@@ -482,7 +483,7 @@ static int load_fakes(UNUSED void **state) {
     if (!cuda_library || !opencl_library) return -1;
     cuda = dlsym(cuda_library, "fake");
     opencl = dlsym(opencl_library, "fake");
-#define FIND(Result, name, parameters) cl.name = (Result(*) parameters)dlsym(opencl_library, #name);
+#define FIND(name) cl.name = dlsym(opencl_library, #name);
     OPENCL_FUNCTIONS(FIND)
     return 0;
 }

@@ -83,18 +83,6 @@ static uint64_t element_bits(const sprat_tensor *tensor, int64_t index) {
     return bits;
 }
 
-void tensor_set_bits(const sprat_tensor *tensor, int64_t index, uint64_t bits) {
-    size_t size = sprat_dtype_size(tensor->dtype);
-    int width = type_bits(tensor->dtype);
-    if (tensor->dtype == SPRAT_BOOL) bits = bits != 0;
-    if (width < 8) {
-        bool is_signed = !type_is_float(tensor->dtype) && !type_is_unsigned(tensor->dtype);
-        bits &= (1U << width) - 1;
-        if (is_signed && bits >> (width - 1)) bits -= 1U << width;
-    }
-    memcpy((char *)tensor->data + (size_t)index * size, &bits, size);
-}
-
 int64_t tensor_integer(const sprat_tensor *tensor, int64_t index) {
     uint64_t bits = element_bits(tensor, index);
     if (type_is_unsigned(tensor->dtype)) return (int64_t)bits;
@@ -133,11 +121,17 @@ const char *tensor_text(Pool *pool, const sprat_tensor *tensor) {
     return port_text(pool, &port);
 }
 
+bool array_is_usable(const Array *array, sprat_error *err) {
+    if (!array->unusable) return true;
+    if (!*array->name) return FAIL(err, SPRAT_UNSUPPORTED, "the array %s", array->unusable);
+    return FAIL(err, SPRAT_UNSUPPORTED, "array '%s' %s", array->name, array->unusable);
+}
+
 const Array *arrays_choose(const Arrays *arrays, const char *name, sprat_error *err) {
-    if (arrays->count == 1) return arrays->items;
     char names[sizeof err->message] = "";
     for (int i = 0; i < arrays->count; i++) {
-        if (strcmp(arrays->items[i].name, name) == 0) return &arrays->items[i];
+        if (arrays->count == 1 || strcmp(arrays->items[i].name, name) == 0)
+            return array_is_usable(&arrays->items[i], err) ? &arrays->items[i] : NULL;
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s'%s'", i ? ", " : "", arrays->items[i].name);
     }
     failure_set(err, SPRAT_INVALID, "no array is named '%s'; the file has %s", name, *names ? names : "none");

@@ -1,12 +1,13 @@
 /* Named tensors in host memory, and their elements as numbers. */
 #pragma once
 
-#include "sprat/runtime.h"
+#include "sprat/files.h"
 #include "support/pool.h"
 
 typedef struct {
     const char *name; /* "" if its file gave none */
     sprat_tensor tensor;
+    const char *unusable; /* why there is no tensor, or NULL */
 } Array;
 
 typedef struct {
@@ -16,7 +17,9 @@ typedef struct {
 
 void arrays_push(Pool *pool, Arrays *arrays, Array array);
 
-/* The only array, or else the one of this name, or else NULL. */
+bool array_is_usable(const Array *array, sprat_error *err);
+
+/* The only array, or else the one of this name, if it is usable; or else NULL. */
 const Array *arrays_choose(const Arrays *arrays, const char *name, sprat_error *err);
 
 /* -1 if a size is negative, or if the elements could not fit in memory. */
@@ -35,9 +38,6 @@ double tensor_element(const sprat_tensor *tensor, int64_t index);
 
 /* For a type that is no float. A uint64 keeps its bits. */
 int64_t tensor_integer(const sprat_tensor *tensor, int64_t index);
-
-/* Stores as many of the low bits as an element has. */
-void tensor_set_bits(const sprat_tensor *tensor, int64_t index, uint64_t bits);
 
 const char *element_text(Pool *pool, const sprat_tensor *tensor, int64_t index);
 

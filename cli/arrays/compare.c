@@ -7,13 +7,21 @@
 #define ABSOLUTE_TOLERANCE 1e-6
 enum { MOST_WEIGHTS_OF_AN_OPERATOR_TEST = 4096 };
 
-Criterion criterion_for_model(const Outline *outline) {
-    return (Criterion){.by_element = outline->is_onnx && outline->weights <= MOST_WEIGHTS_OF_AN_OPERATOR_TEST,
-                       .is_spectrum = outline->is_spectrum,
-                       .computes_in = outline->is_quantised   ? SPRAT_INT8
-                                      : outline->has_bfloat16 ? SPRAT_BFLOAT16
-                                      : outline->has_float16  ? SPRAT_FLOAT16
-                                                              : SPRAT_FLOAT32};
+static bool uses(const sprat_outline *outline, const char *part_of_name) {
+    for (const char *const *name = outline->operators; *name; name++)
+        if (strstr(*name, part_of_name)) return true;
+    return false;
+}
+
+Criterion criterion_for_model(const sprat_outline *outline) {
+    if (!outline) return (Criterion){.computes_in = SPRAT_FLOAT32};
+    bool is_quantised = uses(outline, "uantize") || uses(outline, "QLinear") || uses(outline, "Integer");
+    return (Criterion){.by_element = outline->weights <= MOST_WEIGHTS_OF_AN_OPERATOR_TEST,
+                       .is_spectrum = uses(outline, "DFT") || uses(outline, "STFT"),
+                       .computes_in = is_quantised                                  ? SPRAT_INT8
+                                      : outline->weight_types >> SPRAT_BFLOAT16 & 1 ? SPRAT_BFLOAT16
+                                      : outline->weight_types >> SPRAT_FLOAT16 & 1  ? SPRAT_FLOAT16
+                                                                                    : SPRAT_FLOAT32};
 }
 
 double criterion_tolerance(const Criterion *criterion, sprat_dtype output) {

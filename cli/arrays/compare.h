@@ -2,7 +2,6 @@
 #pragma once
 
 #include "arrays/array.h"
-#include "arrays/outline.h"
 
 typedef struct {
     bool by_element;  /* |got - want| <= atol + rtol |want| everywhere; or else |got - want| / |want| in 2-norm */
@@ -11,8 +10,8 @@ typedef struct {
     double tolerance;        /* in place of the one that follows from the types, unless 0 */
 } Criterion;
 
-/* An ONNX file with few weights tests operators, and is judged by element. Any other is a whole model. */
-Criterion criterion_for_model(const Outline *outline);
+/* An ONNX file with few weights tests operators, and is judged by element. Any other, or NULL, is a whole model. */
+Criterion criterion_for_model(const sprat_outline *outline);
 
 double criterion_tolerance(const Criterion *criterion, sprat_dtype output);
 

@@ -5,18 +5,10 @@
 #include "timing.h"
 
 static void print_json(const sprat_model *model, int kernels, double load, const Timing *timing) {
-    Json json = {.stream = stdout};
-    json_open(&json, NULL, '{');
-    json_string(&json, "device", sprat_model_device(model));
-    json_string(&json, "target", sprat_model_target(model));
-    json_integer(&json, "kernels", kernels);
-    json_integer(&json, "steps", timing->steps);
-    json_number(&json, "load_ms", load / 1e3);
-    json_number(&json, "enqueue_us", timing->enqueue);
-    json_number(&json, "p50_us", timing->p50);
-    json_number(&json, "p99_us", timing->p99);
-    json_number(&json, "max_us", timing->max);
-    json_close(&json, '}');
+    json_print(stdout, json_pack("{ss ss si si sf sf sf sf sf}", "device", sprat_model_device(model), "target",
+                                 sprat_model_target(model), "kernels", kernels, "steps", timing->steps, "load_ms",
+                                 load / 1e3, "enqueue_us", timing->enqueue, "p50_us", timing->p50, "p99_us",
+                                 timing->p99, "max_us", timing->max));
 }
 
 static void print_text(const sprat_model *model, int kernels, double load, const Timing *timing) {

@@ -1,5 +1,5 @@
 #include "arrays/compare.h"
-#include "arrays/formats.h"
+#include "arrays/read.h"
 #include "commands/commands.h"
 #include "inputs.h"
 #include "support/console.h"
@@ -22,7 +22,7 @@ typedef struct {
     double error, tolerance; /* of the output that came nearest to failing */
 } Case;
 
-static Criterion choose_criterion(const Arguments *arguments, const Outline *outline) {
+static Criterion choose_criterion(const Arguments *arguments, const sprat_outline *outline) {
     Criterion criterion = criterion_for_model(outline);
     if (flag_value(arguments, FLAG_FP16) || flag_value(arguments, FLAG_TF32)) {
         criterion.by_element = false;
@@ -37,7 +37,7 @@ static Criterion choose_criterion(const Arguments *arguments, const Outline *out
 static bool compare_outputs(Case *c, const Arrays *expected, sprat_error *err) {
     for (int i = 0; i < expected->count; i++) {
         const char *name = sprat_model_output(c->runner.model, i)->name, *wanted = expected->items[i].name;
-        if (c->runner.outline.has_containers && strcmp(name, wanted) != 0)
+        if (c->runner.outputs && strcmp(name, wanted) != 0)
             return FAIL(err, SPRAT_MISMATCH, "got output '%s', want '%s'", name, wanted);
         sprat_tensor got;
         if (sprat_session_output(c->runner.session, i, &got, err)) return false;
@@ -51,7 +51,7 @@ static bool compare_outputs(Case *c, const Arrays *expected, sprat_error *err) {
 }
 
 static bool check_data_set(Case *c, const char *folder, sprat_error *err) {
-    bool must_open = !c->runner.model || c->runner.outline.has_containers;
+    bool must_open = !c->runner.model || c->runner.outputs;
     if (must_open && (!make_options(&c->pool, c->arguments, NULL, &c->options, err) ||
                       !open_runner(&c->pool, c->source, folder, c->options, &c->runner, err)))
         return false;
@@ -66,7 +66,7 @@ static bool check_data_set(Case *c, const char *folder, sprat_error *err) {
         return false;
     Arrays expected = {0};
     if (sprat_session_run(c->runner.session, err) ||
-        !arrays_read_numbered(&c->pool, folder, "output", c->runner.outline.outputs, &expected, err))
+        !arrays_read_numbered(&c->pool, folder, "output", c->runner.outputs, &expected, err))
         return false;
     int count = sprat_model_output_count(model), fewest = traces ? 0 : count - flag_count(c->arguments, FLAG_OUTPUT);
     if (expected.count < fewest || expected.count > count)
@@ -89,8 +89,7 @@ static bool check_case(Case *c, const char *folder, sprat_error *err) {
     c->onnx_path = pool_format(&c->pool, "%s/model.onnx", folder);
     c->source = flag_value(c->arguments, FLAG_MODEL);
     if (!c->source) c->source = !path_exists(c->onnx_path) && path_exists(artifact) ? artifact : c->onnx_path;
-    Outline outline = outline_read(&c->pool, c->onnx_path);
-    c->criterion = choose_criterion(c->arguments, &outline);
+    c->criterion = choose_criterion(c->arguments, read_outline(&c->pool, c->onnx_path));
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (!check_data_set(c, pool_format(&c->pool, "%s/%s", folder, name), err))
@@ -99,18 +98,15 @@ static bool check_case(Case *c, const char *folder, sprat_error *err) {
     return true;
 }
 
-static void print_json(Json *json, const char *folder, const Case *c, Verdict verdict, const sprat_error *err) {
+static json_t *json_case(const char *folder, const Case *c, Verdict verdict, const sprat_error *err) {
     static const char *const names[] = {"passed", "refused", "failed"};
     bool was_compared = verdict == PASSED || c->error > c->tolerance;
-    json_open(json, NULL, '{');
-    json_string(json, "case", folder);
-    json_string(json, "result", names[verdict]);
-    json_string(json, "device", c->runner.model ? sprat_model_device(c->runner.model) : NULL);
-    json_string(json, "compare", !was_compared ? NULL : c->criterion.by_element ? "element" : "norm");
-    json_number(json, "error", was_compared ? c->error : NAN);
-    json_number(json, "tolerance", was_compared ? c->tolerance : NAN);
-    json_string(json, "message", verdict == PASSED ? NULL : err->message);
-    json_close(json, '}');
+    const char *compare = c->criterion.by_element ? "element" : "norm";
+    return json_pack("{so ss ss? ss? so so so}", "case", json_text(folder), "result", names[verdict], "device",
+                     c->runner.model ? sprat_model_device(c->runner.model) : NULL, "compare",
+                     was_compared ? compare : NULL, "error", json_figure(was_compared ? c->error : NAN), "tolerance",
+                     json_figure(was_compared ? c->tolerance : NAN), "message",
+                     json_text(verdict == PASSED ? NULL : err->message));
 }
 
 static void print_line(const char *folder, const Case *c, Verdict verdict, sprat_error *err) {
@@ -130,9 +126,7 @@ static void print_line(const char *folder, const Case *c, Verdict verdict, sprat
 bool command_check(Pool *pool, Arguments *arguments, sprat_error *err) {
     sprat_options *options;
     if (!make_options(pool, arguments, NULL, &options, err)) return false; /* a bad flag is no failure of a case */
-    bool as_json = flag_value(arguments, FLAG_JSON);
-    Json json = {.stream = stdout};
-    if (as_json) json_open(&json, NULL, '[');
+    json_t *json = flag_value(arguments, FLAG_JSON) ? json_array() : NULL;
 
     int tally[VERDICT_COUNT] = {0};
     for (int i = 0; i < arguments->operand_count; i++) {
@@ -145,16 +139,16 @@ bool command_check(Pool *pool, Arguments *arguments, sprat_error *err) {
         Verdict verdict = check_case(&c, folder, err) ? PASSED : err->status == SPRAT_UNSUPPORTED ? REFUSED : FAILED;
         tally[verdict]++;
         progress_clear();
-        if (as_json)
-            print_json(&json, folder, &c, verdict, err);
+        if (json)
+            json_array_append_new(json, json_case(folder, &c, verdict, err));
         else
             print_line(folder, &c, verdict, err);
         fflush(stdout);
         pool_clear(&c.pool);
     }
 
-    if (as_json)
-        json_close(&json, ']');
+    if (json)
+        json_print(stdout, json);
     else
         printf("%d passed, %d refused, %d failed\n", tally[PASSED], tally[REFUSED], tally[FAILED]);
     int bad = tally[REFUSED] + tally[FAILED];

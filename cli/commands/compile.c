@@ -74,7 +74,7 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
         char *draft_name = strstr(err->message, artifact->temporary); /* the user knows it by `path` */
         const char *rest = draft_name ? draft_name + strlen(artifact->temporary) : NULL;
         if (rest) memmove(draft_name + strlen(artifact->path), rest, strlen(rest) + 1);
-        return reject_model(source, compilation->onnx_path, err);
+        return reject_model(pool, source, err);
     }
     double elapsed = now_microseconds() - start;
     if (!flag_value(arguments, FLAG_NO_VERIFY) && !verify_each_device(pool, arguments, compilation, err)) return false;

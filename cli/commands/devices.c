@@ -1,12 +1,14 @@
 #include "commands/commands.h"
 #include "peaks.h"
+#include "sprat/tensor.h"
 #include "support/console.h"
-#include "support/json.h"
+#include "support/temporary.h"
 
 #include <string.h>
 
 typedef struct Device {
     sprat_device_info info;
+    const char *cannot_compile; /* why a GPU can only run artifacts, or NULL */
     bool is_measured;
     Peaks peaks;
     struct Device *next;
@@ -42,23 +44,32 @@ static void collect(void *context, const sprat_device_info *info) {
     listing->end = &device->next;
 }
 
-static void json_device(Pool *pool, Json *json, const Device *device) {
+/* A GPU's compiler comes apart from its driver. Compiling for the target, not the device, makes no context on it. */
+static const char *try_compiling(Pool *pool, const sprat_device_info *info) {
+    if (info->missing || !strstr(info->abilities, "gpu") || !temporary_folder()) return NULL;
+    sprat_graph *graph = sprat_graph_create();
+    sprat_options *options = or_exit(sprat_options_create());
+    sprat_error err;
+    sprat_output(graph, "y", sprat_relu(sprat_input(graph, "x", SPRAT_FLOAT32, SPRAT_INTS(1))));
+    bool failed = sprat_options_set(options, "device", info->target, &err) ||
+                  sprat_graph_save(graph, pool_format(pool, "%s/trial.sprat", temporary_folder()), options, &err);
+    sprat_options_free(options);
+    sprat_graph_free(graph);
+    return failed ? pool_format(pool, "%s", err.message) : NULL;
+}
+
+static json_t *json_device(Pool *pool, const Device *device) {
     const sprat_device_info *info = &device->info;
-    json_string(json, "name", info->name);
-    json_bool(json, "available", !info->missing);
-    if (info->missing) {
-        json_string(json, "reason", info->missing);
-        return;
-    }
-    json_string(json, "description", info->description);
-    json_string(json, "target", info->target);
-    json_open(json, "abilities", '[');
+    if (info->missing)
+        return json_pack("{ss sb so}", "name", info->name, "available", false, "reason", json_text(info->missing));
+    json_t *abilities = json_array();
     for (char *rest = pool_format(pool, "%s", info->abilities), *word; (word = strsep(&rest, " "));)
-        if (*word) json_string(json, NULL, word);
-    json_close(json, ']');
-    json_integer(json, "units", info->units);
-    json_integer(json, "memory_bytes", (int64_t)info->memory_bytes);
-    if (device->is_measured) peaks_write_json(json, &device->peaks);
+        if (*word) json_array_append_new(abilities, json_text(word));
+    return json_pack("{ss sb so ss so si sI so* so*}", "name", info->name, "available", true, "description",
+                     json_text(info->description), "target", info->target, "abilities", abilities, "units", info->units,
+                     "memory_bytes", (json_int_t)info->memory_bytes, "cannot_compile",
+                     device->cannot_compile ? json_text(device->cannot_compile) : NULL, "peaks",
+                     device->is_measured ? json_peaks(&device->peaks) : NULL);
 }
 
 static void print_device(const Device *device) {
@@ -70,6 +81,7 @@ static void print_device(const Device *device) {
     }
     printf("%-10s%s\n%10s%s, %d units, %s%s%s\n", info->name, info->description, "", info->target, info->units,
            bytes_text((double)info->memory_bytes).text, *info->abilities ? "; " : "", info->abilities);
+    if (device->cannot_compile) printf("%10sruns artifacts only: %s\n", "", device->cannot_compile);
     if (!device->is_measured) return;
     printf("%10slaunch %s; memory %.1f GB/s; float32 %.0f GFLOP/s; float16 %.0f GFLOP/s\n", "",
            time_text(peaks->launch_us).text, peaks->memory_gbs, peaks->float32_gflops, peaks->float16_gflops);
@@ -84,23 +96,20 @@ bool command_devices(Pool *pool, Arguments *arguments, sprat_error *err) {
     if (!listing.first)
         return FAIL(err, SPRAT_UNAVAILABLE, "no device is named '%s'", flag_value(arguments, FLAG_DEVICE));
 
-    bool ok = true, as_json = flag_value(arguments, FLAG_JSON);
-    Json json = {.stream = stdout};
-    if (as_json) json_open(&json, NULL, '[');
+    bool ok = true;
+    json_t *json = flag_value(arguments, FLAG_JSON) ? json_array() : NULL;
     for (Device *device = listing.first; device; device = device->next) {
+        device->cannot_compile = try_compiling(pool, &device->info);
         if (flag_value(arguments, FLAG_MEASURE) && !device->info.missing && strcmp(device->info.name, "ref") != 0) {
             device->is_measured = peaks_measure(arguments, device->info.name, &device->peaks, err);
             if (!device->is_measured) notice("%s", err->message);
             ok &= device->is_measured;
         }
-        if (as_json) {
-            json_open(&json, NULL, '{');
-            json_device(pool, &json, device);
-            json_close(&json, '}');
-        } else {
+        if (json)
+            json_array_append_new(json, json_device(pool, device));
+        else
             print_device(device);
-        }
     }
-    if (as_json) json_close(&json, ']');
+    if (json) json_print(stdout, json);
     return ok || FAIL(err, SPRAT_DEVICE_FAILED, "not every device could be measured");
 }

@@ -8,7 +8,7 @@ bool command_export(Pool *pool, Arguments *arguments, sprat_error *err) {
     if (!folder) return MISUSE(arguments, err, "-o DIR is missing");
     sprat_options *options;
     if (!make_options(pool, arguments, NULL, &options, err) || !locate_model(pool, source, &path, err)) return false;
-    if (sprat_export(path, folder, name, options, err)) return reject_model(source, path, err);
+    if (sprat_export(path, folder, name, options, err)) return reject_model(pool, source, err);
     progress_clear();
     printf("wrote %s/%s.h and its sources; the header says how to build them\n", folder, name);
     return true;

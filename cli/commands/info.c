@@ -14,71 +14,53 @@ typedef struct {
     sprat_error not_ready; /* why an artifact takes none */
 } Description;
 
-static void json_shape(Json *json, const char *key, int rank, const int64_t *dims, const char *const *names) {
-    if (rank < 0) {
-        json_string(json, key, NULL);
-        return;
-    }
-    json_open(json, key, '[');
-    for (int axis = 0; axis < rank; axis++) {
-        if (dims[axis] >= 0)
-            json_integer(json, NULL, dims[axis]);
-        else
-            json_string(json, NULL, names ? names[axis] : NULL);
-    }
-    json_close(json, ']');
+static json_t *json_shape(int rank, const int64_t *dims, const char *const *names) {
+    json_t *shape = rank < 0 ? json_null() : json_array();
+    for (int axis = 0; axis < rank; axis++)
+        json_array_append_new(shape,
+                              dims[axis] >= 0 ? json_integer(dims[axis]) : json_text(names ? names[axis] : NULL));
+    return shape;
 }
 
-static void json_ports(Json *json, const char *key, const sprat_model *model, PortAt *port_at, PortAt *other_end) {
-    json_open(json, key, '[');
+static json_t *json_ports(const sprat_model *model, PortAt *port_at, PortAt *other_end) {
+    json_t *ports = json_array();
     const sprat_port *port;
     for (int i = 0; (port = port_at(model, i)); i++) {
-        json_open(json, NULL, '{');
-        json_string(json, "name", port->name);
-        json_string(json, "dtype", sprat_dtype_name(port->dtype));
-        json_shape(json, "shape", port->rank, port->dims, port->dim_names);
-        if (port->state >= 0) json_string(json, "state", other_end(model, port->state)->name);
-        json_close(json, '}');
+        json_t *state = port->state < 0 ? NULL : json_text(other_end(model, port->state)->name);
+        json_array_append_new(ports, json_pack("{so ss? so so*}", "name", json_text(port->name), "dtype",
+                                               sprat_dtype_name(port->dtype), "shape",
+                                               json_shape(port->rank, port->dims, port->dim_names), "state", state));
     }
-    json_close(json, ']');
+    return ports;
 }
 
-static void json_plan(Json *json, const sprat_model *model, const sprat_plan *plan) {
-    json_open(json, NULL, '{');
-    json_string(json, "target", plan->target);
-    json_integer(json, "variant", plan->variant);
-    json_open(json, "input_shapes", '[');
+static json_t *json_plan(const sprat_model *model, const sprat_plan *plan) {
+    json_t *shapes = json_array();
     for (int i = 0; i < sprat_model_input_count(model); i++)
-        json_shape(json, NULL, plan->inputs[i].rank, plan->inputs[i].dims, NULL);
-    json_close(json, ']');
-    json_integer(json, "nodes", plan->nodes);
-    json_integer(json, "kernels", plan->kernels);
-    json_integer(json, "image_reads", plan->image_reads);
-    json_integer(json, "weight_bytes", (int64_t)plan->weight_bytes);
-    json_integer(json, "scratch_bytes", (int64_t)plan->scratch_bytes);
-    json_integer(json, "code_bytes", (int64_t)plan->code_bytes);
-    json_integer(json, "flops", (int64_t)plan->flops);
-    json_close(json, '}');
+        json_array_append_new(shapes, json_shape(plan->inputs[i].rank, plan->inputs[i].dims, NULL));
+    return json_pack("{so si so si si si sI sI sI sI}", "target", json_text(plan->target), "variant", plan->variant,
+                     "input_shapes", shapes, "nodes", plan->nodes, "kernels", plan->kernels, "image_reads",
+                     plan->image_reads, "weight_bytes", (json_int_t)plan->weight_bytes, "scratch_bytes",
+                     (json_int_t)plan->scratch_bytes, "code_bytes", (json_int_t)plan->code_bytes, "flops",
+                     (json_int_t)plan->flops);
 }
 
-static void print_json(const Description *description) {
-    const sprat_model *model = description->model;
-    Json json = {.stream = stdout};
-    json_open(&json, NULL, '{');
-    json_ports(&json, "inputs", model, sprat_model_input, sprat_model_output);
-    json_ports(&json, "outputs", model, sprat_model_output, sprat_model_input);
-    json_open(&json, "metadata", '{');
-    const char *key;
-    for (int i = 0; (key = sprat_model_metadata_key(model, i)); i++)
-        json_string(&json, key, sprat_model_metadata(model, key));
-    json_close(&json, '}');
-    json_open(&json, "targets", '[');
-    for (int i = 0; sprat_model_plan(model, i); i++) json_plan(&json, model, sprat_model_plan(model, i));
-    json_close(&json, ']');
-    json_string(&json, "device", description->loaded ? sprat_model_device(description->loaded) : NULL);
-    json_string(&json, "target", description->loaded ? sprat_model_target(description->loaded) : NULL);
-    if (description->not_ready.status) json_string(&json, "cannot_run", description->not_ready.message);
-    json_close(&json, '}');
+static json_t *json_description(const Description *description) {
+    const sprat_model *model = description->model, *loaded = description->loaded;
+    json_t *metadata = json_object(), *targets = json_array();
+    for (int i = 0; sprat_model_metadata_key(model, i); i++) {
+        const char *key = sprat_model_metadata_key(model, i);
+        json_t *mended = json_text(key);
+        json_object_set_new(metadata, json_string_value(mended), json_text(sprat_model_metadata(model, key)));
+        json_decref(mended);
+    }
+    for (int i = 0; sprat_model_plan(model, i); i++)
+        json_array_append_new(targets, json_plan(model, sprat_model_plan(model, i)));
+    return json_pack("{so so so so ss? ss? so*}", "inputs", json_ports(model, sprat_model_input, sprat_model_output),
+                     "outputs", json_ports(model, sprat_model_output, sprat_model_input), "metadata", metadata,
+                     "targets", targets, "device", loaded ? sprat_model_device(loaded) : NULL, "target",
+                     loaded ? sprat_model_target(loaded) : NULL, "cannot_run",
+                     description->not_ready.status ? json_text(description->not_ready.message) : NULL);
 }
 
 static void print_item(const char *text) {
@@ -146,7 +128,7 @@ bool command_info(Pool *pool, Arguments *arguments, sprat_error *err) {
     bool is_artifact = sprat_model_plan(description.model, 0);
     if (is_artifact) open_model(pool, source, running, &description.loaded, &description.not_ready);
     if (flag_value(arguments, FLAG_JSON))
-        print_json(&description);
+        json_print(stdout, json_description(&description));
     else
         print_text(pool, &description);
     return true;

@@ -3,6 +3,7 @@
 #include "inputs.h"
 #include "profile/sources.h"
 #include "support/console.h"
+#include "support/temporary.h"
 
 #include <math.h>
 
@@ -46,8 +47,7 @@ bool command_profile(Pool *pool, Arguments *arguments, sprat_error *err) {
     const char *page = flag_value(arguments, FLAG_HTML), *dump = flag_value(arguments, FLAG_DUMP);
     sprat_options *options;
     if (!make_options(pool, arguments, NULL, &options, err)) return false;
-    if (page && !dump && (dump = make_temporary_folder(pool)) && sprat_options_set(options, "dump", dump, err))
-        return false;
+    if (page && !dump && (dump = temporary_folder()) && sprat_options_set(options, "dump", dump, err)) return false;
 
     Report report = {.name = arguments->operands[0]};
     if (!open_runner(pool, report.name, flag_value(arguments, FLAG_INPUT_DIR), options, &report.runner, err) ||

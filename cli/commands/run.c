@@ -1,4 +1,5 @@
-#include "arrays/formats.h"
+#include "arrays/read.h"
+#include "arrays/write.h"
 #include "commands/commands.h"
 #include "inputs.h"
 #include "support/console.h"
@@ -40,40 +41,44 @@ typedef struct {
 } Writer;
 
 /* `container` is NULL for one plain tensor. */
-static bool write_file(Writer *writer, const char *stem, const Declared *container, Arrays arrays, sprat_error *err) {
+static bool write_file(Writer *writer, const char *stem, const sprat_declared *container, Arrays arrays,
+                       sprat_error *err) {
     Draft *draft = writer->drafts[writer->count++] = pool_draft(writer->pool);
     const char *path = pool_format(writer->pool, "%s/%s.%s", writer->folder, stem, writer->as_pb ? "pb" : "npy");
     if (!draft_open(draft, path, err)) return false;
     if (container)
-        container_write(draft->stream, container, arrays);
+        container_write(draft->stream, container->port->name, container->container, arrays);
     else
         (writer->as_pb ? pb_write : npy_write)(draft->stream, arrays.items);
     return draft_close(draft, err);
 }
 
 /* Writes the graph's output of this number, and takes its tensors off the front of `rest`. */
-static bool write_output(Writer *writer, int number, const Declared *declared, Arrays *rest, sprat_error *err) {
+static bool write_output(Writer *writer, int number, const sprat_declared *declared, Arrays *rest, sprat_error *err) {
     Pool *pool = writer->pool;
     const char *stem = pool_format(pool, "output_%d", number);
+    bool is_sequence = declared && declared->container & SPRAT_SEQUENCE;
     Arrays own = {rest->items, declared ? 0 : 1};
-    while (declared && own.count < rest->count && (declared->is_sequence || own.count == 0) &&
+    while (declared && own.count < rest->count && (is_sequence || own.count == 0) &&
            strcmp(own.items[own.count].name, element_name(pool, declared, own.count)) == 0)
         own.count++;
     *rest = (Arrays){rest->items + own.count, rest->count - own.count};
     if (writer->as_pb) return write_file(writer, stem, declared, own, err);
     for (int i = 0; i < own.count; i++) {
-        const char *name = declared && declared->is_sequence ? pool_format(pool, "%s.%d", stem, i) : stem;
+        const char *name = is_sequence ? pool_format(pool, "%s.%d", stem, i) : stem;
         if (!write_file(writer, name, NULL, (Arrays){own.items + i, 1}, err)) return false;
     }
     return true;
 }
 
-static bool write_outputs(Writer *writer, Declarations declarations, Arrays outputs, sprat_error *err) {
+static bool write_outputs(Writer *writer, const sprat_declared *const *declarations, Arrays outputs, sprat_error *err) {
     if (!make_parents(pool_format(writer->pool, "%s/", writer->folder), err)) return false;
-    writer->drafts = POOL_NEW(writer->pool, Draft *, declarations.count + outputs.count);
-    for (int i = 0; i < declarations.count || outputs.count > 0; i++) {
-        const Declared *declared = i < declarations.count ? &declarations.items[i] : NULL;
-        if (declared && !declared->is_sequence && !declared->is_optional && outputs.count > 0) declared = NULL;
+    int count = 0;
+    while (declarations && declarations[count]) count++;
+    writer->drafts = POOL_NEW(writer->pool, Draft *, count + outputs.count);
+    for (int i = 0; i < count || outputs.count > 0; i++) {
+        const sprat_declared *declared = i < count ? declarations[i] : NULL;
+        if (declared && !declared->container && outputs.count > 0) declared = NULL;
         if (!write_output(writer, i, declared, &outputs, err)) return false;
     }
     for (int i = 0; i < writer->count; i++)
@@ -100,7 +105,7 @@ bool command_run(Pool *pool, Arguments *arguments, sprat_error *err) {
     }
     const char *folder = flag_value(arguments, FLAG_OUTPUT_DIR), *format = flag_value(arguments, FLAG_FORMAT);
     Writer writer = {.pool = pool, .folder = folder, .as_pb = format && strcmp(format, "pb") == 0};
-    if (folder) return write_outputs(&writer, runner.outline.outputs, outputs, err);
+    if (folder) return write_outputs(&writer, runner.outputs, outputs, err);
     for (int i = 0; i < outputs.count; i++) print_summary(pool, &outputs.items[i]);
     return true;
 }

@@ -62,102 +62,62 @@ void report_write_table(FILE *stream, const Report *report) {
             report->kernel_count, sprat_model_device(report->runner.model), sprat_model_target(report->runner.model));
 }
 
-static void json_triple(Json *json, const char *key, const uint32_t values[3]) {
-    json_open(json, key, '[');
-    for (int i = 0; i < 3; i++) json_integer(json, NULL, values[i]);
-    json_close(json, ']');
+static json_t *json_triple(const uint32_t values[3]) {
+    return json_pack("[III]", (json_int_t)values[0], (json_int_t)values[1], (json_int_t)values[2]);
 }
 
-static void json_kernel_members(Json *json, const Report *report, const sprat_kernel *kernel) {
-    json_string(json, "name", kernel->name);
-    json_string(json, "summary", kernel->summary);
-    json_number(json, "time_us", kernel->microseconds);
-    json_integer(json, "flops", (int64_t)kernel->flops);
-    json_integer(json, "bytes", (int64_t)kernel->bytes);
-    json_number(json, "gflops", rate(kernel->flops, kernel->microseconds));
-    json_number(json, "gbs", rate(kernel->bytes, kernel->microseconds));
-    if (report->peaks) json_number(json, "roofline", roofline_share(report, kernel));
-    json_triple(json, "grid", kernel->grid);
-    json_triple(json, "block", kernel->block);
-    json_open(json, "nodes", '[');
+static json_t *json_kernel(const Report *report, const sprat_kernel *kernel) {
+    json_t *nodes = json_array();
     const char *origins = kernel->origins;
-    for (char *origin; (origin = next_origin(&origins)); free(origin)) json_string(json, NULL, origin);
-    json_close(json, ']');
+    for (char *origin; (origin = next_origin(&origins)); free(origin)) json_array_append_new(nodes, json_text(origin));
+    double time = kernel->microseconds;
+    return json_pack("{so so sf sI sI sf sf so* so so so}", "name", json_text(kernel->name), "summary",
+                     json_text(kernel->summary), "time_us", time, "flops", (json_int_t)kernel->flops, "bytes",
+                     (json_int_t)kernel->bytes, "gflops", rate(kernel->flops, time), "gbs", rate(kernel->bytes, time),
+                     "roofline", report->peaks ? json_figure(roofline_share(report, kernel)) : NULL, "grid",
+                     json_triple(kernel->grid), "block", json_triple(kernel->block), "nodes", nodes);
 }
 
 void report_write_json(FILE *stream, const Report *report) {
-    Json json = {.stream = stream};
-    json_open(&json, NULL, '{');
-    json_string(&json, "model", report->name);
-    json_string(&json, "device", sprat_model_device(report->runner.model));
-    json_string(&json, "target", sprat_model_target(report->runner.model));
-    json_number(&json, "total_us", report->total_us);
-    json_integer(&json, "weight_bytes", (int64_t)report->plan->weight_bytes);
-    json_integer(&json, "scratch_bytes", (int64_t)report->plan->scratch_bytes);
-    if (report->peaks) {
-        peaks_write_json(&json, report->peaks);
-        json_number(&json, "peak_gflops", report->peak_gflops);
-    }
-    json_open(&json, "kernels", '[');
+    json_t *kernels = json_array();
     for (int i = 0; i < report->kernel_count; i++) {
         const sprat_kernel *kernel = kernel_at(report, i);
-        json_open(&json, NULL, '{');
-        json_kernel_members(&json, report, kernel);
-        json_open(&json, "scratch", '[');
-        for (int j = 0; j < kernel->scratch_count; j++) {
-            json_open(&json, NULL, '{');
-            json_integer(&json, "offset", (int64_t)kernel->scratch[j].offset);
-            json_integer(&json, "size", (int64_t)kernel->scratch[j].size);
-            json_close(&json, '}');
-        }
-        json_close(&json, ']');
-        if (report->sources) json_string(&json, "source", report->sources[i]);
-        json_close(&json, '}');
+        json_t *json = json_kernel(report, kernel), *scratch = json_array();
+        for (const sprat_span *span = kernel->scratch; span && span < kernel->scratch + kernel->scratch_count; span++)
+            json_array_append_new(
+                scratch, json_pack("{sI sI}", "offset", (json_int_t)span->offset, "size", (json_int_t)span->size));
+        json_object_set_new(json, "scratch", scratch);
+        if (report->sources) json_object_set_new(json, "source", json_text(report->sources[i]));
+        json_array_append_new(kernels, json);
     }
-    json_close(&json, ']');
-    json_close(&json, '}');
+    const sprat_model *model = report->runner.model;
+    json_print(stream, json_pack("{so ss ss sf sI sI so* so* so}", "model", json_text(report->name), "device",
+                                 sprat_model_device(model), "target", sprat_model_target(model), "total_us",
+                                 report->total_us, "weight_bytes", (json_int_t)report->plan->weight_bytes,
+                                 "scratch_bytes", (json_int_t)report->plan->scratch_bytes, "peaks",
+                                 report->peaks ? json_peaks(report->peaks) : NULL, "peak_gflops",
+                                 report->peaks ? json_figure(report->peak_gflops) : NULL, "kernels", kernels));
 }
 
-/* Leaves the event's "args" open. */
-static void begin_event(Json *json, const char *name, const char *phase, double start, double duration) {
-    json_open(json, NULL, '{');
-    json_string(json, "name", name);
-    json_string(json, "ph", phase);
-    json_integer(json, "pid", 1);
-    json_integer(json, "tid", 1);
-    json_number(json, "ts", start);
-    json_number(json, "dur", duration);
-    json_open(json, "args", '{');
-}
-
-static void end_event(Json *json) {
-    json_close(json, '}');
-    json_close(json, '}');
+static void add_event(json_t *events, const char *name, const char *phase, double start, double duration,
+                      json_t *details) {
+    json_array_append_new(events, json_pack("{so ss si si sf sf so}", "name", json_text(name), "ph", phase, "pid", 1,
+                                            "tid", 1, "ts", start, "dur", duration, "args", details));
 }
 
 /* The Trace Event format. Kernels are timed one by one, and laid end to end. */
 void report_write_trace(FILE *stream, const Report *report) {
-    Json json = {.stream = stream};
-    json_open(&json, NULL, '{');
-    json_string(&json, "displayTimeUnit", "ns");
-    json_open(&json, "traceEvents", '[');
-    begin_event(&json, "process_name", "M", 0, 0);
-    json_string(&json, "name", report->name);
-    end_event(&json);
-    begin_event(&json, "thread_name", "M", 0, 0);
-    json_string(&json, "name", sprat_model_device(report->runner.model));
-    end_event(&json);
+    json_t *events = json_array();
+    add_event(events, "process_name", "M", 0, 0, json_pack("{so}", "name", json_text(report->name)));
+    add_event(events, "thread_name", "M", 0, 0, json_pack("{ss}", "name", sprat_model_device(report->runner.model)));
     double start = 0; /* whole nanoseconds, since Perfetto drops a slice that overlaps the one before */
     for (int i = 0; i < report->kernel_count; i++) {
         const sprat_kernel *kernel = kernel_at(report, i);
         double duration = round(kernel->microseconds * 1e3);
-        begin_event(&json, kernel->summary, "X", start / 1e3, duration / 1e3);
-        json_kernel_members(&json, report, kernel);
-        end_event(&json);
+        add_event(events, kernel->summary, "X", start / 1e3, duration / 1e3, json_kernel(report, kernel));
         start += duration + 1;
     }
-    json_close(&json, ']');
-    json_close(&json, '}');
+    json_print(stream, json_pack("{ss so}", "displayTimeUnit", "ns", "traceEvents", events));
 }
 
 void report_write_html(FILE *stream, const Report *report) {

@@ -2,23 +2,7 @@
 
 #include <ctype.h>
 #include <dirent.h>
-#include <ftw.h>
-#include <stdlib.h>
 #include <string.h>
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
-static void remove_folder(void *path) { nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
-
-const char *make_temporary_folder(Pool *pool) {
-    const char *parent = getenv("TMPDIR");
-    char *path = mkdtemp(pool_format(pool, "%s/sprat-XXXXXX", parent && *parent ? parent : "/tmp"));
-    if (path) pool_own(pool, remove_folder, path);
-    return path;
-}
 
 static bool is_in_name(char c) { return isalnum((unsigned char)c) || c == '_'; }
 

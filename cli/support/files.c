@@ -1,21 +1,14 @@
 #include "support/files.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static bool system_failure(sprat_error *err, const char *action, const char *path, int cause) {
     return FAIL(err, cause == ENOMEM ? SPRAT_NO_MEMORY : SPRAT_IO, "cannot %s %s: %s", action, path, strerror(cause));
-}
-
-bool span_is(Span span, const char *text) {
-    return span.size == strlen(text) && (span.size == 0 || memcmp(span.data, text, span.size) == 0);
 }
 
 bool read_whole_file(const char *path, Span *contents, sprat_error *err) {
@@ -45,22 +38,15 @@ bool read_whole_file(const char *path, Span *contents, sprat_error *err) {
     return true;
 }
 
-bool map_file(const char *path, Span *contents) {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return false;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return false;
-    *contents = (Span){mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0), (size_t)status.st_size};
-    close(file);
-    return contents->data != MAP_FAILED;
+const char *setting(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
-void unmap_file(Span contents) { munmap((void *)contents.data, contents.size); }
-
 bool cache_path(const char *name, char path[PATH_MAX], sprat_error *err) {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    const char *cache = setting("XDG_CACHE_HOME"), *home = setting("HOME");
     bool has_cache = cache && cache[0] == '/';
-    if (!has_cache && !(home && home[0])) return FAIL(err, SPRAT_IO, "no cache folder: set HOME or XDG_CACHE_HOME");
+    if (!has_cache && !home) return FAIL(err, SPRAT_IO, "no cache folder: set HOME or XDG_CACHE_HOME");
     int length = snprintf(path, PATH_MAX, "%s%s/sprat/%s", has_cache ? cache : home, has_cache ? "" : "/.cache", name);
     return length < PATH_MAX || system_failure(err, "use", path, ENAMETOOLONG);
 }
@@ -71,6 +57,8 @@ bool is_folder(const char *path) {
 }
 
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool has_prefix(const char *text, const char *prefix) { return strncasecmp(text, prefix, strlen(prefix)) == 0; }
 
 bool has_suffix(const char *text, const char *suffix) {
     size_t length = strlen(text), suffix_length = strlen(suffix);
@@ -90,21 +78,10 @@ bool make_parents(const char *path, sprat_error *err) {
     return true;
 }
 
-static bool tracks_drafts;
 static Draft *_Atomic newest_draft;
 
-static void on_signal(int number) {
+void drafts_abandon(void) {
     for (const Draft *draft = newest_draft; draft; draft = draft->older) unlink(draft->temporary);
-    raise(number);
-}
-
-void remove_drafts_on_signals(void) {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND}, before;
-    tracks_drafts = true;
-    for (int i = 0; i < COUNT(signals); i++)
-        if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(signals[i], &action, NULL);
 }
 
 static void forget(Draft *draft) {
@@ -134,7 +111,7 @@ bool draft_open(Draft *draft, const char *path, sprat_error *err) {
         forget(draft);
         return system_failure(err, "write", path, errno);
     }
-    if (tracks_drafts) newest_draft = draft;
+    newest_draft = draft;
     return true;
 }
 

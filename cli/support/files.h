@@ -10,20 +10,18 @@ typedef struct {
     size_t size;
 } Span;
 
-bool span_is(Span span, const char *text);
-
 /* Reads pipes too. The caller frees contents->data. */
 bool read_whole_file(const char *path, Span *contents, sprat_error *err);
 
-/* False for what is no regular file. A model may be larger than memory, so it is mapped rather than read. */
-bool map_file(const char *path, Span *contents);
-void unmap_file(Span contents);
+/* A variable of the environment, or NULL if it is unset or empty. */
+const char *setting(const char *name);
 
 /* $XDG_CACHE_HOME/sprat/NAME. It is not made. */
 bool cache_path(const char *name, char path[PATH_MAX], sprat_error *err);
 
 bool is_folder(const char *path);
 bool path_exists(const char *path);
+bool has_prefix(const char *text, const char *prefix); /* in either case */
 bool has_suffix(const char *text, const char *suffix);
 
 /* Makes each missing folder of the path, up to its last slash. */
@@ -48,5 +46,5 @@ bool draft_publish(Draft *draft, sprat_error *err);
 /* Harmless on a draft that is zero or published. */
 void draft_discard(Draft *draft);
 
-/* Has a signal that ends the program remove the drafts first. For a program with drafts on one thread only. */
-void remove_drafts_on_signals(void);
+/* Removes every draft that is open. For a signal handler. */
+void drafts_abandon(void);

@@ -1,80 +1,39 @@
 #include "support/json.h"
+#include "support/pool.h"
 
-#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* The length of the well-formed UTF-8 sequence of two to four bytes that starts here, or 0. */
-static int sequence_length(const unsigned char *text) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (text[0] < 0xc0 || text[0] >= 0xf8) return 0;
-    int length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    uint32_t code = text[0] & (0x7f >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (text[i] & 0x3f);
+/* The bytes of the character that starts here, or 0 if none does. */
+static size_t character_size(const char *text) {
+    for (size_t size = 1; size <= strnlen(text, 4); size++) {
+        json_t *character = json_stringn(text, size);
+        json_decref(character);
+        if (character) return size;
     }
-    bool is_surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+    return 0;
 }
 
-static void write_string(FILE *stream, const char *string) {
-    fputc('"', stream);
-    for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
-        int length = sequence_length(c);
-        if (length) {
-            fwrite(c, 1, (size_t)length, stream);
-            c += length - 1;
-        } else if (*c >= 0x80) {
-            fputs("\\ufffd", stream);
-        } else if (*c == '\n') {
-            fputs("\\n", stream);
-        } else if (*c < ' ' || strchr("\"\\<\x7f", *c)) {
-            fprintf(stream, "\\u%04x", *c);
-        } else {
-            fputc(*c, stream);
-        }
+json_t *json_text(const char *text) {
+    json_t *string = text ? json_string(text) : json_null();
+    if (string) return string;
+    char *mended = or_exit(malloc(3 * strlen(text) + 1)), *end = mended;
+    for (size_t size; *text; text += size ? size : 1)
+        end = (size = character_size(text)) ? mempcpy(end, text, size) : stpcpy(end, "\xef\xbf\xbd");
+    string = json_stringn(mended, (size_t)(end - mended));
+    free(mended);
+    return string;
+}
+
+json_t *json_figure(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+
+void json_print(FILE *stream, json_t *value) {
+    char *text = or_exit(json_dumps(value, JSON_REAL_PRECISION(10))), *rest = text;
+    while (rest) {
+        fputs(strsep(&rest, "<"), stream);
+        fputs(rest ? "\\u003c" : "\n", stream);
     }
-    fputc('"', stream);
+    free(text);
+    json_decref(value);
 }
-
-static FILE *begin_value(Json *json, const char *key) {
-    if (json->follows_value) fputs(", ", json->stream);
-    json->follows_value = true;
-    if (key) {
-        write_string(json->stream, key);
-        fputs(": ", json->stream);
-    }
-    return json->stream;
-}
-
-void json_open(Json *json, const char *key, char bracket) {
-    fputc(bracket, begin_value(json, key));
-    json->follows_value = false;
-    json->depth++;
-}
-
-void json_close(Json *json, char bracket) {
-    fputc(bracket, json->stream);
-    json->follows_value = true;
-    if (--json->depth == 0) fputc('\n', json->stream);
-}
-
-void json_string(Json *json, const char *key, const char *value) {
-    FILE *stream = begin_value(json, key);
-    if (value)
-        write_string(stream, value);
-    else
-        fputs("null", stream);
-}
-
-void json_number(Json *json, const char *key, double value) {
-    if (isfinite(value))
-        fprintf(begin_value(json, key), "%.10g", value);
-    else
-        json_string(json, key, NULL);
-}
-
-void json_integer(Json *json, const char *key, int64_t value) { fprintf(begin_value(json, key), "%" PRId64, value); }
-
-void json_bool(Json *json, const char *key, bool value) { fputs(value ? "true" : "false", begin_value(json, key)); }

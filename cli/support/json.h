@@ -1,23 +1,11 @@
-/* Writes JSON to a stream as it goes. Start with (Json){.stream = stream}. `key` is NULL except within an object.
- * The text is always valid UTF-8, and safe within an HTML <script>, whatever bytes the strings hold. */
+/* What the program adds to Jansson. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
+#include <jansson.h>
 
-typedef struct {
-    FILE *stream;
-    int depth;
-    bool follows_value;
-} Json;
+/* Names come from files, so bytes that are no UTF-8 become U+FFFD. NULL, NaN and the infinities become null. */
+json_t *json_text(const char *text);
+json_t *json_figure(double value);
 
-/* `bracket` is one of {[ to open, and of ]} to close. */
-void json_open(Json *json, const char *key, char bracket);
-void json_close(Json *json, char bracket);
-
-/* NULL, NaN and the infinities are written as null. */
-void json_string(Json *json, const char *key, const char *value);
-void json_number(Json *json, const char *key, double value);
-void json_integer(Json *json, const char *key, int64_t value);
-void json_bool(Json *json, const char *key, bool value);
+/* Writes a line that is also safe within an HTML <script>, and gives the value up. */
+void json_print(FILE *stream, json_t *value);

@@ -1,5 +1,6 @@
 #include "core.h"
 
+#include <dlpack/dlpack.h>
 #include <stdio.h>
 
 /* The start of an ndarray, which is part of NumPy's binary interface in versions 1 and 2. Reading it costs far less
@@ -132,22 +133,13 @@ PyObject *array_copy(const sprat_tensor *tensor) {
     return array;
 }
 
-/* DLPack's layout. Distributions still ship a header from before version 1, so it is declared here. */
-typedef struct {
-    void *data;
-    int32_t device_type, device_id, ndim;
-    uint8_t code, bits;
-    uint16_t lanes;
-    int64_t *shape, *strides;
-    uint64_t byte_offset;
-} DLTensor;
-
+/* What DLPack 1 puts around a tensor. The header that distributions ship is from before it. */
 typedef struct {
     uint32_t major, minor;
     void *manager_context, *deleter;
     uint64_t flags;
     DLTensor tensor;
-} DLManagedTensorVersioned;
+} VersionedTensor;
 
 /* The capsule is not renamed, so it goes on owning the tensor. Its destructor calls the producer's deleter, with the
  * GIL, when the caller drops it: after the step, or at once if the tensor is refused. */
@@ -156,7 +148,7 @@ PyObject *read_dlpack(PyObject *module, PyObject *capsule) {
     const DLTensor *tensor;
     unsigned long long flags = 0;
     if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
-        const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+        const VersionedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
         if (managed->major != 1) return PyErr_Format(PyExc_BufferError, "DLPack version %u is not 1", managed->major);
         tensor = &managed->tensor;
         flags = managed->flags;
@@ -166,7 +158,7 @@ PyObject *read_dlpack(PyObject *module, PyObject *capsule) {
     }
     if (tensor->ndim < 0) return PyErr_Format(PyExc_BufferError, "a DLPack tensor has %d axes", tensor->ndim);
     return Py_BuildValue("(K(ii)(iii)NNK)", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
-                         tensor->device_type, tensor->device_id, tensor->code, tensor->bits, tensor->lanes,
-                         shape_object(tensor->ndim, tensor->shape),
+                         (int)tensor->device.device_type, tensor->device.device_id, tensor->dtype.code,
+                         tensor->dtype.bits, tensor->dtype.lanes, shape_object(tensor->ndim, tensor->shape),
                          shape_object(tensor->strides ? tensor->ndim : -1, tensor->strides), flags);
 }

@@ -6,6 +6,7 @@
 #include <Python.h>
 
 #include "sprat/compiler.h"
+#include "sprat/files.h"
 #include <stdbool.h>
 #include <string.h>
 
@@ -51,6 +52,7 @@ sprat_model *model_of(PyObject *capsule);
 PyObject *model_open(PyObject *module, PyObject *arguments);
 PyObject *model_capsule(sprat_model *model, PyObject *source); /* takes the model, and keeps `source` alive */
 PyObject *model_describe(PyObject *module, PyObject *capsule);
+PyObject *model_outline(PyObject *module, PyObject *arguments);
 PyObject *model_save(PyObject *module, PyObject *arguments);
 
 /* From a list of (key, value), where a value is a string, an address, or (input, array) for "pin" and "constant". */

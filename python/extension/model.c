@@ -102,15 +102,16 @@ PyObject *model_save(PyObject *module, PyObject *arguments) {
     return status == SPRAT_OK ? Py_NewRef(Py_None) : raise_error(&err);
 }
 
+static PyObject *describe_port(const sprat_port *port) {
+    PyObject *names = PyList_New(0);
+    for (int axis = 0; names && axis < port->rank; axis++) list_take(&names, text_object(port->dim_names[axis]));
+    return Py_BuildValue("(NzNNi)", text_object(port->name), sprat_dtype_name(port->dtype),
+                         shape_object(port->rank, port->dims), names, port->state);
+}
+
 static PyObject *describe_ports(const sprat_model *model, const sprat_port *(*port_at)(const sprat_model *, int)) {
     PyObject *ports = PyList_New(0);
-    const sprat_port *port;
-    for (int i = 0; ports && (port = port_at(model, i)); i++) {
-        PyObject *names = PyList_New(0);
-        for (int axis = 0; names && axis < port->rank; axis++) list_take(&names, text_object(port->dim_names[axis]));
-        list_take(&ports, Py_BuildValue("(NzNNi)", text_object(port->name), sprat_dtype_name(port->dtype),
-                                        shape_object(port->rank, port->dims), names, port->state));
-    }
+    for (int i = 0; ports && port_at(model, i); i++) list_take(&ports, describe_port(port_at(model, i)));
     return ports;
 }
 
@@ -140,4 +141,29 @@ PyObject *model_describe(PyObject *module, PyObject *capsule) {
                          "inputs", describe_ports(model, sprat_model_input), "outputs",
                          describe_ports(model, sprat_model_output), "metadata", describe_metadata(model), "plans",
                          describe_plans(model));
+}
+
+static PyObject *describe_declared(const sprat_declared *const *declared) {
+    PyObject *list = PyList_New(0);
+    for (; list && *declared; declared++)
+        list_take(&list, Py_BuildValue("(Ni)", describe_port((*declared)->port), (*declared)->container));
+    return list;
+}
+
+PyObject *model_outline(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *bytes;
+    Py_ssize_t size;
+    int is_path;
+    if (!PyArg_ParseTuple(arguments, "y#p", &bytes, &size, &is_path)) return NULL;
+    sprat_outline *o;
+    sprat_error err;
+    if (is_path ? sprat_outline_read(bytes, &o, &err) : sprat_outline_read_memory(bytes, (size_t)size, &o, &err))
+        return raise_error(&err);
+    PyObject *result = Py_BuildValue(
+        "((NNNNNL)NNN)", text_object(o->producer), text_object(o->domain), text_object(o->description),
+        text_object(o->graph_name), text_object(o->graph_description), (long long)o->version,
+        describe_declared(o->inputs), describe_declared(o->outputs), describe_declared(o->defaulted_inputs));
+    sprat_outline_free(o);
+    return result;
 }

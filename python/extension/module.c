@@ -1,5 +1,4 @@
 #include "core.h"
-#include "support/fetch.h"
 
 PyObject *call_hook(const char *name, const char *format, ...) {
     static PyObject *hooks;
@@ -57,38 +56,13 @@ static PyObject *list_devices(PyObject *module, PyObject *nothing) {
     return list;
 }
 
-/* The callback runs Python code, which is also where Ctrl-C is noticed. */
-static bool on_download(void *callback, int64_t done, int64_t total) {
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result =
-        PyErr_Occurred() ? NULL : PyObject_CallFunction(callback, "LL", (long long)done, (long long)total);
-    bool goes_on = result;
-    Py_XDECREF(result);
-    PyGILState_Release(state);
-    return goes_on;
-}
-
-static PyObject *fetch_url(PyObject *module, PyObject *arguments) {
-    (void)module;
-    const char *url;
-    PyObject *callback;
-    if (!PyArg_ParseTuple(arguments, "sO", &url, &callback)) return NULL;
-    char path[PATH_MAX];
-    sprat_error err;
-    PyThreadState *thread = PyEval_SaveThread();
-    bool ok = fetch(url, path, on_download, callback, &err);
-    PyEval_RestoreThread(thread);
-    if (PyErr_Occurred()) return NULL;
-    return ok ? PyUnicode_DecodeFSDefault(path) : raise_error(&err);
-}
-
 /* _core.pyi has the signatures. */
 static PyMethodDef functions[] = {
     {"open", model_open, METH_VARARGS, NULL},
     {"describe", model_describe, METH_O, NULL},
     {"save", model_save, METH_VARARGS, NULL},
     {"devices", list_devices, METH_NOARGS, NULL},
-    {"fetch", fetch_url, METH_VARARGS, NULL},
+    {"outline", model_outline, METH_VARARGS, NULL},
     {"read_dlpack", read_dlpack, METH_O, NULL},
     {"graph_functions", graph_functions, METH_NOARGS, NULL},
     {"compile_graph", graph_compile, METH_VARARGS, NULL},

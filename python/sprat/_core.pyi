@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any, TypedDict
 
 from numpy.typing import NDArray
@@ -8,6 +7,7 @@ from sprat._arrays import Place
 _Pairs = list[tuple[str, bytes | int | tuple[bytes, Any]]]
 _Shape = tuple[int, ...]
 _Port = tuple[str, str | None, _Shape | None, list[str | None], int]  # name, type, shape, names of sizes, state
+_Declared = list[tuple[_Port, int]]  # with what holds it
 
 class _Description(TypedDict):
     device: str
@@ -25,7 +25,11 @@ def save(model: object, path: bytes, /) -> None: ...
 def graph_functions() -> list[tuple[str, int, str]]: ...  # name, address, signature
 def compile_graph(address: int, options: _Pairs, /) -> object: ...
 def devices() -> list[tuple[str, str | None, str | None, str | None, str | None, int, int]]: ...
-def fetch(url: str, progress: Callable[[int, int], None], /) -> str: ...
+
+# producer, domain, description, graph name and description, version; inputs, outputs, inputs with initializers
+def outline(
+    source: bytes, is_path: bool, /
+) -> tuple[tuple[str, str, str, str, str, int], _Declared, _Declared, _Declared]: ...
 
 # address, (device type, id), (code, bits, lanes), shape, strides, flags
 def read_dlpack(

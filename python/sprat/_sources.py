@@ -1,14 +1,13 @@
 """Where a model comes from: a path, a URL or bytes."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-from sprat import _core
+from sprat import _program
+from sprat._hooks import make_error
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
-_BAR_WIDTH = 30
 
 
 def is_url(source: object) -> bool:
@@ -19,19 +18,16 @@ def fetch(source: str | os.PathLike[str]) -> Path:
     """The path of a file. An `https://` or `hf://owner/repo/file` URL is downloaded, unless it is in the cache."""
     if not is_url(source):
         return Path(source)
-    shown = ""
+    answer = _program.ask("fetch", str(source))
+    if "path" not in answer:
+        raise make_error(answer["status"], answer["message"].encode())
+    return Path(answer["path"])
 
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        bar = f"\r{source} [{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {100 * done // total}%" if total else ""
-        if bar and bar != shown and sys.stderr and sys.stderr.isatty():
-            print(shown := bar, end="", file=sys.stderr, flush=True)
 
-    try:
-        return Path(_core.fetch(str(source), show))
-    finally:
-        if shown:
-            print(file=sys.stderr)
+def forget(source: Source) -> None:
+    """Drop a damaged download, so that the next try fetches it again."""
+    if is_url(source):
+        _program.ask("fetch", str(source), "--forget")
 
 
 def locate(source: Any) -> Path | bytes:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sprat import _core
 from sprat._arrays import NUMBERS, Memory, Place, numpy_dtype
-from sprat._sources import Source, is_url, locate
+from sprat._sources import Source, forget, locate
 from sprat.errors import DamagedError, InvalidError, UnpinnedError
 
 Options = list[tuple[str, bytes | int | tuple[bytes, Any]]]
@@ -72,8 +72,7 @@ class Model:
         try:
             handle = _core.open(bytes(located), isinstance(located, Path), options)
         except DamagedError:
-            if is_url(source) and isinstance(located, Path):  # so that the next try downloads it again
-                located.unlink(missing_ok=True)
+            forget(source)
             raise
         self._adopt(handle, options)
         is_compiled = self.plans and self.device != "ref"

@@ -24,13 +24,13 @@ static sprat_status queue_create(Device *device, const QueueSettings *settings, 
 sprat_status image_allocate(sprat_buffer *image, sprat_dtype dtype, sprat_error *err) {
     const ClDevice *gpu = (const ClDevice *)image->owner->device;
     const OpenCl *cl = &gpu->cl;
-    const unsigned format[] = {CL_RGBA, dtype == SPRAT_FLOAT16 ? CL_HALF_FLOAT : CL_FLOAT};
-    ClImageShape shape = {.type = CL_MEM_OBJECT_IMAGE2D, .width = image->texels[0], .height = image->texels[1]};
-    image->memory.size = shape.width * shape.height * CHANNELS * sprat_dtype_size(dtype);
+    cl_image_format format = {CL_RGBA, dtype == SPRAT_FLOAT16 ? CL_HALF_FLOAT : CL_FLOAT};
+    cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, image->texels[0], image->texels[1]};
+    image->memory.size = shape.image_width * shape.image_height * CHANNELS * sprat_dtype_size(dtype);
     void *zeros = calloc(image->memory.size, 1);
     if (!zeros) return out_of_memory(err);
     sprat_status status = CL_MAKE(image->memory.device, clCreateImage, gpu->context,
-                                  CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, format, &shape, zeros);
+                                  CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, &format, &shape, zeros);
     free(zeros);
     return status;
 }
@@ -49,7 +49,7 @@ static sprat_status launch_timed(const ClQueue *queue, const Launch *launch, voi
                                  sprat_error *err) {
     const OpenCl *cl = &queue->gpu->cl;
     ClRange range = cl_range_of(launch);
-    void *event = NULL;
+    cl_event event = NULL;
     TRY(CL(clEnqueueNDRangeKernel, queue->queue, kernel, 3, NULL, range.global, range.local, 0, NULL, &event));
     sprat_status status = CL(clFinish, queue->queue);
     if (!status) status = cl_event_time(cl, event, microseconds, err);

@@ -9,6 +9,7 @@ typedef struct {
     OnnxFolders folders;
     Table external; /* location to OnnxBytes */
     int depth;
+    OnnxSurvey *survey; /* or NULL */
 } Decoder;
 
 #define EACH_FIELD(d, message, field) for (Field field; wire_field((d)->job, &(message), &field);)
@@ -52,6 +53,10 @@ static Wire find_external(Decoder *d, const OnnxTensor *tensor) {
         if (same_name(pair.key, "offset")) offset = byte_count(d, tensor, pair.value);
         if (same_name(pair.key, "length")) length = byte_count(d, tensor, pair.value);
     }
+    if (d->survey) {
+        PUSH(d->job, d->survey->external_files, location);
+        return (Wire){0};
+    }
     const void **slot = name_slot(d->job, &d->external, location);
     if (!*slot) {
         OnnxBytes mapped = onnx_map_external(d->job, d->folders, location);
@@ -80,7 +85,12 @@ static const OnnxTensor *decode_tensor(Decoder *d, Wire message) {
         }
     }
     if (tensor->external) tensor->raw = find_external(d, tensor);
+    if (d->survey) PUSH(d->job, d->survey->tensors, tensor);
     return tensor;
+}
+
+const OnnxTensor *onnx_decode_tensor(Job *job, Wire message) {
+    return decode_tensor(&(Decoder){.job = job, .survey = NEW(job, OnnxSurvey, 1)}, message);
 }
 
 static const OnnxTensor *decode_sparse_tensor(Decoder *d, Wire message) {
@@ -214,6 +224,7 @@ static void decode_node(Decoder *d, Wire message, OnnxGraph *graph) {
     if (!*type) job_fail(d->job, SPRAT_DAMAGED, "node %d has no operator", graph->nodes.count);
     if (!*node.name) node.name = job_format(d->job, "%s_%d", type, graph->nodes.count);
     node.type = qualified(d, node.domain, type);
+    if (d->survey) PUSH(d->job, d->survey->operators, node.type);
     PUSH(d->job, graph->nodes, node);
 }
 
@@ -283,9 +294,9 @@ static void summarise(Job *job, OnnxModel *model) {
     model->summary.node_count = graph->nodes.count;
 }
 
-const OnnxModel *onnx_decode(Job *job, OnnxBytes bytes, OnnxFolders folders) {
-    OnnxModel *model = NEW(job, OnnxModel, 1);
-    Decoder *d = &(Decoder){.job = job, .model = model, .folders = folders};
+static const OnnxModel *decode_model(Decoder *d, OnnxBytes bytes) {
+    Job *job = d->job;
+    OnnxModel *model = d->model = NEW(job, OnnxModel, 1);
     model->summary.producer = "";
     PUSH(job, model->summary.files, bytes);
     Wire message = {bytes.data, (const uint8_t *)bytes.data + bytes.size}, graph = {0};
@@ -306,6 +317,14 @@ const OnnxModel *onnx_decode(Job *job, OnnxBytes bytes, OnnxFolders folders) {
     decode_graph(d, graph, &model->graph);
     summarise(job, model);
     return model;
+}
+
+const OnnxModel *onnx_decode(Job *job, OnnxBytes bytes, OnnxFolders folders) {
+    return decode_model(&(Decoder){.job = job, .folders = folders}, bytes);
+}
+
+const OnnxModel *onnx_survey(Job *job, OnnxBytes bytes, OnnxSurvey *survey) {
+    return decode_model(&(Decoder){.job = job, .survey = survey}, bytes);
 }
 
 const OnnxSummary *onnx_summary(const OnnxModel *model) { return &model->summary; }

@@ -94,6 +94,16 @@ typedef struct {
 /* Parses a ModelProto. */
 const OnnxModel *onnx_decode(Job *job, OnnxBytes bytes, OnnxFolders folders);
 
+/* All that a model has, at any depth, with repeats. */
+typedef struct {
+    LIST(const OnnxTensor *) tensors;
+    Names operators, external_files;
+} OnnxSurvey;
+
+/* Parse a ModelProto and a TensorProto without opening external data, so such tensors have no elements. */
+const OnnxModel *onnx_survey(Job *job, OnnxBytes bytes, OnnxSurvey *survey);
+const OnnxTensor *onnx_decode_tensor(Job *job, Wire message);
+
 /* Maps a file of external data for the life of the job. */
 OnnxBytes onnx_map_external(Job *job, OnnxFolders folders, const char *location);
 

@@ -6,10 +6,12 @@
 #include "tensor/safetensors.h"
 
 #include "base/file_kind.h"
+#include "base/text.h"
 #include "ops/arithmetic.h"
 #include "runtime/model.h"
-#include "tensor/json.h"
+#include <ctype.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,7 +33,7 @@ typedef struct {
 typedef struct {
     sprat_dict *dict;
     Job *job;
-    JsonReader json; /* the data follows its end */
+    const char *data;
     int64_t data_size;
     LIST(Listed) tensors;
 } Reader;
@@ -47,75 +49,64 @@ static const char *subject(const Reader *r, const char *name) {
 
 /* ---- The header ---- */
 
-static void require_new(const Reader *r, const char *key, bool is_new) {
-    if (!is_new) job_fail(r->job, SPRAT_DAMAGED, "in %s, '%.300s' is listed twice", r->json.subject, key);
+static void release_json(void *json) { json_decref(json); }
+
+/* A C string cannot hold \u0000, so that becomes U+FFFD. */
+static const char *copy_string(Job *job, const json_t *string) {
+    Text text = {.job = job};
+    const char *start = json_string_value(string), *end = start + json_string_length(string);
+    for (const char *part = start; part <= end; part += strlen(part) + 1)
+        text_printf(&text, "%s%s", part > start ? "\xef\xbf\xbd" : "", part);
+    return text_string(&text);
 }
 
-static const char *read_new_key(Reader *r, Table *seen) {
-    const char *key = json_read_key(&r->json);
-    const void **slot = table_slot(r->job, seen, key, strlen(key));
-    require_new(r, key, !*slot);
-    return *slot = key;
-}
-
-/* Keeps as many as a shape holds, and returns how many there are. */
-static int64_t read_counts(JsonReader *json, Shape *list) {
-    int64_t count = 0;
-    for (list->rank = 0; json_has_item(json, "[]", count); count++) {
-        int64_t number = json_read_count(json);
-        if (list->rank < MAX_RANK) list->dims[list->rank++] = number;
+/* Keeps as many as a shape holds. */
+static Shape read_counts(const Reader *r, const char *name, const json_t *list) {
+    Shape counts = {0};
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *number = json_array_get(list, i);
+        if (!json_is_integer(number) || json_integer_value(number) < 0)
+            DAMAGED(r, name, "has a size or an offset that is negative, or no whole number");
+        if (counts.rank < MAX_RANK) counts.dims[counts.rank++] = json_integer_value(number);
     }
-    return count;
+    return counts;
 }
 
-static Listed read_tensor(Reader *r, const char *name) {
-    Listed tensor = {.name = name, .shape.rank = -1};
-    Shape offsets = {.rank = -1};
-    for (int64_t i = 0; json_has_item(&r->json, "{}", i); i++) {
-        const char *key = json_read_key(&r->json);
-        if (!strcmp(key, "dtype")) {
-            require_new(r, key, !tensor.type);
-            tensor.type = json_read_string(&r->json);
-        } else if (!strcmp(key, "shape")) {
-            require_new(r, key, tensor.shape.rank < 0);
-            tensor.has_too_many_axes = read_counts(&r->json, &tensor.shape) > MAX_RANK;
-        } else if (!strcmp(key, "data_offsets")) {
-            require_new(r, key, offsets.rank < 0);
-            read_counts(&r->json, &offsets);
-        } else {
-            json_skip(&r->json);
-        }
-    }
-    if (!tensor.type || tensor.shape.rank < 0 || offsets.rank != 2)
+static Listed read_tensor(const Reader *r, const char *name, const json_t *fields) {
+    const json_t *type = json_object_get(fields, "dtype"), *shape = json_object_get(fields, "shape");
+    Shape offsets = read_counts(r, name, json_object_get(fields, "data_offsets"));
+    if (!json_is_string(type) || !json_is_array(shape) || offsets.rank != 2)
         DAMAGED(r, name, "lacks a dtype, a shape or two data offsets");
-    tensor.first = offsets.dims[0];
-    tensor.end = offsets.dims[1];
-    return tensor;
+    return (Listed){.name = job_format(r->job, "%s", name),
+                    .type = copy_string(r->job, type),
+                    .shape = read_counts(r, name, shape),
+                    .has_too_many_axes = json_array_size(shape) > MAX_RANK,
+                    .first = offsets.dims[0],
+                    .end = offsets.dims[1]};
 }
 
-static void read_metadata(Reader *r) {
-    if (json_accept(&r->json, "null")) return;
-    Table seen = {0};
-    for (int64_t i = 0; json_has_item(&r->json, "{}", i); i++) {
-        const char *key = read_new_key(r, &seen);
-        PUSH(r->job, r->dict->metadata, (FunctionMetadata){key, json_read_string(&r->json)});
+static void read_metadata(Reader *r, json_t *metadata) {
+    if (!json_is_object(metadata) && !json_is_null(metadata)) DAMAGED(r, NULL, "has metadata that is no object");
+    const char *key;
+    const json_t *value;
+    json_object_foreach(metadata, key, value) {
+        if (!json_is_string(value)) DAMAGED(r, NULL, "has metadata '%.300s' that is no string", key);
+        PUSH(r->job, r->dict->metadata, (FunctionMetadata){job_format(r->job, "%s", key), copy_string(r->job, value)});
     }
 }
 
-static void read_header(Reader *r) {
-    const char *file = r->json.subject;
-    Table seen = {0};
-    for (int64_t i = 0; json_has_item(&r->json, "{}", i); i++) {
-        const char *key = read_new_key(r, &seen);
-        if (!strcmp(key, "__metadata__")) {
-            read_metadata(r);
-            continue;
-        }
-        r->json.subject = subject(r, key);
-        PUSH(r->job, r->tensors, read_tensor(r, key));
-        r->json.subject = file;
+static void read_header(Reader *r, const char *text, size_t size) {
+    json_error_t fault;
+    json_t *header = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault), *value;
+    if (!header) DAMAGED(r, NULL, "has a damaged header: %s, at byte %d", fault.text, LENGTH_SIZE + fault.position);
+    job_defer(r->job, release_json, header);
+    const char *key;
+    json_object_foreach(header, key, value) {
+        if (!strcmp(key, "__metadata__"))
+            read_metadata(r, value);
+        else
+            PUSH(r->job, r->tensors, read_tensor(r, key, value));
     }
-    json_finish(&r->json);
 }
 
 /* ---- The data ---- */
@@ -144,7 +135,7 @@ static DictEntry make_entry(const Reader *r, const Listed *tensor) {
     if (!is_within_limit(tensor->shape)) return (DictEntry){name, NULL, "is past the limit of 2147483647 elements"};
     Graph *g = r->dict->graph;
     DType stored = t == DT_BOOL ? DT_U8 : t; /* a byte may be above 1 */
-    const Node *node = node_const(g, stored, tensor->shape, r->json.end + tensor->first);
+    const Node *node = node_const(g, stored, tensor->shape, r->data + tensor->first);
     return (DictEntry){name, value_wrap(g, node_cast(g, node, t)), NULL};
 }
 
@@ -183,17 +174,17 @@ void safetensors_read(sprat_dict *dict, const void *bytes, size_t size) {
     Reader r = {.dict = dict, .job = dict->graph->job};
     if (size <= LENGTH_SIZE) refuse_other_kind(&r, bytes, size);
     const char *file = bytes, *header = file + LENGTH_SIZE;
-    r.json = (JsonReader){r.job, .start = file, .at = header, .end = file + size, .subject = subject(&r, NULL)};
     uint64_t header_size = scalar_load(DT_U64, bytes, 0).u;
     bool fits = header_size <= size - LENGTH_SIZE;
-    if (json_peek(&r.json) != '{' || (!fits && header_size > LARGEST_HEADER)) refuse_other_kind(&r, bytes, size);
+    const char *first = header;
+    while (first < file + size - 1 && isspace((unsigned char)*first)) first++;
+    if (*first != '{' || (!fits && header_size > LARGEST_HEADER)) refuse_other_kind(&r, bytes, size);
     if (!fits) DAMAGED(&r, NULL, "ends inside its header: the file is cut off");
     if (header_size > LARGEST_HEADER)
         job_fail(r.job, SPRAT_LIMIT, "the header of '%s' is past the limit of %d bytes", dict->source, LARGEST_HEADER);
-    r.json.at = header;
-    r.json.end = header + header_size;
-    r.data_size = file + size - r.json.end;
-    read_header(&r);
+    r.data = header + header_size;
+    r.data_size = file + size - r.data;
+    read_header(&r, header, header_size);
     for (int i = 0; i < r.tensors.count; i++) dict_add(dict, make_entry(&r, &r.tensors.items[i]));
     require_each_byte_once(&r);
 }

@@ -10,6 +10,8 @@ from helpers import BUILD, ROOT, SHARED, Affine, require_device
 
 sys.path.insert(0, str(BUILD / "python"))
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+
 OPENCL_SAMPLE_STEP = 8
 
 

@@ -20,9 +20,11 @@ pytestmark = pytest.mark.skipif(
 def run_on_arm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("aarch64")
     cross = [f"-DCMAKE_C_COMPILER={COMPILER}", "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
-    subprocess.check_call(["cmake", "-S", ROOT, "-B", folder, *cross, "-DSPRAT_TESTS=OFF", "-DSPRAT_PYTHON=OFF"])
-    subprocess.check_call(["cmake", "--build", folder, "--target", "sprat-rt", "--parallel", "2"])
-    linking = [f"-I{ROOT}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lsprat-rt"]
+    subprocess.check_call(["cmake", "-S", ROOT, "-B", folder / "build", *cross])
+    subprocess.check_call(["cmake", "--build", folder / "build", "--parallel", "2"])
+    subprocess.check_call(["cmake", "--install", folder / "build", "--prefix", folder])
+    libraries = next(folder.glob("lib*/**/libsprat-rt.so")).parent
+    linking = [f"-I{folder}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lsprat-rt"]
     subprocess.check_call([COMPILER, ROOT / "tests/cross/pipe.c", "-o", folder / "pipe", *linking])
 
     def run(model, inputs, dtype=np.float32):

@@ -138,7 +138,7 @@ def test_failure_leaves_the_old_artifact_and_nothing_else(demo, tmp_path):
     assert artifact.read_text() == "old" and sorted(os.listdir(tmp_path)) == ["cut.onnx", "m.sprat"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_interrupted_compile_leaves_the_old_artifact(tmp_path, number):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/m.sprat").write_text("old")
@@ -155,6 +155,7 @@ def test_interrupted_compile_leaves_the_old_artifact(tmp_path, number):
         process.send_signal(number)
     assert process.returncode == -number and (tmp_path / "out/m.sprat").read_text() == "old"
     assert number == signal.SIGKILL or os.listdir(tmp_path / "out") == ["m.sprat"]
+    assert number == signal.SIGKILL or not list(tmp_path.glob("sprat-*"))
 
 
 def test_compile_keeps_what_is_at_the_output(affine, tmp_path):

@@ -109,10 +109,10 @@ def test_libraries_are_versioned_and_export_only_their_own_names(library):
     assert f"soname: [{library}.0]" in call("readelf", "--dynamic", BUILD / library)
 
 
-@pytest.mark.parametrize("binary", ["sprat", "libsprat.so", "libsprat-rt.so"])
-def test_only_the_c_library_is_needed(binary):
+@pytest.mark.parametrize(("binary", "others"), [("libsprat-rt.so", set()), ("libsprat.so", {"libjansson"})])
+def test_what_the_libraries_need(binary, others):
     needed = re.findall(r"Shared library: \[(lib\w+)", call("readelf", "--dynamic", BUILD / binary))
-    assert set(needed) <= {"libc", "libm", "libdl", "libpthread"}
+    assert set(needed) - {"libc", "libm", "libdl", "libpthread"} == others
 
 
 def test_the_runtime_is_small_and_has_no_network_code(tmp_path):
@@ -153,3 +153,14 @@ def test_pip_install(tmp_path, case, answer, dist, builder, source):
     call(venv / "bin/sprat", "check", case, cwd=tmp_path)
     assert call(venv / "bin/python", "-c", PYTHON_PROGRAM, case / "model.onnx", cwd=tmp_path) == answer
     assert next(venv.rglob("sprat/py.typed")) and not list(venv.rglob("libsprat*"))
+    outside = re.findall(r"(lib\w+)\.so\S* => (?!\S*/sprat/bin/)", call("ldd", next(venv.rglob("sprat/bin/sprat"))))
+    assert set(outside) <= {"libc", "libm", "libdl", "libpthread", "librt", "libresolv", "libgcc_s", "libz"}
+
+
+@pytest.mark.packaging
+def test_the_extra_brings_a_compiler(tmp_path, case, answer, dist):
+    venv, bare = tmp_path / "venv", {"PATH": "", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    call(sys.executable, "-m", "venv", venv)
+    call(venv / "bin/pip", "install", "--no-compile", f"{next(dist.glob('*.whl'))}[compiler]")
+    call(venv / "bin/sprat", "check", case, "--set", "cache=", cwd=tmp_path, env=bare)
+    assert call(venv / "bin/python", "-c", PYTHON_PROGRAM, case / "model.onnx", cwd=tmp_path, env=bare) == answer

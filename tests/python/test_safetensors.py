@@ -47,25 +47,22 @@ DAMAGED = [
     (file(b'{"a": %s}' % entry(2, 4)), "'a' .* follows 2 bytes that belong to no tensor"),
     (file(b'{"a": ENTRY, "b": %s}' % entry(2, 4)), "'b' .* overlaps tensor 'a'"),
     (file(b'{"a": ENTRY, "b": %s}' % entry(2, 2)), "overlaps"),
-    (file(b'{"a": {"dtype": "I8", FIELDS}}'), "'dtype' is listed twice"),
-    (file(b'{"__metadata__": {}, "__metadata__": {}}', 0), "listed twice"),
-    (file(b'{"__metadata__": {"a": 1}}', 0), "'\"' was expected"),
-    (file(b'{"__metadata__": nothing}', 0), "'{' was expected"),
+    (file(b'{"a": {"dtype": "I8", FIELDS}}'), "duplicate object key .*dtype"),
+    (file(b'{"__metadata__": {}, "__metadata__": {}}', 0), "duplicate object key"),
+    (file(b'{"__metadata__": {"a": 1}}', 0), "metadata 'a' that is no string"),
+    (file(b'{"__metadata__": []}', 0), "metadata that is no object"),
+    (file(b'{"a": %s}' % entry(shape=[4.5])), "'a' .* no whole number"),
+    (file(b'{"a": 4}'), "'a' .* lacks a dtype"),
     (file(b"[]", 0), "not a safetensors file"),
-    (file(b'{"a": ENTRY} x'), "its end"),
-    (file(b'{"a": ENTRY}\0x'), "its end"),
-    (file(b'{"a": ENTRY,}'), "'\"' was expected"),
-    (file(b'{"a": {"shape": [04]}}'), "',' was expected"),
-    (file(b'{"a": {"x": , FIELDS}}'), "a value"),
-    (file(b'{"a": {"x": 1., FIELDS}}'), "a value"),
-    (file(b'{"a": {"x": [[['), "a value"),
-    (file(b'{"a": {"x": ' + b"[" * 100_000), "less nesting"),
-    *[(file(b'{"' + rest), "a string that ends") for rest in (b"a", b'a\\"')],
-    *[(file(b'{"%s": ENTRY}' % name), "an escape") for name in (rb"\u12", rb"\x41")],
-    *[(file(b'{"%s": ENTRY}' % name), "a character") for name in (rb"\ud800", rb"\udc00", b"a\n", b"a\0")],
     *[
-        (file(b'{"%s": ENTRY}' % bytes.fromhex(name)), "UTF-8")
-        for name in ("80", "c3", "c080", "e282", "eda080", "f4908080", "f8908080")
+        (file(header), "damaged header: .*, at byte")
+        for header in (
+            b'{"a": ENTRY} x',
+            b'{"a": ENTRY}\0x',
+            b'{"a": ENTRY,}',
+            b'{"a": {"x": ' + b"[" * 100_000,
+            *(b'{"%s": ENTRY}' % name for name in (rb"\ud800", b"a\n", b"a\0", b"\xc0\x80")),
+        )
     ],
 ]
 
@@ -94,7 +91,7 @@ def test_the_formats_own_reader_agrees():
 @pytest.mark.parametrize("header", [rb'{"a": ENTRY, "\u0061": ENTRY}', b'{"__metadata__": {"a": "1", "a": "2"}}'])
 def test_a_repeated_name_is_refused(tmp_path, header):
     """The format forbids it, though its own reader takes the last."""
-    with pytest.raises(sprat.DamagedError, match="'a' is listed twice"):
+    with pytest.raises(sprat.DamagedError, match="duplicate object key"):
         load(tmp_path, file(header))
 
 

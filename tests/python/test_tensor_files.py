@@ -1,5 +1,6 @@
 """The program's readers and writers of .npy, .npz and .pb files, against NumPy's and ONNX's."""
 
+import gzip
 import io
 import pickle
 import zipfile
@@ -7,8 +8,9 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from helpers import read_pb, run_sprat, save_identity
+from helpers import make_model, read_pb, run_sprat, save_identity
 from onnx import TensorProto, helper, numpy_helper
+from safetensors_files import write_safetensors
 
 REFUSED = (TensorProto.UNDEFINED, TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 DTYPES = [helper.tensor_dtype_to_np_dtype(n) for n in range(TensorProto.INT2 + 1) if n not in REFUSED]
@@ -111,6 +113,45 @@ def test_npz_gives_inputs_by_name(affine, tmp_path):
     assert "'bias'" in run_sprat("run", affine.model, "--input", tmp_path / "in.npz", status=1).stderr
 
 
+def save_folder(path, **arrays):
+    path.mkdir()
+    for name, array in arrays.items():
+        np.save(path / f"{name}.npy", array)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("in.npz", lambda path, x, b: np.savez(path, label="a cat", b=b, y=np.ones(2), x=x)),
+        ("in.npz", lambda path, x, b: np.savez(path, x, b)),
+        ("in.npz", lambda path, x, b: np.savez_compressed(path, x, b=b)),
+        ("in.safetensors", lambda path, x, b: write_safetensors(path, {"odd": np.uint8([1]), "b": b, "x": x})),
+        ("folder", lambda path, x, b: save_folder(path, x=x, b=b, y=x)),
+    ],
+)
+def test_inputs_as_people_save_them(affine, tmp_path, name, save):
+    save(tmp_path / name, affine.x, affine.b)
+    for flag in ["--input", "--input-dir"] if name == "folder" else ["--input"]:
+        run_sprat("run", affine.model, "--device", "ref", flag, tmp_path / name, "--output-dir", tmp_path / flag)
+        np.testing.assert_array_equal(np.load(tmp_path / flag / "output_0.npy"), affine.y)
+
+
+def test_two_arrays_for_one_input_are_refused(affine, tmp_path):
+    np.savez(tmp_path / "in.npz", affine.b, x=affine.x)
+    assert "both 'x' and 'arr_0'" in run_sprat("run", affine.model, "--input", tmp_path / "in.npz", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "files"), [((1, 2), (1, 2)), ((1, 2), (0, 1)), ((1, 0), (1, 0)), ((2, 1), (2, 1))], ids=str
+)
+def test_inputs_whose_names_look_like_numbers(tmp_path, names, files):
+    names, values = [f"input_{n}" for n in names], np.float32([[5], [3]])
+    model = make_model([helper.make_node("Sub", names, ["y"])], dict(zip(names, values)), {"y": values[0]})
+    onnx.save(model, tmp_path / "m.onnx")
+    save_folder(tmp_path / "in", **{f"input_{n}": value for n, value in zip(files, values)})
+    assert "[2]" in run_sprat("run", tmp_path / "m.onnx", "--device", "ref", "--input-dir", tmp_path / "in").stdout
+
+
 def test_an_integer_that_does_not_fit_is_refused(tmp_path):
     assert "300" in echo(tmp_path, np.uint8([0, 0]), written(np.save, np.int64([1, 300])), status=1).stderr
 
@@ -127,6 +168,7 @@ def flipped(contents, at):
 MISTAKES = {
     "empty": b"",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+    "gzip": gzip.compress(written(np.save, SAMPLE)),
     "HTML": b"\n<!DOCTYPE html><html></html>",
     "pickle": pickle.dumps(SAMPLE),
     "PyTorch": written(torch_like),
@@ -135,9 +177,9 @@ MISTAKES = {
     "archive is cut off": written(np.savez, x=SAMPLE)[:-30],
     "or damaged": flipped(written(np.savez, x=SAMPLE), 200),
     "cut off, or is no": numpy_helper.from_array(SAMPLE).SerializeToString()[:-1],
-    "needs 24 values": TensorProto(dims=SAMPLE.shape, data_type=1, float_data=[1]).SerializeToString(),
-    "needs 1099511627776 values": TensorProto(dims=[2**40], data_type=1).SerializeToString(),
-    "no boolean, integer or real": onnx.helper.make_tensor("x", TensorProto.STRING, [1], [b"a"]).SerializeToString(),
+    "not hold the 96 bytes": TensorProto(dims=SAMPLE.shape, data_type=1, float_data=[1]).SerializeToString(),
+    "past the limit": TensorProto(dims=[2**40], data_type=1).SerializeToString(),
+    "strings are not supported": onnx.helper.make_tensor("x", TensorProto.STRING, [1], [b"a"]).SerializeToString(),
     "Python objects": written(np.save, np.array([{}])),
     "'c16'": written(np.save, np.ones(2, complex)),
     "more than 12 axes": written(np.save, np.ones((1,) * 13)),

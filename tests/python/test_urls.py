@@ -6,6 +6,7 @@ import pty
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,6 +18,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
         status, headers, body = self.server.pages.get(self.path, (404, {}, b"not here"))
+        if self.server.refusals:
+            self.server.refusals -= 1
+            status, headers, body = 429, {"Retry-After": 1}, b"slow down"
+        elif headers.get("ETag", "none") == self.headers["If-None-Match"]:
+            status, body = 304, b""
         self.send_response(status)
         for key, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(key, str(value))
@@ -30,7 +36,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.pages, self.requests = {}, []
+        self.pages, self.requests, self.refusals = {}, [], 0
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -53,13 +59,19 @@ def server(monkeypatch, tmp_path):
     with Server() as started:
         for key, value in {"HF_ENDPOINT": started.url, "no_proxy": "*", "XDG_CACHE_HOME": tmp_path / "cache"}.items():
             monkeypatch.setenv(key, str(value))
-        for key in ("HF_TOKEN", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        for key in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HOME", "HF_HUB_OFFLINE"):
+            monkeypatch.delenv(key, raising=False)
+        for key in ("CURL_CA_BUNDLE", "SSL_CERT_FILE"):
             monkeypatch.delenv(key, raising=False)
         yield started
 
 
 def downloads(tmp_path):
     return [path for path in (tmp_path / "cache/sprat/downloads").rglob("*") if path.is_file()]
+
+
+def fetched(url, **options):
+    return Path(run_sprat("fetch", url, **options).stdout.strip()).read_bytes()
 
 
 def test_a_download_is_kept(server, affine, tmp_path):
@@ -92,6 +104,88 @@ def test_revision_and_external_data(server, affine, tmp_path):
     assert "m data.bin" in run_sprat("info", "hf://me/net@v2/m.onnx", status=1).stderr
     server.add("/me/net/resolve/v2/m%20data.bin", (tmp_path / "m data.bin").read_bytes())
     run_sprat("check", affine.folder, "--model", "hf://me/net@v2/m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("datasets/me/net/a/f", "/datasets/me/net/resolve/main/a/f"),
+        ("spaces/me/net@v1/f", "/spaces/me/net/resolve/v1/f"),
+        ("models/me/net/f@2", "/me/net/resolve/main/f%402"),
+        ("me/net@refs/pr/3/a/f", "/me/net/resolve/refs%2Fpr%2F3/a/f"),
+        ("datasets/me/net@refs/convert/parquet/f", "/datasets/me/net/resolve/refs%2Fconvert%2Fparquet/f"),
+        ("me/net@work%2Fnew/f", "/me/net/resolve/work%2Fnew/f"),
+    ],
+)
+def test_the_hubs_addresses(server, name, path):
+    server.add(path, b"contents")
+    assert fetched(f"hf://{name}") == b"contents"
+
+
+def test_the_saved_token(server, tmp_path):
+    server.add("/me/net/resolve/main/f", b"contents")
+    for folder in tmp_path / "cache/huggingface", tmp_path / "home":
+        folder.mkdir(parents=True)
+        (folder / "token").write_text(f"in {folder.name}\n".replace(" ", "_"))
+    for env in {}, {"HF_HOME": str(tmp_path / "home")}, {"HF_TOKEN": "given"}, {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}:
+        fetched("hf://me/net/f", env=env)
+    assert [token for _, token in server.requests] == ["Bearer in_huggingface", "Bearer in_home", "Bearer given", None]
+
+
+def test_a_branch_is_checked_again_but_a_commit_is_not(server):
+    commit = "0123456789" * 4
+    for contents in b"old", b"new":
+        for revision in "main", commit:
+            server.add(f"/me/net/resolve/{revision}/f", contents, ETag=f'"{contents.hex()}"')
+        assert (fetched("hf://me/net/f"), fetched(f"hf://me/net@{commit}/f")) == (contents, b"old")
+    server.add("/me/net/resolve/main/f", b"not sent", ETag=f'"{b"new".hex()}"')
+    assert fetched("hf://me/net/f") == b"new"
+    server.add("/me/net/resolve/main/f", status=503)
+    assert "using the cached" in run_sprat("fetch", "hf://me/net/f").stderr
+    server.add("/me/net/resolve/main/f", status=404)
+    run_sprat("fetch", "hf://me/net/f", status=1)
+
+
+def test_a_large_files_tag_comes_with_its_redirect(server):
+    blob = server.add("/blob", b"contents", ETag='"of the store"')
+    server.add("/me/net/resolve/main/f", status=302, Location=blob, X_Linked_ETag='"of the file"')
+    assert fetched("hf://me/net/f") == fetched("hf://me/net/f") == b"contents"
+    assert [path for path, _ in server.requests].count("/blob") == 1
+
+
+def test_offline(server):
+    server.add("/me/net/resolve/main/f", b"contents")
+    assert "HF_HUB_OFFLINE" in run_sprat("fetch", "hf://me/net/f", env={"HF_HUB_OFFLINE": "1"}, status=1).stderr
+    assert fetched("hf://me/net/f") == fetched("hf://me/net/f", env={"HF_HUB_OFFLINE": "true"})
+    assert len(server.requests) == 1
+
+
+def test_too_many_requests(server):
+    server.refusals = 1
+    assert fetched(server.add("/a/f", b"contents")) == b"contents" and len(server.requests) == 2
+
+
+def serve_with_data(server, proto, folder, **headers):
+    folder.mkdir()
+    onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    for name in "m.onnx", "data":
+        server.add(f"/me/net/resolve/main/{name}", (folder / name).read_bytes(), **headers)
+
+
+def test_bad_external_data_is_not_kept(server, affine, tmp_path):
+    serve_with_data(server, affine.proto, tmp_path / "files", ETag='"same"')
+    server.add("/me/net/resolve/main/data", b"short", ETag='"same"')
+    assert "cut off" in run_sprat("info", "hf://me/net/m.onnx", status=1).stderr
+    assert downloads(tmp_path) == []
+
+
+def test_a_new_graph_never_runs_on_old_weights(server, affine, tmp_path):
+    serve_with_data(server, affine.proto, tmp_path / "files", ETag='"1"')
+    run_sprat("info", "hf://me/net/m.onnx")
+    server.add("/me/net/resolve/main/m.onnx", (tmp_path / "files/m.onnx").read_bytes(), ETag='"2"')
+    server.add("/me/net/resolve/main/data", status=503)
+    for env in {}, {"HF_HUB_OFFLINE": "1"}:
+        assert "external data" in run_sprat("info", "hf://me/net/m.onnx", env=env, status=1).stderr
 
 
 def test_external_data_of_subgraphs_and_attributes(server, tmp_path):
@@ -141,7 +235,16 @@ def test_a_bad_download_is_not_kept(server, affine, tmp_path, page, cause):
 
 
 def test_malformed_addresses(server):
-    for url in ("hf://owner", "hf://owner/repo", "hf://owner/repo/", server.url, server.url + "/folder/"):
+    for url in (
+        "hf://owner",
+        "hf://owner/repo",
+        "hf://owner/repo/",
+        "hf://datasets/a/b",
+        "hf://a/b@/f",
+        "hf://a/b@refs/pr/3",
+        server.url,
+        server.url + "/folder/",
+    ):
         assert url in run_sprat("info", url, status=1).stderr
     assert server.requests == []
 

@@ -26,11 +26,11 @@ static sprat_status create_image(const ClDevice *gpu, const Plan *plan, const Ar
                                  sprat_error *err) {
     const OpenCl *cl = &gpu->cl;
     bool is_half = argument->size == 8ULL * argument->image_width * argument->image_height;
-    const unsigned format[] = {CL_RGBA, is_half ? CL_HALF_FLOAT : CL_FLOAT};
-    ClImageShape shape = {CL_MEM_OBJECT_IMAGE2D, argument->image_width, argument->image_height, {0}, {0}, NULL};
+    cl_image_format format = {CL_RGBA, is_half ? CL_HALF_FLOAT : CL_FLOAT};
+    cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, argument->image_width, argument->image_height};
     void *values = argument->space == SPACE_WEIGHTS ? weights_at(plan, argument) : NULL;
     return CL_MAKE(*memory, clCreateImage, gpu->context,
-                   values ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE, format, &shape, values);
+                   values ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE, &format, &shape, values);
 }
 
 sprat_status images_create(const ClDevice *gpu, const Plan *plan, Space space, Images *images, sprat_error *err) {

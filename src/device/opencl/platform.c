@@ -8,11 +8,11 @@
 enum { MOST_DEVICES = 64, FULL_PROFILE_IMAGE_READS = 128, FULL_PROFILE_IMAGE_WRITES = 8 };
 
 typedef struct {
-    void *ids[MOST_DEVICES];
+    cl_device_id ids[MOST_DEVICES];
     int count;
 } DeviceList;
 
-#define OPENCL_SLOT(Result, name, parameters) {#name, offsetof(OpenCl, name)},
+#define OPENCL_SLOT(name) {#name, offsetof(OpenCl, name)},
 static const SymbolSlot slots[] = {OPENCL_FUNCTIONS(OPENCL_SLOT)};
 static const SymbolSlot recording_slots[] = {OPENCL_RECORDING_FUNCTIONS(OPENCL_SLOT)};
 
@@ -60,7 +60,7 @@ static sprat_status start_driver(OpenCl *cl, bool *installed, sprat_error *err) 
 
 /* A platform that fails, or that has no device, does not hide the others. */
 static sprat_status list_devices(const OpenCl *cl, DeviceList *list, sprat_error *err) {
-    void *platforms[MOST_DEVICES];
+    cl_platform_id platforms[MOST_DEVICES];
     unsigned platform_count = 0;
     if (cl->clGetPlatformIDs(MOST_DEVICES, platforms, &platform_count) || !platform_count)
         return error_set(err, SPRAT_UNAVAILABLE, "no OpenCL platform is installed");
@@ -100,11 +100,13 @@ typedef struct {
     char text[LONGEST_NAME];
 } Name;
 
-static Name name_of(int (*query)(void *, CL_QUERY), void *object, unsigned what) {
-    Name name = {""};
-    if (query(object, what, sizeof name.text - 1, name.text, NULL)) *name.text = 0;
-    return name;
-}
+/* `query` is the function for the object's kind. */
+#define name_of(query, object, what)                                                       \
+    ({                                                                                     \
+        Name name_ = {""};                                                                 \
+        if (query(object, what, sizeof name_.text - 1, name_.text, NULL)) *name_.text = 0; \
+        name_;                                                                             \
+    })
 
 static bool has_word(const char *words, const char *word) {
     size_t length = strlen(word);

@@ -10,7 +10,9 @@ enum { LONGEST_NAME = 1024 }; /* a query fails if its text does not fit, and Qua
 typedef struct {
     Device device;
     OpenCl cl;
-    void *platform, *id, *context;
+    cl_platform_id platform;
+    cl_device_id id;
+    cl_context context;
     char driver[3 *
                 LONGEST_NAME]; /* names the device and the driver's version, and starts each binary that they built */
     OpenclTarget reported;     /* the limits as the driver gives them */
@@ -36,7 +38,7 @@ typedef struct {
 
 typedef struct {
     const ClDevice *gpu;
-    void *queue;
+    cl_command_queue queue;
 } ClQueue;
 
 typedef struct {

@@ -135,7 +135,7 @@ sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err) {
 }
 
 /* `events`, unless NULL, gets one for each launch that is not empty. */
-static sprat_status enqueue_kernels(const ClStep *step, void *queue, int parity, void **events, sprat_error *err) {
+static sprat_status enqueue_kernels(const ClStep *step, void *queue, int parity, cl_event *events, sprat_error *err) {
     const OpenCl *cl = &step->queue->gpu->cl;
     const Plan *plan = step->code->plan;
     for (uint32_t i = 0; i < plan->launch_count; i++) {
@@ -182,8 +182,8 @@ sprat_status cl_event_time(const OpenCl *cl, void *event, double *microseconds, 
     return SPRAT_OK;
 }
 
-static sprat_status time_step(const ClStep *step, void *queue, const Ports *ports, void **events, double *microseconds,
-                              size_t stride, sprat_error *err) {
+static sprat_status time_step(const ClStep *step, void *queue, const Ports *ports, cl_event *events,
+                              double *microseconds, size_t stride, sprat_error *err) {
     const OpenCl *cl = &step->queue->gpu->cl;
     sprat_status status = copy_inputs(cl, queue, ports, err);
     if (!status) status = enqueue_kernels(step, queue, ports->parity, events, err);
@@ -205,7 +205,7 @@ sprat_status opencl_profile(void *handle, const Ports *ports, int repeats, doubl
     void *queue;
     TRY(CL(clFinish, step->queue->queue));
     TRY(CL_MAKE(queue, clCreateCommandQueue, gpu->context, gpu->id, CL_QUEUE_PROFILING_ENABLE));
-    void **events = calloc(step->code->plan->launch_count + 1, sizeof *events);
+    cl_event *events = calloc(step->code->plan->launch_count + 1, sizeof *events);
     sprat_status status = events ? SPRAT_OK : out_of_memory(err);
     for (int i = -1; !status && i < repeats; i++) /* the first run only warms up */
         status = time_step(step, queue, ports, events, microseconds + max64(i, 0), (size_t)repeats, err);

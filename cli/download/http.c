@@ -1,0 +1,126 @@
+#include "download/http.h"
+#include "support/console.h"
+
+#include <curl/curl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_REDIRECTS = 10, MOST_RETRIES = 5, PATIENCE_SECONDS = 30, LONGEST_WAIT_SECONDS = 300 };
+enum { HTTP_OK = 200, HTTP_NOT_MODIFIED = 304, HTTP_TOO_MANY_REQUESTS = 429 };
+
+typedef struct {
+    Pool *pool;
+    const Request *request;
+    Response *response;
+    CURL *curl;
+    FILE *stream;
+    char message[CURL_ERROR_SIZE];
+} Transfer;
+
+/* The hub gives a large file's tag with the redirect that leads to it. */
+static size_t on_header(char *data, size_t size, size_t count, void *context) {
+    const Transfer *t = context;
+    Response *response = t->response;
+    curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &response->code);
+    char *line = pool_string(t->pool, (Span){(const uint8_t *)data, size * count});
+    line[strcspn(line, "\r\n")] = '\0';
+    bool is_tag = has_prefix(line, "x-linked-etag:") || (has_prefix(line, "etag:") && response->code == HTTP_OK);
+    if (is_tag && (!response->tag || has_prefix(line, "x-")))
+        response->tag = strchr(line, ':') + 1 + strspn(strchr(line, ':') + 1, " ");
+    if (*line || !t->request->known_tag) return count;
+    response->is_unchanged = response->code == HTTP_NOT_MODIFIED ||
+                             (response->code < 400 && response->tag && !strcmp(response->tag, t->request->known_tag));
+    return response->is_unchanged ? 0 : count; /* 0 ends the transfer */
+}
+
+static size_t on_data(char *data, size_t size, size_t count, void *context) {
+    const Transfer *t = context;
+    return t->response->code == HTTP_OK ? fwrite(data, size, count, t->stream) : count;
+}
+
+static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_off_t to_send, curl_off_t sent) {
+    (void)to_send, (void)sent;
+    if (done && ((Transfer *)context)->response->code == HTTP_OK) progress_show("downloading", done, total, true);
+    return 0;
+}
+
+static void configure(Transfer *t) {
+    curl_easy_setopt(t->curl, CURLOPT_USERAGENT, "sprat/" SPRAT_VERSION);
+    curl_easy_setopt(t->curl, CURLOPT_ERRORBUFFER, t->message);
+    curl_easy_setopt(t->curl, CURLOPT_CONNECTTIMEOUT, (long)PATIENCE_SECONDS);
+    curl_easy_setopt(t->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(t->curl, CURLOPT_LOW_SPEED_TIME, (long)PATIENCE_SECONDS);
+    curl_easy_setopt(t->curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(t->curl, CURLOPT_HEADERDATA, t);
+    curl_easy_setopt(t->curl, CURLOPT_WRITEFUNCTION, on_data);
+    curl_easy_setopt(t->curl, CURLOPT_WRITEDATA, t);
+    curl_easy_setopt(t->curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(t->curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(t->curl, CURLOPT_XFERINFODATA, t);
+    const char *certificates = setting("CURL_CA_BUNDLE") ? setting("CURL_CA_BUNDLE") : setting("SSL_CERT_FILE");
+    if (certificates) curl_easy_setopt(t->curl, CURLOPT_CAINFO, certificates);
+}
+
+static bool ask(Transfer *t, const char *url, sprat_error *err) {
+    const Request *request = t->request;
+    struct curl_slist *headers = NULL;
+    if (request->token && has_prefix(url, request->token_prefix))
+        headers = curl_slist_append(headers, pool_format(t->pool, "Authorization: Bearer %s", request->token));
+    if (request->known_tag)
+        headers = curl_slist_append(headers, pool_format(t->pool, "If-None-Match: %s", request->known_tag));
+    curl_easy_setopt(t->curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(t->curl, CURLOPT_URL, url);
+    CURLcode code = curl_easy_perform(t->curl);
+    curl_slist_free_all(headers);
+    return code == CURLE_OK || t->response->is_unchanged ||
+           FAIL(err, SPRAT_IO, "the download failed: %s", t->message[0] ? t->message : curl_easy_strerror(code));
+}
+
+static bool ask_patiently(Transfer *t, const char *url, sprat_error *err) {
+    for (int retries = 0; ask(t, url, err); retries++) {
+        curl_off_t seconds = 0;
+        curl_easy_getinfo(t->curl, CURLINFO_RETRY_AFTER, &seconds);
+        if (seconds <= 0) seconds = 1 << retries;
+        if (t->response->code != HTTP_TOO_MANY_REQUESTS || retries == MOST_RETRIES || seconds > LONGEST_WAIT_SECONDS)
+            return true;
+        notice("the server has too many requests; trying again in %d s", (int)seconds);
+        sleep((unsigned)seconds);
+    }
+    return false;
+}
+
+static bool check_response(const Transfer *t, sprat_error *err) {
+    long code = t->response->code;
+    bool may_be_private =
+        (code == 401 || code == 403) && !t->request->token && has_prefix(t->request->url, t->request->token_prefix);
+    if (code != HTTP_OK)
+        return FAIL(err, SPRAT_IO, "the server answered HTTP %ld%s", code,
+                    may_be_private ? "; a private repository needs `hf auth login` or HF_TOKEN" : "");
+    const char *type = NULL;
+    curl_easy_getinfo(t->curl, CURLINFO_CONTENT_TYPE, &type);
+    if (type && has_prefix(type, "text/html"))
+        return FAIL(err, SPRAT_DAMAGED, "the server sent an HTML page; use the address of the file itself");
+    return ftell(t->stream) > 0 || FAIL(err, SPRAT_DAMAGED, "the download is empty");
+}
+
+/* Redirects are followed here, not by libcurl, whose older versions pass a token on to other ports of a host. */
+bool http_get(Pool *pool, const Request *request, FILE *stream, Response *response, sprat_error *err) {
+    Transfer *t = POOL_NEW(pool, Transfer, 1);
+    *t = (Transfer){pool, request, response, or_exit(curl_easy_init()), stream};
+    *response = (Response){0};
+    pool_own(pool, curl_easy_cleanup, t->curl);
+    configure(t);
+    const char *url = request->url;
+    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+        bool is_secure = has_prefix(url, "https://");
+        if (!ask_patiently(t, url, err)) return false;
+        if (response->is_unchanged) return true;
+        curl_easy_getinfo(t->curl, CURLINFO_REDIRECT_URL, &url);
+        if (!url || response->code / 100 != 3) return check_response(t, err);
+        if (!has_prefix(url, "https://") && (is_secure || !has_prefix(url, "http://")))
+            return FAIL(err, SPRAT_IO, "refused a redirect to %s, which is not HTTPS", url);
+        url = pool_format(pool, "%s", url); /* libcurl's lasts until the next request */
+    }
+    return FAIL(err, SPRAT_IO, "more than %d redirects", MOST_REDIRECTS);
+}
