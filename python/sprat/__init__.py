@@ -5,6 +5,8 @@ outputs = model(desire=desire, features=features)
 """
 
 import importlib
+import importlib.util
+import os
 from types import ModuleType
 
 from sprat import nn
@@ -75,6 +77,10 @@ __all__ = [
     "nn",
     "set_default_logger_severity",
 ]
+
+# The compiler that the extra `sprat[compiler]` brings, for a machine that has no other.
+if (_zig := importlib.util.find_spec("ziglang")) and _zig.origin:
+    os.environ.setdefault("SPRAT_ZIG", os.path.join(os.path.dirname(_zig.origin), "zig"))
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -375,11 +375,11 @@ static Variants smallest_function(Job *job, UNUSED void *context) {
     return variants;
 }
 
-/* A device that may be passed over must show now that it can compile and load, since later it is too late. */
+/* A device must show now that it can compile and load: a step is too late to say so, or to pass it over. */
 static void take_first_device(void *context) {
     Build *b = context;
     const DeviceRequest *request = &b->requests.items[0];
-    if (request->automatic && !request->ops->runs_on_host) {
+    if (request->automatic || request->ops != &opencl_device) { /* whose driver is its compiler */
         job_nest(b->model->job, b->job, run_front_end, b);
         job_nest(b->model->job, b->job, compile_all, b);
     }

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import platform
 import shutil
 
@@ -12,9 +13,14 @@ from helpers import run_sprat
 
 X86 = platform.machine() == "x86_64"
 BUILDS = [(target, "gcc") for target in (["x86-64", "x86-64-v3", "x86-64-v4"] if X86 else ["aarch64"])]
+BUILDS = (
+    [(target, os.environ["SPRAT_TEST_CC"]) for target, _ in BUILDS]
+    if "SPRAT_TEST_CC" in os.environ
+    else [*BUILDS, ("", "clang")]
+)
 
 
-@pytest.fixture(params=[*BUILDS, ("", "clang")], ids=lambda build: "-".join(filter(None, build)))
+@pytest.fixture(params=BUILDS, ids=lambda build: "-".join(filter(None, build)))
 def compile_in(request):
     """Compiles a folder's model.onnx into m.sprat. A target that cannot run here is still compiled."""
     target, compiler = request.param

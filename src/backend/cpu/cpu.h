@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const CpuTarget *target;
-    LIST(const char *) command; /* the compiler and its flags */
+    LIST(const char *) command; /* the compiler and its flags; empty if there is none */
     Table transformed;          /* Winograd's weights, by the id of the plain ones */
     Table rectified;            /* the tensors that a ReLU has filled so far, by id */
 } Cpu;

@@ -50,6 +50,7 @@ static void *load_through_file(Bytes object) {
 }
 
 sprat_status library_load(Bytes object, void **library, sprat_error *err) {
+    dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL); /* kernels name no library; musl answers to this name too */
     dlerror();
     if ((*library = load_anonymously(object)) || (*library = load_through_file(object))) return SPRAT_OK;
     const char *reason = dlerror();

@@ -53,12 +53,12 @@ INLINE f32 f32_from_bits(u32 x) { return REINTERPRET(u32, f32, x); }
 INLINE u64 f64_bits(f64 x) { return REINTERPRET(f64, u64, x); }
 INLINE f64 f64_from_bits(u64 x) { return REINTERPRET(u64, f64, x); }
 
-#if defined(__F16C__)
+#if defined(__F16C__) && !defined(__clang__)
 typedef i16 x8_i16 __attribute__((vector_size(16)));
 typedef f32 x4_f32 __attribute__((vector_size(16)));
 INLINE f32 f16_to_f32(f16 x) { return __builtin_ia32_vcvtph2ps((x8_i16){(i16)x})[0]; }
 INLINE f16 f32_to_f16(f32 x) { return (f16)__builtin_ia32_vcvtps2ph((x4_f32){x}, 0)[0]; }
-#elif defined(__aarch64__)
+#elif defined(__F16C__) || defined(__aarch64__)
 INLINE f32 f16_to_f32(f16 x) { return REINTERPRET(f16, __fp16, x); }
 INLINE f16 f32_to_f16(f32 x) { return REINTERPRET(__fp16, f16, (__fp16)x); }
 #else

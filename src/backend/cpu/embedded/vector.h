@@ -7,7 +7,13 @@
 #define ROLL _Pragma("GCC unroll 1")
 #define BODY static __attribute__((noinline))
 #define convert __builtin_convertvector
+#if defined(__clang__) || __GNUC__ >= 12
 #define shuffle __builtin_shufflevector
+#else
+#define as_wide_as(a, Bits, otherwise) __builtin_choose_expr(sizeof(a) == sizeof(Bits), (Bits){0}, otherwise)
+#define BitsOf(a) __typeof__(as_wide_as(a, v_i8, as_wide_as(a, v_i16, as_wide_as(a, v_i32, (v_i64){0}))))
+#define shuffle(a, b, ...) __builtin_shuffle(a, b, (BitsOf(a)){__VA_ARGS__})
+#endif
 
 #if LANES == 16 && defined(__AVX512F__)
 #define AVX512 1
@@ -129,7 +135,11 @@ INLINE v_f32 load_where(const f32 *p, v_bool wanted) {
 INLINE v_f32 v_f16_to_f32(v_u16 x) { return __builtin_ia32_vcvtph2ps512_mask((v_i16)x, (v_f32){0}, 0xffff, 4); }
 INLINE v_u16 v_f32_to_f16(v_f32 x) { return (v_u16)__builtin_ia32_vcvtps2ph512_mask(x, 0, (v_i16){0}, 0xffff); }
 #elif AVX2
+#ifdef __clang__
+INLINE v_f32 v_f16_to_f32(v_u16 x) { return convert((__fp16 __attribute__((vector_size(16))))x, v_f32); }
+#else
 INLINE v_f32 v_f16_to_f32(v_u16 x) { return __builtin_ia32_vcvtph2ps256((v_i16)x); }
+#endif
 INLINE v_u16 v_f32_to_f16(v_f32 x) { return (v_u16)__builtin_ia32_vcvtps2ph256(x, 0); }
 #elif NEON
 INLINE v_f32 v_f16_to_f32(v_u16 x) { return instruction(v_f32, "fcvtl %0.4s, %1.4h", x, x); }
@@ -169,12 +179,13 @@ INLINE v_u16 v_f32_to_f16(v_f32 x) { return each_lane(v_u16, f32_to_f16(x[i_]));
 typedef char bytes __attribute__((vector_size(32)));
 INLINE v_u8 v_i32_to_u8(v_i32 x) {
     x = (v_i32)__builtin_ia32_pshufb256((bytes)x, (bytes)splat_i32(0x0c080400));
-    return (v_u8)shuffle(x, x, 0, 4);
+    x = shuffle(x, x, 0, 4, 0, 4, 0, 4, 0, 4);
+    return REINTERPRET(v_i32, v_u8, x);
 }
 INLINE v_u16 v_i32_to_u16(v_i32 x) {
     const v_i32 low_halves = {0x05040100, 0x0d0c0908, 0, 0, 0x05040100, 0x0d0c0908};
     x = instruction(v_i32, "vpermq $8, %1, %0", __builtin_ia32_pshufb256((bytes)x, (bytes)low_halves), x);
-    return (v_u16)shuffle(x, x, 0, 1, 2, 3);
+    return REINTERPRET(v_i32, v_u16, x);
 }
 #else
 #define v_i32_to_u16(x) convert(x, v_u16)
