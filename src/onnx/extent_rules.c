@@ -83,7 +83,7 @@ static bool matmul(Call *c) {
 
 static bool gemm(Call *c) {
     bool addend_has_rows = has_input(c, 2) && rank_of(c, 2) == 2 && input_node(c, 2)->shape.dims[0] != 1;
-    return !attr_int(c, "transA", 0) && !addend_has_rows && keep_axes(c, 1);
+    return rank_of(c, 0) == 2 && !attr_int(c, "transA", 0) && !addend_has_rows && keep_axes(c, 1);
 }
 
 static bool region_align(Call *c) {

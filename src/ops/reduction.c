@@ -72,9 +72,12 @@ const Node *ops_softmax(Graph *g, const Node *x, uint32_t axes) {
     return node_cast(g, mul(g, weights, reciprocal(g, sum(g, weights, axes))), x->dtype);
 }
 
+/* The maximum's own term of 1 is kept out of the sum, in which it would swamp a probability that is nearly certain. */
 const Node *ops_log_softmax(Graph *g, const Node *x, uint32_t axes) {
-    const Node *shifted = below_top(g, x, axes);
-    return node_cast(g, sub(g, shifted, node_unary(g, OP_LOG, sum(g, node_unary(g, OP_EXP, shifted), axes))), x->dtype);
+    const Node *shifted = below_top(g, x, axes), *is_top = equal(g, shifted, like(g, shifted, 0));
+    const Node *lower = sum(g, or_zero(g, invert(g, is_top), node_unary(g, OP_EXP, shifted)), axes);
+    const Node *ties = plus(g, sum(g, node_cast(g, is_top, shifted->dtype), axes), -1);
+    return node_cast(g, sub(g, shifted, node_unary(g, OP_LOG1P, add(g, lower, ties))), x->dtype);
 }
 
 static const Node *inverse_deviation(Graph *g, const Node *variance, double epsilon) {

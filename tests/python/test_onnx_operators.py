@@ -435,3 +435,10 @@ def test_the_hamming_window_of_each_opset(m):
     for m.opset, alpha in ((17, 25 / 46), (29, 0.54)):
         want = alpha - (1 - alpha) * np.cos(np.arange(8) * np.pi / 4)
         m.expect({m.HammingWindow(np.int64(8)): want.astype(np.float32)})
+
+
+def test_log_softmax_of_a_nearly_certain_class_is_not_zero(m):
+    v = floats([0, -18, -18], [-25, 3, -np.inf], [2, 2, -1])
+    shifted = v.astype(np.float64) - v.max(1, keepdims=True)
+    want = shifted - np.logaddexp.reduce(shifted, 1, keepdims=True)
+    m.expect({m.LogSoftmax(m.input(v)): want.astype(np.float32)}, atol=0)
