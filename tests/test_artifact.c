@@ -78,9 +78,26 @@ GRAPH_TEST(only_the_readers_version_decides_whether_a_file_opens) {
     FAILS(describe(file, options), SPRAT_UNSUPPORTED, "newer version");
 }
 
+/* A plan's record starts with its features, and the first follows the metadata. */
+GRAPH_TEST(a_plan_with_an_unknown_feature_is_passed_over) {
+    const sprat_options *options = OPTIONS_OF(g->job, "device=none");
+    Artifact artifact = SAMPLE_ARTIFACT(g, "opencl:gpu", "cuda:sm_90");
+    artifact.metadata.count = 0;
+    for (; artifact.executables.count; artifact.executables.count--) {
+        Bytes file = encoded(g, artifact);
+        ((char *)file.data)[sizeof(Header) + 4 * sizeof(uint32_t) + 7] = 1;
+        reseal(file);
+        if (artifact.executables.count == 1)
+            FAILS(describe(file, options), SPRAT_UNSUPPORTED, "newer version");
+        else
+            assert_string_equal(artifact_read(g->job, file).executables.items[0].plan->target, "cuda:sm_90");
+    }
+}
+
 GRAPH_TEST(an_argument_outside_its_buffer_is_refused) {
     const Argument bad[] = {{.space = SPACE_SCRATCH, .offset = 1024, .size = 257},
                             {.space = SPACE_WEIGHTS, .offset = UINT64_MAX, .size = 2},
+                            {.space = SPACE_WEIGHTS, .offset = 1020, .size = 8},
                             {.space = SPACE_INPUT, .port = 1, .size = 17},
                             {.space = SPACE_OUTPUT, .port = 2}};
     for (int i = 0; i < COUNT(bad); i++) {
@@ -163,6 +180,7 @@ int main(void) {
         cmocka_unit_test(equal_weights_are_stored_once),
         cmocka_unit_test(every_changed_byte_and_every_cut_is_noticed),
         cmocka_unit_test(only_the_readers_version_decides_whether_a_file_opens),
+        cmocka_unit_test(a_plan_with_an_unknown_feature_is_passed_over),
         cmocka_unit_test(an_argument_outside_its_buffer_is_refused),
         cmocka_unit_test(memory_at_any_alignment_loads),
         cmocka_unit_test(the_best_cpu_target_is_taken_and_a_foreign_one_never),

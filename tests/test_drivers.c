@@ -5,7 +5,7 @@
 #include "device/opencl/api.h"
 #include "fakes/fake.h"
 #include "sprat/device.h"
-#include "support/sample.h"
+#include "support/steered.h"
 #include <dlfcn.h>
 #include <stdalign.h>
 
@@ -68,7 +68,7 @@ GRAPH_TEST(cuda_copies_large_ports_and_can_block_on_a_callers_stream) {
     sprat_session *session = start_session(encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90")), options);
     OK(sample_exercise(session, &err));
     assert_int_equal(cuda->copies, 2 * 2);
-    assert_int_equal(cuda->blocking_waits, 6);
+    assert_int_equal(cuda->blocking_waits, 6 + 3); /* the state is written twice, and read once */
     assert_ptr_equal(cuda->last_stream, stream);
     sprat_session_free(session);
 }
@@ -333,6 +333,51 @@ static void a_device_that_takes_few_images_gets_none(UNUSED void **state) {
     contains(facts.target, ",image=0");
 }
 
+/* ---- Ranges and shared weights ---- */
+
+static void check_steering(Graph *g, Fake *driver, const char *target, bool in_place) {
+    enum { BLOCKS_OF_LAUNCHES = 4 };
+    driver->recordings = driver->patches = 0;
+    sprat_session *session = start_session(encoded(g, steered_artifact(g->job, target, in_place, true)),
+                                           OPTIONS_OF(g->job, "mapped_bytes=1000"));
+    int objects = driver->live_objects;
+    driver->copied_bytes = 0;
+    for (int step = 0; step < STEERED_PAST; step++) OK(steered_step(session, 20 + step, 200, step, step, &err));
+    assert_in_range(driver->copied_bytes, STEERED_PAST * 2 * 20 * sizeof(float), STEERED_PAST * 400);
+    assert_int_equal(driver->live_objects, objects);
+    assert_int_equal(driver->patches, 0);
+    assert_int_equal(driver->recordings, BLOCKS_OF_LAUNCHES * (in_place ? 1 : 2));
+    steered_exercise(session, in_place);
+    sprat_session_free(session);
+}
+
+GRAPH_TEST(a_change_of_size_records_nothing_and_copies_only_what_is_live) {
+    for (int in_place = 0; in_place < 2; in_place++) {
+        check_steering(g, cuda, "cuda:sm_90", in_place);
+        check_steering(g, opencl, "opencl:gpu", in_place);
+    }
+}
+
+/* The first variant has the second one's weights, after a piece of its own. */
+GRAPH_TEST(a_weight_that_variants_share_is_uploaded_once) {
+    const char *const targets[] = {"cuda:sm_90", "opencl:gpu"};
+    Fake *const drivers[] = {cuda, opencl};
+    for (int i = 0; i < 2; i++) {
+        Artifact artifact = SAMPLE_ARTIFACT(g, targets[i], targets[i]);
+        Plan *plan = (Plan *)artifact.executables.items[0].plan;
+        const WeightPiece pieces[] = {{0, {"its own", 8}}, plan->weight_pieces[0]};
+        plan->weight_pieces = pieces;
+        plan->weight_piece_count = 2;
+        artifact.executables.items[1].variant = 1;
+        Bytes file = encoded(g, artifact);
+        sprat_model *model;
+        OK(sprat_model_load_memory(file.data, file.size, NULL, &model, &err));
+        assert_int_equal(drivers[i]->copied_bytes, 8 + SAMPLE_SIZE * sizeof(float));
+        sprat_model_free(model);
+        OK(sample_cycle(file, NULL, &err));
+    }
+}
+
 /* ---- Choosing ---- */
 
 GRAPH_TEST(auto_moves_on_and_says_why) {
@@ -436,7 +481,23 @@ static void fail_each_call(Fake *driver, Cycle *cycle, Bytes file, const sprat_o
     assert_in_range(failures, calls / 2, calls);
 }
 
+static sprat_status steered_cycle(Bytes file, const sprat_options *options, sprat_error *error) {
+    sprat_model *model;
+    sprat_session *session;
+    TRY(sprat_model_load_memory(file.data, file.size, options, &model, error));
+    sprat_status status = sprat_session_create(model, NULL, &session, error);
+    sprat_model_free(model);
+    for (int step = 0; !status && step < 2; step++) status = steered_step(session, 3 + step, 60, step, step, error);
+    if (!status) status = sprat_session_profile(session, 1, error);
+    sprat_session_free(session);
+    return status;
+}
+
 GRAPH_TEST(any_driver_call_may_fail) {
+    fail_each_call(cuda, steered_cycle, encoded(g, steered_artifact(g->job, "cuda:sm_90", true, true)),
+                   OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=0"));
+    fail_each_call(opencl, steered_cycle, encoded(g, steered_artifact(g->job, "opencl:gpu", true, true)),
+                   OPTIONS_OF(g->job, "device=opencl"));
     Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90"));
     fail_each_call(cuda, sample_cycle, file, OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=100", "wait=block"));
     fail_each_call(opencl, sample_cycle, sample_with_images(g, 4), OPTIONS_OF(g->job, "device=opencl"));
@@ -507,6 +568,8 @@ int main(void) {
         ON_FAKES(an_opencl_device_takes_the_target_that_suits_it),
         ON_FAKES(a_plan_past_an_opencl_limit_is_passed_over_as_it_loads),
         ON_FAKES(a_device_that_takes_few_images_gets_none),
+        ON_FAKES(a_change_of_size_records_nothing_and_copies_only_what_is_live),
+        ON_FAKES(a_weight_that_variants_share_is_uploaded_once),
         ON_FAKES(auto_moves_on_and_says_why),
         ON_FAKES(a_named_device_never_falls_back),
         ON_FAKES(a_cpu_artifact_calls_no_gpu_driver),

@@ -3,7 +3,7 @@
 #include "device/cpu/host.h"
 #include "onnx/import.h"
 #include "support/onnx_sample.h"
-#include "support/sample.h"
+#include "support/steered.h"
 #include <dirent.h>
 #include <errno.h>
 #include <ftw.h>
@@ -105,6 +105,32 @@ GRAPH_TEST(a_step_allocates_nothing) {
     OK(sample_exercise(session, &err)); /* nor does giving inputs, binding or resetting */
     assert_int_equal(allocations, before);
     sprat_session_free(session);
+}
+
+static long resident_pages(const void *data, size_t size) {
+    unsigned char *flags = __real_calloc((size_t)pages(size), 1);
+    assert_int_equal(mincore((void *)data, size, flags), 0);
+    long count = 0;
+    for (long i = 0; i < pages(size); i++) count += flags[i] & 1;
+    __real_free(flags);
+    return count;
+}
+
+GRAPH_TEST(changing_sizes_allocates_nothing_and_touches_only_what_is_live) {
+    for (int in_place = 0; in_place < 2; in_place++) {
+        sprat_session *session =
+            start_session(encoded(g, steered_artifact(g->job, host_target(), in_place, false)), NULL);
+        long before = allocations;
+        for (int i = 0; i < 100000; i++) {
+            if (i % STEERED_PAST == 0) OK(sprat_session_reset(session, &err));
+            OK(steered_step(session, 14 + i % 97, 60, i % STEERED_PAST, i % STEERED_PAST, &err));
+        }
+        assert_int_equal(allocations, before);
+        sprat_tensor y;
+        OK(sprat_session_output(session, 0, &y, &err));
+        assert_int_equal(resident_pages(y.data, STEERED_SIZE * sizeof(float)), 1);
+        sprat_session_free(session);
+    }
 }
 
 static int count_entries(const char *folder) {
@@ -222,6 +248,7 @@ GRAPH_TEST(any_allocation_of_the_importer_may_fail) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_allocates_nothing),
+        cmocka_unit_test(changing_sizes_allocates_nothing_and_touches_only_what_is_live),
         cmocka_unit_test(loading_and_unloading_leave_nothing_behind),
         cmocka_unit_test(any_allocation_of_the_runtime_may_fail),
         cmocka_unit_test(any_allocation_of_the_compiler_may_fail),

@@ -142,6 +142,10 @@ typedef struct {
     int nodes, kernels;          /* before and after compiling */
     uint64_t weight_bytes, scratch_bytes, code_bytes, flops;
     int image_reads; /* OpenCL: the places, in all of a step's kernels, that read an image */
+
+    /* One for each input. An axis takes any size from that here to that in `inputs`. */
+    const sprat_tensor *least_inputs;
+    const int *sized_by_data; /* one for each output: 1 if its shape is known only after a step */
 } sprat_plan;
 
 /* Every plan in the model, whether or not it can run here. NULL past the last. */
@@ -151,13 +155,15 @@ SPRAT_API const sprat_plan *sprat_model_plan(const sprat_model *model, int index
 
 typedef struct sprat_session sprat_session;
 
-/* Allocates all that steps of the first variant need. Its inputs start as zeros, or as their pinned values. */
+/* Allocates all that steps of the first variant need. Its inputs start as zeros of their least shapes, or as
+ * their pinned values. */
 SPRAT_API sprat_status sprat_session_create(sprat_model *model, const sprat_options *options, sprat_session **session,
                                             sprat_error *err);
 SPRAT_API void sprat_session_free(sprat_session *session);
 
 /* There are three ways to give an input; each lasts until another is used. Where sizes are not fixed, the shapes given
- * choose the variant. For a state, all three act on its present value, but it cannot be bound.
+ * choose the plan, and a size outside every plan's range fails the step. For a state, all three act on its present
+ * value, but it cannot be bound.
  *
  * set_input copies from host memory, now. It rounds float32 and float64 to a narrower float type, and converts int64 to
  * any type that keeps every value. Any other difference of type is an error. */
@@ -176,14 +182,16 @@ SPRAT_API sprat_status sprat_session_bind_input(sprat_session *session, int inde
 SPRAT_API sprat_status sprat_session_input(sprat_session *session, int index, sprat_memory memory, sprat_tensor *tensor,
                                            sprat_error *err);
 
-/* Each step writes to the caller's buffer, which must have the output's type and room for its largest shape, and must
- * not overlap another port's. If tensor->data is NULL, steps write to the session's own buffer in tensor->memory; if
- * `tensor` is NULL, to its own in host memory, as they do at first. A state cannot be bound. */
+/* Each step writes to the caller's buffer, which must have the output's type and room for its shape (its largest, if
+ * data decides it), and must not overlap another port's. If tensor->data is NULL, steps write to the session's own
+ * buffer in tensor->memory; if `tensor` is NULL, to its own in host memory, as they do at first. A state cannot be
+ * bound. */
 SPRAT_API sprat_status sprat_session_bind_output(sprat_session *session, int index, const sprat_tensor *tensor,
                                                  sprat_error *err);
 
-/* Describes an output: where it is, and the shape that it had in the last step (before any, the largest). The next
- * step overwrites it. The session's own buffer stays in place until the input shapes change. */
+/* Describes an output: where it is, and the shape that it had in the last step. After a prepare that met new
+ * shapes, it is the shape for the next step, or the largest if data decides it. The next step overwrites it. The
+ * session's own buffer stays in place until the input shapes change. */
 SPRAT_API sprat_status sprat_session_output(sprat_session *session, int index, sprat_tensor *tensor, sprat_error *err);
 
 /* Chooses the variant for the inputs given, compiling it if the model came from ONNX, and allocates what it needs.
@@ -198,7 +206,7 @@ SPRAT_API sprat_status sprat_session_run(sprat_session *session, sprat_error *er
 SPRAT_API sprat_status sprat_session_enqueue(sprat_session *session, sprat_error *err);
 SPRAT_API sprat_status sprat_session_wait(sprat_session *session, sprat_error *err);
 
-/* Puts every state back to its first value. */
+/* Puts every state back to its first value and shape. */
 SPRAT_API sprat_status sprat_session_reset(sprat_session *session, sprat_error *err);
 
 /* The plan that the last step or prepare chose, or NULL. */
@@ -221,7 +229,8 @@ typedef struct {
     const sprat_span *scratch; /* the parts of the scratch memory that it uses */
 } sprat_kernel;
 
-/* Times each kernel over `repeats` runs on the present inputs. States do not advance; outputs are overwritten. */
+/* Times each kernel over `repeats` runs on the present inputs. States do not advance; outputs are overwritten. A kernel
+ * in a loop has the time of all its trips. */
 SPRAT_API sprat_status sprat_session_profile(sprat_session *session, int repeats, sprat_error *err);
 
 /* The kernels of the last profile, in the order of their launch. NULL past the last. */

@@ -16,6 +16,7 @@ typedef struct {
      * an axis of an input takes any size from `least` to that in `shape`. The elements are dense at their true size. */
     uint32_t formulas[MAX_RANK];
     int64_t least[MAX_RANK];
+    const char *dim_names[MAX_RANK]; /* the model's, for axes that vary; or NULL */
 } Port;
 
 /* After each step, an output becomes an input of the next. It starts as `initial`, or as zeros if that is NULL. */
@@ -55,8 +56,30 @@ typedef struct {
     LIST(Executable) executables;
 } Artifact;
 
-static inline size_t port_bytes(const Port *port) {
-    return (size_t)shape_count(port->shape) * sprat_dtype_size(port->type);
+static inline size_t shape_bytes(Shape shape, sprat_dtype type) {
+    return (size_t)shape_count(shape) * sprat_dtype_size(type);
+}
+
+/* At its largest. */
+static inline size_t port_bytes(const Port *port) { return shape_bytes(port->shape, port->type); }
+
+static inline bool port_has_formulas(const Port *port) {
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        if (port->formulas[axis]) return true;
+    return false;
+}
+
+static inline Shape port_least_shape(const Port *port) {
+    Shape shape = port->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (port->formulas[axis]) shape.dims[axis] = port->least[axis];
+    return shape;
+}
+
+/* Or else it keeps its input's, whose bytes are as many. */
+static inline bool state_takes_outputs_shape(const Port *input, const Port *output) {
+    return port_has_formulas(input) || port_has_formulas(output) || output->sized_at_run_time ||
+           port_bytes(input) != port_bytes(output);
 }
 
 /* Whether the bytes begin as an artifact does. */

@@ -12,7 +12,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-endian, and are used in place");
 
 #define ARTIFACT_MAGIC "\x89SPRAT\r\n"
-enum { ARTIFACT_VERSION = 1 };
+enum { ARTIFACT_VERSION = 2 };
 
 typedef struct {
     char magic[8];
@@ -25,7 +25,10 @@ typedef struct {
 _Static_assert(sizeof(Header) == 40, "the header has no padding");
 
 enum { CHECKED_FROM = offsetof(Header, file_size) };
-enum { PORT_SIZED_AT_RUN_TIME = 1, LAUNCH_STARTS_EARLY = 1 };
+enum { PORT_SIZED_AT_RUN_TIME = 1, STATE_IN_PLACE = 1, LAUNCH_STARTS_EARLY = 1 };
+
+/* A plan lists, as bits, what a reader must understand to run it. Format 2 began with none. */
+enum { KNOWN_FEATURES = 0 };
 
 static inline uint64_t padded(uint64_t size) { return (size + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT; }
 

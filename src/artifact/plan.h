@@ -26,7 +26,7 @@ typedef struct {
     Bytes binary, portable;
 } Module;
 
-/* Weights and scratch are one allocation each, aligned to PLAN_ALIGNMENT; weights are shared between sessions.
+/* The scratch, and each piece of the weights, is aligned to PLAN_ALIGNMENT; weights are shared between sessions.
  * Kernels never write an input or read an output, except an output that is their own result or a state that is
  * updated in place. They touch nothing outside an argument's bytes, nor past the true elements of a port whose size
  * varies. On the CPU an input or output needs only its element's alignment, and elsewhere
@@ -95,7 +95,8 @@ typedef struct {
 } Launch;
 enum { LEAST_PERSISTENT_BLOCKS = 8 };
 
-/* A stretch of the weights. What lies between pieces is zero. A plan read from an artifact has one piece. */
+/* A stretch of the weights, which plans that have the same bytes share. Pieces are listed by their offsets, but may lie
+ * anywhere in memory, so an argument stays within one. */
 typedef struct {
     uint64_t offset;
     Bytes bytes;
@@ -111,3 +112,31 @@ typedef struct {
     uint64_t weight_bytes, scratch_bytes;
     Steering steering;
 } Plan;
+
+/* Whether the host has more to do than enqueue every launch. */
+static inline bool plan_is_steered(const Plan *plan) {
+    return plan->steering.formula_count || plan->steering.block_count || plan->steering.report_words;
+}
+
+/* A plan with no blocks is taken to have one, of all its launches. */
+static inline uint32_t plan_block_count(const Plan *plan) {
+    return plan->steering.block_count ? plan->steering.block_count : 1;
+}
+
+static inline Block plan_block(const Plan *plan, uint32_t index) {
+    return plan->steering.block_count ? plan->steering.blocks[index] : (Block){BLOCK_LAUNCHES, 0, plan->launch_count};
+}
+
+/* The piece that holds all of an argument in the weights, or NULL. */
+static inline const WeightPiece *plan_piece_of(const Plan *plan, const Argument *argument) {
+    uint32_t low = 0, high = plan->weight_piece_count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (plan->weight_pieces[middle].offset <= argument->offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const WeightPiece *piece = low ? &plan->weight_pieces[low - 1] : NULL;
+    return piece && argument->offset + argument->size <= piece->offset + piece->bytes.size ? piece : NULL;
+}

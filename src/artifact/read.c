@@ -10,6 +10,7 @@ typedef struct {
     const char *at, *end;
     Blob *blobs;
     uint32_t blob_count;
+    bool is_format_1;
 } Reader;
 
 /* No buffer is this large, and sums of a few such sizes cannot overflow. */
@@ -82,12 +83,19 @@ static Bytes get_plan_bytes(Reader *r, Executable *executable) {
     return blob->bytes;
 }
 
-static const void *get_value(Reader *r, const Port *port) {
-    Blob *blob = get_blob(r);
+static const void *stored_value(const Reader *r, Blob *blob, size_t size) {
     if (!blob) return NULL;
-    require(r, blob->bytes.size == port_bytes(port), "a stored value does not fit its port");
+    require(r, blob->bytes.size == size, "a stored value does not fit its port");
     check_blob(r->job, blob);
     return blob->bytes.data;
+}
+
+static void get_axis(Reader *r, Port *port, int axis) {
+    port->formulas[axis] = get32(r);
+    port->least[axis] = (int64_t)get64(r);
+    const char *name = get_string(r);
+    port->dim_names[axis] = *name ? name : NULL;
+    require(r, (uint64_t)port->least[axis] <= (uint64_t)port->shape.dims[axis], "a port has an empty range");
 }
 
 static Port get_port(Reader *outer) {
@@ -99,7 +107,9 @@ static Port get_port(Reader *outer) {
     port.shape.rank = get_below(&r, MAX_RANK + 1, "a port has too many axes");
     get(&r, port.shape.dims, (size_t)port.shape.rank * sizeof(int64_t));
     require(&r, (uint64_t)shape_count(port.shape) < LARGEST_BUFFER, "a port has an impossible shape");
-    port.pinned = get_value(&r, &port);
+    port.pinned = stored_value(&r, get_blob(&r), port_bytes(&port));
+    for (int axis = 0; !r.is_format_1 && axis < port.shape.rank; axis++) get_axis(&r, &port, axis);
+    require(&r, !port.pinned || !port_has_formulas(&port), "a pinned input has a range");
     return port;
 }
 
@@ -108,13 +118,96 @@ static State get_state(Reader *r, const Executable *executable, bool *roles) {
     State state = {.output = get_below(r, executable->outputs.count, "a state has no output")};
     state.input = get_below(r, executable->inputs.count, "a state has no input");
     const Port *input = &executable->inputs.items[state.input], *output = &executable->outputs.items[state.output];
-    require(r, input->type == output->type && port_bytes(input) == port_bytes(output), "a state's ends differ");
-    require(r, !input->pinned && !output->sized_at_run_time, "a state is pinned, or sized at run time");
+    require(r,
+            input->type == output->type &&
+                (!state_takes_outputs_shape(input, output) || input->shape.rank == output->shape.rank),
+            "a state's ends differ");
+    require(r, !input->pinned, "a state is pinned");
     bool *input_taken = &roles[state.input], *output_taken = &roles[executable->inputs.count + state.output];
     require(r, !*input_taken && !*output_taken, "a port is in two states");
     *input_taken = *output_taken = true;
-    state.initial = get_value(r, input);
+    state.initial = stored_value(r, get_blob(r), shape_bytes(port_least_shape(input), input->type));
+    state.in_place = !r->is_format_1 && get32(r) & STATE_IN_PLACE;
     return state;
+}
+
+static Formula get_formula(Reader *r, const Executable *executable, uint32_t index) {
+    Formula formula = {.kind = (FormulaKind)get_below(r, FORMULA_KINDS, "a formula is of an unknown kind")};
+    const int64_t *operands = formula.operands;
+    get(r, formula.operands, sizeof formula.operands);
+    if (formula.kind == FORMULA_SIZE)
+        require(r,
+                (uint64_t)operands[0] < (uint64_t)executable->inputs.count &&
+                    (uint64_t)operands[1] < (uint64_t)executable->inputs.items[operands[0]].shape.rank,
+                "a formula takes the size of an axis that no input has");
+    int used = formula.kind < FORMULA_ADD ? 0 : formula.kind == FORMULA_SELECT ? 3 : 2;
+    for (int i = 0; i < used; i++)
+        require(r, (uint64_t)operands[i] < index, "a formula uses one that is not before it");
+    return formula;
+}
+
+static Check get_check(Reader *outer, const Steering *steering) {
+    Reader r = get_record(outer);
+    Check check = {.kind = (CheckKind)get_below(&r, CHECK_ROOM + 1, "a check is of an unknown kind")};
+    uint32_t *words[] = {&check.failed, &check.first, &check.second};
+    for (int i = 0; i < COUNT(words); i++)
+        *words[i] = (uint32_t)get_below(
+            &r, check.kind == CHECK_BEFORE ? steering->formula_count : steering->report_words, "a check has no word");
+    check.message = get_string(&r);
+    return check;
+}
+
+static Block get_block(Reader *outer) {
+    Reader r = get_record(outer);
+    Block block = {.kind = (BlockKind)get_below(&r, BLOCK_KINDS, "a block is of an unknown kind")};
+    block.operand = get32(&r);
+    block.count = get32(&r);
+    return block;
+}
+
+static Steering get_steering(Reader *outer, const Executable *executable) {
+    Reader r = get_record(outer);
+    Steering steering = {.report_words = (uint32_t)get_below(&r, 1 << 24, "its report is too long")};
+    steering.formula_count = (uint32_t)get_count(&r);
+    Formula *formulas = NEW(r.job, Formula, steering.formula_count);
+    for (uint32_t i = 0; i < steering.formula_count; i++) formulas[i] = get_formula(&r, executable, i);
+    steering.check_count = (uint32_t)get_count(&r);
+    Check *checks = NEW(r.job, Check, steering.check_count);
+    for (uint32_t i = 0; i < steering.check_count; i++) checks[i] = get_check(&r, &steering);
+    steering.block_count = (uint32_t)get_count(&r);
+    Block *blocks = NEW(r.job, Block, steering.block_count);
+    for (uint32_t i = 0; i < steering.block_count; i++) blocks[i] = get_block(&r);
+    steering.formulas = formulas;
+    steering.checks = checks;
+    steering.blocks = blocks;
+    return steering;
+}
+
+/* `taken` has a flag for each launch that a block has. */
+static void check_blocks(const Reader *r, const Plan *plan, uint32_t first, uint32_t end, int depth, bool *taken) {
+    require(r, depth <= DEEPEST_BLOCK, "its blocks are nested too deeply");
+    for (uint32_t at = first; at < end; at++) {
+        Block block = plan->steering.blocks[at];
+        if (block.kind == BLOCK_LAUNCHES) {
+            require(r, (uint64_t)block.operand + block.count <= plan->launch_count, "a block has no such launches");
+            for (uint32_t i = block.operand; i < block.operand + block.count; i++) {
+                require(r, !taken[i], "a launch is in two blocks");
+                taken[i] = true;
+            }
+            continue;
+        }
+        uint32_t words = block.kind == BLOCK_REPEAT ? plan->steering.formula_count : plan->steering.report_words;
+        require(r, block.operand < words, "a block has no word");
+        require(r, block.count < end - at, "a block reaches past the one that it is in");
+        check_blocks(r, plan, at + 1, at + 1 + block.count, depth + 1, taken);
+        at += block.count;
+    }
+}
+
+static void check_axes(const Reader *r, const Port *ports, int count, const Steering *steering) {
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < ports[i].shape.rank; axis++)
+            require(r, ports[i].formulas[axis] <= steering->formula_count, "an axis has no formula");
 }
 
 /* The bytes in each buffer of each space. */
@@ -133,10 +226,12 @@ static Extents extents_of(Job *job, const Executable *executable, const Plan *pl
     for (int i = 0; i < executable->outputs.count; i++)
         if (executable->outputs.items[i].sized_at_run_time)
             PUSH(job, e.spaces[SPACE_OUTPUT], (uint64_t)executable->outputs.items[i].shape.rank * sizeof(int64_t));
+    if (plan->steering.formula_count) PUSH(job, e.spaces[SPACE_INPUT], plan->steering.formula_count * sizeof(int64_t));
+    if (plan->steering.report_words) PUSH(job, e.spaces[SPACE_OUTPUT], plan->steering.report_words * sizeof(int64_t));
     return e;
 }
 
-static Argument get_argument(Reader *outer, const Extents *extents) {
+static Argument get_argument(Reader *outer, const Plan *plan, const Extents *extents) {
     Reader r = get_record(outer);
     Argument argument = {.space = (Space)get_below(&r, COUNT(extents->spaces), "an argument is in an unknown space")};
     argument.port = get32(&r);
@@ -160,6 +255,9 @@ static Argument get_argument(Reader *outer, const Extents *extents) {
     uint64_t extent = extents->spaces[argument.space].items[argument.port];
     require(&r, argument.offset <= extent && argument.size <= extent - argument.offset,
             "an argument lies outside its buffer");
+    require(&r,
+            argument.space != SPACE_WEIGHTS || !argument.size || argument.image_width || plan_piece_of(plan, &argument),
+            "an argument lies outside the pieces of the weights");
     return argument;
 }
 
@@ -173,7 +271,7 @@ static Launch get_launch(Reader *outer, const Plan *plan, const Extents *extents
     launch.starts_early = get32(&r) & LAUNCH_STARTS_EARLY;
     launch.argument_count = (uint32_t)get_count(&r);
     Argument *arguments = NEW(r.job, Argument, launch.argument_count);
-    for (uint32_t i = 0; i < launch.argument_count; i++) arguments[i] = get_argument(&r, extents);
+    for (uint32_t i = 0; i < launch.argument_count; i++) arguments[i] = get_argument(&r, plan, extents);
     launch.arguments = arguments;
     launch.summary = get_string(&r);
     launch.origins = get_string(&r);
@@ -194,17 +292,40 @@ static Module get_module(Reader *outer, Executable *executable) {
     return module;
 }
 
+static void get_weights(Reader *r, Executable *executable, Plan *plan) {
+    if (r->is_format_1) {
+        WeightPiece whole = {0, get_plan_bytes(r, executable)};
+        plan->weight_pieces = job_copy(r->job, &whole, sizeof whole);
+        plan->weight_piece_count = whole.bytes.size > 0;
+        plan->weight_bytes = whole.bytes.size;
+        return;
+    }
+    plan->weight_bytes = get64(r);
+    require(r, plan->weight_bytes < LARGEST_BUFFER, "its weights have an impossible size");
+    plan->weight_piece_count = (uint32_t)get_count(r);
+    WeightPiece *pieces = NEW(r->job, WeightPiece, plan->weight_piece_count);
+    for (uint64_t i = 0, end = 0; i < plan->weight_piece_count; i++) {
+        Reader record = get_record(r);
+        uint64_t offset = get64(&record);
+        pieces[i] = (WeightPiece){offset, get_plan_bytes(&record, executable)};
+        require(r, offset >= end && offset < LARGEST_BUFFER && offset % PLAN_ALIGNMENT == 0,
+                "the pieces of its weights overlap, or are not aligned");
+        end = offset + pieces[i].bytes.size;
+        require(r, end > offset && end <= plan->weight_bytes, "a piece lies outside the weights");
+    }
+    plan->weight_pieces = pieces;
+}
+
 static const Plan *get_plan(Reader *r, Executable *executable) {
     Plan *plan = NEW(r->job, Plan, 1);
     plan->device = (DeviceKind)get32(r); /* a kind that we do not know is never chosen */
     plan->target = get_string(r);
-    WeightPiece *weights = NEW(r->job, WeightPiece, 1);
-    weights->bytes = get_plan_bytes(r, executable);
-    plan->weight_pieces = weights;
-    plan->weight_piece_count = 1;
-    plan->weight_bytes = weights->bytes.size;
+    get_weights(r, executable, plan);
     plan->scratch_bytes = get64(r);
     require(r, plan->scratch_bytes < LARGEST_BUFFER, "its scratch memory has an impossible size");
+    if (!r->is_format_1) plan->steering = get_steering(r, executable);
+    check_axes(r, executable->inputs.items, executable->inputs.count, &plan->steering);
+    check_axes(r, executable->outputs.items, executable->outputs.count, &plan->steering);
 
     plan->module_count = (uint32_t)get_count(r);
     Module *modules = NEW(r->job, Module, plan->module_count);
@@ -216,17 +337,21 @@ static const Plan *get_plan(Reader *r, Executable *executable) {
     Launch *launches = NEW(r->job, Launch, plan->launch_count);
     for (uint32_t i = 0; i < plan->launch_count; i++) launches[i] = get_launch(r, plan, &extents);
     plan->launches = launches;
+    check_blocks(r, plan, 0, plan->steering.block_count, 0, NEW(r->job, bool, plan->launch_count));
     return plan;
 }
 
-static Executable get_executable(Reader *outer, int program_count) {
-    Reader r = get_record(outer);
+static Executable get_executable(Reader r, int program_count) {
     Executable executable = {.variant = get_below(&r, program_count, "a variant's number is out of range")};
     executable.node_count = get_below(&r, INT64_MAX, "its count of nodes is too large");
     for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.inputs, get_port(&r));
     for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.outputs, get_port(&r));
     bool *roles = NEW(r.job, bool, executable.inputs.count + executable.outputs.count);
-    for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.states, get_state(&r, &executable, roles));
+    for (int n = get_count(&r); n > 0; n--) {
+        Reader record = r.is_format_1 ? r : get_record(&r);
+        PUSH(r.job, executable.states, get_state(&record, &executable, roles));
+        if (r.is_format_1) r = record;
+    }
     executable.plan = get_plan(&r, &executable);
     return executable;
 }
@@ -299,6 +424,7 @@ Artifact artifact_read(Job *job, Bytes file) {
     get_blobs(&directory, start + padded(sizeof header + header.directory_size), start + file.size);
     r.blobs = directory.blobs;
     r.blob_count = directory.blob_count;
+    r.is_format_1 = header.reader_version < 2;
 
     Artifact artifact = {0};
     for (int n = get_count(&r); n > 0; n--) {
@@ -308,10 +434,15 @@ Artifact artifact_read(Job *job, Bytes file) {
     int program_count = get_count(&r);
     require(&r, program_count > 0, "it has no plan");
     for (int i = 0; i < program_count; i++) {
-        PUSH(job, artifact.executables, get_executable(&r, program_count));
-        require(&r, executables_agree(&artifact.executables.items[0], &artifact.executables.items[i]),
-                "its plans have different ports");
+        Reader record = get_record(&r);
+        if (!r.is_format_1 && get64(&record) & ~(uint64_t)KNOWN_FEATURES) continue;
+        Executable executable = get_executable(record, program_count);
+        PUSH(job, artifact.executables, executable);
+        require(&r, executables_agree(&artifact.executables.items[0], &executable), "its plans have different ports");
     }
+    if (!artifact.executables.count)
+        job_fail(job, SPRAT_UNSUPPORTED,
+                 "the artifact is from a newer version of sprat: its plans use what sprat " SPRAT_VERSION " lacks");
     return artifact;
 }
 

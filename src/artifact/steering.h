@@ -5,7 +5,8 @@
  * the true shapes. */
 #pragma once
 
-#include "base/common.h"
+#include "base/error.h"
+#include "base/shape.h"
 
 /* Arithmetic wraps. DIVIDE truncates, and gives 0 for a divisor of 0. Comparisons give 0 or 1. */
 typedef enum {
@@ -66,3 +67,14 @@ typedef struct {
     const Check *checks;
     const Block *blocks;
 } Steering;
+
+enum { DEEPEST_BLOCK = 256 };
+
+/* Fills in one value for each formula. */
+void steering_evaluate(const Steering *steering, const Shape *inputs, int64_t step, int64_t *values);
+
+/* The first check that has failed, or NULL. `words` are the formulas' values `before` a step, and else the report. */
+const Check *steering_failed_check(const Steering *steering, bool before, const int64_t *words);
+
+/* SPRAT_LIMIT for a lack of room, and else SPRAT_INVALID. */
+sprat_status check_explain(const Check *check, const int64_t *words, sprat_error *err);

@@ -1,13 +1,12 @@
 #include "artifact/format.h"
 #include "base/file.h"
 #include "base/pages.h"
+#include "base/table.h"
 #include <string.h>
 
-/* A blob to be written: pieces in the order of their offsets, with zeros between. */
+/* A blob to be written. */
 typedef struct {
-    const WeightPiece *pieces;
-    uint32_t piece_count;
-    uint64_t size;
+    Bytes bytes;
     XXH128_hash_t hash;
 } Source;
 
@@ -15,26 +14,15 @@ typedef struct {
     Job *job;
     LIST(char) bytes;
     LIST(Source) sources;
+    Table numbers; /* of the sources, by their size and hash */
 } Writer;
 
 typedef void Sink(void *context, const void *data, size_t size);
 
-static void pour_zeros(uint64_t size, Sink *sink, void *context) {
-    static const char zeros[4096];
-    for (uint64_t done = 0; done < size; done += sizeof zeros)
-        sink(context, zeros, size - done < sizeof zeros ? size - done : sizeof zeros);
-}
-
-static void pour_source(const Source *source, Sink *sink, void *context) {
-    uint64_t at = 0;
-    for (uint32_t i = 0; i < source->piece_count; i++) {
-        const WeightPiece *piece = &source->pieces[i];
-        if (!piece->bytes.size) continue;
-        pour_zeros(piece->offset - at, sink, context);
-        sink(context, piece->bytes.data, piece->bytes.size);
-        at = piece->offset + piece->bytes.size;
-    }
-    pour_zeros(padded(source->size) - at, sink, context);
+static void pour_padded(Bytes bytes, Sink *sink, void *context) {
+    static const char zeros[PLAN_ALIGNMENT];
+    sink(context, bytes.data, bytes.size);
+    sink(context, zeros, padded(bytes.size) - bytes.size);
 }
 
 static void hash_sink(void *state, const void *data, size_t size) { XXH3_128bits_update(state, data, size); }
@@ -63,41 +51,24 @@ static void end_record(Writer *w, int start) {
     memcpy(w->bytes.items + start - sizeof size, &size, sizeof size);
 }
 
-static int by_offset(const void *a, const void *b) {
-    uint64_t left = ((const WeightPiece *)a)->offset, right = ((const WeightPiece *)b)->offset;
-    return (left > right) - (left < right);
-}
-
-/* Writes a blob's number. Equal blobs, such as the weights of two variants, are stored once. */
-static void put_pieces(Writer *w, const WeightPiece *pieces, uint32_t count, uint64_t size) {
-    if (!size) {
+/* Writes a blob's number. Equal blobs, such as a weight that two variants have, are stored once. */
+static void put_blob(Writer *w, Bytes bytes) {
+    if (!bytes.data || !bytes.size) {
         put32(w, 0);
         return;
     }
-    WeightPiece *sorted = job_copy(w->job, pieces, count * sizeof *pieces);
-    qsort(sorted, count, sizeof *sorted, by_offset);
-    for (uint64_t i = 0, end = 0; i < count; i++) {
-        if (!sorted[i].bytes.size) continue;
-        if (sorted[i].offset < end || (end = sorted[i].offset + sorted[i].bytes.size) > size)
-            job_fail(w->job, SPRAT_INVALID, "a plan's weights overlap, or lie outside their buffer");
-    }
-    Source source = {.pieces = sorted, .piece_count = count, .size = size};
     XXH3_state_t state;
     XXH3_INITSTATE(&state);
     XXH3_128bits_reset(&state);
-    pour_source(&source, hash_sink, &state);
-    source.hash = XXH3_128bits_digest(&state);
-
-    int index = 0;
-    while (index < w->sources.count &&
-           (w->sources.items[index].size != size || !XXH128_isEqual(w->sources.items[index].hash, source.hash)))
-        index++;
-    if (index == w->sources.count) PUSH(w->job, w->sources, source);
-    put32(w, (uint32_t)index + 1);
-}
-
-static void put_blob(Writer *w, Bytes bytes) {
-    put_pieces(w, &(WeightPiece){0, bytes}, 1, bytes.data ? bytes.size : 0);
+    pour_padded(bytes, hash_sink, &state);
+    Source source = {bytes, XXH3_128bits_digest(&state)};
+    const uint64_t key[] = {bytes.size, source.hash.low64, source.hash.high64};
+    const void **number = table_slot(w->job, &w->numbers, key, sizeof key);
+    if (!*number) {
+        PUSH(w->job, w->sources, source);
+        *number = job_copy(w->job, &w->sources.count, sizeof w->sources.count);
+    }
+    put32(w, (uint32_t) * (const int *)*number);
 }
 
 static void put_ports(Writer *w, const Port *ports, int count) {
@@ -110,6 +81,11 @@ static void put_ports(Writer *w, const Port *ports, int count) {
         put32(w, (uint32_t)port->shape.rank);
         put(w, port->shape.dims, (size_t)port->shape.rank * sizeof(int64_t));
         put_blob(w, (Bytes){port->pinned, port_bytes(port)});
+        for (int axis = 0; axis < port->shape.rank; axis++) {
+            put32(w, port->formulas[axis]);
+            put64(w, (uint64_t)(port->formulas[axis] ? port->least[axis] : 0));
+            put_string(w, port->dim_names[axis]);
+        }
         end_record(w, record);
     }
 }
@@ -150,11 +126,52 @@ static void put_launch(Writer *w, const Launch *launch) {
     end_record(w, record);
 }
 
+static void put_weights(Writer *w, const Plan *plan) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < plan->weight_piece_count; i++) count += plan->weight_pieces[i].bytes.size > 0;
+    put64(w, plan->weight_bytes);
+    put32(w, count);
+    for (uint32_t i = 0; i < plan->weight_piece_count; i++) {
+        if (!plan->weight_pieces[i].bytes.size) continue;
+        int record = begin_record(w);
+        put64(w, plan->weight_pieces[i].offset);
+        put_blob(w, plan->weight_pieces[i].bytes);
+        end_record(w, record);
+    }
+}
+
+static void put_steering(Writer *w, const Steering *steering) {
+    int whole = begin_record(w);
+    put32(w, steering->report_words);
+    put32(w, steering->formula_count);
+    for (uint32_t i = 0; i < steering->formula_count; i++) {
+        put32(w, steering->formulas[i].kind);
+        put(w, steering->formulas[i].operands, sizeof steering->formulas[i].operands);
+    }
+    put32(w, steering->check_count);
+    for (uint32_t i = 0; i < steering->check_count; i++) {
+        const Check *check = &steering->checks[i];
+        int record = begin_record(w);
+        put(w, (uint32_t[]){check->kind, check->failed, check->first, check->second}, 4 * sizeof(uint32_t));
+        put_string(w, check->message);
+        end_record(w, record);
+    }
+    put32(w, steering->block_count);
+    for (uint32_t i = 0; i < steering->block_count; i++) {
+        const Block *block = &steering->blocks[i];
+        int record = begin_record(w);
+        put(w, (uint32_t[]){block->kind, block->operand, block->count}, 3 * sizeof(uint32_t));
+        end_record(w, record);
+    }
+    end_record(w, whole);
+}
+
 static void put_plan(Writer *w, const Plan *plan) {
     put32(w, plan->device);
     put_string(w, plan->target);
-    put_pieces(w, plan->weight_pieces, plan->weight_piece_count, plan->weight_bytes);
+    put_weights(w, plan);
     put64(w, plan->scratch_bytes);
+    put_steering(w, &plan->steering);
     put32(w, plan->module_count);
     for (uint32_t i = 0; i < plan->module_count; i++) {
         int record = begin_record(w);
@@ -168,6 +185,7 @@ static void put_plan(Writer *w, const Plan *plan) {
 
 static void put_executable(Writer *w, const Executable *executable) {
     int record = begin_record(w);
+    put64(w, 0); /* features */
     put32(w, (uint32_t)executable->variant);
     put32(w, (uint32_t)executable->node_count);
     put_ports(w, executable->inputs.items, executable->inputs.count);
@@ -175,9 +193,13 @@ static void put_executable(Writer *w, const Executable *executable) {
     put32(w, (uint32_t)executable->states.count);
     for (int i = 0; i < executable->states.count; i++) {
         const State *state = &executable->states.items[i];
+        const Port *input = &executable->inputs.items[state->input];
+        int inner = begin_record(w);
         put32(w, (uint32_t)state->output);
         put32(w, (uint32_t)state->input);
-        put_blob(w, (Bytes){state->initial, port_bytes(&executable->inputs.items[state->input])});
+        put_blob(w, (Bytes){state->initial, shape_bytes(port_least_shape(input), input->type)});
+        put32(w, state->in_place ? STATE_IN_PLACE : 0);
+        end_record(w, inner);
     }
     put_plan(w, executable->plan);
     end_record(w, record);
@@ -200,9 +222,9 @@ static uint64_t lay_out(Writer *w, const Artifact *artifact) {
 
     put32(w, (uint32_t)w->sources.count);
     for (int i = 0; i < w->sources.count; i++) {
-        put64(w, w->sources.items[i].size);
+        put64(w, w->sources.items[i].bytes.size);
         put64(w, w->sources.items[i].hash.low64);
-        header.file_size += padded(w->sources.items[i].size);
+        header.file_size += padded(w->sources.items[i].bytes.size);
     }
     header.directory_size = (uint64_t)w->bytes.count - sizeof header;
     while (w->bytes.count % PLAN_ALIGNMENT) put(w, "", 1);
@@ -215,7 +237,7 @@ static uint64_t lay_out(Writer *w, const Artifact *artifact) {
 
 static void pour_file(const Writer *w, Sink *sink, void *context) {
     sink(context, w->bytes.items, (size_t)w->bytes.count);
-    for (int i = 0; i < w->sources.count; i++) pour_source(&w->sources.items[i], sink, context);
+    for (int i = 0; i < w->sources.count; i++) pour_padded(w->sources.items[i].bytes, sink, context);
 }
 
 typedef struct {

@@ -35,6 +35,14 @@ void *pages_allocate(size_t size) {
     return NULL;
 }
 
+void *pages_reserve(size_t size) {
+    if (size < SMALLEST_MAPPING) return pages_allocate(size);
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED) return NULL;
+    madvise(mapping, size, MADV_NOHUGEPAGE);
+    return mapping;
+}
+
 void pages_free(void *pages, size_t size) {
     if (size < SMALLEST_MAPPING)
         free(pages);

@@ -6,6 +6,9 @@
 /* Zeroed, already in memory, and on huge pages where that fits. NULL when out of memory. */
 void *pages_allocate(size_t size);
 
+/* Zeroed, and taking memory only where it is touched. NULL when out of memory. */
+void *pages_reserve(size_t size);
+
 /* `size` is as it was allocated. Accepts NULL. */
 void pages_free(void *pages, size_t size);
 

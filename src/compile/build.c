@@ -184,6 +184,7 @@ static void compile_all(void *context) {
         const DeviceRequest *request = &b->requests.items[r];
         if (is_repeated(targets, r)) continue;
         TargetOptions options = target_options(b->job, b->options, targets[r]);
+        options.shares_weights = b->variants.count > 1;
         bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
         for (int v = 0; v < b->variants.count; v++) {
             options.dump_dir = dump_folder(b, targets[r], v);
@@ -250,7 +251,8 @@ static void load_into_oracle(Build *b) {
     job_nest(model->job, b->job, describe_for_oracle, b);
     model_open_device(model, &(DeviceRequest){.ops = &oracle_device});
     for (int i = 0; i < b->artifact.executables.count; i++)
-        model_ready_plan(model, model_add_executable(model, &b->artifact.executables.items[i]));
+        model_list_plan(model, model_describe_plan(model, &b->artifact.executables.items[i]));
+    model_ready_plans(model, model->plans.items, model->plans.count);
     model->metadata = b->artifact.metadata;
     model_describe_ports(model);
 }
@@ -299,18 +301,18 @@ bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const
 
 /* Variants mostly have the same packed weights, and then one copy is enough. */
 static void share_weights(const sprat_model *model, const Executable *executable) {
-    Bytes *weights = (Bytes *)&executable->plan->weight_pieces[0].bytes;
-    for (int i = 0; i < model->plans.count; i++) {
-        Bytes other = model->plans.items[i]->executable.plan->weight_pieces[0].bytes;
-        if (other.size != weights->size || !other.size || memcmp(other.data, weights->data, other.size) != 0) continue;
-        for (int p = 0; p < executable->inputs.count; p++) /* equal blobs are stored once */
-            if (executable->inputs.items[p].pinned == weights->data) return;
-        for (int s = 0; s < executable->states.count; s++)
-            if (executable->states.items[s].initial == weights->data) return;
-        pages_discard(weights->data, weights->size);
-        *weights = other;
-        return;
-    }
+    const Plan *plan = executable->plan;
+    for (WeightPiece *piece = (WeightPiece *)plan->weight_pieces;
+         piece < plan->weight_pieces + plan->weight_piece_count; piece++)
+        for (int p = 0; p < model->plans.count; p++) {
+            const Plan *other = model->plans.items[p]->executable.plan;
+            size_t i = (size_t)(piece - plan->weight_pieces);
+            if (i >= other->weight_piece_count || other->weight_pieces[i].bytes.size != piece->bytes.size ||
+                memcmp(other->weight_pieces[i].bytes.data, piece->bytes.data, piece->bytes.size) != 0)
+                continue;
+            piece->bytes = other->weight_pieces[i].bytes;
+            break;
+        }
 }
 
 static void require_same_ports(const sprat_model *model, const Executable *executable) {
@@ -341,10 +343,9 @@ static void add_variant(void *context) {
     }
     require_same_ports(model, &executable);
     executable.variant = model->plans.count;
-    ModelPlan *plan = model_add_executable(model, &executable);
-    model->plans.count--; /* it is listed only once it is ready */
-    model_ready_plan(model, plan);
-    model->plans.count++;
+    ModelPlan *plan = model_describe_plan(model, &executable);
+    model_ready_plans(model, &plan, 1);
+    model_list_plan(model, plan);
 }
 
 ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options) {

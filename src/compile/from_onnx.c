@@ -197,7 +197,7 @@ static void declare_ports(sprat_model *model, const OnnxSummary *summary, const 
         PUSH(model->job, model->metadata, (Metadata){summary->metadata.items[i].key, summary->metadata.items[i].value});
 }
 
-static ModelPlan *specialise(sprat_model *model, const sprat_tensor *inputs) {
+static ModelPlan *specialise(sprat_model *model, const sprat_tensor *inputs, UNUSED int64_t step) {
     Source source = *(const Source *)model->source;
     source.given = inputs;
     return model_compile_variant(model, import_variants, &source, source.options);

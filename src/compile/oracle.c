@@ -36,7 +36,7 @@ static sprat_status oracle_queue_create(UNUSED Device *device, UNUSED const Queu
     return SPRAT_OK;
 }
 
-static sprat_status oracle_step_create(UNUSED void *queue, void *code, UNUSED void *weights, void **step,
+static sprat_status oracle_step_create(UNUSED void *queue, void *code, UNUSED Weights weights, void **step,
                                        UNUSED sprat_error *err) {
     *step = code;
     return SPRAT_OK;
@@ -68,7 +68,7 @@ static void evaluate(void *context) {
     graph_evaluate(e->job, function->graph, roots.items, roots.count, inputs, results);
 }
 
-static sprat_status oracle_enqueue(void *step, const Ports *ports, sprat_error *err) {
+static sprat_status oracle_enqueue(void *step, const Ports *ports, UNUSED uint32_t block, sprat_error *err) {
     Evaluation e = {job_create(), step, ports};
     sprat_status status = e.job ? job_try(e.job, evaluate, &e, err) : out_of_memory(err);
     job_destroy(e.job);

@@ -6,10 +6,10 @@
 
 static sprat_status run_step(sprat_program *program, const Ports *ports, double *microseconds, sprat_error *err) {
     void *step = NULL;
-    sprat_status status = cpu_device.step_create(program->owner->queue, program->code, NULL, &step, err);
+    sprat_status status = cpu_device.step_create(program->owner->queue, program->code, (Weights){0}, &step, err);
     if (!status) status = cpu_device.bind(step, ports, err);
     int64_t start = now_ns();
-    if (!status) status = cpu_device.enqueue(step, ports, err);
+    if (!status) status = cpu_device.enqueue(step, ports, 0, err);
     *microseconds = (double)(now_ns() - start) / 1000;
     cpu_device.step_destroy(step);
     return status;

@@ -129,10 +129,10 @@ static sprat_status transfer(const sprat_buffer *buffer, void *host, size_t size
     if (is_image) return image_transfer(buffer, host, writes, err);
     if (!size) return SPRAT_OK;
     const DeviceOps *ops = buffer->owner->device->ops;
-    DeviceBuffer part = buffer->memory;
-    part.size = size;
-    return writes ? ops->write(buffer->owner->queue, &part, host, err)
-                  : ops->read(buffer->owner->queue, &part, host, err);
+    void *queue = buffer->owner->queue;
+    sprat_status status = writes ? ops->write(queue, &buffer->memory, 0, host, size, err)
+                                 : ops->read(queue, &buffer->memory, 0, host, size, err);
+    return queue_finish(ops, queue, status, err);
 }
 
 sprat_status sprat_buffer_write(sprat_buffer *buffer, const void *data, size_t size, sprat_error *err) {

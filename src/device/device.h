@@ -45,7 +45,8 @@ typedef struct {
     void *host;   /* NULL if the host cannot reach it */
     void *device; /* what kernels are given: an address, or a cl_mem */
     size_t size;
-    bool copied;   /* the two are separate, and each step copies between them */
+    bool copied;   /* the two are separate; a step that is bound to it copies between them */
+    bool paged;    /* `host` is from pages_reserve, and not the driver's */
     void *backing; /* the driver's own */
 } DeviceBuffer;
 
@@ -61,6 +62,12 @@ typedef struct {
     int input_count, output_count;
     int parity; /* states swap buffers on each step, so a driver that records steps keeps one for each parity */
 } Ports;
+
+/* Where one plan's weights are. */
+typedef struct {
+    void *buffer;           /* that has them all, where DeviceBuffer.device is not an address */
+    const uint64_t *places; /* for every launch's arguments, end to end: an address, or an offset in that buffer */
+} Weights;
 
 /* `code`, `weights`, `queue` and `step` are the driver's own. A function that makes one leaves whatever it made in
  * its result even when it fails, and the caller then frees it; one that frees accepts NULL. */
@@ -83,7 +90,10 @@ struct DeviceOps {
     /* Shared by a model's sessions. The plan and the bytes outlive the results. */
     sprat_status (*load)(Device *device, const Plan *plan, void **code, sprat_error *err);
     void (*unload)(Device *device, void *code);
-    sprat_status (*upload)(Device *device, Bytes bytes, void **weights, sprat_error *err);
+
+    /* Unless it runs on the host: makes one buffer of `size` bytes, with zeros between the pieces. */
+    sprat_status (*upload)(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size, void **weights,
+                           sprat_error *err);
     void (*discard)(Device *device, void *weights);
 
     /* Optional: what the driver made of a module's source, to be stored as Module.binary. The caller frees it. */
@@ -94,11 +104,16 @@ struct DeviceOps {
     void (*queue_destroy)(void *queue);
     sprat_status (*wait)(void *queue, sprat_error *err);
 
-    /* New buffers hold zeros. `write` and `read` are for those in device memory, and finish before they return. */
+    /* An allocated buffer holds zeros. A reserved one holds anything, and where the device allows, takes memory only as
+     * far as it is used. */
     sprat_status (*allocate)(void *queue, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
+    sprat_status (*reserve)(void *queue, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
     void (*release)(void *queue, DeviceBuffer *buffer);
-    sprat_status (*write)(void *queue, const DeviceBuffer *to, const void *from, sprat_error *err);
-    sprat_status (*read)(void *queue, const DeviceBuffer *from, void *to, sprat_error *err);
+
+    /* Enqueue a copy, of at least a byte, to or from DeviceBuffer.device. */
+    sprat_status (*write)(void *queue, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
+                          sprat_error *err);
+    sprat_status (*read)(void *queue, const DeviceBuffer *from, size_t offset, void *to, size_t size, sprat_error *err);
 
     /* Unless it runs on the host: whether kernels can use a buffer of the caller's in device memory. */
     sprat_status (*accept)(void *queue, const DeviceBuffer *buffer, sprat_error *err);
@@ -107,28 +122,48 @@ struct DeviceOps {
     BufferPlace (*locate)(void *queue, const DeviceBuffer *buffer);
 
     /* One for each variant that a session has run: scratch memory, and the recorded launches. */
-    sprat_status (*step_create)(void *queue, void *code, void *weights, void **step, sprat_error *err);
+    sprat_status (*step_create)(void *queue, void *code, Weights weights, void **step, sprat_error *err);
     void (*step_destroy)(void *step);
 
     /* Points the step at these ports. It is called before the first enqueue of a parity, and after any change. */
     sprat_status (*bind)(void *step, const Ports *ports, sprat_error *err);
-    sprat_status (*enqueue)(void *step, const Ports *ports, sprat_error *err); /* allocates nothing */
 
-    /* Fills in microseconds[launch * repeats + i], for bound ports. */
+    /* Starts one block of launches, as plan_block numbers them. It allocates nothing. */
+    sprat_status (*enqueue)(void *step, const Ports *ports, uint32_t block, sprat_error *err);
+
+    /* Runs such a block once, and adds to microseconds[launch]. */
+    sprat_status (*time_block)(void *step, const Ports *ports, uint32_t block, double *microseconds, sprat_error *err);
+
+    /* Optional, for a plan with no blocks: a better way to fill in microseconds[launch * repeats + i]. */
     sprat_status (*profile)(void *step, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
 };
 
 #define DECLARE_DEVICE(kind, name, number) extern const DeviceOps name##_device;
 BACK_ENDS(DECLARE_DEVICE)
 
-/* The buffer that holds an argument, given the two that are not ports. */
-static inline void *argument_buffer(const Argument *argument, const Ports *ports, void *weights, void *scratch) {
-    switch (argument->space) {
-    case SPACE_WEIGHTS: return weights;
-    case SPACE_SCRATCH: return scratch;
-    case SPACE_INPUT: return ports->inputs[argument->port].device;
-    default: return ports->outputs[argument->port].device;
-    }
+/* The port that an argument is in, or NULL. */
+static inline void *argument_port(const Argument *argument, const Ports *ports) {
+    if (argument->space < SPACE_INPUT) return NULL;
+    return (argument->space == SPACE_INPUT ? ports->inputs : ports->outputs)[argument->port].device;
+}
+
+/* `index` is the argument's among all of the plan's. */
+static inline void *argument_address(const Argument *argument, size_t index, const Ports *ports, Weights weights,
+                                     void *scratch) {
+    if (argument->space == SPACE_WEIGHTS) return (void *)(uintptr_t)weights.places[index];
+    char *buffer = argument->space == SPACE_SCRATCH ? scratch : argument_port(argument, ports);
+    return buffer ? buffer + argument->offset : NULL;
+}
+
+/* Waits for the queue even after a failure, so that no copy outlives its memory. Returns the first failure. */
+static inline sprat_status queue_finish(const DeviceOps *ops, void *queue, sprat_status status, sprat_error *err) {
+    sprat_status waited = ops->wait(queue, status ? NULL : err);
+    return status ? status : waited;
+}
+
+/* A plan with formulas has room for its largest sizes, and may never use it. */
+static inline bool plan_has_slack(const Plan *plan) {
+    return plan->steering.formula_count || plan->steering.check_count;
 }
 
 /* Says which kernel failed, if `status` is a failure. */

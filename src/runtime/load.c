@@ -13,43 +13,42 @@ void model_open_device(sprat_model *model, const DeviceRequest *request) {
     job_raise(model->job, &err);
 }
 
-static void unready(Device *device, ModelPlan *plan) {
-    device->ops->unload(device, plan->code);
-    if (plan->owns_weights) device->ops->discard(device, plan->weights);
-    plan->ready = plan->owns_weights = false;
-    plan->code = plan->weights = NULL;
+void model_unready_plan(sprat_model *model, ModelPlan *plan) {
+    model->device->ops->unload(model->device, plan->code);
+    weights_release(model->device, &model->slabs, &plan->weights);
+    job_destroy(plan->job);
+    plan->code = plan->job = NULL;
 }
 
 void model_close_device(sprat_model *model) {
     if (!model->device) return;
-    for (int i = 0; i < model->plans.count; i++) unready(model->device, model->plans.items[i]);
+    for (int i = 0; i < model->plans.count; i++) {
+        model->plans.items[i]->ready = false;
+        model_unready_plan(model, model->plans.items[i]);
+    }
     model->device->ops->close(model->device);
     model->device = NULL;
 }
 
-static Bytes weights_of(const ModelPlan *plan) {
-    const Plan *stored = plan->executable.plan;
-    if (!stored->weight_piece_count) return (Bytes){0};
-    return (Bytes){stored->weight_pieces[0].bytes.data, plan_buffer_bytes(stored, SPACE_WEIGHTS)};
-}
-
-void model_ready_plan(sprat_model *model, ModelPlan *plan) {
-    artifact_check(model->job, &plan->executable);
-    plan->owns_weights = true;
-    Bytes weights = weights_of(plan);
-    for (int i = 0; i < model->plans.count; i++) {
-        const ModelPlan *other = model->plans.items[i];
-        if (!other->ready || weights_of(other).data != weights.data || weights_of(other).size < weights.size) continue;
-        plan->owns_weights = false;
-        plan->weights = other->weights;
+void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count) {
+    PlacedWeights **weights = NEW(model->job, PlacedWeights *, count);
+    for (int i = 0; i < count; i++) {
+        artifact_check(model->job, &plans[i]->executable);
+        weights[i] = &plans[i]->weights;
+        weights[i]->plan = plans[i]->executable.plan;
     }
     Device *device = model->device;
     sprat_error err;
-    plan->ready = device->ops->load(device, plan->executable.plan, &plan->code, &err) == SPRAT_OK &&
-                  (!plan->owns_weights || device->ops->upload(device, weights, &plan->weights, &err) == SPRAT_OK);
-    if (plan->ready) return;
-    unready(device, plan);
-    job_raise(model->job, &err);
+    sprat_status status = SPRAT_OK;
+    for (int i = 0; !status && i < count; i++)
+        status = device->ops->load(device, plans[i]->executable.plan, &plans[i]->code, &err);
+    if (!status) status = weights_place(device, &model->slabs, weights, count, &err);
+    for (int i = 0; i < count; i++)
+        if (status)
+            model_unready_plan(model, plans[i]);
+        else
+            plans[i]->ready = true;
+    if (status) job_raise(model->job, &err);
 }
 
 /* A plan for "cuda:sm_90" calls itself "cuda:sm_90a" if it uses features of that architecture alone. */
@@ -78,15 +77,31 @@ static const char *list_targets(const sprat_model *model) {
     return text_string(&text);
 }
 
-static ModelPlan *best_plan(const sprat_model *model, const DeviceRequest *request, int variant) {
-    ModelPlan *best = NULL;
-    int best_rank = 0;
+/* 0 if it is not to run. */
+static int rank_of(const sprat_model *model, const DeviceRequest *request, const ModelPlan *plan) {
+    return is_requested(request, plan->executable.plan) ? request->ops->rank(&model->device->facts, plan->info.target)
+                                                        : 0;
+}
+
+static bool same_ranges(const Executable *a, const Executable *b) {
+    for (int i = 0; i < a->inputs.count; i++)
+        if (!shape_equal(a->inputs.items[i].shape, b->inputs.items[i].shape)) return false;
+    return true;
+}
+
+/* A variant may have a plan for each of several ranges. Each range gets its best target. */
+static bool is_best(const sprat_model *model, const DeviceRequest *request, int index) {
+    const ModelPlan *plan = model->plans.items[index];
+    int rank = rank_of(model, request, plan);
+    bool variant_runs = false, best = rank > 0;
     for (int i = 0; i < model->plans.count; i++) {
-        ModelPlan *plan = model->plans.items[i];
-        if (plan->executable.variant != variant || !is_requested(request, plan->executable.plan)) continue;
-        int rank = request->ops->rank(&model->device->facts, plan->info.target);
-        if (rank > best_rank) best = plan, best_rank = rank;
+        const ModelPlan *other = model->plans.items[i];
+        if (other->info.variant != plan->info.variant) continue;
+        int others = rank_of(model, request, other);
+        variant_runs |= others > 0;
+        if (same_ranges(&other->executable, &plan->executable)) best &= others < rank || (others == rank && i >= index);
     }
+    if (!variant_runs) job_fail(model->job, SPRAT_UNAVAILABLE, "the device here is %s", model->device->facts.target);
     return best;
 }
 
@@ -100,11 +115,10 @@ static void take_device(void *context) {
     sprat_model *model = attempt->model;
     if (!has_plan_for(model, attempt->request)) job_fail(model->job, SPRAT_UNAVAILABLE, "it has no such plan");
     model_open_device(model, attempt->request);
-    for (int i = 0; i < model->plans.count; i++) {
-        ModelPlan *plan = best_plan(model, attempt->request, model->plans.items[i]->executable.variant);
-        if (!plan) job_fail(model->job, SPRAT_UNAVAILABLE, "the device here is %s", model->device->facts.target);
-        if (!plan->ready) model_ready_plan(model, plan);
-    }
+    LIST(ModelPlan *) taken = {0};
+    for (int i = 0; i < model->plans.count; i++)
+        if (is_best(model, attempt->request, i)) PUSH(model->job, taken, model->plans.items[i]);
+    model_ready_plans(model, taken.items, taken.count);
 }
 
 /* "auto" tries only what the artifact has, so a CPU artifact opens no GPU driver. An OpenCL device that is not a GPU
@@ -142,7 +156,7 @@ void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, c
     Artifact artifact = artifact_read(model->job, file);
     model->metadata = artifact.metadata;
     for (int i = 0; i < artifact.executables.count; i++) {
-        model_add_executable(model, &artifact.executables.items[i]);
+        model_list_plan(model, model_describe_plan(model, &artifact.executables.items[i]));
         if (!requests.count) artifact_check(model->job, &artifact.executables.items[i]);
     }
     model_describe_ports(model);

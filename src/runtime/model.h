@@ -2,21 +2,31 @@
 #pragma once
 
 #include "artifact/artifact.h"
+#include "runtime/fit.h"
 #include "runtime/request.h"
+#include "runtime/weights.h"
 #include <pthread.h>
 #include <stdatomic.h>
 
 typedef struct {
     Executable executable;
-    sprat_plan info;
-    bool ready; /* it was chosen for its variant, and is on the device */
-    void *code, *weights;
-    bool owns_weights; /* or else an earlier plan has the same ones */
+    sprat_plan info; /* lasts as long as the model */
+    bool ready;      /* it was chosen for its variant, and is on the device */
+    void *code;
+    PlacedWeights weights;
+    Sizes trial; /* room to see whether it fits */
+
+    /* What sessions must do for it. */
+    bool swaps_halves, states_grow, counts_steps, sized_at_run_time;
+
+    /* A superseded plan is never chosen again. Once no session has it, all of it is freed but `info`. */
+    atomic_bool superseded;
+    int users;
+    Job *job; /* that holds `executable`, if the model's does not */
 } ModelPlan;
 
-/* Makes and readies a plan for these inputs. One with no type was not given; `data` is NULL unless it is on the host.
- * It is called with the model's lock held, inside its job. */
-typedef ModelPlan *Specialise(sprat_model *model, const sprat_tensor *inputs);
+/* Makes and readies a plan for these inputs, which are as for plan_fit. It runs inside the model's job. */
+typedef ModelPlan *Specialise(sprat_model *model, const sprat_tensor *inputs, int64_t step);
 
 struct sprat_model {
     atomic_int references;
@@ -32,26 +42,33 @@ struct sprat_model {
     DeviceRequest request;  /* that opened the device, for it */
     bool waits_for_inputs;  /* it had no plan when it was opened */
 
-    pthread_mutex_t lock; /* guards `job` and `plans`, which grow as sessions specialise */
+    _Atomic int64_t room_needed; /* the largest size that has outgrown a plan's room, for it */
+
+    /* Compiling holds only the first for long, so it stalls no session that has a plan to use. */
+    pthread_mutex_t job_lock;  /* guards `job` and `slabs`, and is held by whoever adds or frees a plan */
+    pthread_mutex_t list_lock; /* guards `plans`, and their `ready`, `trial` and `users` */
     LIST(ModelPlan *) plans;
+    Slab *slabs;
 };
 
 /* Makes an empty model, and has `fill` complete it inside the model's job. */
 sprat_status model_build(const sprat_options *options, void (*fill)(sprat_model *model, void *context), void *context,
                          sprat_model **result, sprat_error *err);
 
-/* Calls body(context) with the lock held, inside the model's job. */
+/* Calls body(context) with job_lock held, inside the model's job. */
 sprat_status model_try(const sprat_model *model, void (*body)(void *context), void *context, sprat_error *err);
 
-/* Lists a plan, which is not ready yet. */
-ModelPlan *model_add_executable(sprat_model *model, const Executable *executable);
+/* A plan that is not ready yet, and is not listed. */
+ModelPlan *model_describe_plan(sprat_model *model, const Executable *executable);
+ModelPlan *model_list_plan(sprat_model *model, ModelPlan *plan);
 
 /* Takes the ports from the plans. */
 void model_describe_ports(sprat_model *model);
 void model_add_state(sprat_model *model, int output, int input);
 
 void model_open_device(sprat_model *model, const DeviceRequest *request);
-void model_ready_plan(sprat_model *model, ModelPlan *plan);
+void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count);
+void model_unready_plan(sprat_model *model, ModelPlan *plan);
 void model_close_device(sprat_model *model);
 
 /* Reads an artifact that outlives the model, and takes the first requested device that can run all its variants. */
@@ -66,8 +83,20 @@ Bytes map_for_job(Job *job, const char *path);
 /* A place for pages that the model frees at its end. */
 Bytes *model_hold_pages(sprat_model *model);
 
-/* The ready plan that fits the inputs (as for Specialise), which is made if need be and if that is possible. */
-sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, const ModelPlan **plan, sprat_error *err);
+/* The first ready plan that fits the inputs, which is made if need be and if that is possible. The caller uses it until
+ * it calls model_leave_plan. */
+sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
+                             sprat_error *err);
+void model_leave_plan(sprat_model *model, ModelPlan *plan);
+
+/* Whether a plan takes the inputs. */
+Fit model_plan_fit(sprat_model *model, ModelPlan *plan, const sprat_tensor *inputs, int64_t step, sprat_error *why);
+
+/* Supersedes a plan in which a step needed this much room. */
+void model_outgrow(sprat_model *model, ModelPlan *plan, int64_t needed);
+
+/* Frees the superseded plans that nobody uses. The caller holds job_lock. */
+void model_sweep(sprat_model *model);
 
 /* The plan at an index, or with `ready`, the first that is ready from there on. NULL if there is none. */
 const ModelPlan *model_plan_from(const sprat_model *model, int index, bool ready);

@@ -72,19 +72,17 @@ static sprat_status set_input(sprat_session *s, int index, const sprat_tensor *t
 
     Slot *slot = &s->inputs[index];
     Shape shape = tensor_shape(tensor);
-    size_t size = (size_t)shape_count(shape) * sprat_dtype_size(port->dtype);
-    DeviceBuffer *own = &slot->own[SPRAT_HOST];
-    if (port->state < 0) {
-        TRY(session_reserve(s, own, size, SPRAT_HOST, err));
-    } else if (!shape_equal(slot->shape, shape)) {
-        s->chosen = slot->given = false; /* if what follows fails, the state starts afresh */
-        slot->shape.rank = -1;
-        TRY(session_reserve_state(s, slot, size, err));
-    }
-    tensor_convert(tensor, port->dtype, own->host);
-    if (port->state >= 0) TRY(s->ops->write(s->queue, &slot->halves[s->parity], own->host, err));
+    TRY(session_reserve_input(s, index, shape, SPRAT_HOST, err));
+    tensor_convert(tensor, port->dtype, slot->own[SPRAT_HOST].host);
     point_slot(s, slot, SPRAT_HOST, NULL);
     give_shape(s, slot, shape);
+    if (port->state < 0) return SPRAT_OK;
+    slot->parked = true;
+    bool has_place = s->chosen && s->sized;
+    s->sized = false;
+    for (int i = 0; has_place && i < s->model->states.count; i++)
+        if (s->model->states.items[i].input == index) TRY(state_store(s, &session_executable(s)->states.items[i], err));
+    s->sized = has_place;
     return SPRAT_OK;
 }
 
@@ -110,13 +108,13 @@ sprat_status sprat_session_bind_input(sprat_session *s, int index, const sprat_t
 static sprat_status describe_state(sprat_session *s, int input, sprat_memory memory, sprat_tensor *tensor,
                                    sprat_error *err) {
     const Slot *slot = &s->inputs[input];
-    const DeviceBuffer *present = &slot->halves[s->parity];
-    void *data = memory == SPRAT_HOST ? slot->own[SPRAT_HOST].host : present->device;
-    *tensor = tensor_of(s->model->inputs.items[input].dtype, slot->shape, data);
+    if (slot->shape.rank < 0 || (!slot->given && !s->chosen)) TRY(sprat_session_prepare(s, err));
+    *tensor = tensor_of(s->model->inputs.items[input].dtype, slot->shape, NULL);
     tensor->memory = memory;
-    if (memory == SPRAT_DEVICE) return SPRAT_OK;
-    TRY(sprat_session_wait(s, err));
-    return s->ops->read(s->queue, present, data, err);
+    if (memory == SPRAT_DEVICE) return state_on_device(s, input, &tensor->data, err);
+    TRY(state_fetch(s, input, err));
+    tensor->data = slot->own[SPRAT_HOST].host;
+    return SPRAT_OK;
 }
 
 sprat_status sprat_session_input(sprat_session *s, int index, sprat_memory memory, sprat_tensor *tensor,
@@ -126,11 +124,12 @@ sprat_status sprat_session_input(sprat_session *s, int index, sprat_memory memor
     const sprat_port *port = &s->model->inputs.items[index];
     Slot *slot = &s->inputs[index];
     memory = memory_here(s, memory);
-    if (!slot->given) TRY(sprat_session_prepare(s, err));
     if (port->state >= 0) return describe_state(s, index, memory, tensor, err);
+    if (!slot->given) TRY(sprat_session_prepare(s, err));
 
     DeviceBuffer *own = &slot->own[memory];
-    TRY(session_reserve(s, own, (size_t)shape_count(slot->shape) * sprat_dtype_size(port->dtype), memory, err));
+    if (!own->device || own->size < input_bytes(s, index) || slot->callers || slot->memory != memory)
+        TRY(session_reserve_input(s, index, slot->shape, memory, err));
     point_slot(s, slot, memory, NULL);
     slot->given = true;
     *tensor = tensor_of(port->dtype, slot->shape, memory == SPRAT_HOST ? own->host : own->device);
@@ -150,20 +149,20 @@ sprat_status sprat_session_bind_output(sprat_session *s, int index, const sprat_
     if (memory == SPRAT_HOST || s->stages) TRY(sprat_session_wait(s, err)); /* which copies out the staged ones */
     point_slot(s, slot, memory, callers);
     if (!callers) return SPRAT_OK;
-    if (sprat_tensor_bytes(tensor) != slot->callers_size || tensor->dtype != slot->callers_type) s->wired = false;
+    if (!shape_equal(tensor_shape(tensor), slot->callers_shape) || tensor->dtype != slot->callers_type)
+        s->wired = false;
     slot->callers_type = tensor->dtype;
-    slot->callers_size = sprat_tensor_bytes(tensor);
-    slot->shape = tensor_shape(tensor);
+    slot->callers_shape = tensor_shape(tensor);
     return SPRAT_OK;
 }
 
-static sprat_status read_true_shape(sprat_session *s, const Slot *slot, const Port *port, sprat_tensor *tensor,
-                                    sprat_error *err) {
-    TRY(sprat_session_wait(s, err));
-    memcpy(tensor->dims, slot->true_shape.host, slot->true_shape.size);
-    if ((uint64_t)shape_count(tensor_shape(tensor)) <= (uint64_t)shape_count(port->shape)) return SPRAT_OK;
-    return error_set(err, SPRAT_DEVICE_FAILED, "output '%s' came to shape %s, which is more than its largest, %s",
-                     port->name, shape_text(tensor_shape(tensor)).text, shape_text(port->shape).text);
+/* Giving the next inputs must not disturb the last outputs, so they are prepared again only if they have no place. */
+static bool has_place(const sprat_session *s, int index) {
+    const Slot *slot = &s->outputs[index];
+    if (!s->has_run) return false;
+    size_t size = shape_bytes(slot->shape, session_executable(s)->outputs.items[index].type);
+    if (slot->callers) return slot->spills || shape_bytes(slot->callers_shape, slot->callers_type) >= size;
+    return slot->own[slot->memory].device && slot->own[slot->memory].size >= size;
 }
 
 sprat_status sprat_session_output(sprat_session *s, int index, sprat_tensor *tensor, sprat_error *err) {
@@ -171,20 +170,14 @@ sprat_status sprat_session_output(sprat_session *s, int index, sprat_tensor *ten
     if (!tensor) return error_set(err, SPRAT_INVALID, "the tensor is NULL");
     const Slot *slot = &s->outputs[index];
     int state = s->model->outputs.items[index].state;
-    const DeviceBuffer *own = &slot->own[slot->memory];
-
-    /* Giving the next inputs must not disturb the last outputs, so this prepares only if they have no place yet. */
-    bool has_place = s->has_run && (state >= 0 ? s->chosen : slot->callers || own->device);
-    if (has_place && state < 0) {
-        size_t size = port_bytes(&s->steps[0].plan->executable.outputs.items[index]);
-        has_place = slot->callers ? slot->callers_size >= size : own->size == size;
-    }
-    if (!has_place) TRY(sprat_session_prepare(s, err));
-
-    const Port *port = &s->steps[0].plan->executable.outputs.items[index];
     if (state >= 0) return describe_state(s, state, slot->memory, tensor, err);
+    if (!has_place(s, index)) TRY(sprat_session_prepare(s, err));
+
+    const Port *port = &session_executable(s)->outputs.items[index];
+    if (port->sized_at_run_time) TRY(sprat_session_wait(s, err));
+    const DeviceBuffer *own = &slot->own[slot->memory];
     void *data = slot->memory == SPRAT_HOST ? own->host : own->device;
-    *tensor = tensor_of(port->type, port->shape, slot->callers ? slot->callers : data);
+    *tensor = tensor_of(port->type, slot->shape, slot->callers ? slot->callers : data);
     tensor->memory = slot->memory;
-    return port->sized_at_run_time && s->has_run ? read_true_shape(s, slot, port, tensor, err) : SPRAT_OK;
+    return SPRAT_OK;
 }

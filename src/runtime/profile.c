@@ -36,6 +36,28 @@ static void describe_kernels(sprat_session *s, const Plan *plan, double *times, 
     }
 }
 
+/* Whole steps, so that each kernel finds the caches as it does in use. `once` has room for one step's times. */
+static sprat_status time_kernels(sprat_session *s, int repeats, double *times, double *once, sprat_error *err) {
+    const Executable *executable = session_executable(s);
+    const Plan *plan = executable->plan;
+    bool asks_device = s->ops->profile && (!plan->steering.block_count || !s->ops->time_block);
+    sprat_status status = SPRAT_OK;
+    for (int i = 0; i < executable->states.count; i++)
+        if (executable->states.items[i].in_place) TRY(state_fetch(s, executable->states.items[i].input, err));
+    for (int run = -1; !status && run < (asks_device ? 1 : repeats); run++) { /* the first only warms up */
+        memset(once, 0, plan->launch_count * sizeof *once);
+        if (asks_device && run == 0)
+            status = s->ops->profile(s->steps[0].handle, &s->ports[s->parity], repeats, times, err);
+        else if (s->ops->time_block && (!asks_device || plan_is_steered(plan)))
+            status = session_time_step(s, once, err);
+        for (size_t i = 0; !asks_device && run >= 0 && i < plan->launch_count; i++)
+            times[i * (size_t)repeats + (size_t)run] = once[i];
+        for (int i = 0; i < executable->states.count; i++)
+            if (executable->states.items[i].in_place) TRY(state_store(s, &executable->states.items[i], err));
+    }
+    return status;
+}
+
 sprat_status sprat_session_profile(sprat_session *s, int repeats, sprat_error *err) {
     if (!s) return no_session(err);
     if (repeats < 1) return error_set(err, SPRAT_INVALID, "a profile needs at least one run, not %d", repeats);
@@ -47,13 +69,14 @@ sprat_status sprat_session_profile(sprat_session *s, int repeats, sprat_error *e
     s->kernel_count = 0;
     s->kernels = calloc(plan->launch_count + 1, sizeof *s->kernels);
     s->spans = calloc(plan_argument_count(plan) + 1, sizeof *s->spans);
-    double *times = calloc((size_t)plan->launch_count * (size_t)repeats + 1, sizeof *times);
-    sprat_status status = s->kernels && s->spans && times
-                              ? s->ops->profile(s->steps[0].handle, &s->ports[s->parity], repeats, times, err)
-                              : out_of_memory(err);
+    size_t count = (size_t)plan->launch_count * (size_t)repeats;
+    double *times = calloc(count + plan->launch_count + 1, sizeof *times);
+    sprat_status status =
+        s->kernels && s->spans && times ? time_kernels(s, repeats, times, times + count, err) : out_of_memory(err);
     if (status == SPRAT_OK) describe_kernels(s, plan, times, repeats);
     free(times);
     s->has_run = false;
+    for (int i = 0; i < s->model->outputs.count; i++) s->outputs[i].shape = s->steps[0].sizes.outputs[i];
     return status;
 }
 

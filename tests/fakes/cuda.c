@@ -37,6 +37,7 @@ static _Thread_local int contexts;
     MAY_FAIL()
 
 static void perform(const Work *work) {
+    if (work->kernel < 0) fake.copied_bytes += work->count;
     if (work->kernel < 0)
         memcpy(work->pointers[1], work->pointers[0], work->count);
     else

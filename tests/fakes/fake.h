@@ -1,8 +1,10 @@
 /* Drivers that stand in for libcuda.so.1 and libOpenCL.so.1. Their memory is the host's, their kernels are those of
- * support/sample.h, and they count what a test wants to know. Each exports its settings under the name `fake`. */
+ * support/sample.h and support/steered.h, and they count what a test wants to know. Each exports its settings under the
+ * name `fake`. */
 #pragma once
 
 #include "base/common.h"
+#include "support/steered_kernels.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,6 +31,7 @@ typedef struct {
     int recordings, replays, patches, kernels, early_kernels, copies, source_builds, arguments_set, blocking_waits,
         images;
     unsigned widest_grid;
+    size_t copied_bytes;
     void *last_stream;
 } Fake;
 
@@ -58,7 +61,8 @@ static inline int fake_delete(void *object) {
     return 0;
 }
 
-static const char *const fake_kernels[] = {"scale", "add_head", "shift"};
+#define STEERED_NAME(name, ...) #name,
+static const char *const fake_kernels[] = {"scale", "add_head", "shift", STEERED_KERNELS(STEERED_NAME)};
 
 static inline int fake_find_kernel(const char *name) {
     for (int i = 0; i < COUNT(fake_kernels); i++)
@@ -67,6 +71,15 @@ static inline int fake_find_kernel(const char *name) {
 }
 
 static inline void fake_run_kernel(int kernel, size_t threads, float *const p[3]) {
+#define STEERED_CASE(name, Type, ...)             \
+    if (!strcmp(fake_kernels[kernel], #name)) {   \
+        UNUSED const long *f = (long *)p[0];      \
+        UNUSED const float *a = p[1];             \
+        __auto_type b = (__typeof__(Type) *)p[2]; \
+        __VA_ARGS__                               \
+        return;                                   \
+    }
+    STEERED_KERNELS(STEERED_CASE)
     for (size_t i = 0; i < threads; i++)
         p[2][i] = kernel == 0 ? p[0][i] * p[1][i] : kernel == 1 ? p[0][i] + p[1][0] : i < 3 ? p[0][i + 1] : p[1][0];
 }

@@ -224,11 +224,13 @@ int clEnqueueNDRangeKernel(cl_command_queue queue, CL_RANGE, CL_EVENTS) {
 
 int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem to, unsigned blocks, size_t offset, size_t size,
                          const void *from, CL_EVENTS) {
+    fake.copied_bytes += size;
     return memcpy(((Object *)to)->memory + offset, from, size), fake_result(__func__);
 }
 
 int clEnqueueReadBuffer(cl_command_queue queue, cl_mem from, unsigned blocks, size_t offset, size_t size, void *to,
                         CL_EVENTS) {
+    fake.copied_bytes += size;
     return memcpy(to, ((Object *)from)->memory + offset, size), fake_result(__func__);
 }
 

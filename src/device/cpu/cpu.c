@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const Plan *plan;
     Pool *pool; /* NULL if the caller does everything */
-    void *weights;
+    Weights weights;
     DeviceBuffer scratch, workspaces;
     Work *work[2]; /* by parity, then by launch */
     void **arguments[2];
@@ -113,7 +113,7 @@ static sprat_status lay_out_work(CpuStep *step, const CpuCode *code, int parity,
     return SPRAT_OK;
 }
 
-static sprat_status cpu_step_create(void *queue_handle, void *code_handle, void *weights, void **result,
+static sprat_status cpu_step_create(void *queue_handle, void *code_handle, Weights weights, void **result,
                                     sprat_error *err) {
     CpuQueue *queue = queue_handle;
     const CpuCode *code = code_handle;
@@ -132,8 +132,9 @@ static sprat_status cpu_step_create(void *queue_handle, void *code_handle, void 
         TRY(pool_create(threads, &settings->pinned_cpus, settings->spin_us, &queue->pool, err));
     if (threads > 1) step->pool = queue->pool;
 
-    TRY(host_allocate(queue, code->plan->scratch_bytes, SPRAT_HOST, &step->scratch, err));
-    TRY(host_allocate(queue, (size_t)(stride * threads), SPRAT_HOST, &step->workspaces, err));
+    __auto_type take = plan_has_slack(code->plan) ? host_reserve : host_allocate;
+    TRY(take(queue, code->plan->scratch_bytes, SPRAT_HOST, &step->scratch, err));
+    TRY(take(queue, (size_t)(stride * threads), SPRAT_HOST, &step->workspaces, err));
     TRY(lay_out_work(step, code, 0, (size_t)stride, err));
     return lay_out_work(step, code, 1, (size_t)stride, err);
 }
@@ -156,43 +157,40 @@ static sprat_status cpu_bind(void *handle, const Ports *ports, UNUSED sprat_erro
     for (uint32_t i = 0; i < step->plan->launch_count; i++) {
         const Launch *launch = &step->plan->launches[i];
         for (uint32_t a = 0; a < launch->argument_count; a++, slot++) {
-            const Argument *argument = &launch->arguments[a];
-            char *buffer = argument_buffer(argument, ports, step->weights, step->scratch.host);
-            void *address = buffer ? buffer + argument->offset : NULL;
+            void *address = argument_address(&launch->arguments[a], (size_t)(slot - step->arguments[ports->parity]),
+                                             ports, step->weights, step->scratch.host);
             if (*slot != address) *slot = address; /* a needless store would take the line from the workers */
         }
     }
     return SPRAT_OK;
 }
 
-/* If `microseconds` is not NULL, each launch's time goes there, `stride` apart. */
-static void run_launches(const CpuStep *step, int parity, double *microseconds, size_t stride) {
+/* If `microseconds` is not NULL, each launch's time is added there. */
+static void run_launches(const CpuStep *step, int parity, Block block, double *microseconds) {
     uint64_t callers_mode = float_mode_swap(KERNEL_FLOAT_MODE);
     if (step->pool) pool_begin(step->pool);
-    for (uint32_t i = 0; i < step->plan->launch_count; i++) {
+    for (uint32_t i = block.operand; i < block.operand + block.count; i++) {
         const Work *work = &step->work[parity][i];
         int64_t start = microseconds ? now_ns() : 0;
         if (step->pool && work->task_count > 1)
             pool_run(step->pool, work);
         else if (work->task_count)
             work->kernel(work->arguments, 0, work->task_count, work->workspaces);
-        if (microseconds) microseconds[i * stride] = (double)(now_ns() - start) / 1000;
+        if (microseconds) microseconds[i] += (double)(now_ns() - start) / 1000;
     }
     if (step->pool) pool_end(step->pool);
     float_mode_swap(callers_mode);
 }
 
-static sprat_status cpu_enqueue(void *step, const Ports *ports, UNUSED sprat_error *err) {
-    run_launches(step, ports->parity, NULL, 0);
+static sprat_status cpu_time_block(void *handle, const Ports *ports, uint32_t block, double *microseconds,
+                                   UNUSED sprat_error *err) {
+    const CpuStep *step = handle;
+    run_launches(step, ports->parity, plan_block(step->plan, block), microseconds);
     return SPRAT_OK;
 }
 
-/* Whole steps, so that each kernel finds the caches as it does in use. */
-static sprat_status cpu_profile(void *step, const Ports *ports, int repeats, double *microseconds,
-                                UNUSED sprat_error *err) {
-    run_launches(step, ports->parity, NULL, 0);
-    for (int i = 0; i < repeats; i++) run_launches(step, ports->parity, microseconds + i, (size_t)repeats);
-    return SPRAT_OK;
+static sprat_status cpu_enqueue(void *step, const Ports *ports, uint32_t block, sprat_error *err) {
+    return cpu_time_block(step, ports, block, NULL, err);
 }
 
 const DeviceOps cpu_device = {
@@ -212,6 +210,6 @@ const DeviceOps cpu_device = {
     .step_destroy = cpu_step_destroy,
     .bind = cpu_bind,
     .enqueue = cpu_enqueue,
-    .profile = cpu_profile,
+    .time_block = cpu_time_block,
     HOST_MEMORY_OPS,
 };

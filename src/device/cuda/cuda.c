@@ -1,4 +1,5 @@
 /* The CUDA device: the driver, modules, streams and memory. step.c has the graphs. */
+#include "base/pages.h"
 #include "device/cuda/state.h"
 #include "device/driver.h"
 #include <stdio.h>
@@ -177,10 +178,13 @@ sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error
     return SPRAT_OK;
 }
 
-static sprat_status cuda_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
+static sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size,
+                                void **weights, sprat_error *err) {
     ENTER((CudaDevice *)device);
-    TRY(cuda_malloc(cu, bytes.size, weights, err));
-    if (bytes.size) TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)*weights, bytes.data, bytes.size, NULL));
+    TRY(cuda_malloc(cu, size, weights, err));
+    TRY(CUDA(cuMemsetD8Async, (uint64_t)*weights, 0, size, NULL));
+    for (const WeightPiece *piece = pieces; piece < pieces + count; piece++)
+        TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)*weights + piece->offset, piece->bytes.data, piece->bytes.size, NULL));
     return CUDA(cuStreamSynchronize, NULL);
 }
 
@@ -250,24 +254,40 @@ static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory
     return CUDA(cuStreamSynchronize, queue->own_stream);
 }
 
+/* Pinned memory is all taken at once, so a large reservation does without it, and copies more slowly. */
+static sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
+                                 sprat_error *err) {
+    enum { MOST_PINNED = 32 << 20 };
+    CudaQueue *queue = handle;
+    if (memory == SPRAT_HOST && size <= MOST_PINNED) return cuda_allocate(queue, size, memory, buffer, err);
+    ENTER(queue->gpu);
+    *buffer = (DeviceBuffer){.size = size, .copied = memory == SPRAT_HOST, .paged = memory == SPRAT_HOST};
+    buffer->backing = (void *)++queue->buffers_made;
+    if (buffer->paged && !(buffer->host = pages_reserve(size))) return out_of_memory(err);
+    return cuda_malloc(cu, size, &buffer->device, err);
+}
+
 static void cuda_release(void *queue, DeviceBuffer *buffer) {
     ENTER(((CudaQueue *)queue)->gpu);
     if (buffer->device && (buffer->copied || !buffer->host)) cu->cuMemFree_v2((uint64_t)buffer->device);
-    if (buffer->host) cu->cuMemFreeHost(buffer->host);
+    if (buffer->paged)
+        pages_free(buffer->host, buffer->size);
+    else if (buffer->host)
+        cu->cuMemFreeHost(buffer->host);
 }
 
-static sprat_status cuda_write(void *handle, const DeviceBuffer *to, const void *from, sprat_error *err) {
+static sprat_status cuda_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
+                               sprat_error *err) {
     const CudaQueue *queue = handle;
     ENTER(queue->gpu);
-    if (to->size) TRY(CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device, from, to->size, queue->stream));
-    return CUDA(cuStreamSynchronize, queue->stream);
+    return CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device + offset, from, size, queue->stream);
 }
 
-static sprat_status cuda_read(void *handle, const DeviceBuffer *from, void *to, sprat_error *err) {
+static sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size,
+                              sprat_error *err) {
     const CudaQueue *queue = handle;
     ENTER(queue->gpu);
-    if (from->size) TRY(CUDA(cuMemcpyDtoHAsync_v2, to, (uint64_t)from->device, from->size, queue->stream));
-    return CUDA(cuStreamSynchronize, queue->stream);
+    return CUDA(cuMemcpyDtoHAsync_v2, to, (uint64_t)from->device + offset, size, queue->stream);
 }
 
 /* A bad address in a kernel would ruin the context for the whole process. */
@@ -307,6 +327,7 @@ const DeviceOps cuda_device = {
     .queue_destroy = cuda_queue_destroy,
     .wait = cuda_wait,
     .allocate = cuda_allocate,
+    .reserve = cuda_reserve,
     .release = cuda_release,
     .write = cuda_write,
     .read = cuda_read,
@@ -315,5 +336,6 @@ const DeviceOps cuda_device = {
     .step_destroy = cuda_step_destroy,
     .bind = cuda_bind,
     .enqueue = cuda_enqueue,
+    .time_block = cuda_time_block,
     .profile = cuda_profile,
 };

@@ -60,8 +60,9 @@ static inline uint32_t cuda_blocks_of(const CudaDevice *gpu, const Launch *launc
 /* Never of 0 bytes, which the driver refuses. The context must be current. */
 sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error *err);
 
-sprat_status cuda_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err);
+sprat_status cuda_step_create(void *queue, void *code, Weights weights, void **result, sprat_error *err);
 void cuda_step_destroy(void *handle);
 sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err);
-sprat_status cuda_enqueue(void *handle, const Ports *ports, sprat_error *err);
+sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err);
+sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t block, double *microseconds, sprat_error *err);
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err);

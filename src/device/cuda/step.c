@@ -1,4 +1,5 @@
-/* A step on CUDA is one graph, captured once. Binding other addresses patches the kernels that take them. */
+/* A step on CUDA is one graph for each block of launches, captured once. Binding other addresses patches the kernels
+ * that take them. */
 #include "device/cuda/state.h"
 #include <stdlib.h>
 #include <string.h>
@@ -8,27 +9,33 @@ typedef struct {
 } CapturedGraph;
 
 typedef struct {
-    CapturedGraph graph;
-    void **nodes;        /* by launch; NULL where the driver did not say */
-    void **addresses;    /* every launch's arguments, end to end */
-    void **parameters;   /* a pointer to each of those, as the driver takes them */
-    CudaTensorMap *maps; /* what the parameter points to instead, for an argument with a map */
-    DeviceBuffer *ports; /* as they were recorded: the inputs, then the outputs */
+    CapturedGraph *graphs; /* by block */
+    void **nodes;          /* by launch; NULL where the driver did not say */
+    void **addresses;      /* every launch's arguments, end to end */
+    void **parameters;     /* a pointer to each of those, as the driver takes them */
+    CudaTensorMap *maps;   /* what the parameter points to instead, for an argument with a map */
+    DeviceBuffer *ports;   /* as they were recorded: the inputs, then the outputs */
 } Recording;
 
 typedef struct {
     const CudaQueue *queue;
     const CudaCode *code;
-    void *weights, *scratch;
+    Weights weights;
+    void *scratch;
+    size_t *first_arguments; /* of each launch, among all of the plan's */
     Recording recordings[2]; /* by parity */
 } CudaStep;
 
-sprat_status cuda_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err) {
+sprat_status cuda_step_create(void *queue, void *code, Weights weights, void **result, sprat_error *err) {
     CudaStep *step = *result = calloc(1, sizeof *step);
     if (!step) return out_of_memory(err);
     *step = (CudaStep){.queue = queue, .code = code, .weights = weights};
+    const Plan *plan = step->code->plan;
+    if (!(step->first_arguments = calloc(plan->launch_count + 1, sizeof(size_t)))) return out_of_memory(err);
+    for (uint32_t i = 0; i < plan->launch_count; i++)
+        step->first_arguments[i + 1] = step->first_arguments[i] + plan->launches[i].argument_count;
     ENTER(step->queue->gpu);
-    size_t size = step->code->plan->scratch_bytes;
+    size_t size = plan->scratch_bytes;
     TRY(cuda_malloc(cu, size, &step->scratch, err));
     if (size) TRY(CUDA(cuMemsetD8Async, (uint64_t)step->scratch, 0, size, step->queue->own_stream));
     return CUDA(cuStreamSynchronize, step->queue->own_stream);
@@ -45,12 +52,15 @@ void cuda_step_destroy(void *handle) {
     if (!step) return;
     ENTER(step->queue->gpu);
     for (Recording *recording = step->recordings; recording < step->recordings + 2; recording++) {
-        drop_graph(cu, &recording->graph);
+        for (uint32_t i = 0; recording->graphs && i < plan_block_count(step->code->plan); i++)
+            drop_graph(cu, &recording->graphs[i]);
+        free(recording->graphs);
         free(recording->nodes);
         free(recording->ports);
         free(recording->maps);
     }
     if (step->scratch) cu->cuMemFree_v2((uint64_t)step->scratch);
+    free(step->first_arguments);
     free(step);
 }
 
@@ -85,16 +95,16 @@ static sprat_status copy_inputs(const CudaQueue *queue, const Ports *ports, spra
     return SPRAT_OK;
 }
 
-static sprat_status issue_step(const CudaStep *step, const Ports *ports, sprat_error *err) {
+/* Only a plan with no blocks has ports that are copied. */
+static sprat_status issue_block(const CudaStep *step, const Ports *ports, Block block, sprat_error *err) {
     const CudaQueue *queue = step->queue;
     const Cuda *cu = &queue->gpu->cu;
     const Plan *plan = step->code->plan;
     const Recording *recording = &step->recordings[ports->parity];
     TRY(copy_inputs(queue, ports, err));
-    void **parameters = recording->parameters;
-    for (uint32_t i = 0, launched = 0; i < plan->launch_count; parameters += plan->launches[i++].argument_count) {
+    for (uint32_t i = block.operand, launched = 0; i < block.operand + block.count; i++) {
         if (launch_is_empty(&plan->launches[i])) continue;
-        TRY(launch_kernel(step, i, parameters, launched++ > 0, err));
+        TRY(launch_kernel(step, i, recording->parameters + step->first_arguments[i], launched++ > 0, err));
         recording->nodes[i] = last_captured_node(queue);
     }
     for (const DeviceBuffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
@@ -139,7 +149,9 @@ static sprat_status start_recording(Recording *recording, const Plan *plan, cons
         return out_of_memory(err);
     if (!recording->ports)
         recording->ports = calloc((size_t)(ports->input_count + ports->output_count) + 1, sizeof(DeviceBuffer));
-    if (!recording->ports || !(recording->nodes = calloc(plan->launch_count + 2 * arguments + 1, sizeof(void *))))
+    if (!recording->graphs) recording->graphs = calloc(plan_block_count(plan), sizeof *recording->graphs);
+    if (!recording->ports || !recording->graphs ||
+        !(recording->nodes = calloc(plan->launch_count + 2 * arguments + 1, sizeof(void *))))
         return out_of_memory(err);
     recording->addresses = recording->nodes + plan->launch_count;
     recording->parameters = recording->addresses + arguments;
@@ -184,7 +196,7 @@ static sprat_status note_addresses(const CudaStep *step, const Launch *launch, c
     const Recording *recording = &step->recordings[ports->parity];
     for (uint32_t a = 0; a < launch->argument_count; a++, at++) {
         const Argument *argument = &launch->arguments[a];
-        void *address = (char *)argument_buffer(argument, ports, step->weights, step->scratch) + argument->offset;
+        void *address = argument_address(argument, at, ports, step->weights, step->scratch);
         if (recording->addresses[at] == address) continue;
         if (argument->map.box_rows)
             TRY(encode_map(&step->queue->gpu->cu, &argument->map, address, recording->parameters[at], err));
@@ -194,15 +206,33 @@ static sprat_status note_addresses(const CudaStep *step, const Launch *launch, c
     return SPRAT_OK;
 }
 
-static bool patch_kernel(const CudaStep *step, const Recording *recording, uint32_t index, void **parameters) {
+static bool patch_kernel(const CudaStep *step, const Recording *recording, const CapturedGraph *graph, uint32_t index) {
     const Launch *launch = &step->code->plan->launches[index];
+    void **parameters = recording->parameters + step->first_arguments[index];
     CudaKernelNode kernel = {
         .function = step->code->functions[index], .shared_bytes = launch->local_bytes, .parameters = parameters};
     memcpy(kernel.grid, launch->grid, sizeof kernel.grid);
     kernel.grid[0] = cuda_blocks_of(step->queue->gpu, launch);
     memcpy(kernel.block, launch->block, sizeof kernel.block);
-    return recording->nodes[index] && !step->queue->gpu->cu.cuGraphExecKernelNodeSetParams_v2(
-                                          recording->graph.executable, recording->nodes[index], &kernel);
+    return recording->nodes[index] &&
+           !step->queue->gpu->cu.cuGraphExecKernelNodeSetParams_v2(graph->executable, recording->nodes[index], &kernel);
+}
+
+static sprat_status bind_block(const CudaStep *step, const Ports *ports, Block block, CapturedGraph *graph,
+                               sprat_error *err) {
+    const Cuda *cu = &step->queue->gpu->cu;
+    const Launch *launches = step->code->plan->launches;
+    for (uint32_t i = block.operand; i < block.operand + block.count; i++) {
+        bool changed = false;
+        sprat_status status = note_addresses(step, &launches[i], ports, step->first_arguments[i], &changed, err);
+        if (status || (graph->executable && changed && !launch_is_empty(&launches[i]) &&
+                       !patch_kernel(step, &step->recordings[ports->parity], graph, i)))
+            drop_graph(cu, graph);
+        if (status) return status;
+    }
+    if (graph->executable) return SPRAT_OK;
+    TRY(begin_capture(step->queue, err));
+    return end_capture(step->queue, issue_block(step, ports, block, err), graph, err);
 }
 
 sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
@@ -211,31 +241,50 @@ sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
     Recording *recording = &step->recordings[ports->parity];
     if (!recording->nodes) TRY(start_recording(recording, plan, ports, err));
     ENTER(step->queue->gpu);
-
-    bool usable = recording->graph.executable;
-    usable &= note_ports(recording->ports, ports->inputs, ports->input_count);
-    usable &= note_ports(recording->ports + ports->input_count, ports->outputs, ports->output_count);
-    for (uint32_t i = 0, at = 0; i < plan->launch_count; at += plan->launches[i++].argument_count) {
-        bool changed = false;
-        sprat_status status = note_addresses(step, &plan->launches[i], ports, at, &changed, err);
-        if (status) {
-            drop_graph(cu, &recording->graph);
-            return status;
-        }
-        if (changed && !launch_is_empty(&plan->launches[i]))
-            usable = usable && patch_kernel(step, recording, i, recording->parameters + at);
-    }
-    if (usable) return SPRAT_OK;
-
-    drop_graph(cu, &recording->graph);
-    TRY(begin_capture(step->queue, err));
-    return end_capture(step->queue, issue_step(step, ports, err), &recording->graph, err);
+    bool same_copies = note_ports(recording->ports, ports->inputs, ports->input_count);
+    same_copies &= note_ports(recording->ports + ports->input_count, ports->outputs, ports->output_count);
+    if (!same_copies) drop_graph(cu, &recording->graphs[0]);
+    for (uint32_t i = 0; i < plan_block_count(plan); i++)
+        if (plan_block(plan, i).kind == BLOCK_LAUNCHES)
+            TRY(bind_block(step, ports, plan_block(plan, i), &recording->graphs[i], err));
+    return SPRAT_OK;
 }
 
-sprat_status cuda_enqueue(void *handle, const Ports *ports, sprat_error *err) {
+sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err) {
     const CudaStep *step = handle;
     ENTER(step->queue->gpu);
-    return CUDA(cuGraphLaunch, step->recordings[ports->parity].graph.executable, step->queue->stream);
+    return CUDA(cuGraphLaunch, step->recordings[ports->parity].graphs[block].executable, step->queue->stream);
+}
+
+static sprat_status time_once(const CudaStep *step, uint32_t index, void **parameters, void *const events[2],
+                              double *microseconds, sprat_error *err) {
+    const Cuda *cu = &step->queue->gpu->cu;
+    float milliseconds = 0;
+    TRY(CUDA(cuEventRecord, events[0], step->queue->own_stream));
+    TRY(launch_kernel(step, index, parameters, false, err));
+    TRY(CUDA(cuEventRecord, events[1], step->queue->own_stream));
+    TRY(CUDA(cuEventSynchronize, events[1]));
+    TRY(CUDA(cuEventElapsedTime, &milliseconds, events[0], events[1]));
+    *microseconds += 1000.0 * milliseconds;
+    return SPRAT_OK;
+}
+
+/* A loop's kernels move its counters, so they cannot be repeated; these times include the few microseconds of a launch.
+ */
+sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t index, double *microseconds, sprat_error *err) {
+    const CudaStep *step = handle;
+    const Plan *plan = step->code->plan;
+    Block block = plan_block(plan, index);
+    ENTER(step->queue->gpu);
+    void *events[2] = {0}, **parameters = step->recordings[ports->parity].parameters;
+    sprat_status status = CUDA(cuStreamSynchronize, step->queue->stream);
+    for (int i = 0; !status && i < 2; i++) status = CUDA(cuEventCreate, &events[i], 0);
+    for (uint32_t i = block.operand; !status && i < block.operand + block.count; i++)
+        if (!launch_is_empty(&plan->launches[i]))
+            status = time_once(step, i, parameters + step->first_arguments[i], events, &microseconds[i], err);
+    for (int i = 0; i < 2; i++)
+        if (events[i]) cu->cuEventDestroy_v2(events[i]);
+    return status;
 }
 
 /* Events cannot time a kernel of 2 us, so we time a graph of this many in a row, which is what it costs in a step. */

@@ -14,12 +14,8 @@ void *images_find(const Images *images, const Argument *argument) {
 }
 
 static void *weights_at(const Plan *plan, const Argument *argument) {
-    for (uint32_t i = 0; i < plan->weight_piece_count; i++) {
-        const WeightPiece *piece = &plan->weight_pieces[i];
-        if (piece->offset <= argument->offset && argument->offset + argument->size <= piece->offset + piece->bytes.size)
-            return (char *)piece->bytes.data + (argument->offset - piece->offset);
-    }
-    return NULL;
+    const WeightPiece *piece = plan_piece_of(plan, argument);
+    return piece ? (char *)piece->bytes.data + (argument->offset - piece->offset) : NULL;
 }
 
 static sprat_status create_image(const ClDevice *gpu, const Plan *plan, const Argument *argument, void **memory,

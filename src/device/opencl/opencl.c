@@ -1,4 +1,5 @@
 /* The OpenCL device: its table, queues and memory. */
+#include "base/pages.h"
 #include "device/opencl/state.h"
 #include <inttypes.h>
 #include <stdlib.h>
@@ -24,9 +25,21 @@ sprat_status cl_create_buffer(const ClDevice *gpu, uint64_t flags, Bytes bytes, 
                      gpu->largest_buffer);
 }
 
-static sprat_status opencl_upload(Device *device, Bytes bytes, void **weights, sprat_error *err) {
-    if (!bytes.size) bytes = (Bytes){"", 1};
-    return cl_create_buffer((const ClDevice *)device, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes, weights, err);
+static sprat_status opencl_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size,
+                                  void **weights, sprat_error *err) {
+    const ClDevice *gpu = (const ClDevice *)device;
+    const OpenCl *cl = &gpu->cl;
+    void *queue;
+    if (!size) size = sizeof(uint32_t);
+    TRY(cl_create_buffer(gpu, CL_MEM_READ_ONLY, (Bytes){NULL, size}, weights, err));
+    TRY(CL_MAKE(queue, clCreateCommandQueue, gpu->context, gpu->id, 0));
+    sprat_status status = CL(clEnqueueFillBuffer, queue, *weights, &(uint32_t){0}, 4, 0, size, 0, NULL, NULL);
+    for (const WeightPiece *piece = pieces; !status && piece < pieces + count; piece++)
+        status = CL(clEnqueueWriteBuffer, queue, *weights, false, piece->offset, piece->bytes.size, piece->bytes.data,
+                    0, NULL, NULL);
+    int finish = cl->clFinish(queue);
+    cl->clReleaseCommandQueue(queue);
+    return status ? status : cl_check(finish, "clFinish", err);
 }
 
 static void opencl_discard(Device *device, void *weights) {
@@ -94,26 +107,38 @@ static sprat_status opencl_allocate(void *handle, size_t size, sprat_memory memo
     return SPRAT_OK;
 }
 
+static sprat_status opencl_reserve(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
+                                   sprat_error *err) {
+    const ClQueue *queue = handle;
+    *buffer = (DeviceBuffer){.size = size, .copied = memory == SPRAT_HOST && size, .paged = memory == SPRAT_HOST};
+    if (buffer->paged && !(buffer->host = pages_reserve(size))) return out_of_memory(err);
+    Bytes room = {NULL, (uint64_t)round_up((int64_t)size + !size, 4)};
+    return cl_create_buffer(queue->gpu, CL_MEM_READ_WRITE, room, &buffer->device, err);
+}
+
 static void opencl_release(void *handle, DeviceBuffer *buffer) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
-    if (buffer->host) cl->clEnqueueUnmapMemObject(queue->queue, buffer->backing, buffer->host, 0, NULL, NULL);
+    if (buffer->paged)
+        pages_free(buffer->host, buffer->size);
+    else if (buffer->host)
+        cl->clEnqueueUnmapMemObject(queue->queue, buffer->backing, buffer->host, 0, NULL, NULL);
     if (buffer->backing) cl->clReleaseMemObject(buffer->backing);
     if (buffer->device) cl->clReleaseMemObject(buffer->device);
 }
 
-static sprat_status opencl_write(void *handle, const DeviceBuffer *to, const void *from, sprat_error *err) {
+static sprat_status opencl_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
+                                 sprat_error *err) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
-    return to->size ? CL(clEnqueueWriteBuffer, queue->queue, to->device, true, 0, to->size, from, 0, NULL, NULL)
-                    : SPRAT_OK;
+    return CL(clEnqueueWriteBuffer, queue->queue, to->device, false, offset, size, from, 0, NULL, NULL);
 }
 
-static sprat_status opencl_read(void *handle, const DeviceBuffer *from, void *to, sprat_error *err) {
+static sprat_status opencl_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size,
+                                sprat_error *err) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
-    return from->size ? CL(clEnqueueReadBuffer, queue->queue, from->device, true, 0, from->size, to, 0, NULL, NULL)
-                      : SPRAT_OK;
+    return CL(clEnqueueReadBuffer, queue->queue, from->device, false, offset, size, to, 0, NULL, NULL);
 }
 
 static sprat_status opencl_accept(void *handle, const DeviceBuffer *buffer, sprat_error *err) {
@@ -166,6 +191,7 @@ const DeviceOps opencl_device = {
     .queue_destroy = opencl_queue_destroy,
     .wait = opencl_wait,
     .allocate = opencl_allocate,
+    .reserve = opencl_reserve,
     .release = opencl_release,
     .write = opencl_write,
     .read = opencl_read,
@@ -175,5 +201,5 @@ const DeviceOps opencl_device = {
     .step_destroy = opencl_step_destroy,
     .bind = opencl_bind,
     .enqueue = opencl_enqueue,
-    .profile = opencl_profile,
+    .time_block = opencl_time_block,
 };

@@ -88,8 +88,9 @@ void images_release(const ClDevice *gpu, Images *images);
 
 /* step.c */
 sprat_status cl_event_time(const OpenCl *cl, void *event, double *microseconds, sprat_error *err);
-sprat_status opencl_step_create(void *queue, void *code, void *weights, void **result, sprat_error *err);
+sprat_status opencl_step_create(void *queue, void *code, Weights weights, void **result, sprat_error *err);
 void opencl_step_destroy(void *handle);
 sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err);
-sprat_status opencl_enqueue(void *handle, const Ports *ports, sprat_error *err);
-sprat_status opencl_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
+sprat_status opencl_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err);
+sprat_status opencl_time_block(void *handle, const Ports *ports, uint32_t block, double *microseconds,
+                               sprat_error *err);
