@@ -59,7 +59,7 @@ static Tables make_tables(Graph *g, const Forest *forest, DType t) {
     }
     double *sets = filled_table(g, set_count, widest, NAN);
     for (int64_t i = 0; i < size; i++)
-        for (int m = 0; m < forest->nodes.items[i].set_size; m++)
+        for (int m = 0; forest->nodes.items[i].set && m < forest->nodes.items[i].set_size; m++)
             sets[set[i] * widest + m] = forest->nodes.items[i].set[m];
     return (Tables){
         node_const(g, DT_I32, SHAPE(size), feature), node_const(g, DT_I32, SHAPE(2 * size), next),
