@@ -3,6 +3,8 @@
 #include "base/dtype.h"
 #include "device/cpu/host.h"
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 Shape tensor_shape(const sprat_tensor *tensor) {
@@ -41,28 +43,49 @@ sprat_status tensor_check(const sprat_tensor *tensor, bool must_be_on_host, spra
     return SPRAT_OK;
 }
 
-static bool is_kept(int64_t value, DType type) {
-    Scalar stored = scalar_cast(DT_I64, type, (Scalar){.i = value});
-    return scalar_cast(type, DT_I64, stored).i == value && (value >= 0 || type != DT_U64) &&
-           !(dtype_is_float(type) && (stored.f >= 0x1p63 || stored.f < -0x1p63));
+/* Whether the elements are the numbers that their holding type says. Those of the narrow floats are only bits. */
+static bool is_plain(sprat_dtype type) { return dtype_info[dtype_holding(type)].public_type == type; }
+
+static bool is_narrow_int(sprat_dtype type) {
+    return type == SPRAT_INT4 || type == SPRAT_UINT4 || type == SPRAT_INT2 || type == SPRAT_UINT2;
+}
+
+static bool is_negative(DType type, Scalar value) {
+    return dtype_is_float(type) ? value.f < 0 : dtype_is_signed(type) && value.i < 0;
+}
+
+/* Casts to an integer saturate, so one that overflowed on its way out could come back right. */
+static bool is_kept(Scalar value, DType from, DType to) {
+    Scalar stored = scalar_cast(from, to, value), back = scalar_cast(to, from, stored);
+    if (dtype_is_float(from)) return back.f == value.f || value.f != value.f;
+    if (dtype_is_float(to) && (isinf(stored.f) || stored.f >= ldexp(1, 8 * dtype_size(from) - dtype_is_signed(from))))
+        return false;
+    return back.i == value.i && is_negative(to, stored) == is_negative(from, value);
+}
+
+static bool keeps_every_value(DType from, DType to) {
+    if (from == DT_BOOL) return true;
+    return dtype_size(to) > dtype_size(from) && !(dtype_is_signed(from) && dtype_is_unsigned(to));
 }
 
 sprat_status tensor_check_conversion(const sprat_tensor *tensor, sprat_dtype type, sprat_error *err) {
     if (tensor->dtype == type) return SPRAT_OK;
-    DType to = dtype_holding(type);
-    bool is_number = dtype_info[to].public_type == type && to != DT_BOOL;
-    bool narrows =
-        (tensor->dtype == SPRAT_FLOAT64 && dtype_is_float(to)) || (tensor->dtype == SPRAT_FLOAT32 && dtype_is_half(to));
-    if (narrows) return SPRAT_OK;
-    if (tensor->dtype != SPRAT_INT64 || !is_number)
+    DType from = dtype_holding(tensor->dtype), to = dtype_holding(type);
+    bool are_numbers = (is_plain(tensor->dtype) || is_narrow_int(tensor->dtype)) && is_plain(type);
+    if (!are_numbers || (dtype_is_float(from) && !dtype_is_float(to)))
         return error_set(err, SPRAT_INVALID, "expected type %s, got %s", sprat_dtype_name(type),
                          sprat_dtype_name(tensor->dtype));
+    if (from == DT_F32 || from == DT_F64 || keeps_every_value(from, to)) return SPRAT_OK;
     for (int64_t i = 0, count = shape_count(tensor_shape(tensor)); i < count; i++) {
-        int64_t value = scalar_load(DT_I64, tensor->data, i).i;
-        if (!is_kept(value, to))
-            return error_set(err, SPRAT_INVALID,
-                             "expected type %s, got int64 with the value %" PRId64 ", which does not fit",
-                             sprat_dtype_name(type), value);
+        Scalar value = scalar_load(from, tensor->data, i);
+        if (is_kept(value, from, to)) continue;
+        char digits[32];
+        if (dtype_is_float(from))
+            snprintf(digits, sizeof digits, "%g", value.f);
+        else
+            snprintf(digits, sizeof digits, from == DT_U64 ? "%" PRIu64 : "%" PRId64, value.i);
+        return error_set(err, SPRAT_INVALID, "expected type %s, got %s with the value %s, which does not fit",
+                         sprat_dtype_name(type), sprat_dtype_name(tensor->dtype), digits);
     }
     return SPRAT_OK;
 }
@@ -99,6 +122,10 @@ void tensor_convert(const sprat_tensor *tensor, sprat_dtype type, void *result) 
     int64_t count = shape_count(tensor_shape(tensor));
     if (from == to) {
         if (count) memmove(result, tensor->data, (size_t)(count * dtype_size(to)));
+        return;
+    }
+    if (from == DT_U8 && to == DT_F32) { /* a camera's frame */
+        for (int64_t i = 0; i < count; i++) ((float *)result)[i] = ((const uint8_t *)tensor->data)[i];
         return;
     }
     for (int64_t i = from == DT_F32 && to == DT_F16 ? narrow_quickly(tensor->data, result, count) : 0; i < count; i++) {

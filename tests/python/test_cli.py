@@ -216,8 +216,7 @@ def test_inputs_that_convert(tmp_path, given):
 @pytest.mark.parametrize(
     ("inputs", "words"),
     [
-        ({"x": np.ones((2, 4), np.int32)}, ["'x'", "float32", "int32"]),
-        ({"x": np.ones((2, 4), np.float16)}, ["float32", "float16"]),
+        ({"x": np.full((2, 4), 2**24 + 1, np.int32)}, ["'x'", "float32", "int32", "16777217"]),
         ({"x": np.ones((4, 2), np.float32)}, ["'x'", "[2, 4]", "[4, 2]"]),
         ({"z": np.ones((2, 4), np.float32)}, ["'z'", "'x'", "'b'"]),
         ({}, ["'x' is missing"]),

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from helpers import BUILD, ROOT, make_model, run_sprat, write_case
+from helpers import BUILD, ROOT, make_model, run_sprat, save_identity, write_case
 from onnx import TensorProto, helper
 
 import sprat
@@ -181,3 +181,32 @@ def test_verifying_and_tracing_notice_a_wrong_answer(tmp_path):
     assert "output 'y' differs from the evaluator's" in refused.stderr
     traced = run_sprat("check", case, "--trace", *strict, status=1)
     assert "node 'guilty' (MatMul) output 'product' is the first to depart" in traced.stdout + traced.stderr
+
+
+@pytest.mark.parametrize(
+    ("declared", "kept", "lost"),
+    [
+        (np.float32, [np.float16([0.1, -np.inf]), np.uint8([0, 255]), np.int16([-32768, 7]), np.bool_([1, 0])], []),
+        (
+            np.float32,
+            [np.int32([2**24, -5]), np.uint64([2**63, 1])],
+            [np.int32([0, 2**31 - 1]), np.uint64([0, 2**64 - 1])],
+        ),
+        (np.float64, [np.float32([0.1, 3e38]), np.uint32([2**32 - 1, 0])], [np.int64([2**53 + 1, 0])]),
+        (np.float16, [np.int8([-128, 127]), np.int16([2048, -3])], [np.int16([2049, 0]), np.int32([-(2**31), 0])]),
+        (
+            np.int64,
+            [np.int32([-1, 9]), np.bool_([0, 1]), np.uint64([3, 4])],
+            [np.uint64([2**63, 0]), np.float32([1, 2])],
+        ),
+        (np.uint32, [np.int8([0, 127])], [np.int8([-1, 0]), np.int32([-1, 0])]),
+        (np.bool_, [np.int64([0, 1]), np.uint8([1, 1])], [np.int64([0, 2])]),
+    ],
+)
+def test_inputs_convert_where_nothing_is_lost(tmp_path, declared, kept, lost):
+    model = sprat.compile(save_identity(tmp_path / "model.onnx", np.zeros(2, declared)), "ref")
+    for x in kept:
+        np.testing.assert_array_equal(model(x=x)["y"], x.astype(declared), strict=True)
+    for x in lost:
+        with pytest.raises(sprat.InvalidError, match=f"expected type {np.dtype(declared)}, got {x.dtype}"):
+            model(x=x)
