@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import threading
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, overload
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from sprat._arrays import as_array
 from sprat._graph import Graph, Node, compute, in_order, leaf, untraced_error
+from sprat._locks import Locked
 from sprat._value import Value, tracer
 from sprat.errors import InvalidError
 from sprat.model import Model, Options, make_options
@@ -79,11 +79,12 @@ class _Trace:
         return compute(node)
 
 
-class _Step:
+class _Step(Locked):
     """A function compiled for one form of arguments."""
 
     def __init__(self, function: Callable[..., Any], bound: inspect.BoundArguments, options: Options) -> None:
-        self.graph, self.lock = Graph(), threading.Lock()
+        self.graph = Graph()
+        self._make_lock()
         self.assigned: list[str] = []
         self.states: list[tuple[Value, str, Callable[[], NDArray[Any]]]] = []
         trace = _Trace()
@@ -152,7 +153,7 @@ class _Step:
         for name in self.assigned:
             if not isinstance(tensors[name], Tensor):
                 raise InvalidError(f"the function assigns to {name!r}, which must therefore be a sprat.Tensor")
-        with self.lock:
+        with self._lock:
             self.upload_states()
             outputs = self.model({name: x._array() if isinstance(x, Tensor) else x for name, x in tensors.items()})
             for tensor, _, reader in self.states:

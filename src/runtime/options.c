@@ -1,5 +1,6 @@
 #include "runtime/options.h"
 
+#include "base/fork.h"
 #include "runtime/request.h"
 #include "runtime/tensor.h"
 #include <stdio.h>
@@ -222,5 +223,5 @@ void options_log(const sprat_options *options, const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     line[strcspn(line, "\n")] = 0;
-    options->log(options->log_context, line);
+    fork_call_when_free(options->log, options->log_context, line);
 }

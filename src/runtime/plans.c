@@ -1,14 +1,15 @@
 /* A model's list of plans: describing them, finding the one for a set of inputs, and freeing those that are done. */
 #include "runtime/model.h"
 
+#include "base/fork.h"
 #include "runtime/tensor.h"
 
 sprat_status model_try(const sprat_model *model, void (*body)(void *), void *context, sprat_error *err) {
     sprat_model *locked = (sprat_model *)model;
-    pthread_mutex_lock(&locked->job_lock);
+    lock_delaying_forks(&locked->job_lock);
     sprat_status status = job_try(model->job, body, context, err);
     model_sweep(locked);
-    pthread_mutex_unlock(&locked->job_lock);
+    unlock_delaying_forks(&locked->job_lock);
     return status;
 }
 
@@ -72,27 +73,27 @@ ModelPlan *model_describe_plan(sprat_model *model, const Executable *executable)
 ModelPlan *model_list_plan(sprat_model *model, ModelPlan *plan) {
     __typeof__(model->plans) longer = model->plans;
     PUSH(model->job, longer, plan); /* which may fail, and so must not hold the lock */
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     model->plans = longer;
-    pthread_mutex_unlock(&model->list_lock);
+    unlock_delaying_forks(&model->list_lock);
     return plan;
 }
 
 const ModelPlan *model_plan_from(const sprat_model *model, int index, bool ready) {
     pthread_mutex_t *lock = (pthread_mutex_t *)&model->list_lock;
-    pthread_mutex_lock(lock);
+    lock_delaying_forks(lock);
     while (ready && index < model->plans.count && !model->plans.items[index]->ready) index++;
     const ModelPlan *plan = index >= 0 && index < model->plans.count ? model->plans.items[index] : NULL;
-    pthread_mutex_unlock(lock);
+    unlock_delaying_forks(lock);
     return plan;
 }
 
 /* ---- Finding ---- */
 
 Fit model_plan_fit(sprat_model *model, ModelPlan *plan, const sprat_tensor *inputs, int64_t step, sprat_error *why) {
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     Fit fit = plan_fit(&plan->executable, inputs, step, plan->trial, why);
-    pthread_mutex_unlock(&model->list_lock);
+    unlock_delaying_forks(&model->list_lock);
     return fit;
 }
 
@@ -105,7 +106,7 @@ typedef struct {
 
 static bool take_first_fit(Search *search) {
     sprat_model *model = search->model;
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     for (int i = 0; !search->found && i < model->plans.count; i++) {
         ModelPlan *plan = model->plans.items[i];
         if (!plan->ready || plan->superseded) continue;
@@ -113,7 +114,7 @@ static bool take_first_fit(Search *search) {
         search->found = plan;
         plan->users++;
     }
-    pthread_mutex_unlock(&model->list_lock);
+    unlock_delaying_forks(&model->list_lock);
     return search->found;
 }
 
@@ -145,9 +146,9 @@ static void specialise(void *context) {
     sprat_model *model = search->model;
     if (take_first_fit(search)) return; /* another thread made it while we waited */
     search->found = model->specialise(model, search->inputs, search->step);
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     search->found->users++;
-    pthread_mutex_unlock(&model->list_lock);
+    unlock_delaying_forks(&model->list_lock);
 }
 
 sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
@@ -164,26 +165,26 @@ sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int
 void model_sweep(sprat_model *model) {
     for (int i = 0; i < model->plans.count; i++) {
         ModelPlan *plan = model->plans.items[i];
-        pthread_mutex_lock(&model->list_lock);
+        lock_delaying_forks(&model->list_lock);
         bool is_done = plan->ready && plan->superseded && !plan->users;
         if (is_done) plan->ready = false;
-        pthread_mutex_unlock(&model->list_lock);
+        unlock_delaying_forks(&model->list_lock);
         if (is_done) model_unready_plan(model, plan);
     }
 }
 
 void model_leave_plan(sprat_model *model, ModelPlan *plan) {
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     bool is_done = !--plan->users && plan->superseded;
-    pthread_mutex_unlock(&model->list_lock);
-    if (!is_done || pthread_mutex_trylock(&model->job_lock)) return; /* whoever has the lock sweeps as it leaves */
+    unlock_delaying_forks(&model->list_lock);
+    if (!is_done || !try_lock_delaying_forks(&model->job_lock)) return; /* whoever has the lock sweeps as it leaves */
     model_sweep(model);
-    pthread_mutex_unlock(&model->job_lock);
+    unlock_delaying_forks(&model->job_lock);
 }
 
 void model_outgrow(sprat_model *model, ModelPlan *plan, int64_t needed) {
-    pthread_mutex_lock(&model->list_lock);
+    lock_delaying_forks(&model->list_lock);
     model->room_needed = max64(model->room_needed, needed);
     plan->superseded = true;
-    pthread_mutex_unlock(&model->list_lock);
+    unlock_delaying_forks(&model->list_lock);
 }

@@ -1,6 +1,7 @@
 /* A session's life, and its choice of a plan for its inputs. */
 #include "runtime/session.h"
 
+#include "base/fork.h"
 #include "runtime/tensor.h"
 #include <stdlib.h>
 #include <string.h>
@@ -130,8 +131,13 @@ static bool pins_hold(const sprat_session *s) {
 
 sprat_status sprat_session_prepare(sprat_session *s, sprat_error *err) {
     if (!s) return no_session(err);
-    if (!s->chosen || !s->sized || !pins_hold(s)) TRY(choose_plan(s, err));
-    return s->wired ? SPRAT_OK : session_wire(s, err);
+    bool is_chosen = s->chosen && s->sized && pins_hold(s);
+    if (is_chosen && s->wired) return SPRAT_OK;
+    fork_delay_begin();
+    sprat_status status = is_chosen ? SPRAT_OK : choose_plan(s, err);
+    if (status == SPRAT_OK && !s->wired) status = session_wire(s, err);
+    fork_delay_end();
+    return status;
 }
 
 sprat_status sprat_session_reset(sprat_session *s, sprat_error *err) {

@@ -72,7 +72,7 @@ static sprat_status cpu_load(UNUSED Device *device, const Plan *plan, void **res
 static void cpu_unload(UNUSED Device *device, void *handle) {
     CpuCode *code = handle;
     if (!code) return;
-    for (uint32_t i = 0; code->libraries && code->libraries[i]; i++) dlclose(code->libraries[i]);
+    for (uint32_t i = 0; code->libraries && code->libraries[i]; i++) library_unload(code->libraries[i]);
     free(code->libraries);
     free(code->kernels);
     free(code);

@@ -1,6 +1,7 @@
 #include "device/cpu/library.h"
 
 #include "base/file.h"
+#include "base/fork.h"
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -19,7 +20,10 @@ static void *open_uniquely(int descriptor, const char *folder, const char *name)
     char steps[2 * 64 + 1] = "", *end = steps, path[PATH_MAX + sizeof steps + 32];
     for (uint64_t bits = info.st_ino; bits; bits >>= 1) end = stpcpy(end, bits & 1 ? "./" : "/");
     snprintf(path, sizeof path, "%s/%s%s", folder, steps, name);
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    fork_delay_begin(); /* a child cannot load anything if the loader was at work */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    fork_delay_end();
+    return library;
 }
 
 static void *load_anonymously(Bytes object) {
@@ -57,4 +61,10 @@ sprat_status library_load(Bytes object, void **library, sprat_error *err) {
     if (!reason) return error_set(err, SPRAT_IO, "cannot load the CPU kernels: %m");
     const char *after_path = strstr(reason, ": ");
     return error_set(err, SPRAT_DEVICE_FAILED, "cannot load the CPU kernels: %s", after_path ? after_path + 2 : reason);
+}
+
+void library_unload(void *library) {
+    fork_delay_begin();
+    dlclose(library);
+    fork_delay_end();
 }

@@ -6,3 +6,4 @@
 
 /* *library is a handle for dlsym and dlclose. */
 sprat_status library_load(Bytes object, void **library, sprat_error *err);
+void library_unload(void *library);

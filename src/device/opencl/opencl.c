@@ -17,6 +17,7 @@ static int opencl_rank(const DeviceFacts *facts, const char *name) {
 
 /* Some drivers allow more than they say, so the limit only explains a refusal. */
 sprat_status cl_create_buffer(const ClDevice *gpu, uint64_t flags, Bytes bytes, void **buffer, sprat_error *err) {
+    if (cl_is_forked()) return cl_refuse_fork(err);
     int result = 0;
     *buffer = gpu->cl.clCreateBuffer(gpu->context, flags, bytes.size, (void *)bytes.data, &result);
     if (result != CL_INVALID_BUFFER_SIZE) return cl_check(result, "clCreateBuffer", err);
@@ -43,7 +44,7 @@ static sprat_status opencl_upload(Device *device, const WeightPiece *pieces, uin
 }
 
 static void opencl_discard(Device *device, void *weights) {
-    if (weights) ((ClDevice *)device)->cl.clReleaseMemObject(weights);
+    if (weights && !cl_is_forked()) ((ClDevice *)device)->cl.clReleaseMemObject(weights);
 }
 
 static sprat_status check_callers_queue(const ClDevice *gpu, void *queue, sprat_error *err) {
@@ -76,7 +77,7 @@ static sprat_status opencl_queue_create(Device *device, const QueueSettings *set
 
 static void opencl_queue_destroy(void *handle) {
     ClQueue *queue = handle;
-    if (queue && queue->queue) {
+    if (queue && queue->queue && !cl_is_forked()) {
         queue->gpu->cl.clFinish(queue->queue);
         queue->gpu->cl.clReleaseCommandQueue(queue->queue);
     }
@@ -119,6 +120,7 @@ static sprat_status opencl_reserve(void *handle, size_t size, sprat_memory memor
 static void opencl_release(void *handle, DeviceBuffer *buffer) {
     const ClQueue *queue = handle;
     const OpenCl *cl = &queue->gpu->cl;
+    if (cl_is_forked()) return;
     if (buffer->paged)
         pages_free(buffer->host, buffer->size);
     else if (buffer->host)
@@ -166,7 +168,8 @@ static BufferPlace opencl_locate(void *handle, const DeviceBuffer *buffer) {
     const OpenCl *cl = &((ClQueue *)handle)->gpu->cl;
     void *parent = NULL;
     size_t offset = 0;
-    cl->clGetMemObjectInfo(buffer->device, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
+    if (!cl_is_forked())
+        cl->clGetMemObjectInfo(buffer->device, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
     if (parent) cl->clGetMemObjectInfo(buffer->device, CL_MEM_OFFSET, sizeof offset, &offset, NULL);
     return (BufferPlace){parent ? parent : buffer->device, offset};
 }

@@ -1,6 +1,8 @@
 /* Finding and opening OpenCL devices. They are numbered through all platforms, in the order that those are listed. */
+#include "base/fork.h"
 #include "device/driver.h"
 #include "device/opencl/state.h"
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,10 +51,22 @@ sprat_status cl_check(int result, const char *call, sprat_error *err) {
     return status;
 }
 
+static atomic_uint drivers_generation; /* that of the process which started the driver, plus 1; or 0 */
+
+bool cl_is_forked(void) { return drivers_generation && drivers_generation != fork_generation() + 1; }
+
+sprat_status cl_refuse_fork(sprat_error *err) {
+    error_set(err, SPRAT_UNAVAILABLE,
+              "OpenCL was started before this process was forked, and cannot work in it; fork earlier, or spawn");
+    return SPRAT_UNAVAILABLE;
+}
+
 static sprat_status start_driver(OpenCl *cl, bool *installed, sprat_error *err) {
     void *library;
     TRY(driver_open((const char *const[]){"libOpenCL.so.1", "libOpenCL.so", NULL}, "OpenCL", &library, err));
     *installed = true;
+    if (cl_is_forked()) return cl_refuse_fork(err);
+    drivers_generation = fork_generation() + 1;
     const char *missing = driver_bind(library, slots, COUNT(slots), cl);
     if (!missing) return SPRAT_OK;
     return error_set(err, SPRAT_UNAVAILABLE, "the OpenCL driver is older than 1.2: it has no %s", missing);
@@ -242,6 +256,6 @@ sprat_status opencl_open(const DeviceRequest *request, Device **device, sprat_er
 
 void opencl_close(Device *device) {
     ClDevice *gpu = (ClDevice *)device;
-    if (gpu && gpu->context) gpu->cl.clReleaseContext(gpu->context);
+    if (gpu && gpu->context && !cl_is_forked()) gpu->cl.clReleaseContext(gpu->context);
     free(gpu);
 }

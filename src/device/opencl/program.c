@@ -132,6 +132,7 @@ static sprat_status check_scratch(const ClDevice *gpu, const Plan *plan, sprat_e
 }
 
 sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
+    if (cl_is_forked()) return cl_refuse_fork(err);
     const ClDevice *gpu = (const ClDevice *)device;
     ClCode *code = *result = calloc(1, sizeof *code);
     if (!code || !(code->programs = calloc(plan->module_count + 1, sizeof *code->programs))) return out_of_memory(err);
@@ -148,7 +149,7 @@ sprat_status opencl_load(Device *device, const Plan *plan, void **result, sprat_
 
 void opencl_unload(Device *device, void *handle) {
     ClCode *code = handle;
-    if (!code) return;
+    if (!code || cl_is_forked()) return;
     for (int i = 0; code->programs && code->programs[i]; i++)
         ((ClDevice *)device)->cl.clReleaseProgram(code->programs[i]);
     images_release((ClDevice *)device, &code->weight_images);
@@ -158,6 +159,7 @@ void opencl_unload(Device *device, void *handle) {
 
 /* The binary only saves time, so there is none, and no error, if the driver will not give one. */
 sprat_status opencl_built_binary(Device *device, void *handle, uint32_t module, Bytes *binary, sprat_error *err) {
+    if (cl_is_forked()) return cl_refuse_fork(err);
     const ClDevice *gpu = (const ClDevice *)device;
     const OpenCl *cl = &gpu->cl;
     void *program = ((ClCode *)handle)->programs[module];

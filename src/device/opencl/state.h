@@ -57,14 +57,19 @@ static inline ClRange cl_range_of(const Launch *launch) {
 /* Turns a driver's result into a status. */
 sprat_status cl_check(int result, const char *call, sprat_error *err);
 
+/* A driver's threads do not come along into a forked child, where any call could wait for them for ever. So the child
+ * gets errors, and frees nothing of the driver's. */
+bool cl_is_forked(void);
+sprat_status cl_refuse_fork(sprat_error *err);
+
 /* Both call the driver and give a status; the second is for a function that makes an object. `cl` and `err` must be
  * in scope. */
-#define CL(function, ...) cl_check(cl->function(__VA_ARGS__), #function, err)
-#define CL_MAKE(object, function, ...)               \
-    ({                                               \
-        int made = 0;                                \
-        (object) = cl->function(__VA_ARGS__, &made); \
-        cl_check(made, #function, err);              \
+#define CL(function, ...) (cl_is_forked() ? cl_refuse_fork(err) : cl_check(cl->function(__VA_ARGS__), #function, err))
+#define CL_MAKE(object, function, ...)                                         \
+    ({                                                                         \
+        int made = 0;                                                          \
+        (object) = cl_is_forked() ? NULL : cl->function(__VA_ARGS__, &made);   \
+        cl_is_forked() ? cl_refuse_fork(err) : cl_check(made, #function, err); \
     })
 
 /* platform.c */

@@ -44,7 +44,7 @@ static void drop_commands(const ClStep *step, Recording *recording) {
 
 void opencl_step_destroy(void *handle) {
     ClStep *step = handle;
-    if (!step) return;
+    if (!step || cl_is_forked()) return;
     const OpenCl *cl = &step->queue->gpu->cl;
     size_t arguments = plan_argument_count(step->code->plan);
     for (Recording *recording = step->recordings; recording < step->recordings + 2; recording++) {
@@ -130,6 +130,7 @@ static void *record_commands(const ClStep *step, const Recording *recording, Blo
 }
 
 sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err) {
+    if (cl_is_forked()) return cl_refuse_fork(err);
     ClStep *step = handle;
     const Plan *plan = step->code->plan;
     Recording *recording = &step->recordings[ports->parity];
@@ -184,6 +185,7 @@ static sprat_status issue_block(const ClStep *step, const Ports *ports, uint32_t
 
 sprat_status opencl_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err) {
     const ClStep *step = handle;
+    if (cl_is_forked()) return cl_refuse_fork(err);
     sprat_status status = issue_block(step, ports, block, err);
     if (status != SPRAT_OK) step->queue->gpu->cl.clFinish(step->queue->queue); /* nobody will wait for half a step */
     return status;
