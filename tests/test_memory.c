@@ -223,7 +223,7 @@ static void any_allocation_of_the_compiler_may_fail(UNUSED void **state) {
 
 static const char *onnx_path;
 
-static void import_sample(void *job) { onnx_import(job, onnx_open(job, onnx_path), NULL); }
+static void import_sample(void *job) { onnx_import(job, onnx_open(job, onnx_path, FILE_COPIED), NULL); }
 static sprat_status import_in_a_job(UNUSED const void *context) { return in_a_job(import_sample); }
 
 static sprat_status open_onnx(const void *options) {

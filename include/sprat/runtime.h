@@ -52,6 +52,8 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *                 it passed one over. A device asked for by name works or is an error. May be repeated: the first that
  *                 works is taken. "none" opens no device: the model can be described but not run.
  *   cl_context    (pointer) the caller's cl_context, in place of a new one
+ *   mmap          flag: map the model's files instead of copying them. Loading is quicker, and processes share the
+ *                 memory, but the files must not be written while the model lives.
  *
  *   For sessions. Those given when loading are the defaults of the model's sessions.
  *   threads       CPU threads, the caller's included. The default, 0, follows the affinity mask and the cgroup quota.
@@ -165,8 +167,9 @@ SPRAT_API void sprat_session_free(sprat_session *session);
  * choose the plan, and a size outside every plan's range fails the step. For a state, all three act on its present
  * value, but it cannot be bound.
  *
- * set_input copies from host memory, now. It rounds float32 and float64 to a narrower float type, and converts int64 to
- * any type that keeps every value. Any other difference of type is an error. */
+ * set_input copies from host memory, now. It rounds float32 and float64 to a narrower float type, and converts
+ * to any other type that keeps every value, except from floats to integers or bool. The 8-bit and narrower floats do
+ * not convert. */
 SPRAT_API sprat_status sprat_session_set_input(sprat_session *session, int index, const sprat_tensor *tensor,
                                                sprat_error *err);
 

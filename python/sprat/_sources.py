@@ -6,6 +6,7 @@ from typing import Any
 
 from sprat import _program
 from sprat._hooks import make_error
+from sprat.errors import InvalidError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -34,3 +35,22 @@ def locate(source: Any) -> Path | bytes:
     if hasattr(source, "SerializeToString"):  # onnx.ModelProto
         source = source.SerializeToString()
     return bytes(source) if isinstance(source, bytes | bytearray | memoryview) else fetch(source).absolute()
+
+
+class Origin:
+    """What a model was opened from, for those who must read it again."""
+
+    def __init__(self, located: Path | bytes) -> None:
+        self._located = located
+        self._version = self._present_version()
+
+    def _present_version(self) -> tuple[int, int] | None:
+        if isinstance(self._located, bytes) or not self._located.exists():
+            return None
+        status = self._located.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def unchanged(self) -> Path | bytes:
+        if self._present_version() != self._version:
+            raise InvalidError(f"{str(self._located)!r} has changed since the model was opened; open it again")
+        return self._located

@@ -11,7 +11,7 @@ import numpy as np
 
 from sprat import _core
 from sprat._outline import Declared, read_outline
-from sprat._sources import Source, is_url, locate
+from sprat._sources import Origin, Source, is_url, locate
 from sprat.errors import InvalidError, UnsupportedError
 from sprat.model import Model, Port, _port, devices, encode, make_options
 
@@ -128,6 +128,7 @@ class InferenceSession:
         **_: Any,
     ) -> None:
         self._source = locate(path_or_bytes)
+        self._origin = Origin(self._source)
         self._url = str(path_or_bytes) if is_url(path_or_bytes) else None
         self._outline = read_outline(self._source)
         self._declared = {port.name: port for port in self._outline.inputs + self._outline.outputs}
@@ -179,7 +180,7 @@ class InferenceSession:
         )
         if key not in self._models:
             pins = [("pin", (encode(name), array)) for name, array in arrays.items()]
-            self._models[key] = Model(self._source, [*self._options, *pins])
+            self._models[key] = Model(self._origin.unchanged(), [*self._options, *pins])
         self.model = model = self._models[key]
         flat = model(arrays)
 

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 import tempfile
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,8 @@ from numpy.typing import NDArray
 
 from sprat import _core
 from sprat._arrays import NUMBERS, Memory, Place, numpy_dtype
-from sprat._sources import Source, forget, locate
+from sprat._locks import Locked
+from sprat._sources import Origin, Source, forget, locate
 from sprat.errors import DamagedError, InvalidError, UnpinnedError
 
 Options = list[tuple[str, bytes | int | tuple[bytes, Any]]]
@@ -54,7 +54,7 @@ class Device(NamedTuple):
     memory_bytes: int
 
 
-class Model:
+class Model(Locked):
     """Call it with arrays by name, and get a dict of new arrays. `compile` and `load` make one.
 
     Calls from several threads take turns. For steps in parallel, give each thread a `copy.copy` of the model: copies
@@ -76,7 +76,7 @@ class Model:
             raise
         self._adopt(handle, options)
         is_compiled = self.plans and self.device != "ref"
-        self._source = None if is_compiled else located
+        self._source = None if is_compiled else Origin(located)
 
     def _adopt(self, handle: object, options: Options) -> None:
         """Start a session of a model that the C library has opened."""
@@ -88,7 +88,7 @@ class Model:
         self._handle, self._options = handle, options
         stream = next((value for key, value in options if key == "stream" and isinstance(value, int)), None)
         self._session = _core.Session(handle, [], Place(self.device, stream))
-        self._lock = threading.Lock()
+        self._make_lock()
         self._bound_inputs: dict[str, Any] = {}
         self._own_buffers: dict[str, NDArray[Any]] = {}
         self._bound_outputs: dict[str, Any] = {}
@@ -198,9 +198,10 @@ class Model:
                 self.save(path := Path(folder, "model.sprat"))
                 running = [(key, value) for key, value in options if key in _RUNNING_KEYS and isinstance(value, bytes)]
                 return _unpickle, (path.read_bytes(), None, running, self._known_state())
-        if isinstance(self._source, bytes):
-            return _unpickle, (self._source, None, options, self._known_state())
-        return _unpickle, (self._source.read_bytes(), self._source, options, self._known_state())
+        source = self._source.unchanged()
+        if isinstance(source, bytes):
+            return _unpickle, (source, None, options, self._known_state())
+        return _unpickle, (source.read_bytes(), source, options, self._known_state())
 
     def __repr__(self) -> str:
         return f"<sprat.Model ({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}) on {self.device}>"

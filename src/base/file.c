@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,26 +17,97 @@ static sprat_status system_error(sprat_error *err, const char *action, const cha
     return error_set(err, errno == ENOMEM ? SPRAT_NO_MEMORY : SPRAT_IO, "cannot %s '%s': %m", action, path);
 }
 
-static sprat_status map_descriptor(int descriptor, const char *path, MappedFile *file, sprat_error *err) {
+static void *map_whole(int descriptor, size_t size) { return mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0); }
+
+/* copy_file_range shares the blocks where the file system can, but does not go from one to another. Holes stay holes.
+ */
+static bool copy_contents(int from, int to, off_t size) {
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0 && at < size;) {
+        if (lseek(to, at, SEEK_SET) < 0) return false;
+        size_t rest = (size_t)(size - at);
+        if (copy_file_range(from, &at, to, NULL, rest, 0) <= 0 && sendfile(to, from, &at, rest) <= 0) return false;
+        if (at == size) return true;
+    }
+    return errno == ENXIO && !ftruncate(to, size);
+}
+
+/* A file with no name is gone with its mapping, and the system need not keep in memory the parts that are not in use.
+ */
+static void *copy_to_disk(int descriptor, size_t size) {
+    struct rlimit most;
+    if (getrlimit(RLIMIT_FSIZE, &most) || size > most.rlim_cur) return MAP_FAILED; /* or a signal would end us */
+    const char *chosen = secure_getenv("TMPDIR");                                  /* /tmp is often memory itself */
+    int copy = open(chosen && *chosen ? chosen : "/var/tmp", O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600);
+    if (copy < 0) return MAP_FAILED;
+    void *data = copy_contents(descriptor, copy, (off_t)size) ? map_whole(copy, size) : MAP_FAILED;
+    close(copy);
+    return data;
+}
+
+/* The pages are shared ones, so that pages_discard leaves their contents, as it does a file's. */
+static void *copy_to_memory(int descriptor, size_t size) {
+    char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    for (size_t done = 0; data != MAP_FAILED && done < size;) {
+        ssize_t count = pread(descriptor, data + done, size - done, (off_t)done);
+        if (count > 0) done += (size_t)count;
+        if (count > 0 || (count < 0 && errno == EINTR)) continue;
+        munmap(data, size);
+        return MAP_FAILED;
+    }
+    return data;
+}
+
+static void *copy_whole(int descriptor, size_t size) {
+    enum { LEAST_ON_DISK = 16 << 20 };
+    void *data = size >= LEAST_ON_DISK ? copy_to_disk(descriptor, size) : MAP_FAILED;
+    return data == MAP_FAILED ? copy_to_memory(descriptor, size) : data;
+}
+
+static bool has_changed(int descriptor, const struct stat *before) {
+    struct stat now;
+    return fstat(descriptor, &now) || now.st_size != before->st_size || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
+           now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
+}
+
+static sprat_status hold_descriptor(int descriptor, const char *path, FileHold hold, MappedFile *file,
+                                    sprat_error *err) {
     struct stat info;
     if (fstat(descriptor, &info)) return system_error(err, "read", path);
     if (!S_ISREG(info.st_mode))
         return error_set(err, SPRAT_IO, "cannot read '%s': it is %s", path,
                          S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
     if (!info.st_size) return SPRAT_OK;
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (data == MAP_FAILED) return system_error(err, "map", path);
-    *file = (MappedFile){data, (size_t)info.st_size};
-    return SPRAT_OK;
+    void *data = (hold == FILE_COPIED ? copy_whole : map_whole)(descriptor, (size_t)info.st_size);
+    if (data != MAP_FAILED) *file = (MappedFile){data, (size_t)info.st_size};
+    if (hold == FILE_COPIED && has_changed(descriptor, &info)) {
+        file_unmap(file);
+        return error_set(err, SPRAT_IO, "cannot read '%s': it is being written", path);
+    }
+    return data == MAP_FAILED ? system_error(err, "read", path) : SPRAT_OK;
 }
 
-sprat_status file_map(const char *path, MappedFile *file, sprat_error *err) {
+static sprat_status hold_file(const char *path, FileHold hold, MappedFile *file, sprat_error *err) {
     *file = (MappedFile){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a FIFO must not wait */
     if (descriptor < 0) return system_error(err, "open", path);
-    sprat_status status = map_descriptor(descriptor, path, file, err);
+    sprat_status status = hold_descriptor(descriptor, path, hold, file, err);
     close(descriptor);
     return status;
+}
+
+sprat_status file_map(const char *path, MappedFile *file, sprat_error *err) {
+    return hold_file(path, FILE_MAPPED, file, err);
+}
+
+static void unmap(void *file) { file_unmap(file); }
+
+MappedFile file_for_job(Job *job, const char *path, FileHold hold) {
+    if (!path) job_fail(job, SPRAT_INVALID, "the path is NULL");
+    MappedFile *file = NEW(job, MappedFile, 1);
+    job_defer(job, unmap, file);
+    sprat_error err;
+    if (hold_file(path, hold, file, &err)) job_raise(job, &err);
+    return *file;
 }
 
 void file_unmap(MappedFile *file) {

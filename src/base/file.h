@@ -1,7 +1,7 @@
 /* Reading files by mapping them, and writing them so that they appear whole or not at all. */
 #pragma once
 
-#include "base/error.h"
+#include "base/job.h"
 
 /* Zero is the empty mapping. */
 typedef struct {
@@ -12,6 +12,12 @@ typedef struct {
 /* Maps a regular file, read-only. Messages name the path. */
 sprat_status file_map(const char *path, MappedFile *file, sprat_error *err);
 void file_unmap(MappedFile *file);
+
+/* A mapping shows whatever is later written to its file, and ends the process if that shrinks. A copy does not. */
+typedef enum { FILE_COPIED, FILE_MAPPED } FileHold;
+
+/* A file's contents, for as long as the job lives. */
+MappedFile file_for_job(Job *job, const char *path, FileHold hold);
 
 /* A file that is on its way to `path`, which must outlive it. */
 typedef struct {

@@ -17,6 +17,8 @@ bool file_is_lfs_pointer(const void *file, size_t size) {
     return starts_with((Span){file, size}, "version https://git-lfs");
 }
 
+bool file_is_gzip(const void *file, size_t size) { return starts_with((Span){file, size}, "\x1f\x8b"); }
+
 const char *file_other_kind(const void *file, size_t size) {
     Span bytes = {file, size};
     const uint8_t *data = bytes.data;
@@ -25,7 +27,7 @@ const char *file_other_kind(const void *file, size_t size) {
     if (starts_with(bytes, "PK\3\4")) return "a zip archive, such as a PyTorch checkpoint; export the model to ONNX";
     if (bytes.size > 2 && data[0] == 0x80 && data[1] >= 2 && data[1] <= 5)
         return "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX";
-    if (starts_with(bytes, "\x1f\x8b")) return "compressed with gzip; unpack it";
+    if (file_is_gzip(file, size)) return GZIPPED;
     if (starts_with(bytes, "GGUF")) return "a GGUF model, not an ONNX one";
     if (starts_with(bytes, "\x89HDF")) return "an HDF5 file, such as a Keras model; export the model to ONNX";
     if (starts_with(bytes, "\x93NUMPY")) return "a NumPy array, not a model";

@@ -23,6 +23,7 @@ typedef struct {
     const char *path; /* or else `bytes` */
     Bytes bytes;
     const sprat_options *options;
+    FileHold hold;
     bool is_artifact;
     Job *job; /* that holds `onnx` */
     const OnnxModel *onnx;
@@ -33,7 +34,7 @@ typedef struct {
 static void read_onnx(void *context) {
     Source *source = context;
     report_stage(source->options, "reading", 0, 0);
-    source->onnx = source->path ? onnx_open(source->job, source->path)
+    source->onnx = source->path ? onnx_open(source->job, source->path, source->hold)
                                 : onnx_parse(source->job, source->bytes.data, source->bytes.size, NULL);
 }
 
@@ -229,9 +230,10 @@ static void open_either(sprat_model *model, void *context) {
     Source *source = context;
     Bytes bytes = source->bytes;
     if (!bytes.data && bytes.size) job_fail(model->job, SPRAT_INVALID, "the data is NULL");
-    if (source->path) bytes = map_for_job(model->job, source->path);
+    if (source->path) bytes = map_for_job(model->job, source->path, FILE_MAPPED); /* only to tell its kind */
     if (artifact_has_magic(bytes)) {
         source->is_artifact = true;
+        if (source->path) bytes = map_for_job(model->job, source->path, source->hold);
         model_load_bytes(model, bytes, source->options);
     } else {
         open_onnx(model, source);
@@ -240,7 +242,7 @@ static void open_either(sprat_model *model, void *context) {
 
 sprat_status sprat_model_open(const char *path, const sprat_options *options, sprat_model **model, sprat_error *err) {
     if (!path) return sprat_model_load(path, options, model, err);
-    Source source = {.path = path, .options = options};
+    Source source = {.path = path, .options = options, .hold = options_hold(options)};
     sprat_status status = model_build(options, open_either, &source, model, err);
     return status == SPRAT_DAMAGED && source.is_artifact ? error_prefix(err, status, "'%s'", path) : status;
 }
@@ -256,7 +258,7 @@ typedef struct {
 } Compilation;
 
 static Variants import_file(Compilation *c) {
-    if (artifact_has_magic(map_for_job(c->source.job, c->source.path)))
+    if (artifact_has_magic(map_for_job(c->source.job, c->source.path, FILE_MAPPED)))
         job_fail(c->source.job, SPRAT_INVALID, "'%s' is already an artifact; compiling takes an ONNX file",
                  c->source.path);
     device_requests(c->source.job, c->source.options); /* a bad device fails before the long work does */
@@ -277,6 +279,7 @@ static void export_file(void *context) {
 
 static sprat_status convert_file(Compilation c, void (*body)(void *compilation), sprat_error *err) {
     if (!c.source.path || !c.path) return error_set(err, SPRAT_INVALID, "a path is NULL");
+    c.source.hold = FILE_MAPPED; /* nothing outlives this call */
     c.source.job = job_create();
     sprat_status status = c.source.job ? job_try(c.source.job, body, &c, err) : out_of_memory(err);
     job_end_early(&c.source.job);

@@ -1,4 +1,5 @@
 /* Parses a ModelProto. The numbers in the switches are the field numbers of onnx.proto. */
+#include "base/file_kind.h"
 #include "onnx/model.h"
 
 #include <stdlib.h>
@@ -64,7 +65,10 @@ static Wire find_external(Decoder *d, const OnnxTensor *tensor) {
         *slot = job_copy(d->job, &mapped, sizeof mapped);
     }
     const OnnxBytes *file = *slot;
-    if (offset > file->size || length > file->size - offset)
+    bool is_cut_off = offset > file->size || length > file->size - offset;
+    if (is_cut_off && file_is_gzip(file->data, file->size)) /* whole weights may start with any bytes */
+        job_fail(d->job, SPRAT_DAMAGED, "external data '%s' is %s", location, GZIPPED);
+    if (is_cut_off)
         job_fail(d->job, SPRAT_DAMAGED, "external data '%s' is cut off: tensor '%s' lies past its %zu bytes", location,
                  tensor->name, file->size);
     const uint8_t *start = file->data;

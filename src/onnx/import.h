@@ -1,14 +1,15 @@
 /* The ONNX front end: read a model once, then import it as a Function for each set of shapes. */
 #pragma once
 
+#include "base/file.h"
 #include "graph/function.h"
 
 typedef struct OnnxModel OnnxModel;
 
 /* ---- Reading. The model lives as long as `job` and never changes, so any job or thread may import it. ---- */
 
-/* Maps the file and any external data in its folder. Weights stay in the mapping. */
-const OnnxModel *onnx_open(Job *job, const char *path);
+/* Reads the file and any external data in its folder. Weights stay where the files are held. */
+const OnnxModel *onnx_open(Job *job, const char *path, FileHold hold);
 
 /* `bytes` must outlive the job. External data is looked for in `folder`, and refused if that is NULL. */
 const OnnxModel *onnx_parse(Job *job, const void *bytes, size_t size, const char *folder);

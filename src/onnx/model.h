@@ -86,9 +86,10 @@ const OnnxFunction *onnx_function_of(Job *job, const OnnxModel *model, const Onn
 /* Sorts a graph's nodes, and fills in its captures and each node's reads. */
 void onnx_order(Job *job, OnnxGraph *graph);
 
-/* The folders that external data may be in: where the model is named, and where it really is if that is a link. */
+/* The folders that external data may be in: where the model is named, and where each link from there leads. */
 typedef struct {
-    const char *named, *real;
+    LIST(const char *) paths; /* with no links in them */
+    FileHold hold;
 } OnnxFolders;
 
 /* Parses a ModelProto. */

@@ -181,15 +181,9 @@ void model_load_bytes(sprat_model *model, Bytes file, const sprat_options *optio
     model_load_artifact(model, file, device_requests(model->job, options), options);
 }
 
-static void unmap(void *file) { file_unmap(file); }
-
-Bytes map_for_job(Job *job, const char *path) {
-    if (!path) job_fail(job, SPRAT_INVALID, "the path is NULL");
-    MappedFile *file = NEW(job, MappedFile, 1);
-    job_defer(job, unmap, file);
-    sprat_error err;
-    if (file_map(path, file, &err) != SPRAT_OK) job_raise(job, &err);
-    return (Bytes){file->data, file->size};
+Bytes map_for_job(Job *job, const char *path, FileHold hold) {
+    MappedFile file = file_for_job(job, path, hold);
+    return (Bytes){file.data, file.size};
 }
 
 typedef struct {
@@ -200,7 +194,7 @@ typedef struct {
 
 static void load_file(sprat_model *model, void *context) {
     const Loading *loading = context;
-    model_load_bytes(model, map_for_job(model->job, loading->path), loading->options);
+    model_load_bytes(model, map_for_job(model->job, loading->path, options_hold(loading->options)), loading->options);
 }
 
 static void load_memory(sprat_model *model, void *context) {

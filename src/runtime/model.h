@@ -77,8 +77,8 @@ void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, c
 /* The same for bytes at any alignment, and the devices that the options ask for. */
 void model_load_bytes(sprat_model *model, Bytes file, const sprat_options *options);
 
-/* Maps a file for as long as the job lives. */
-Bytes map_for_job(Job *job, const char *path);
+/* file_for_job, as bytes. */
+Bytes map_for_job(Job *job, const char *path, FileHold hold);
 
 /* A place for pages that the model frees at its end. */
 Bytes *model_hold_pages(sprat_model *model);

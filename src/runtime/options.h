@@ -1,7 +1,7 @@
 /* Reading what the caller set in a sprat_options, which may be NULL everywhere. */
 #pragma once
 
-#include "base/job.h"
+#include "base/file.h"
 #include "device/device.h"
 #include "sprat/compiler.h"
 
@@ -11,6 +11,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
 #define OPTIONS(X)                                                  \
     X(DEVICE, "device", VALUE_DEVICE, true)                         \
     X(CL_CONTEXT, "cl_context", VALUE_POINTER, false)               \
+    X(MMAP, "mmap", VALUE_FLAG, false)                              \
     X(THREADS, "threads", VALUE_COUNT, false)                       \
     X(PINNED_CPUS, "pin", VALUE_CPUS, false)                        \
     X(SPIN_US, "spin_us", VALUE_COUNT, false)                       \
@@ -69,6 +70,10 @@ struct sprat_options {
 const Option *option_find(const sprat_options *options, OptionKey key);
 int64_t option_number(const sprat_options *options, OptionKey key, int64_t fallback);
 const char *option_text(const sprat_options *options, OptionKey key, const char *fallback);
+
+static inline FileHold options_hold(const sprat_options *options) {
+    return option_number(options, OPTION_MMAP, 0) ? FILE_MAPPED : FILE_COPIED;
+}
 
 /* A copy that lives in `job`, without the keys whose bits (1 << key) are in `dropped`. */
 sprat_options *options_copy(Job *job, const sprat_options *options, uint64_t dropped);

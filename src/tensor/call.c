@@ -59,7 +59,7 @@ static void add_result(sprat_dict *results, const FunctionPort *port) {
 static void call_model(void *context) {
     const OnnxCall *call = context;
     Graph *g = call->results->graph;
-    const OnnxModel *model = onnx_open(g->job, call->results->source);
+    const OnnxModel *model = onnx_open(g->job, call->results->source, FILE_COPIED);
     const OnnxSummary *summary = onnx_summary(model);
     require_known_names(call, summary);
 

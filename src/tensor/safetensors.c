@@ -192,7 +192,7 @@ void safetensors_read(sprat_dict *dict, const void *bytes, size_t size) {
 sprat_dict *sprat_load_safetensors(sprat_graph *graph, const char *path) {
     ENTER(graph_in(graph));
     sprat_dict *dict = dict_create(g, name_from(g, path));
-    Bytes file = map_for_job(g->job, path);
+    Bytes file = map_for_job(g->job, path, FILE_COPIED);
     safetensors_read(dict, file.data, file.size);
     return dict;
 }

@@ -1,6 +1,8 @@
 """Model files as exporters write them, as downloads break them, and as strangers craft them."""
 
+import gzip
 import json
+import os
 import pickle
 import resource
 import signal
@@ -94,6 +96,49 @@ def test_a_model_and_its_data_may_both_be_links_into_a_store(m, small):
     for target in with_external_data(m, small[0]):
         (m.folder / target.name).symlink_to(target)
     assert_right(m.run_file(m.folder / "model.onnx"), [small[1]])
+
+
+def test_a_link_to_a_model_finds_the_data_beside_that(m, small):
+    path, _ = with_external_data(m, small[0])
+    (m.folder / "latest.onnx").symlink_to(path.relative_to(m.folder))
+    assert_right(m.run_file(m.folder / "latest.onnx"), [small[1]])
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.mark.parametrize("shared", [("model.onnx", "weights.bin"), ("weights.bin",), ("model.onnx",)])
+def test_the_hub_cache_with_its_shared_store(m, small, shared):
+    repository = m.folder / "hub/models--maker--name"
+    for i, file in enumerate(with_external_data(m, small[0])):
+        blob = repository / f"blobs/etag{i}"
+        stored = m.folder / f"hub/blobs/{i}f/{i}f00" if file.name in shared else blob
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(stored)
+        if stored != blob:
+            link(blob, stored)
+        link(repository / "snapshots/main/onnx" / file.name, blob)
+    link(m.folder / "mine/latest.onnx", repository / "snapshots/main/onnx/model.onnx")
+    for path in (repository / "snapshots/main/onnx/model.onnx", m.folder / "mine/latest.onnx"):
+        assert_right(m.run_file(path), [small[1]])
+
+
+def test_the_store_of_another_cache_is_outside(m, small):
+    path, weights = with_external_data(m, small[0])
+    (m.folder / "other/blobs/0f").mkdir(parents=True)
+    link(weights, weights.rename(m.folder / "other/blobs/0f/0f00"))
+    assert "outside the model's folder" in m.run_file(path, status=1)
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "weights.bin.gz"])
+def test_gzipped_external_data_is_named(m, small, name):
+    path, weights = with_external_data(m, small[0])
+    packed = gzip.compress(bytes(weights.stat().st_size))
+    weights.unlink()
+    weights.with_name(name).write_bytes(packed)
+    assert "gzip" in m.run_file(path, status=1)
 
 
 @pytest.mark.parametrize("location", ["../secret.bin", "a/../../secret.bin", "{folder}/secret.bin", "link.bin"])
