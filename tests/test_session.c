@@ -177,7 +177,7 @@ GRAPH_TEST(mismatches_show_both_sides) {
     FAILS(sprat_session_set_input(session, 2, &tensor, &err), SPRAT_INVALID, "no input 2");
     tensor = floats(x, 2);
     tensor.dtype = SPRAT_FLOAT8_E5M2;
-    FAILS(sprat_session_set_input(session, 0, &tensor, &err), SPRAT_INVALID, "expected type float32, got float8_e5m2");
+    FAILS(sprat_session_set_input(session, 0, &tensor, &err), SPRAT_INVALID, "expected type float32, got float8e5m2");
     FAILS(sprat_session_bind_output(session, 0, &tensor, &err), SPRAT_INVALID, "output 'y': expected type float32");
     tensor = floats(NULL, 2);
     FAILS(sprat_session_bind_input(session, 0, &tensor, &err), SPRAT_INVALID, "NULL");
