@@ -24,7 +24,8 @@ target_link_libraries(sprat-python PRIVATE sprat-sealed)
 target_link_options(sprat-python PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
 add_dependencies(product sprat-python)
 
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/sprat" sprat/*.py sprat/*.pyi sprat/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/sprat" sprat/*.py sprat/*.pyi sprat/py.typed
+     sprat/METADATA)
 foreach(module IN LISTS modules)
   configure_file("sprat/${module}" "${package}/${module}" COPYONLY)
 endforeach()

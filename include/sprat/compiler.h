@@ -30,7 +30,8 @@ extern "C" {
 #endif
 
 /* Pins an input's shape to this tensor's. If a shape or control flow depends on the input's value, that is pinned too,
- * and is checked on each step. The elements of a sequence are the inputs "name.0", "name.1" and so on. */
+ * and is checked on each step. The elements of a sequence are the inputs "name.0", "name.1" and so on. An input
+ * that has an initializer becomes a port if it is pinned. */
 SPRAT_API sprat_status sprat_options_pin(sprat_options *options, const char *input, const sprat_tensor *value,
                                          sprat_error *err);
 

@@ -58,6 +58,12 @@ PyObject *model_save(PyObject *module, PyObject *arguments);
 /* From a list of (key, value), where a value is a string, an address, or (input, array) for "pin" and "constant". */
 sprat_options *options_from(PyObject *pairs);
 
+/* ---- patience.c ---- */
+
+/* A sprat_progress_function. On a terminal it says, once in a process, that a compilation is taking a while. */
+void patience_on_progress(void *context, const char *stage, int done, int total);
+void patience_end(void);
+
 /* ---- graph.c ---- */
 
 PyObject *graph_functions(PyObject *module, PyObject *nothing);

@@ -42,6 +42,7 @@ sprat_options *options_from(PyObject *pairs) {
     sprat_options *options = sprat_options_create();
     if (!options) return (void *)PyErr_NoMemory();
     sprat_options_set_log(options, on_log, NULL);
+    sprat_options_set_progress(options, patience_on_progress, NULL);
     Py_ssize_t count = PyList_Size(pairs);
     bool ok = count >= 0;
     for (Py_ssize_t i = 0; ok && i < count; i++) ok = set_option(options, PyList_GetItem(pairs, i));

@@ -15,6 +15,7 @@ PyObject *call_hook(const char *name, const char *format, ...) {
 }
 
 PyObject *raise_error(const sprat_error *err) {
+    patience_end();
     PyObject *error = call_hook("make_error", "(iy)", (int)err->status, err->message);
     if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);

@@ -12,6 +12,26 @@ from types import ModuleType
 from sprat import nn
 from sprat._core import version as __version__
 from sprat._jit import jit
+from sprat._ort_interface import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    InferenceSession,
+    IOBinding,
+    ModelMetadata,
+    NodeArg,
+    OrtValue,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
 from sprat._sources import fetch
 from sprat.errors import (
     DamagedError,
@@ -26,18 +46,6 @@ from sprat.errors import (
     UnpinnedError,
     UnsupportedError,
 )
-from sprat.inference_session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
 from sprat.model import Device, Model, Plan, Port, compile, devices, load
 from sprat.tensor import Tensor, call_onnx
 
@@ -47,8 +55,10 @@ __all__ = [
     "DeviceError",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "FileError",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidError",
     "LimitError",
@@ -57,6 +67,7 @@ __all__ = [
     "ModelMetadata",
     "NoMemoryError",
     "NodeArg",
+    "OrtValue",
     "Plan",
     "Port",
     "RunOptions",
@@ -69,13 +80,18 @@ __all__ = [
     "call_onnx",
     "compile",
     "devices",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "fetch",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "jit",
     "load",
     "nn",
+    "preload_dlls",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]
 
 # The compiler that the extra `sprat[compiler]` brings, for a machine that has no other.

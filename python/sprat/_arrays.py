@@ -1,15 +1,13 @@
 """Finding the elements of whatever a caller passes: NumPy arrays of any layout, DLPack tensors, lists and scalars."""
 
-import ctypes
-import functools
 import importlib
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sprat import _core
-from sprat.errors import DeviceError, InvalidError, UnavailableError
+from sprat import _core, _cuda
+from sprat.errors import InvalidError, UnavailableError
 
 # sprat_dtype, by the names that NumPy and ml_dtypes use.
 NUMBERS = {
@@ -31,8 +29,6 @@ _TYPES = {
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _ON_HOST, _ON_DEVICE = (_CPU, _CUDA_HOST), (_CUDA, _CUDA_MANAGED)
 _READ_ONLY, _IS_COPY = 1, 2
-_DEFAULT_STREAM = 1
-_CUDA_ALIGNMENT = 16
 
 
 class ExchangeError(InvalidError, BufferError):
@@ -86,6 +82,9 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def describe(value: Any, writable: bool, place: Place | None) -> Elements:
+    if isinstance(value, _cuda.DeviceArray):
+        _cuda.wait_for_default_stream(value.index)
+        return Elements(value, NUMBERS[value.dtype.name], value.shape, value.address, True)
     if _is_foreign(value):
         return _describe_dlpack(value, writable, place)
     try:
@@ -117,26 +116,6 @@ def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> bool:
     return True
 
 
-@functools.cache
-def _cuda_driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _wait_for_default_stream(index: int) -> None:
-    """The producer orders its work before the default stream, which a session's own stream does not follow."""
-    cuda, device, context = _cuda_driver(), ctypes.c_int(), ctypes.c_void_p()
-    status = cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDevicePrimaryCtxRetain(
-        ctypes.byref(context), device
-    )
-    if status == 0:
-        cuda.cuCtxPushCurrent_v2(context)
-        status = cuda.cuStreamSynchronize(ctypes.c_void_p(_DEFAULT_STREAM))
-        cuda.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
-        cuda.cuDevicePrimaryCtxRelease_v2(device)
-    if status != 0:
-        raise DeviceError(f"waiting for a CUDA tensor failed with the driver's error {status}")
-
-
 def _export(value: Any, place: Place | None) -> tuple[object, bool]:
     """The DLPack capsule, ready for the session to use, and whether it is in device memory."""
     kind, index = value.__dlpack_device__()
@@ -145,13 +124,13 @@ def _export(value: Any, place: Place | None) -> tuple[object, bool]:
         raise BufferError(f"DLPack device type {int(kind)} is neither the CPU nor CUDA")
     if on_device and (not place or place.device != f"cuda:{index}"):
         raise BufferError(f"the tensor is on cuda:{index}, and is needed on {place.device if place else 'the CPU'}")
-    stream = (place and place.stream) or _DEFAULT_STREAM if on_device else None
+    stream = (place and place.stream) or _cuda.DEFAULT_STREAM if on_device else None
     try:
         capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
     except TypeError:  # a producer from before version 1
         capsule = value.__dlpack__(stream=stream)
-    if stream == _DEFAULT_STREAM:
-        _wait_for_default_stream(index)
+    if stream == _cuda.DEFAULT_STREAM:
+        _cuda.wait_for_default_stream(index)
     return capsule, on_device
 
 
@@ -180,7 +159,7 @@ def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: b
     dtype = NUMBERS[_TYPES[code, bits]]
     if not address and 0 not in shape:
         raise ExchangeError("the tensor has no memory")
-    is_fit = _is_dense(shape, strides) and address % (_CUDA_ALIGNMENT if on_device else bits // 8) == 0
+    is_fit = _is_dense(shape, strides) and address % (_cuda.ALIGNMENT if on_device else bits // 8) == 0
     if writable and (not is_fit or flags & (_READ_ONLY | _IS_COPY)):
         raise _unfit_buffer()
     if is_fit:
@@ -188,7 +167,7 @@ def _describe_dlpack(value: Any, writable: bool, place: Place | None, is_copy: b
     if not on_device:
         return _gather(address, dtype, shape, strides, bits // 8)
     if is_copy or not hasattr(value, "contiguous"):
-        raise ExchangeError(f"a CUDA tensor must be contiguous, and aligned to {_CUDA_ALIGNMENT} bytes")
+        raise ExchangeError(f"a CUDA tensor must be contiguous, and aligned to {_cuda.ALIGNMENT} bytes")
     return _describe_dlpack(value.clone() if _is_dense(shape, strides) else value.contiguous(), False, place, True)
 
 

@@ -1,11 +1,13 @@
 """What the C extension calls when it is off a step's fast path."""
 
+import dataclasses
 import logging
 import math
 from typing import Any, NoReturn
 
 from sprat import _core, errors
 from sprat._arrays import as_array, describe, numpy_dtype
+from sprat._cuda import DeviceArray
 
 __all__ = ["describe", "leading_part", "log", "make_error", "numpy_dtype", "refuse_inputs"]
 
@@ -33,6 +35,8 @@ def log(message: bytes) -> None:
 
 def leading_part(buffer: Any, shape: tuple[int, ...]) -> Any:
     """The result within a caller's buffer that has more room than it needed."""
+    if isinstance(buffer, DeviceArray):
+        return dataclasses.replace(buffer, shape=shape)
     if not hasattr(buffer, "reshape"):  # DLPack asks for no methods
         buffer = as_array(buffer)
     return buffer.reshape(-1)[: math.prod(shape)].reshape(shape)

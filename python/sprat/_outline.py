@@ -29,6 +29,7 @@ class Outline:
     version: int = 0
     inputs: list[Declared] = field(default_factory=list)
     outputs: list[Declared] = field(default_factory=list)
+    input_ports: tuple[Port, ...] = ()
     defaulted_inputs: tuple[Port, ...] = ()
 
 
@@ -39,4 +40,5 @@ def read_outline(source: Path | bytes) -> Outline:
     except Error:
         return Outline()
     inputs, outputs = ([Declared(p[0], bool(c & _SEQUENCE), bool(c & _OPTIONAL)) for p, c in end] for end in ends)
-    return Outline(*words, inputs, outputs, tuple(_port(*port) for port, _ in defaulted))
+    ports, defaulted_ports = (tuple(_port(*port) for port, _ in each) for each in (ends[0], defaulted))
+    return Outline(*words, inputs, outputs, ports, defaulted_ports)

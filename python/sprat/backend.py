@@ -8,8 +8,9 @@ import onnx
 from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from sprat._providers import Provider
 from sprat.errors import InvalidError, UnavailableError
-from sprat.inference_session import InferenceSession, Provider
+from sprat.inference_session import InferenceSession
 from sprat.model import devices
 
 

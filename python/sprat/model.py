@@ -110,6 +110,10 @@ class Model(Locked):
             for own, contents in kept:
                 own[...] = contents
 
+    def _run_into(self, inputs: dict[str, Any], output_buffers: dict[str, Any]) -> dict[str, Any]:
+        with self._lock:
+            return self._session.run(inputs, output_buffers)
+
     def _merge(self, by_name: Mapping[str, Any] | None, inputs: dict[str, Any]) -> dict[str, Any]:
         if by_name is None:
             return self._bound_inputs | inputs

@@ -65,6 +65,7 @@ static void give_tensor(Job *job, const Source *source, OnnxOptions *options, co
     OnnxInput input = {name, tensor_shape(tensor), tensor->data ? use : ONNX_SHAPE_ONLY, NULL};
     if (tensor->data) {
         sprat_dtype type = declared_type(onnx_summary(source->onnx), name);
+        if (!type) type = onnx_initializer_type(source->onnx, name);
         if (!type) type = tensor->dtype;
         sprat_error err;
         if (tensor_check_conversion(tensor, type, &err) != SPRAT_OK)

@@ -332,3 +332,9 @@ const OnnxModel *onnx_survey(Job *job, OnnxBytes bytes, OnnxSurvey *survey) {
 }
 
 const OnnxSummary *onnx_summary(const OnnxModel *model) { return &model->summary; }
+
+sprat_dtype onnx_initializer_type(const OnnxModel *model, const char *name) {
+    const OnnxTensor *tensor = name_get(&model->graph.initializers, name);
+    int64_t type = !tensor ? 0 : tensor->sparse_values ? tensor->sparse_values->type : tensor->type;
+    return type > 0 && type < 256 && sprat_dtype_name((sprat_dtype)type) ? (sprat_dtype)type : 0;
+}

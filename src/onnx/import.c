@@ -221,6 +221,12 @@ static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const T
     scope_bind(im, scope, port->name, port->is_optional && !items.count ? &value_nothing : value_sequence(im, items));
 }
 
+static bool is_listed(const OnnxGraph *graph, const char *input) {
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (same_name(graph->inputs.items[i].name, input)) return true;
+    return false;
+}
+
 static void bind_inputs(Importer *im, Scope *scope) {
     const OnnxSummary *summary = &im->model->summary;
     Table given = {0};
@@ -233,8 +239,10 @@ static void bind_inputs(Importer *im, Scope *scope) {
         const OnnxInput *input = &im->options->inputs.items[i];
         if (name_get(&scope->values, input->name)) continue;
         const OnnxTensor *replaced = name_get(&scope->graph->initializers, input->name);
-        REQUIRE(im->g, replaced && input->use == ONNX_CONSTANT, "the model has no input '%s'", input->name);
-        scope_bind(im, scope, input->name, constant_input(im, input, value_of_tensor(im, replaced)->type));
+        bool has_default = replaced && input->use == ONNX_OFFERED && is_listed(scope->graph, input->name);
+        REQUIRE(im->g, has_default || (replaced && input->use == ONNX_CONSTANT), "the model has no input '%s'",
+                input->name);
+        bind_tensor(im, scope, &(OnnxPort){input->name, value_of_tensor(im, replaced)->type}, input, &dims);
     }
 }
 

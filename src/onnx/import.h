@@ -40,6 +40,9 @@ typedef struct {
 
 const OnnxSummary *onnx_summary(const OnnxModel *model);
 
+/* 0 if the main graph has no such initializer, or if sprat has no such type. */
+sprat_dtype onnx_initializer_type(const OnnxModel *model, const char *name);
+
 /* ---- Importing ---- */
 
 typedef enum {

@@ -1,0 +1,108 @@
+"""Memory on a CUDA device, through the driver and in the primary context, which sessions use too."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sprat.errors import DeviceError, NoMemoryError, UnavailableError
+
+DEFAULT_STREAM = 1
+ALIGNMENT = 16
+_OUT_OF_MEMORY = 2
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise UnavailableError(f"no CUDA driver: {error}") from error
+
+
+def _call(name: str, *arguments: Any) -> None:
+    """Python's integers are addresses, sizes and handles."""
+    status = getattr(_driver(), name)(*(ctypes.c_void_p(x) if isinstance(x, int) else x for x in arguments))
+    if status:
+        raise (NoMemoryError if status == _OUT_OF_MEMORY else DeviceError)(f"{name} failed with CUDA error {status}")
+
+
+@functools.cache
+def _context(index: int) -> ctypes.c_void_p:
+    """Never released, since arrays may outlive every session."""
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    _call("cuInit", ctypes.c_uint(0))
+    _call("cuDeviceGet", ctypes.byref(device), ctypes.c_int(index))
+    _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    return context
+
+
+@contextlib.contextmanager
+def _on_device(index: int) -> Iterator[Callable[..., None]]:
+    _call("cuCtxPushCurrent_v2", _context(index))
+    try:
+        yield _call
+    finally:
+        _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+def wait_for_default_stream(index: int) -> None:
+    """A producer orders its work before the default stream, which a session's own stream does not follow."""
+    with _on_device(index) as call:
+        call("cuStreamSynchronize", DEFAULT_STREAM)
+
+
+def _free(index: int, address: int) -> None:
+    with _on_device(index) as call:
+        call("cuMemFree_v2", address)
+
+
+class _Allocation:
+    def __init__(self, index: int, size: int) -> None:
+        address = ctypes.c_uint64()
+        with _on_device(index) as call:
+            call("cuMemAlloc_v2", ctypes.byref(address), max(size, 1))
+        self.address = address.value
+        weakref.finalize(self, _free, index, self.address).atexit = False
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """Dense elements on a device, which `owner` keeps alive."""
+
+    index: int
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object = None
+
+    @staticmethod
+    def empty(index: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "DeviceArray":
+        memory = _Allocation(index, math.prod(shape) * dtype.itemsize)
+        return DeviceArray(index, memory.address, shape, dtype, memory)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def _copy(self, function: str, to: int, source: int) -> None:
+        if self.nbytes:
+            with _on_device(self.index) as call:
+                call(function, to, source, self.nbytes, DEFAULT_STREAM)
+                call("cuStreamSynchronize", DEFAULT_STREAM)
+
+    def write(self, values: NDArray[Any]) -> None:
+        dense = np.ascontiguousarray(values, self.dtype).reshape(self.shape)
+        self._copy("cuMemcpyHtoDAsync_v2", self.address, dense.ctypes.data)
+
+    def read(self) -> NDArray[Any]:
+        values = np.empty(self.shape, self.dtype)
+        self._copy("cuMemcpyDtoHAsync_v2", values.ctypes.data, self.address)
+        return values

@@ -1,0 +1,1 @@
+"""The folder that sprat.as_onnxruntime puts first on the path."""

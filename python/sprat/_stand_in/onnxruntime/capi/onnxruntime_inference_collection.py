@@ -1,0 +1,1 @@
+from ._pybind_state import *  # noqa: F403
