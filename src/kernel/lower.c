@@ -168,6 +168,7 @@ static void lower_line(Lowering *l, Kernel *k) {
         for (int i = 1; i < 4; i++) line->operands[3 + i] = value_at(l, sources[i], i == 1 ? flat : index_const(x, 0));
     } else {
         line->operands[0] = value_at(l, sources[0], flat);
+        if (node->op == OP_SORT) line->operands[0] = as_stored(x, line->operands[0], sources[0]->dtype);
     }
 }
 

@@ -40,9 +40,7 @@ static const Expr *saturate(Exprs *x, const Expr *a, DType t) {
                        expr_convert(x, OP_CAST, safe, t, t));
 }
 
-/* A half that a kernel carries as float32 may hold more digits than its type. Whatever must see the stored value, and
- * not just a close one, rounds it first. */
-static const Expr *as_stored(Exprs *x, const Expr *a, DType t) {
+const Expr *as_stored(Exprs *x, const Expr *a, DType t) {
     bool exact =
         a->op == OP_LOAD ? a->buffer.tensor->dtype == t : a->op == OP_CONST || (a->op == OP_CAST && a->via == t);
     return dtype_is_half(t) && !exact ? expr_convert(x, OP_CAST, a, DT_F32, t) : a;

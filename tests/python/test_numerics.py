@@ -69,6 +69,12 @@ def test_equal_products_cancel(m):
     )
 
 
+def test_halves_that_round_alike_tie_in_a_sort(m):
+    small = np.arange(40, dtype=np.float16) / np.float16(1e5)
+    _, order = m.TopK(m.Add(m.input(small), np.float16(1)), ints(5), outputs=2)
+    m.expect({order: np.arange(5)})
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((1 << 20, 8), 0), ((2, 2_000_003), 1), ((300, 16_001), 1)])
 def test_long_means_do_not_drift(m, shape, axis):
     """Equal terms are the worst case, since each is rounded the same way."""
