@@ -1,6 +1,7 @@
 """Files as people have them, through each command and each Python function that takes one."""
 
 import io
+import json
 import os
 import pickle
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from helpers import ROOT, Affine, run_sprat
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper
-from safetensors_files import write_safetensors
+from safetensors_files import with_header, write_safetensors
 
 import sprat
 
@@ -141,3 +142,25 @@ def test_python_takes_what_numpy_loads(affine, tmp_path):
     with np.load(tmp_path / "in.npz") as inputs:
         assert_array_equal(model(inputs)["y"], want)
         assert_array_equal(model(inputs, x=np.load(tmp_path / "x.npy", mmap_mode="r"))["y"], want)
+
+
+def test_one_float8_tensor_leaves_the_others_usable(tmp_path):
+    header = {
+        "weight": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]},
+        "packed": {"dtype": "F8_E4M3", "shape": [4], "data_offsets": [8, 12]},
+    }
+    path = tmp_path / "w.safetensors"
+    path.write_bytes(with_header(json.dumps(header).encode(), np.float32([1, 2]).tobytes() + bytes(4)))
+    with pytest.warns(UserWarning, match="'packed' .* is F8_E4M3"):
+        arrays = sprat.nn.load_safetensors(path)
+    assert list(arrays) == ["weight"] and arrays["weight"].tolist() == [1, 2]
+    with pytest.raises(sprat.UnsupportedError, match="F8_E4M3"):
+        arrays["packed"]
+    with pytest.raises(KeyError):
+        arrays["absent"]
+
+    model = {"weight": sprat.Tensor(np.zeros(2, np.float32))}
+    sprat.nn.load_state_dict(model, path, strict=False)
+    assert model["weight"].numpy().tolist() == [1, 2]
+    with pytest.raises(sprat.UnsupportedError, match="F8_E4M3"):
+        sprat.nn.load_state_dict({"packed": sprat.Tensor(np.zeros(4, np.float32))}, path, strict=False)
