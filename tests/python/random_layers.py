@@ -40,11 +40,13 @@ def random_graph(seed):
     if g.chance(0.3):
         side = g.choice([7, 8, 13, 14, 16, 19, 28, 32])
         shape = [g.choice([1, 1, 1, 2]), g.choice([3, 16, 24, 32, 40, 64]), side, g.choice([side, side + 3, 2 * side])]
-        favoured += [each for each in LAYERS if each[0] in (conv, residual, inverted_residual, activation, gate)]
+        favoured += [
+            each for each in LAYERS if each[0] in (conv, residual, inverted_residual, activation, gate, outliers)
+        ]
     g.input(g.normal(shape, dtype))
     length = g.randint(3, 30)
     for _ in range(4 * length):
-        values = list(g.values.values())
+        values = g.tame_values()
         x = values[-1] if g.chance(0.75) else g.choice(values)
         layers = favoured if favoured and g.chance(0.6) else LAYERS
         fitting = [(add, weight) for add, weight, kinds, ranks in layers if x.dtype.kind in kinds and x.rank in ranks]
@@ -93,7 +95,7 @@ def broadcasts(a, b):
 def partner(g, x, dtype=None):
     """Something that broadcasts with x: an earlier tensor, a constant or a new input."""
     dtype = dtype or x.dtype
-    earlier = [y for y in g.values.values() if y.dtype == dtype and broadcasts(x.shape, y.shape)]
+    earlier = [y for y in g.tame_values() if y.dtype == dtype and broadcasts(x.shape, y.shape)]
     earlier = [y for y in earlier if math.prod(np.broadcast_shapes(x.shape, y.shape)) <= MOST_ELEMENTS]
     if earlier and g.chance(0.55):
         return g.choice(earlier)
@@ -424,7 +426,7 @@ def concat(g, x):
     def resized(y, size):
         return [size if i == axis % x.rank else n for i, n in enumerate(y.shape)]
 
-    fitting = [y for y in g.values.values() if (y.dtype, y.rank, resized(y, 0)) == (x.dtype, x.rank, resized(x, 0))]
+    fitting = [y for y in g.tame_values() if (y.dtype, y.rank, resized(y, 0)) == (x.dtype, x.rank, resized(x, 0))]
     parts = [x, *g.choices(fitting, k=g.randint(1, 2))]
     if g.chance(0.3):
         parts.append(weights(g, resized(x, g.randint(1, 5)), x.dtype))
@@ -541,3 +543,49 @@ def quantised_dynamically(g, x):
     q, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
     sums = g.MatMulInteger(q, g.integers(-7, 8, [x.shape[-1], g.choice(SIZES)], np.int8), zero)
     g.Mul(g.Cast(sums, to=1), g.Mul(scale, np.float32(0.05)))
+
+
+# ---- Wild values ----
+
+
+@layer(4, ranks=range(1, 6))
+def masked_softmax(g, x):
+    axis = g.randrange(x.rank) if g.opset >= 13 else x.rank - 1
+    shape = [size if i == axis or g.chance(0.7) else 1 for i, size in enumerate(x.shape)]
+    mask = (g.arrays.random(shape) < 0.7) & (g.arrays.random(shape) < 0.8).take([0], axis)  # some rows keep nothing
+    fill = x.dtype.type(g.choice([-1e10, -1e20, -1e30, -3e38]) if x.dtype == np.float32 else -6e4)
+    with g.wild("masks"):
+        if x.dtype == np.float32 and g.chance(0.3):
+            y = g.Add(x, g.Mul(g.Cast(g.Not(g.input(mask)), to=1), fill))
+        else:
+            y = g.Where(g.input(mask) if g.chance(0.7) else mask, x, fill)
+        if g.chance(0.7):
+            y = (
+                g.Mul(y, x.dtype.type(g.uniform(0.6, 1)))
+                if g.chance(0.7)
+                else g.Div(y, x.dtype.type(g.uniform(1, 1.5)))
+            )
+        g.Softmax(y, axis=axis)
+
+
+@layer(4, ranks=range(2, 6))
+def outliers(g, x):
+    """A few elements are spoilt. They pass through some sums, and then whatever they have reached is cleared."""
+    value = x.dtype.type(g.choice([np.nan, np.nan, 1e9, -1e9, 1e25]) if x.dtype == np.float32 else np.nan)
+    spoilt = np.zeros(x.shape, bool)
+    spoilt.flat[g.arrays.integers(0, spoilt.size, g.randint(1, 3))] = True
+    with g.wild("outliers"):
+        y = g.Where(g.input(spoilt), value, x)
+        for _ in range(g.randint(1, 2)):
+            y = mix(g, y)
+        g.Where(g.Less(g.Abs(y), x.dtype.type(20)), y, x.dtype.type(0))
+
+
+def mix(g, x):
+    if x.rank == 4 and x.array.size * 9 * x.shape[1] <= MOST_PRODUCTS and g.chance(0.6):
+        return g.Conv(x, data(g, [x.shape[1], x.shape[1], 3, 3], x.dtype, (9 * x.shape[1]) ** -0.5), pads=[1] * 4)
+    if x.rank > 2 and g.chance(0.6):
+        return conv(g, x) if g.chance(0.7) else g.AveragePool(x, **window(g, x, dilates=False))
+    if g.chance(0.3):
+        return g.Softmax(x, axis=x.rank - 1)
+    return g.MatMul(x, weights(g, [x.shape[-1], g.choice(SIZES)], x.dtype, x.shape[-1]))

@@ -3,8 +3,12 @@
 Each node is run as it is added. Beside its true values it gets two sets that carry made-up rounding errors, equal and
 opposite, and larger than real ones. A node is kept only if the three results agree within half the tolerance. So no
 graph divides by nearly zero or rounds a near tie, and any difference past the tolerance is a fault.
+
+Masks, outliers and NaN are wild values. Only the layers that make them read them, since ONNX leaves open what many
+operators do with NaN.
 """
 
+import contextlib
 import random
 from dataclasses import dataclass
 
@@ -19,6 +23,7 @@ REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.Not
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}  # as a share of the tensor's largest value
 ROUNDING_ERRORS = {"float32": 1e-6, "float16": 6e-4}
 MOST_ELEMENTS = 150000
+LEAST_WILD = 3e4
 
 # These round nothing. QLinear operators are given scales that are powers of two.
 EXACT = set(
@@ -31,6 +36,10 @@ EXACT = set(
 
 class Unfit(Exception):
     """The node is not valid, or its result would hang on rounding."""
+
+
+def is_tame(array):
+    return np.abs(array.astype(float)) < LEAST_WILD
 
 
 @dataclass(eq=False)
@@ -57,10 +66,14 @@ class Value:
         want = self.array if want is None else want
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             return f"got {got.dtype} {got.shape}, want {want.dtype} {want.shape}"
-        apart = np.nan_to_num(np.abs(got.astype(float) - want.astype(float)), nan=np.inf)
-        allowed = share * self.tolerance * np.abs(want.astype(float)).max() if want.dtype.kind == "f" else 0
-        at = tuple(map(int, np.unravel_index(apart.argmax(), apart.shape)))
-        return f"at {at} of {want.shape} got {got[at]}, want {want[at]}" if apart[at] > allowed else None
+        ours, theirs = got.astype(float), want.astype(float)
+        with np.errstate(invalid="ignore"):
+            is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+            apart = np.where(is_same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
+        tame, wild = (np.abs(theirs[among]).max(initial=0) for among in (is_tame(want), np.isfinite(theirs)))
+        excess = apart - share * self.tolerance * np.where(is_tame(want), tame, wild)
+        at = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+        return f"at {at} of {want.shape} got {got[at]}, want {want[at]}" if excess[at] > 0 else None
 
 
 class Graph(random.Random):
@@ -71,6 +84,19 @@ class Graph(random.Random):
         self.arrays = np.random.default_rng(seed)
         self.opset = self.choice([9, 11, 12, 13, 14, 17, 18, 19, 20, 21, 22])
         self.nodes, self.values, self.constants = [], {}, {}
+        self.wildness = None
+
+    @contextlib.contextmanager
+    def wild(self, kind):
+        """Lets the nodes that are added meanwhile give wild values: "masks" or "outliers"."""
+        self.wildness = kind
+        try:
+            yield
+        finally:
+            self.wildness = None
+
+    def tame_values(self):
+        return [x for x in self.values.values() if is_tame(x.array).all()]
 
     def chance(self, probability):
         return self.random() < probability
@@ -96,6 +122,8 @@ class Graph(random.Random):
         if pair[0].dtype.kind != "f":
             return pair
         errors = self.arrays.choice([-1, 1], pair[0].shape) * ROUNDING_ERRORS[pair[0].dtype.name]
+        if self.wildness == "masks":  # equal ones are rounded alike, so a wholly masked row stays even
+            errors = errors * is_tame(pair[0])
         return [np.asarray(x + side * errors * (np.abs(x) + floor)).astype(x.dtype) for x, side in zip(pair, (1, -1))]
 
     def run(self, node, sources):
@@ -114,7 +142,7 @@ class Graph(random.Random):
             sides = [session.run(None, {name: pair[side] for name, pair in pairs.items()}) for side in (0, 1)]
         except REFUSALS as error:
             raise Unfit(str(error)) from None
-        if not all(0 < y.size <= MOST_ELEMENTS and np.abs(y.astype(float)).max() < 3e4 for y in results):
+        if not all(0 < y.size <= MOST_ELEMENTS and (self.wildness or is_tame(y).all()) for y in results):
             raise Unfit("empty, too large or not finite")
         narrows = node.op_type == "Cast" and results[0].dtype == np.float16
         return results, [pair if exact and not narrows else self.shake(pair, floor=0.1) for pair in zip(*sides)]

@@ -78,3 +78,13 @@ def test_a_wrong_value_is_found_and_shrunk_to_its_node(tmp_path):
     g.nodes[2].op_type = "Softplus"
     nodes = shrink(g.nodes, lambda nodes: find_fault(g, nodes, [], "ref", tmp_path))
     assert [node.op_type for node in nodes] == ["Softplus"]
+
+
+@pytest.mark.parametrize("wild", [np.nan, 1e9])
+def test_a_wild_value_excuses_no_neighbour(wild):
+    g = Graph(0)
+    with g.wild("outliers"):
+        y = g.Neg(g.input(np.float32([1, wild, 2])))
+    assert not y.difference(np.float32([-1, -wild, -2]))
+    assert y.difference(np.float32([-1, -wild, -2.01])) and y.difference(np.float32([-1, 0, -2]))
+    assert y.difference(np.float32([np.nan, -wild, -2]))
