@@ -19,8 +19,8 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
     X(FETCH,   fetch,   ONE_OPERAND,   "URL",         "Download a file into the cache, and print its path") \
     X(DEVICES, devices, NO_OPERAND,    "",            "List the devices here")
 
-#define TAKES_INPUTS (RUN | BENCH | PROFILE)
-#define RUNS (TAKES_INPUTS | CHECK)
+#define TAKES_INPUTS (COMPILE | RUN | BENCH | PROFILE)
+#define RUNS (RUN | BENCH | PROFILE | CHECK)
 #define COMPILES (COMPILE | EXPORT | RUNS)
 
 /* id, spelling, its value's name, the library's key that it sets, the commands that take it, help */

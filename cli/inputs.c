@@ -120,6 +120,16 @@ static bool inputs_from_flag(Pool *pool, const Runner *runner, const char *text,
                            : inputs_from_file(pool, runner->model, text, inputs, err);
 }
 
+bool inputs_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, sprat_tensor *inputs,
+                       sprat_error *err) {
+    const char *folder = flag_value(arguments, FLAG_INPUT_DIR);
+    bool ok = !folder || inputs_from_folder(pool, runner, folder, inputs, err);
+    for (int i = 0; ok && i < arguments->setting_count; i++)
+        if (arguments->settings[i].flag == FLAG_INPUT)
+            ok = inputs_from_flag(pool, runner, arguments->settings[i].value, inputs, err);
+    return ok;
+}
+
 bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err) {
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
@@ -170,13 +180,9 @@ static bool invent_input(Pool *pool, const sprat_model *model, int index, sprat_
 bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, bool invent,
                             sprat_error *err) {
     const sprat_model *model = runner->model;
-    const char *folder = flag_value(arguments, FLAG_INPUT_DIR);
     Pool files = {0};
     sprat_tensor *inputs = inputs_create(pool, model);
-    bool ok = !folder || inputs_from_folder(&files, runner, folder, inputs, err);
-    for (int i = 0; ok && i < arguments->setting_count; i++)
-        if (arguments->settings[i].flag == FLAG_INPUT)
-            ok = inputs_from_flag(&files, runner, arguments->settings[i].value, inputs, err);
+    bool ok = inputs_from_flags(&files, arguments, runner, inputs, err);
     for (int i = 0; ok && invent && i < sprat_model_input_count(model); i++)
         if (!inputs[i].data && sprat_model_input(model, i)->state < 0)
             ok = invent_input(&files, model, i, &inputs[i], err);

@@ -10,6 +10,10 @@ sprat_tensor *inputs_create(Pool *pool, const sprat_model *model);
 /* NAME.npy, or else input_N.pb or .npy, which go by the names that they hold or else by their numbers. */
 bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err);
 
+/* What --input-dir and --input name. */
+bool inputs_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, sprat_tensor *inputs,
+                       sprat_error *err);
+
 /* Copies the inputs to the session. Only states may be missing. */
 bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err);
 

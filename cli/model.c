@@ -45,6 +45,8 @@ bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_op
     *options = sprat_options_create();
     if (!*options) return FAIL(err, SPRAT_NO_MEMORY, "out of memory");
     pool_own(pool, free_options, *options);
+    bool keeps_a_model = !(1 << arguments->command & (COMPILE | INFO));
+    if (!keeps_a_model && sprat_options_set(*options, "mmap", "1", err)) return false;
     sprat_options_set_log(*options, on_log, NULL);
     sprat_options_set_progress(*options, on_progress, arguments);
     for (int i = 0; i < arguments->setting_count; i++) {

@@ -1,5 +1,5 @@
 #include "commands/commands.h"
-#include "model.h"
+#include "inputs.h"
 #include "support/console.h"
 #include "support/files.h"
 
@@ -10,6 +10,8 @@ typedef struct {
     const char *onnx_path;
     Draft *artifact; /* takes its name only once it is verified */
     const char *verdicts;
+    Runner declared;       /* the ONNX file's ports, if inputs were given */
+    sprat_tensor *samples; /* for each of its inputs */
 } Compilation;
 
 static bool is_same_file(const char *a, const char *b) {
@@ -18,10 +20,32 @@ static bool is_same_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
+static bool read_samples(Pool *pool, Arguments *arguments, const sprat_options *describing, Compilation *compilation,
+                         sprat_error *err) {
+    if (!flag_value(arguments, FLAG_INPUT) && !flag_value(arguments, FLAG_INPUT_DIR)) return true;
+    if (!open_model(pool, compilation->onnx_path, describing, &compilation->declared.model, err)) return false;
+    compilation->samples = inputs_create(pool, compilation->declared.model);
+    return inputs_from_flags(pool, arguments, &compilation->declared, compilation->samples, err);
+}
+
+/* Samples also pin their inputs' shapes, unless there are variants to say those. */
+static bool give_samples(const Arguments *arguments, const Compilation *compilation, sprat_options *options,
+                         sprat_error *err) {
+    const sprat_port *port;
+    for (int i = 0; (port = sprat_model_input(compilation->declared.model, i)); i++) {
+        const sprat_tensor *sample = &compilation->samples[i];
+        if (!sample->data) continue;
+        if (sprat_options_set_sample(options, port->name, sample, err)) return false;
+        if (!flag_value(arguments, FLAG_VARIANT) && sprat_options_pin(options, port->name, sample, err)) return false;
+    }
+    return true;
+}
+
 static bool verify(Pool *pool, Arguments *arguments, const char *device, Compilation *compilation, sprat_error *err) {
     sprat_options *options;
     sprat_model *model;
-    if (!make_options(pool, arguments, device, &options, err)) return false;
+    if (!make_options(pool, arguments, device, &options, err) || !give_samples(arguments, compilation, options, err))
+        return false;
     sprat_status status = sprat_model_load(compilation->artifact->temporary, options, &model, err);
     if (status == SPRAT_UNAVAILABLE) {
         compilation->verdicts = pool_format(pool, "%s%s was not verified: it cannot run here\n", compilation->verdicts,
@@ -66,7 +90,9 @@ bool command_compile(Pool *pool, Arguments *arguments, sprat_error *err) {
     sprat_options *options, *describing;
     if (!make_options(pool, arguments, NULL, &options, err) ||
         !make_options(pool, arguments, "none", &describing, err) ||
-        !locate_model(pool, source, &compilation->onnx_path, err) || !draft_open(artifact, path, err) ||
+        !locate_model(pool, source, &compilation->onnx_path, err) ||
+        !read_samples(pool, arguments, describing, compilation, err) ||
+        !give_samples(arguments, compilation, options, err) || !draft_open(artifact, path, err) ||
         !draft_close(artifact, err))
         return false;
     double start = now_microseconds();

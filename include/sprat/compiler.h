@@ -68,10 +68,17 @@ SPRAT_API sprat_status sprat_model_open_memory(const void *data, size_t size, co
 /* Writes all of the model's plans as an artifact. The file appears whole or not at all. */
 SPRAT_API sprat_status sprat_model_save(const sprat_model *model, const char *path, sprat_error *err);
 
-/* Runs every variant of `model` on seeded random inputs, beside the evaluator on the ONNX file that it was compiled
- * from with these options. *error, unless NULL, gets the worst |got - want| / |want| of an output, in the 2-norm.
- * Past `tolerance` the result is SPRAT_MISMATCH. A tolerance of 0 means 1e-4, or 5e-3 if the model computes in
- * float16, or 5e-2 if in bfloat16 or quantised. The evaluator ignores "fp16", so the error includes that narrowing. */
+/* Gives sprat_verify a value for an input, which it uses in the variants of that shape. It is copied from host memory.
+ */
+SPRAT_API sprat_status sprat_options_set_sample(sprat_options *options, const char *input, const sprat_tensor *value,
+                                                sprat_error *err);
+
+/* Runs every variant of `model` on the samples, and else on seeded random inputs, beside the evaluator on the ONNX file
+ * that it was compiled from with these options. *error, unless NULL, gets the worst |got - want| / |want| of an output,
+ * in the 2-norm. Past `tolerance` the result is SPRAT_MISMATCH. A tolerance of 0 means 1e-4, or 5e-3 if the model
+ * computes in float16, or 5e-2 if in bfloat16 or quantised. The evaluator ignores "fp16", so the error includes that
+ * narrowing. Where near ties of a comparison, a rounding or a sort fell otherwise, the values before them are judged
+ * instead. That is logged, and so is an output that was empty. */
 SPRAT_API sprat_status sprat_verify(sprat_model *model, const char *onnx_path, const sprat_options *options,
                                     double tolerance, double *error, sprat_error *err);
 

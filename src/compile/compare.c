@@ -38,6 +38,12 @@ double tensor_distance(const sprat_tensor *got, const sprat_tensor *want) {
     return sqrt(difference / fmax(norm, 1e-8 * (double)count));
 }
 
+static uint64_t random_bits(uint64_t seed, int64_t index) {
+    return hash_mix(hash_mix(seed, (uint64_t)index), seed) >> 11;
+}
+
+double random_fraction(uint64_t seed, int64_t index) { return (double)random_bits(seed, index) * 0x1p-52 - 1; }
+
 /* Floats in [-1, 1); bytes over their whole range, as in an image; and 0 or 1 for what may be an index or a mask. */
 static void *random_elements(Job *job, const sprat_tensor *tensor, uint64_t seed) {
     DType type = dtype_holding(tensor->dtype);
@@ -45,15 +51,14 @@ static void *random_elements(Job *job, const sprat_tensor *tensor, uint64_t seed
     void *data = job_alloc(job, (size_t)count, (size_t)dtype_size(type));
     bool is_byte = tensor->dtype == SPRAT_UINT8 || tensor->dtype == SPRAT_INT8;
     for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = hash_mix(hash_mix(seed, (uint64_t)i), seed) >> 11;
         scalar_store(type, data, i,
-                     dtype_is_float(type) ? (Scalar){.f = (double)bits * 0x1p-52 - 1}
-                                          : (Scalar){.u = bits >> (is_byte ? 45 : 52)});
+                     dtype_is_float(type) ? (Scalar){.f = random_fraction(seed, i)}
+                                          : (Scalar){.u = random_bits(seed, i) >> (is_byte ? 45 : 52)});
     }
     return data;
 }
 
-const sprat_tensor *random_inputs(Job *job, const sprat_plan *plan, int count, uint64_t seed) {
+sprat_tensor *random_inputs(Job *job, const sprat_plan *plan, int count, uint64_t seed) {
     sprat_tensor *inputs = job_copy(job, plan->inputs, (size_t)count * sizeof *inputs);
     for (int i = 0; i < count; i++)
         if (!inputs[i].data) inputs[i].data = random_elements(job, &inputs[i], hash_mix(seed, (uint64_t)i));

@@ -5,7 +5,10 @@
 #include "runtime/options.h"
 
 /* One for each of the plan's inputs. Those that are pinned keep their values. */
-const sprat_tensor *random_inputs(Job *job, const sprat_plan *plan, int count, uint64_t seed);
+sprat_tensor *random_inputs(Job *job, const sprat_plan *plan, int count, uint64_t seed);
+
+/* In [-1, 1). */
+double random_fraction(uint64_t seed, int64_t index);
 
 /* |got - want| / |want| in the 2-norm, except that a tensor of next to nothing is not held to its own size. Infinite if
  * the shapes differ, or the places of infinities and NaN. */

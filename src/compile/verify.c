@@ -2,6 +2,7 @@
 #include "compile/build.h"
 #include "compile/compare.h"
 #include "compile/oracle.h"
+#include "compile/ties.h"
 #include "runtime/session.h"
 #include "runtime/tensor.h"
 #include <math.h>
@@ -14,7 +15,7 @@ typedef struct {
     double tolerance, worst;
     sprat_model *model;
     sprat_session *got, *want;
-    const sprat_tensor *inputs; /* for a trace */
+    const sprat_tensor *inputs;
     int input_count;
     sprat_error err;
 } Comparison;
@@ -40,11 +41,21 @@ static sprat_session *open_and_start(Comparison *c, const sprat_options *options
     return start(c, model);
 }
 
-static sprat_session *start_oracle(Comparison *c, const sprat_options *options) {
-    sprat_options *plain = options_copy(c->job, options, 1U << OPTION_DEVICE | 1U << OPTION_FP16);
+static sprat_session *start_evaluator(Comparison *c, const sprat_options *options, uint64_t dropped) {
+    sprat_options *plain = options_copy(c->job, options, 1U << OPTION_DEVICE | dropped);
+    options_append(plain, &(Option){.key = OPTION_MMAP, .number = 1});
     options_append(plain, &(Option){.key = OPTION_DEVICE, .text = "ref"});
     plain->progress = NULL;
     return open_and_start(c, plain);
+}
+
+static sprat_session *start_oracle(Comparison *c, const sprat_options *options) {
+    return start_evaluator(c, options, 1U << OPTION_FP16);
+}
+
+/* That of the variant which an evaluator's session ran last. */
+static const Function *function_of(const sprat_session *session) {
+    return oracle_function(session->steps[0].plan->executable.plan);
 }
 
 static void run(Comparison *c, sprat_session *session, const sprat_tensor *inputs) {
@@ -55,15 +66,18 @@ static void run(Comparison *c, sprat_session *session, const sprat_tensor *input
 
 static double tolerance_of(const Comparison *c) {
     if (c->tolerance > 0) return c->tolerance;
-    return usual_tolerance(oracle_function(c->want->steps[0].plan->executable.plan), c->options);
+    return usual_tolerance(function_of(c->want), c->options);
 }
 
-/* The error of one output, which is left in *got. */
-static double output_error(Comparison *c, int index, sprat_tensor *got) {
-    sprat_tensor want;
-    must(c, sprat_session_output(c->got, index, got, &c->err));
-    must(c, sprat_session_output(c->want, index, &want, &c->err));
-    return tensor_distance(got, &want);
+static sprat_tensor output_of(Comparison *c, sprat_session *session, int index) {
+    sprat_tensor output;
+    must(c, sprat_session_output(session, index, &output, &c->err));
+    return output;
+}
+
+static double output_error(Comparison *c, sprat_session *session, sprat_session *judge, int index) {
+    sprat_tensor got = output_of(c, session, index), want = output_of(c, judge, index);
+    return tensor_distance(&got, &want);
 }
 
 static void require_same_ports(const Comparison *c) {
@@ -83,49 +97,179 @@ static sprat_status compare(Comparison *c, void (*body)(void *), sprat_error *er
 
 /* ---- Verifying ---- */
 
-/* A near tie may fall either way, and then an index or a count is far off by no fault of the kernels. That is rare, so
- * a model with such outputs is tried on other inputs before it fails. */
-static bool has_discrete_output(const Executable *executable) {
-    for (int i = 0; i < executable->outputs.count; i++)
-        if (executable->outputs.items[i].sized_at_run_time ||
-            !dtype_is_float(dtype_holding(executable->outputs.items[i].type)))
-            return true;
+/* The first output that is further from the judge's than the tolerance and any leeway allow, or -1. */
+static int find_departure(Comparison *c, sprat_session *session, sprat_session *judge, const double *leeway,
+                          double *error) {
+    *error = 0;
+    for (int i = 0; i < c->model->outputs.count; i++) {
+        double own = output_error(c, session, judge, i);
+        *error = fmax(*error, own);
+        if (own > tolerance_of(c) + (leeway ? leeway[i] : 0)) return i;
+    }
+    return -1;
+}
+
+static _Noreturn void fail_to_match(Comparison *c, const ModelPlan *plan, const char *subject, double error) {
+    c->worst = fmax(c->worst, error);
+    job_fail(c->job, SPRAT_MISMATCH, "on %s, %s differs from the evaluator's by %.2g, past %.2g", plan->info.target,
+             subject, error, tolerance_of(c));
+}
+
+static const char *name_output(const Comparison *c, int index) {
+    return job_format(c->job, "output '%s'", c->model->outputs.items[index].name);
+}
+
+static void run_amended(Comparison *c, sprat_session *evaluator, void (*amend)(void *, const Node *, void *),
+                        Ties *ties) {
+    Graph *g = function_of(evaluator)->graph;
+    g->amend = amend, g->amend_context = ties;
+    run(c, evaluator, c->inputs);
+    g->amend = NULL;
+}
+
+/* Compiles the function again with its deciders as outputs, and runs it. */
+static sprat_session *run_exposed(Comparison *c, const Function *function, Ties *ties) {
+    sprat_options *options = options_copy(c->job, c->options, 1U << OPTION_DUMP | 1U << OPTION_TUNE);
+    if (!option_find(options, OPTION_DEVICE))
+        options_append(options, &(Option){.key = OPTION_DEVICE, .text = sprat_model_device(c->model)});
+    const Function *exposed = ties_expose(ties, function);
+    sprat_model *model;
+    must(c, variants_load((Variants){.items = &exposed, .count = 1}, options, &model, &c->err));
+    job_defer(c->job, free_model, model);
+    sprat_session *session = start(c, model);
+    run(c, session, c->inputs);
+    for (int i = 0; i < ties->deciders.count; i++)
+        ties->deciders.items[i].found = output_of(c, session, function->outputs.count + i).data;
+    return session;
+}
+
+/* With every tie broken as on the device, all must be within the tolerance. Returns the worst error. */
+static double judge_between_ties(Comparison *c, const ModelPlan *plan, sprat_session *exposed, sprat_session *evaluator,
+                                 Ties *ties) {
+    run_amended(c, evaluator, ties_follow, ties);
+    double worst = 0, error;
+    for (const Decider *d = ties->deciders.items; d < ties->deciders.items + ties->deciders.count; d++) {
+        if (d->distance > tolerance_of(c))
+            fail_to_match(c, plan, job_format(c->job, "a value in node '%s'", d->node->origin), d->distance);
+        worst = fmax(worst, d->distance);
+    }
+    int culprit = find_departure(c, exposed, evaluator, NULL, &error);
+    if (culprit >= 0) fail_to_match(c, plan, name_output(c, culprit), error);
+    return fmax(worst, error);
+}
+
+/* Whether the evaluator's own outputs move about as far as the model's have, when its near ties fall otherwise. Each
+ * noise is tried with both signs, one of which turns any given tie. */
+static bool moves_as_far(Comparison *c, sprat_session *evaluator, Ties *ties) {
+    enum { MOST_TRIALS = 8, MARGIN = 2 };
+    int count = c->model->outputs.count;
+    sprat_tensor *calm = NEW(c->job, sprat_tensor, count);
+    double *leeway = NEW(c->job, double, count), error;
+    run(c, evaluator, c->inputs);
+    for (int i = 0; i < count; i++) {
+        calm[i] = output_of(c, evaluator, i);
+        calm[i].data = job_copy(c->job, calm[i].data, sprat_tensor_bytes(&calm[i]));
+    }
+    for (int trial = 0; trial < MOST_TRIALS; trial++) {
+        ties->seed = (uint64_t)trial / 2, ties->direction = trial % 2 ? -1 : 1;
+        run_amended(c, evaluator, ties_shake, ties);
+        for (int i = 0; i < count; i++) {
+            sprat_tensor shaken = output_of(c, evaluator, i);
+            leeway[i] = fmax(leeway[i], MARGIN * tensor_distance(&shaken, &calm[i]));
+        }
+        if (find_departure(c, c->got, c->want, leeway, &error) < 0) return true;
+    }
     return false;
 }
 
-/* Returns the worst output. */
-static int try_random_inputs(Comparison *c, const ModelPlan *plan, uint64_t seed, double *worst) {
-    const sprat_tensor *inputs = random_inputs(c->job, &plan->info, plan->executable.inputs.count, seed);
-    int culprit = 0;
-    run(c, c->got, inputs);
-    run(c, c->want, inputs);
-    *worst = 0;
-    for (int i = 0; i < plan->executable.outputs.count; i++) {
-        double error = output_error(c, i, &(sprat_tensor){0});
-        if (error > *worst) *worst = error, culprit = i;
+/* Whether near ties explain the model's departure; then *error is the worst between them. Exposing the deciders
+ * changes the kernels a little, so the model itself must also agree with that build, or move no further than ties can.
+ */
+static bool ties_explain(Comparison *c, const ModelPlan *plan, double *error) {
+    if (!ties_find(c->job, function_of(c->want)).deciders.count) return false;
+    bool narrows = option_number(c->options, OPTION_FP16, 0);
+    sprat_session *evaluator = start_evaluator(c, c->options, 0);
+    run(c, evaluator, c->inputs);
+    Ties ties = ties_find(c->job, function_of(evaluator));
+    sprat_session *exposed = run_exposed(c, function_of(evaluator), &ties);
+    double between = judge_between_ties(c, plan, exposed, evaluator, &ties), apart;
+    bool agrees = !narrows && find_departure(c, c->got, exposed, NULL, &apart) < 0;
+    if (narrows) ties.least_noise = tolerance_of(c); /* for the narrowing, which both sides above have shared */
+    if (!agrees && !moves_as_far(c, evaluator, &ties)) return false;
+    *error = between;
+    return true;
+}
+
+static bool sample_fits(const Option *sample, const sprat_tensor *input) {
+    return shape_equal(tensor_shape(&sample->tensor), tensor_shape(input));
+}
+
+static int input_of_sample(const Comparison *c, const Option *sample) {
+    int index = sprat_model_find_input(c->model, sample->text);
+    if (index < 0) job_fail(c->job, SPRAT_INVALID, "there is a sample for '%s', which is no input", sample->text);
+    return index;
+}
+
+static void require_samples_to_fit(const Comparison *c) {
+    FOR_OPTIONS (option, c->options) {
+        if (option->key != OPTION_SAMPLE) continue;
+        int index = input_of_sample(c, option), p = 0;
+        const sprat_plan *plan;
+        while ((plan = sprat_model_plan(c->model, p++)) && !sample_fits(option, &plan->inputs[index])) continue;
+        if (!plan)
+            job_fail(c->job, SPRAT_INVALID, "input '%s' was not compiled for its sample's shape, %s", option->text,
+                     shape_text(tensor_shape(&option->tensor)).text);
     }
-    return culprit;
+}
+
+static const sprat_tensor *choose_inputs(const Comparison *c, const ModelPlan *plan) {
+    sprat_tensor *inputs = random_inputs(c->job, &plan->info, c->model->inputs.count, 1);
+    FOR_OPTIONS (option, c->options) {
+        int index = option->key == OPTION_SAMPLE ? input_of_sample(c, option) : -1;
+        if (index >= 0 && !plan->info.inputs[index].data && sample_fits(option, &inputs[index]))
+            inputs[index] = option->tensor;
+    }
+    return inputs;
+}
+
+static void verify_plan(Comparison *c, const ModelPlan *plan) {
+    report_stage(c->options, "verifying", 0, 0);
+    c->inputs = choose_inputs(c, plan);
+    run(c, c->got, c->inputs);
+    run(c, c->want, c->inputs);
+    double error;
+    int culprit = find_departure(c, c->got, c->want, NULL, &error);
+    if (culprit >= 0) {
+        double apart = error;
+        if (!ties_explain(c, plan, &error)) fail_to_match(c, plan, name_output(c, culprit), error);
+        options_log(c->options,
+                    "%s differs by %.2g where near ties fell otherwise, so the values before those were judged",
+                    name_output(c, culprit), apart);
+    }
+    c->worst = fmax(c->worst, error);
+    for (int i = 0; i < c->model->outputs.count; i++) {
+        sprat_tensor want = output_of(c, c->want, i);
+        if (plan->executable.outputs.items[i].sized_at_run_time && !sprat_tensor_bytes(&want))
+            options_log(c->options, "%s was empty, so its values were not verified; give inputs that fill it",
+                        name_output(c, i));
+    }
 }
 
 static void verify_plans(void *context) {
     Comparison *c = context;
     if (!sprat_model_plan(c->model, 0)) job_fail(c->job, SPRAT_UNPINNED, "the model has no plan to verify yet");
+    require_samples_to_fit(c);
     c->got = start(c, c->model);
     c->want = start_oracle(c, c->options);
     require_same_ports(c);
     const ModelPlan *plan;
-    for (int p = 0; (plan = model_plan_from(c->model, p, false)); p++) {
-        if (!plan->ready) continue;
-        report_stage(c->options, "verifying", 0, 0);
-        double error;
-        int culprit, tries = has_discrete_output(&plan->executable) ? 3 : 1;
-        do culprit = try_random_inputs(c, plan, (uint64_t)tries, &error);
-        while (error > tolerance_of(c) && --tries);
-        c->worst = fmax(c->worst, error);
-        if (error > tolerance_of(c))
-            job_fail(c->job, SPRAT_MISMATCH, "on %s, output '%s' differs from the evaluator's by %.2g, past %.2g",
-                     plan->info.target, plan->executable.outputs.items[culprit].name, error, tolerance_of(c));
-    }
+    for (int p = 0; (plan = model_plan_from(c->model, p, false)); p++)
+        if (plan->ready) verify_plan(c, plan);
+}
+
+sprat_status sprat_options_set_sample(sprat_options *options, const char *input, const sprat_tensor *value,
+                                      sprat_error *err) {
+    return options_set_tensor(options, OPTION_SAMPLE, input, value, err);
 }
 
 sprat_status sprat_verify(sprat_model *model, const char *onnx_path, const sprat_options *options, double tolerance,
@@ -163,8 +307,8 @@ static void compare_outputs(Comparison *c, int first, bool nan_is_news, const ch
     const sprat_model *model = c->got->model;
     double tolerance = tolerance_of(c);
     for (int i = first; i < model->outputs.count; i++) {
-        sprat_tensor got;
-        double error = output_error(c, i, &got);
+        sprat_tensor got = output_of(c, c->got, i);
+        double error = output_error(c, c->got, c->want, i);
         const char *name = model->outputs.items[i].name, *device = sprat_model_device(model);
         if (nan_is_news && tensor_has_nan(&got))
             job_fail(c->job, SPRAT_MISMATCH, "%s is the first with NaN on %s%s%s", name, device,

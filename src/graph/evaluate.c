@@ -69,6 +69,7 @@ static void compute(Evaluation *e, const Node *node, Slot *slot) {
     for (int s = 0; s < node->source_count; s++) sources[s] = slot_of(e, node->sources[s])->data;
     slot->data = slot->owned = job_borrow(e->job, size_of(node));
     reference_compute(e->job, node, sources, slot->owned);
+    if (e->graph->amend && !node->constant) e->graph->amend(e->graph->amend_context, node, slot->owned);
     for (int s = 0; s < node->source_count; s++) finish_reading(e, node->sources[s]);
 }
 

@@ -67,6 +67,10 @@ typedef struct {
     Table interned, small_data, folded;
     LIST(MappedFile) files; /* that constants lie in; their pages are given back as folding makes copies */
     size_t newly_folded;    /* bytes, since that was last done */
+
+    /* Unless NULL, the evaluator shows it each node that depends on an input, and goes on with the values it leaves. */
+    void (*amend)(void *context, const Node *node, void *values);
+    void *amend_context;
 } Graph;
 
 Graph *graph_create(Job *job);

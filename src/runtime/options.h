@@ -22,6 +22,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(DIM, "dim", VALUE_DIM, true)                                  \
     X(PINNED_INPUT, "pinned input", VALUE_TENSOR, true)             \
     X(CONSTANT, "constant input", VALUE_TENSOR, true)               \
+    X(SAMPLE, "sample input", VALUE_TENSOR, true)                   \
     X(VARIANT, "variant", VALUE_TEXT, true)                         \
     X(STATE, "state", VALUE_PAIR, true)                             \
     X(OUTPUT, "output", VALUE_TEXT, true)                           \
