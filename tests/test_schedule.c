@@ -5,7 +5,9 @@
 
 static const Traits plain = {.argument_alignment = 1, .reads_transposed = only_b_transposed};
 
-static Schedule *schedule_of(Graph *g, const Node *output) { return schedule_create(g, &output, 1, &plain); }
+static Schedule *schedule_of(Graph *g, const Node *output) {
+    return schedule_create(script_of_outputs(g, &output, 1), &plain);
+}
 
 static const Node *weights(Graph *g, Shape shape) {
     return node_const(g, DT_F32, shape, random_values(g->job, DT_F32, shape_count(shape), (uint64_t)g->nodes.count));

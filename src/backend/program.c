@@ -74,6 +74,20 @@ static Bytes values_of(Program *p, const Tensor *constant) {
     return (Bytes){size && size <= MOST_COPIED_BYTES ? job_copy(p->job, values, size) : values, size};
 }
 
+/* What a loop reads from before it must last until its last trip ends. */
+static void extend_over_loops(const Program *p, Lifetime *lifetimes, int count) {
+    for (const Block *loop = p->blocks.items; loop < p->blocks.items + p->blocks.count; loop++) {
+        int first = INT32_MAX, last = -1;
+        for (uint32_t i = 1; (loop->kind == BLOCK_WHILE || loop->kind == BLOCK_REPEAT) && i <= loop->count; i++) {
+            if (loop[i].kind != BLOCK_LAUNCHES) continue;
+            first = (int)min64(first, loop[i].operand);
+            last = (int)(loop[i].operand + loop[i].count) - 1;
+        }
+        for (int i = 0; i < count && lifetimes[i].first < first && last >= 0; i++)
+            if (lifetimes[i].last >= first) lifetimes[i].last = (int)max64(lifetimes[i].last, last);
+    }
+}
+
 /* Fills offsets[tensor id] for the buffers or for the images, after what the plan already has. Weights lie in the
  * order in which a step reads them. */
 static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces, int64_t *offsets) {
@@ -99,6 +113,7 @@ static void place_tensors(Program *p, bool images, Plan *plan, PieceList *pieces
             placed[t->id] = true;
         }
     }
+    extend_over_loops(p, lifetimes, used);
     int64_t start = round_up((int64_t)plan->scratch_bytes, PLAN_ALIGNMENT);
     if (used) plan->scratch_bytes = (uint64_t)start + (uint64_t)plan_memory(p->job, lifetimes, used, PLAN_ALIGNMENT);
     for (int id = 0; id < count; id++)
@@ -144,6 +159,9 @@ const Plan *program_plan(Program *p) {
                    .launches = launches,
                    .module_count = (uint32_t)p->units.count,
                    .launch_count = (uint32_t)p->calls.count};
+    plan->steering = p->steering;
+    if (p->blocks.count > 1)
+        plan->steering.blocks = p->blocks.items, plan->steering.block_count = (uint32_t)p->blocks.count;
     int64_t *offsets = NEW(p->job, int64_t, p->schedule->tensors.count);
     PieceList pieces = {0};
     place_tensors(p, false, plan, &pieces, offsets);

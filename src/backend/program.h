@@ -51,6 +51,8 @@ struct Program {
     LIST(Routine *) routines;
     Table routine_by_source;
     LIST(Call) calls;
+    LIST(Block) blocks;
+    Steering steering; /* but for the blocks */
     LIST(Unit) units;
 };
 

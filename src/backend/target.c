@@ -1,5 +1,6 @@
 #include "backend/program.h"
 #include "base/file.h"
+#include "fit/fit.h"
 #include "kernel/listing.h"
 
 #include <string.h>
@@ -10,15 +11,6 @@ static const Backend *find_backend(Job *job, const char *name) {
     for (int i = 0; i < COUNT(backends); i++)
         if (!strncmp(name, backends[i]->prefix, strlen(backends[i]->prefix))) return backends[i];
     job_fail(job, SPRAT_UNSUPPORTED, "there is no target '%s'", name);
-}
-
-static NodeList results_of(const Function *function) {
-    Job *job = function->graph->job;
-    NodeList results = {0};
-    for (int i = 0; i < function->outputs.count; i++) PUSH(job, results, function->outputs.items[i].node);
-    for (int i = 0; i < function->outputs.count; i++)
-        if (function->outputs.items[i].true_shape) PUSH(job, results, function->outputs.items[i].true_shape);
-    return results;
 }
 
 static void dump(const Program *p, const char *name, const char *extension, Bytes contents) {
@@ -41,8 +33,9 @@ static KernelList kernels_of(Program *p, const Function *function) {
         p->schedule = job_copy(p->job, &(Schedule){.graph = function->graph, .traits = &p->traits}, sizeof(Schedule));
         return listing_read(p->schedule, function->listing, p->options->name);
     }
-    NodeList results = results_of(function);
-    p->schedule = schedule_create(function->graph, results.items, results.count, &p->traits);
+    const Fitting *fitting = function_fit(function);
+    p->steering = fitting->steering;
+    p->schedule = schedule_create(fitting->script, &p->traits);
     return kernels_lower(p->schedule);
 }
 
@@ -54,17 +47,45 @@ static Program *start_program(Job *job, const TargetOptions *options) {
     return p;
 }
 
-static void generate(Program *p, KernelList kernels) {
-    KernelList run = {0};
-    p->kernels = kernels;
-    for (int i = 0; i < kernels.count; i++) {
-        const bool is_custom = kernels.items[i]->kind == KERNEL_CUSTOM;
-        if (!is_custom) PUSH(p->job, run, kernels.items[i]);
-        if (!is_custom && i + 1 < kernels.count) continue;
-        p->backend->generate(p, run);
-        if (is_custom) program_add_custom(p, kernels.items[i]);
-        run = (KernelList){0};
+static void generate_run(Program *p, Kernel **kernels, int count) {
+    int first_call = p->calls.count;
+    for (int i = 0, start = 0; i < count; i++) {
+        const bool is_custom = kernels[i]->kind == KERNEL_CUSTOM;
+        if (!is_custom && i + 1 < count) continue;
+        p->backend->generate(p, (KernelList){kernels + start, i + !is_custom - start, i + !is_custom - start});
+        if (is_custom) program_add_custom(p, kernels[i]);
+        start = i + 1;
     }
+    if (count)
+        PUSH(p->job, p->blocks, (Block){BLOCK_LAUNCHES, (uint32_t)first_call, (uint32_t)(p->calls.count - first_call)});
+}
+
+/* Each stretch of kernels between the script's control statements is a block. */
+static void generate(Program *p, KernelList kernels) {
+    static const BlockKind kinds[] = {[OPEN_IF] = BLOCK_IF,
+                                      [OPEN_UNLESS] = BLOCK_UNLESS,
+                                      [OPEN_WHILE] = BLOCK_WHILE,
+                                      [OPEN_REPEAT] = BLOCK_REPEAT,
+                                      [OPEN_WHEN] = BLOCK_REPEAT};
+    const Schedule *s = p->schedule;
+    LIST(int) open = {0};
+    int done = 0;
+    p->kernels = kernels;
+    for (int i = 0; i < s->script.statements.count; i++) {
+        const Statement *statement = &s->script.statements.items[i];
+        if (!statement_opens(statement) && statement->kind != CLOSE) continue;
+        int start = done;
+        while (done < kernels.count && s->groups.items[done]->statement <= i) done++;
+        generate_run(p, kernels.items + start, done - start);
+        if (statement->kind == CLOSE && open.count) {
+            int opened = open.items[--open.count];
+            p->blocks.items[opened].count = (uint32_t)(p->blocks.count - opened - 1);
+        } else {
+            PUSH(p->job, open, p->blocks.count);
+            PUSH(p->job, p->blocks, (Block){kinds[statement->kind], (uint32_t)statement->index});
+        }
+    }
+    generate_run(p, kernels.items + done, kernels.count - done);
 }
 
 Module target_compile_source(Job *job, const TargetOptions *options, const char *source) {

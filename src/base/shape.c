@@ -15,6 +15,12 @@ int64_t shape_span(Shape shape, int first, int end) {
 
 int64_t shape_count(Shape shape) { return shape_span(shape, 0, shape.rank); }
 
+bool shape_varies(Shape shape) {
+    for (int i = 0; i < shape.rank; i++)
+        if (size_varies(shape.dims[i])) return true;
+    return false;
+}
+
 bool shape_equal(Shape a, Shape b) {
     if (a.rank != b.rank) return false;
     for (int i = 0; i < a.rank; i++)
@@ -34,7 +40,8 @@ ShapeText shape_text(Shape shape) {
     ShapeText result = {"["};
     size_t at = 1;
     for (int i = 0; i < shape.rank; i++)
-        at += (size_t)snprintf(result.text + at, sizeof result.text - at, "%s%" PRId64, i ? ", " : "", shape.dims[i]);
+        at += (size_t)snprintf(result.text + at, sizeof result.text - at,
+                               size_varies(shape.dims[i]) ? "%s?" : "%s%" PRId64, i ? ", " : "", shape.dims[i]);
     result.text[at] = ']';
     return result;
 }

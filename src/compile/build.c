@@ -5,6 +5,7 @@
 #include "compile/oracle.h"
 #include "compile/tune.h"
 #include "device/cpu/host.h"
+#include "fit/fit.h"
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,23 +57,12 @@ TargetOptions target_options(Job *job, const sprat_options *options, const char 
     };
 }
 
-static Port port_of(const FunctionPort *port) {
-    return (Port){port->name, port->type, port->node->shape, port->true_shape != NULL, port->pinned};
-}
-
 Executable executable_of(const Function *function, int variant, const Plan *plan) {
-    Job *job = function->graph->job;
-    Executable executable = {.variant = variant, .node_count = function->model_node_count, .plan = plan};
-    for (int i = 0; i < function->inputs.count; i++) PUSH(job, executable.inputs, port_of(&function->inputs.items[i]));
-    for (int i = 0; i < function->outputs.count; i++)
-        PUSH(job, executable.outputs, port_of(&function->outputs.items[i]));
-    for (int i = 0; i < function->states.count; i++) {
-        const FunctionState *state = &function->states.items[i];
-        const FunctionPort *input = &function->inputs.items[state->input];
-        if (input->pinned || function->outputs.items[state->output].true_shape)
-            job_fail(job, SPRAT_UNSUPPORTED, "state '%s' cannot set a shape, or be sized at run time", input->name);
-        PUSH(job, executable.states, (State){state->output, state->input, state->initial});
-    }
+    bool is_evaluated = !strcmp(plan->target, oracle_device.name);
+    Executable executable = (is_evaluated ? function_describe : function_fit)(function)->interface;
+    executable.variant = variant;
+    executable.node_count = function->model_node_count;
+    executable.plan = plan;
     return executable;
 }
 

@@ -1,17 +1,22 @@
 #include "compile/oracle.h"
 
 #include "device/cpu/memory.h"
+#include "fit/fit.h"
 #include "graph/evaluate.h"
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     Plan plan;
     const Function *function;
+    const Executable *interface;
 } OraclePlan;
 
 const Plan *oracle_plan(const Function *function) {
     OraclePlan *oracle = NEW(function->graph->job, OraclePlan, 1);
-    *oracle = (OraclePlan){{.target = oracle_device.name}, function};
+    const Fitting *described = function_describe(function);
+    *oracle =
+        (OraclePlan){{.target = oracle_device.name, .steering = described->steering}, function, &described->interface};
     return &oracle->plan;
 }
 
@@ -26,7 +31,7 @@ static sprat_status oracle_open(UNUSED const DeviceRequest *request, Device **de
 static void oracle_close(Device *device) { free(device); }
 
 static sprat_status oracle_load(UNUSED Device *device, const Plan *plan, void **code, UNUSED sprat_error *err) {
-    *code = (void *)oracle_function(plan);
+    *code = (void *)plan;
     return SPRAT_OK;
 }
 
@@ -50,29 +55,57 @@ static sprat_status oracle_bind(UNUSED void *step, UNUSED const Ports *ports, UN
 
 typedef struct {
     Job *job;
-    const Function *function;
+    const OraclePlan *oracle;
     const Ports *ports;
+    int64_t outgrown[2];
 } Evaluation;
 
-static void evaluate(void *context) {
-    const Evaluation *e = context;
-    const Function *function = e->function;
-    NodeList roots = {0};
-    for (int i = 0; i < function->outputs.count; i++) PUSH(e->job, roots, function->outputs.items[i].node);
-    for (int i = 0; i < function->outputs.count; i++)
-        if (function->outputs.items[i].true_shape) PUSH(e->job, roots, function->outputs.items[i].true_shape);
-    const void **inputs = NEW(e->job, const void *, e->ports->input_count);
-    void **results = NEW(e->job, void *, roots.count);
-    for (int i = 0; i < e->ports->input_count; i++) inputs[i] = e->ports->inputs[i].host;
-    for (int i = 0; i < roots.count; i++) results[i] = e->ports->outputs[i].host;
-    graph_evaluate(e->job, function->graph, roots.items, roots.count, inputs, results);
+static Inputs inputs_of(Evaluation *e) {
+    int count = e->oracle->interface->inputs.count;
+    const int64_t *formulas = e->oracle->plan.steering.formula_count ? e->ports->inputs[count].host : NULL;
+    const void **data = NEW(e->job, const void *, count);
+    Shape *shapes = NEW(e->job, Shape, count);
+    for (int i = 0; i < count; i++) {
+        const Port *port = &e->oracle->interface->inputs.items[i];
+        data[i] = e->ports->inputs[i].host;
+        shapes[i] = port->shape;
+        for (int axis = 0; formulas && axis < port->shape.rank; axis++)
+            if (port->formulas[axis]) shapes[i].dims[axis] = formulas[port->formulas[axis] - 1];
+    }
+    return (Inputs){data, shapes, formulas ? formulas[0] : 0, e->outgrown};
 }
 
+static void evaluate(void *context) {
+    Evaluation *e = context;
+    const Function *function = e->oracle->function;
+    int count = function->outputs.count;
+    NodeList roots = {0};
+    void **results = NEW(e->job, void *, 2 * count);
+    for (int i = 0; i < count; i++) {
+        results[i] = e->ports->outputs[i].host;
+        PUSH(e->job, roots, function->outputs.items[i].node);
+    }
+    for (int i = 0, port = count; i < count; port += e->oracle->interface->outputs.items[i++].sized_at_run_time) {
+        if (!function->outputs.items[i].true_shape) continue;
+        results[roots.count] = e->ports->outputs[port].host;
+        PUSH(e->job, roots, function->outputs.items[i].true_shape);
+    }
+    Shape *shapes = NEW(e->job, Shape, roots.count);
+    graph_evaluate_step(e->job, function->graph, roots.items, roots.count, inputs_of(e), results, shapes);
+    for (int i = 0, port = count; i < count; port += e->oracle->interface->outputs.items[i++].sized_at_run_time)
+        if (e->oracle->interface->outputs.items[i].sized_at_run_time && !function->outputs.items[i].true_shape)
+            memcpy(e->ports->outputs[port].host, shapes[i].dims, (size_t)shapes[i].rank * sizeof(int64_t));
+}
+
+/* Want of room goes into the report, as it does on a device, so that the model can grow. */
 static sprat_status oracle_enqueue(void *step, const Ports *ports, UNUSED uint32_t block, sprat_error *err) {
     Evaluation e = {job_create(), step, ports};
     sprat_status status = e.job ? job_try(e.job, evaluate, &e, err) : out_of_memory(err);
     job_destroy(e.job);
-    return status;
+    if (!e.oracle->plan.steering.report_words) return status;
+    const int64_t report[] = {e.outgrown[0] != 0, e.outgrown[0], e.outgrown[1]};
+    memcpy(ports->outputs[ports->output_count - 1].host, report, sizeof report);
+    return report[0] ? SPRAT_OK : status;
 }
 
 static sprat_status oracle_profile(UNUSED void *step, UNUSED const Ports *ports, UNUSED int repeats,

@@ -1,7 +1,7 @@
 /* Makes the nodes in which many elements meet: reductions, contractions, and ordered work along an axis. */
 #include "graph/intern.h"
 
-#include <inttypes.h>
+#include "graph/size.h"
 
 static Attributes combining(Graph *g, const char *operation, Op combine, const Node *x) {
     bool arithmetic = combine == OP_ADD || combine == OP_MUL;
@@ -35,20 +35,24 @@ static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
 const Node *node_matmul(Graph *g, const Node *a, const Node *b) {
     require_same_type(g, "matmul", a, b);
     Shape left = a->shape, right = b->shape;
-    REQUIRE(g, left.rank >= 2 && right.rank >= 2 && left.dims[left.rank - 1] == right.dims[right.rank - 2],
+    REQUIRE(g, left.rank >= 2 && right.rank >= 2 && size_equal(g, left.dims[left.rank - 1], right.dims[right.rank - 2]),
             "matmul: shapes %s and %s do not multiply", shape_text(left).text, shape_text(right).text);
     REQUIRE(g, a->dtype != DT_BOOL, "matmul does not take bool");
-    int64_t m = left.dims[left.rank - 2], k = left.dims[left.rank - 1], n = right.dims[right.rank - 1];
+    Size m = left.dims[left.rank - 2], n = right.dims[right.rank - 1];
+    Size k = size_plainer(left.dims[left.rank - 1], right.dims[right.rank - 2]);
     left.rank -= 2;
     right.rank -= 2;
     Shape batch = shape_broadcast(g, "matmul's batch", left, right), result = with_matrix(batch, m, n);
     require_shape(g, result);
-    if (k == 0 || shape_count(result) == 0) return node_full(g, a->dtype, result, op_identity(OP_ADD, a->dtype));
+    a = node_assume(g, a, with_matrix(left, m, k));
+    b = node_assume(g, b, with_matrix(right, k, n));
+    if (k == 0 || size_span(g, result, 0, result.rank) == 0)
+        return node_full(g, a->dtype, result, op_identity(OP_ADD, a->dtype));
 
     /* The primitive is always [batch, M, K] by [batch, K, N]. One matrix on the right makes the batch into rows. */
-    int64_t count = shape_count(batch);
-    if (shape_count(right) == 1) {
-        m *= count;
+    Size count = size_span(g, batch, 0, batch.rank);
+    if (size_span(g, right, 0, right.rank) == 1) {
+        m = size_mul(g, m, count);
         count = 1;
     } else {
         a = node_expand(g, a, with_matrix(batch, m, k));
@@ -58,14 +62,15 @@ const Node *node_matmul(Graph *g, const Node *a, const Node *b) {
     return node_reshape(g, node_intern(g, OP_MATMUL, a->dtype, SHAPE(count, m, n), &no_attributes, sources, 2), result);
 }
 
-static int64_t window_positions(Graph *g, const Window *w, int axis, int64_t size, int64_t taps) {
+static Size window_positions(Graph *g, const Window *w, int axis, const Node **x, int64_t taps) {
     int64_t least =
         min64(min64(w->stride[axis], w->dilation[axis]) - 1, min64(w->pad_before[axis], w->pad_after[axis]));
     int64_t most = max64(max64(w->stride[axis], w->dilation[axis]), max64(w->pad_before[axis], w->pad_after[axis]));
     REQUIRE(g, least >= 0 && most < 1 << 24 && taps > 0, "conv: a stride, dilation, pad or window is out of range");
-    int64_t padded = size + w->pad_before[axis] + w->pad_after[axis], reach = (taps - 1) * w->dilation[axis] + 1;
-    REQUIRE(g, reach <= padded, "conv: a window of %" PRId64 " does not fit a padded input of %" PRId64, reach, padded);
-    return (padded - reach) / w->stride[axis] + 1;
+    Size padded = size_add(g, (*x)->shape.dims[axis + 1], w->pad_before[axis] + w->pad_after[axis]);
+    int64_t reach = (taps - 1) * w->dilation[axis] + 1;
+    REQUIRE_SIZES(g, *x, size_at_most, reach, padded, "conv: a window of {1} does not fit a padded input of {2}");
+    return size_div(g, size_add(g, padded, w->stride[axis] - reach), w->stride[axis]);
 }
 
 const Node *node_conv(Graph *g, const Node *x, const Node *weights, Window window) {
@@ -74,10 +79,12 @@ const Node *node_conv(Graph *g, const Node *x, const Node *weights, Window windo
     REQUIRE(g, x->shape.rank == 4 && weights->shape.rank == 5 && x->dtype != DT_BOOL,
             "conv: cannot take %s shapes %s and %s", dtype_name(x->dtype), shape_text(x->shape).text,
             shape_text(weights->shape).text);
-    REQUIRE(g, in[3] == w[0] * w[3], "conv: weight has %" PRId64 " input channels, input has %" PRId64, w[0] * w[3],
-            in[3]);
-    Shape shape = SHAPE(in[0], window_positions(g, &window, 0, in[1], w[1]),
-                        window_positions(g, &window, 1, in[2], w[2]), w[0] * w[4]);
+    size_fixed(g, weights->count, "the shape of a convolution's weights");
+    REQUIRE(g, size_equal(g, in[3], w[0] * w[3]), "%s",
+            check_message(g->job, "conv: weight has {1} input channels, input has {2}", w[0] * w[3], in[3]));
+    x = node_assume(g, x, SHAPE(in[0], in[1], in[2], w[0] * w[3]));
+    Shape shape = SHAPE(in[0], 0, 0, w[0] * w[4]);
+    for (int i = 0; i < 2; i++) shape.dims[i + 1] = window_positions(g, &window, i, &x, w[i + 1]);
     if (x->count == 0) return node_full(g, x->dtype, shape, op_identity(OP_ADD, x->dtype));
     Attributes as = no_attributes;
     as.window = window;
@@ -89,11 +96,12 @@ const Node *node_scatter(Graph *g, Op combine, const Node *x, const Node *indice
     as.combine = combine;
     as.axis = axis;
     require_same_type(g, "scatter", x, updates);
-    require_same_but_axis(g, "scatter", x, updates, axis);
-    REQUIRE(g, indices->dtype == DT_I32 && shape_equal(indices->shape, updates->shape),
+    updates = require_same_but_axis(g, "scatter", x, updates, axis);
+    REQUIRE(g, indices->dtype == DT_I32 && shapes_may_match(g, indices->shape, updates->shape),
             "scatter: indices are %s %s, not int32 %s", dtype_name(indices->dtype), shape_text(indices->shape).text,
             shape_text(updates->shape).text);
     if (updates->count == 0) return x;
+    indices = node_assume(g, indices, updates->shape);
     return node_intern(g, OP_SCATTER, x->dtype, x->shape, &as, (const Node *[]){x, indices, updates}, 3);
 }
 
@@ -115,14 +123,14 @@ const Node *node_sort(Graph *g, const Node *x, int axis, bool descending) {
 
 const Node *node_suppress(Graph *g, const Node *boxes, const Node *eligible, const Node *overlap, const Node *limit) {
     Shape shape = eligible->shape;
-    REQUIRE(g, shape.rank == 2 && shape_equal(boxes->shape, SHAPE(shape.dims[0], shape.dims[1], 4)),
+    REQUIRE(g, shape.rank == 2 && shapes_may_match(g, boxes->shape, SHAPE(shape.dims[0], shape.dims[1], 4)),
             "suppress: boxes %s do not match %s", shape_text(boxes->shape).text, shape_text(shape).text);
     REQUIRE(g,
             boxes->dtype == DT_F32 && eligible->dtype == DT_BOOL && overlap->dtype == DT_F32 && limit->dtype == DT_I32,
             "suppress: an operand has the wrong type");
     Attributes as = no_attributes;
     as.axis = 1;
-    const Node *sources[] = {boxes, eligible, node_reshape(g, overlap, SCALAR_SHAPE),
-                             node_reshape(g, limit, SCALAR_SHAPE)};
+    const Node *sources[] = {node_assume(g, boxes, SHAPE(shape.dims[0], shape.dims[1], 4)), eligible,
+                             node_reshape(g, overlap, SCALAR_SHAPE), node_reshape(g, limit, SCALAR_SHAPE)};
     return node_intern(g, OP_SUPPRESS, DT_BOOL, shape, &as, sources, 4);
 }

@@ -1,15 +1,16 @@
 /* Makes elementwise nodes, and drops the work that plainly changes nothing. */
 #include "graph/intern.h"
 
+#include "graph/size.h"
 #include <assert.h>
 
 Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b) {
     Shape result = a.rank >= b.rank ? a : b;
     for (int back = 1; back <= min64(a.rank, b.rank); back++) {
         int64_t x = a.dims[a.rank - back], y = b.dims[b.rank - back];
-        REQUIRE(g, x == y || x == 1 || y == 1, "%s: shapes %s and %s do not broadcast", operation, shape_text(a).text,
-                shape_text(b).text);
-        result.dims[result.rank - back] = x == 1 ? y : x;
+        REQUIRE(g, x == y || x == 1 || y == 1 || size_varies(x) || size_varies(y),
+                "%s: shapes %s and %s do not broadcast", operation, shape_text(a).text, shape_text(b).text);
+        result.dims[result.rank - back] = x == 1 ? y : y == 1 ? x : size_plainer(x, y);
     }
     return result;
 }

@@ -3,10 +3,23 @@
 
 #include "graph/graph.h"
 
-/* Fills results[i] with the elements of roots[i]. inputs[k] holds input k; one that no root needs may be NULL.
+/* One step's inputs. */
+typedef struct {
+    const void *const *data; /* of each input; one that no root needs may be NULL */
+    const Shape *shapes;     /* of each input, if any varies; else NULL */
+    int64_t step;
+    int64_t *outgrown; /* or NULL; gets the size and its room, if the evaluation fails for want of room */
+} Inputs;
+
+/* Fills results[i] with the elements of roots[i] and, unless `shapes` is NULL, shapes[i] with its true shape.
  * Working memory comes from `job`, and the graph is only read, so threads with their own jobs may share it. */
-void graph_evaluate(Job *job, const Graph *g, const Node *const *roots, int count, const void *const *inputs,
-                    void *const *results);
+void graph_evaluate_step(Job *job, const Graph *g, const Node *const *roots, int count, Inputs inputs,
+                         void *const *results, Shape *shapes);
+
+static inline void graph_evaluate(Job *job, const Graph *g, const Node *const *roots, int count,
+                                  const void *const *inputs, void *const *results) {
+    graph_evaluate_step(job, g, roots, count, (Inputs){.data = inputs}, results, NULL);
+}
 
 /* The elements of a constant node, kept for the graph's life. They may be unaligned: read them with scalar_load. */
 const void *node_values(Graph *g, const Node *node);

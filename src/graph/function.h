@@ -33,4 +33,5 @@ typedef struct {
     LIST(FunctionMetadata) metadata;
     int model_node_count;          /* before it became primitives, for reports */
     const struct Listing *listing; /* or NULL; kernels that are compiled in place of the graph */
+    const struct Fitting *fitting; /* NULL until it is first compiled */
 } Function;

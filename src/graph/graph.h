@@ -1,4 +1,4 @@
-/* A graph of primitives over tensors whose shapes are known.
+/* A graph of primitives over tensors whose ranks are known. Sizes may vary at run time, as size.h describes.
  *
  * Nodes are immutable and interned, so equal means the same pointer. The functions that make them check their
  * operands and fail the graph's job with a message that shows both sides. Axes are counted from 0, never negative. */
@@ -14,10 +14,19 @@ typedef struct {
     int64_t offset, strides[MAX_RANK];
 } View;
 
+typedef struct Node Node;
+
 /* How a convolution's window moves over [height, width]. */
 typedef struct {
     int64_t stride[2], dilation[2], pad_before[2], pad_after[2];
+    const Node *ends[2]; /* in a fitted graph: a scalar that says where the padding starts, if that varies; or NULL */
 } Window;
+
+/* One step along an axis of a result moves `step` along each of these axes of its source. With none, it repeats. */
+typedef struct {
+    int32_t step;
+    uint32_t axes;
+} Stride;
 
 /* Made of 64-bit fields only, so that it has no padding and compares as bytes. */
 typedef union {
@@ -25,7 +34,20 @@ typedef union {
     Window window;
     int64_t input;
     int64_t is_loose; /* CAST: see node_narrow */
-    const void *data; /* a CONST's elements, or a CustomKernel */
+    const void *data; /* a CONST's elements, a CHECK's message, a CustomKernel or an Assembly */
+    Stride along[MAX_RANK];
+    struct {
+        int64_t low, high;
+        int64_t input, axis; /* DIMENSION */
+        int64_t is_room;     /* BOUND: a larger value fails the step */
+    } size;
+    struct {
+        int64_t index, count, loop, depth; /* see control.h */
+    } control;
+    struct {
+        int64_t index, offset, version; /* see script.h */
+        int64_t low, high;              /* of a size */
+    } variable;
     struct {
         Scalar fill;
         int64_t before[MAX_RANK];
@@ -38,18 +60,23 @@ typedef union {
     };
 } Attributes;
 
-typedef struct Node Node;
+typedef struct Live Live;
 struct Node {
     Op op;
     DType dtype;
     Shape shape;
-    int64_t count; /* elements */
+    Size count; /* elements */
     Attributes as;
     int source_count;
     const Node *const *sources;
     int id;             /* larger than its sources' */
     bool constant;      /* depends on no input; evaluated only when someone needs the values */
     const char *origin; /* the model's node that first asked for it */
+    uint64_t loops;     /* a bit for the depth of each enclosing loop whose trip it depends on */
+
+    /* Only in a fitted graph, and NULL for all: the elements that matter, and those of the source that count towards
+     * them. See live.h. */
+    const Live *live, *counted;
 };
 typedef LIST(const Node *) NodeList;
 
@@ -64,11 +91,15 @@ typedef struct {
     const char *origin; /* given to the nodes made from now on */
     GraphLimits limits;
     NodeList nodes; /* by id */
-    Table interned, small_data, folded;
-    LIST(MappedFile) files; /* that constants lie in; their pages are given back as folding makes copies */
-    size_t newly_folded;    /* bytes, since that was last done */
+    Table interned, small_data, folded, sizes, lives;
+    int64_t room;               /* for a size that nothing bounds; 0 to refuse one */
+    int loop_count, loop_depth; /* opened so far, and open now */
+    bool varies;                /* it has to be fitted before it is scheduled */
+    LIST(MappedFile) files;     /* that constants lie in; their pages are given back as folding makes copies */
+    size_t newly_folded;        /* bytes, since that was last done */
 
-    /* Unless NULL, the evaluator shows it each node that depends on an input, and goes on with the values it leaves. */
+    /* Unless NULL, the evaluator shows it each node that depends on an input, with its true shape, and goes on with the
+     * values it leaves. */
     void (*amend)(void *context, const Node *node, void *values);
     void *amend_context;
 } Graph;
@@ -78,8 +109,8 @@ Graph *graph_create(Job *job);
 /* Fails the job with SPRAT_INVALID and this message unless the condition holds. */
 #define REQUIRE(g, condition, ...) ((condition) ? (void)0 : job_fail((g)->job, SPRAT_INVALID, __VA_ARGS__))
 
-/* The nodes that `roots` depend on, and the roots, sources first. The walk stops at nodes that `is_leaf` (which may
- * be NULL) accepts. */
+/* The nodes that `roots` depend on, and the roots, sources first. A node depends on the sizes in its
+ * shape too. The walk stops at nodes that `is_leaf` (which may be NULL) accepts. */
 NodeList graph_reach(Graph *g, const Node *const *roots, int count, bool (*is_leaf)(Graph *, const Node *));
 
 /* The same operation on other sources of the same shapes. */
@@ -99,10 +130,14 @@ const Node *node_full(Graph *g, DType t, Shape shape, Scalar value);
 /* int32: each element is its position along `axis`. */
 const Node *node_iota(Graph *g, Shape shape, int axis);
 
+/* int64: how many steps have run since the session began or was reset. */
+const Node *node_step(Graph *g);
+
 /* Whether every element is plainly one value, without evaluating anything large. */
 bool node_is_uniform(const Node *node, Scalar *value);
 
-/* ---- Elementwise. Operands broadcast as in NumPy, and must have one type. ---- */
+/* ---- Elementwise. Operands broadcast as in NumPy, and must have one type. A size that varies does not broadcast: it
+ * must turn out equal to the one that it meets. ---- */
 
 const Node *node_unary(Graph *g, Op op, const Node *x);
 const Node *node_binary(Graph *g, Op op, const Node *a, const Node *b);
@@ -118,13 +153,22 @@ Shape shape_broadcast(Graph *g, const char *operation, Shape a, Shape b);
 
 /* ---- Movement ---- */
 
+/* Only for shapes that are fixed. The others here take any, and make views where they can. */
 const Node *node_view(Graph *g, const Node *x, Shape shape, View view);
+
+/* The first element is x's at `starts`, one for each of its axes or NULL for zeros, and `along` has one for each axis
+ * of the result. The caller sees to it that this stays inside x. */
+const Node *node_arrange(Graph *g, const Node *x, Shape shape, const Stride *along, const Size *starts);
+
 const Node *node_reshape(Graph *g, const Node *x, Shape shape);
 const Node *node_permute(Graph *g, const Node *x, const int *order); /* axis i of the result is x's order[i] */
 const Node *node_expand(Graph *g, const Node *x, Shape shape);
-const Node *node_slice(Graph *g, const Node *x, int axis, int64_t start, int64_t count, int64_t step);
-const Node *node_pad(Graph *g, const Node *x, const int64_t *before, const int64_t *after, Scalar fill);
+const Node *node_slice(Graph *g, const Node *x, int axis, Size start, Size count, int64_t step);
+const Node *node_pad(Graph *g, const Node *x, const Size *before, const Size *after, Scalar fill);
 const Node *node_concat(Graph *g, const Node *const *parts, int count, int axis);
+
+/* x, with `part` written over it from `starts` on. The caller sees to it that the part lies inside. */
+const Node *node_update(Graph *g, const Node *x, const Node *part, const Size *starts);
 
 /* The view that shows a tensor of this shape as it is. */
 View view_identity(Shape shape);
@@ -134,7 +178,7 @@ bool view_is_reshape(const Node *view);
 bool view_is_dense(const Node *view);
 
 /* result[i, j, k] = x[i, indices[i, j, k], k] for axis 1. `indices` is int32 and has x's sizes on the other axes.
- * An index out of range is clamped. */
+ * An index out of range is clamped, and an axis that turns out empty gives no particular values. */
 const Node *node_gather(Graph *g, const Node *x, const Node *indices, int axis);
 
 /* ---- Reductions and contractions. Sums of halves are at least float32 until the result is stored. ---- */

@@ -7,10 +7,18 @@
 const Node *node_intern(Graph *g, Op op, DType t, Shape shape, const Attributes *as, const Node *const *sources,
                         int source_count);
 
+/* The same for a node that may have `live` and `counted` too. */
+const Node *node_intern_like(Graph *g, Node like);
+
+/* The shape with every size that nothing bounds given room. */
+Shape shape_in_room(Graph *g, Shape shape);
+
 /* Zero in every byte, which an initialiser does not promise for a union. */
 extern const Attributes no_attributes;
 
 void require_axis(Graph *g, const char *operation, const Node *x, int axis);
 void require_same_type(Graph *g, const char *operation, const Node *a, const Node *b);
-void require_same_but_axis(Graph *g, const char *operation, const Node *a, const Node *b, int axis);
+
+/* Returns b, with a's sizes on the other axes. */
+const Node *require_same_but_axis(Graph *g, const char *operation, const Node *a, const Node *b, int axis);
 void require_shape(Graph *g, Shape shape);

@@ -1,6 +1,7 @@
 /* Makes the nodes that only move elements. A view of a view becomes one view wherever strides can say it. */
 #include "graph/intern.h"
 
+#include "graph/size.h"
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -85,7 +86,8 @@ static void require_inside(Graph *g, const Node *x, Shape shape, const View *vie
 
 const Node *node_view(Graph *g, const Node *x, Shape shape, View view) {
     require_shape(g, shape);
-    int64_t count = shape_count(shape);
+    int64_t count = size_fixed(g, size_span(g, shape, 0, shape.rank), "a size here");
+    size_fixed(g, x->count, "a size here");
     if (count == 0) return node_const(g, x->dtype, shape, NULL);
     for (int i = 0; i < MAX_RANK; i++)
         if (i >= shape.rank || shape.dims[i] == 1) view.strides[i] = 0;
@@ -102,14 +104,51 @@ const Node *node_view(Graph *g, const Node *x, Shape shape, View view) {
 }
 
 const Node *node_reshape(Graph *g, const Node *x, Shape shape) {
-    require_shape(g, shape);
-    REQUIRE(g, shape_count(shape) == x->count, "reshape: %s and %s differ in size", shape_text(x->shape).text,
-            shape_text(shape).text);
-    return node_view(g, x, shape, view_identity(shape));
+    shape = shape_in_room(g, shape);
+    Size count = size_span(g, shape, 0, shape.rank), fits = size_equal(g, x->count, count);
+    REQUIRE(g, fits, "reshape: %s and %s differ in size", shape_text(x->shape).text, shape_text(shape).text);
+    if (!shape_varies(shape) && !shape_varies(x->shape)) return node_view(g, x, shape, view_identity(shape));
+    if (x->count == 0) x = node_full(g, x->dtype, shape, (Scalar){0});
+    if (x->op == OP_RESHAPE) x = x->sources[0];
+    x = node_check(g, x, fits, x->count, count, "reshape: {1} elements cannot take a shape that has {2}");
+    if (shape_equal(shape, x->shape)) return x;
+    return node_intern(g, OP_RESHAPE, x->dtype, shape, &no_attributes, &x, 1);
+}
+
+static const Node *with_starts(Graph *g, Node like, const Node *const *operands, int count, const Size *starts) {
+    const Node *sources[2 + MAX_RANK];
+    for (like.source_count = 0; like.source_count < count; like.source_count++)
+        sources[like.source_count] = operands[like.source_count];
+    for (int i = 0; i < operands[0]->shape.rank; i++) sources[like.source_count++] = size_node(g, starts[i]);
+    like.sources = sources;
+    return node_intern_like(g, like);
+}
+
+const Node *node_arrange(Graph *g, const Node *x, Shape shape, const Stride *along, const Size *starts) {
+    static const Size zeros[MAX_RANK];
+    if (!starts) starts = zeros;
+    shape = shape_in_room(g, shape);
+    Node like = {OP_ARRANGE, x->dtype, shape, .as = no_attributes};
+    bool varies = shape_varies(shape) || shape_varies(x->shape), keeps = shape_equal(shape, x->shape);
+    for (int i = 0; i < x->shape.rank; i++) varies |= size_varies(starts[i]), keeps &= starts[i] == 0;
+    for (int i = 0; i < shape.rank; i++) {
+        if (shape.dims[i] != 1 && along[i].step && along[i].axes) like.as.along[i] = along[i];
+        keeps &= shape.dims[i] == 1 || (along[i].step == 1 && along[i].axes == 1U << i);
+    }
+    if (keeps && x->count) return x;
+    if (varies && x->count == 0) return node_full(g, x->dtype, shape, (Scalar){0});
+    if (varies) return with_starts(g, like, &x, 1, starts);
+    View plain = view_identity(x->shape), view = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        view.offset += starts[axis] * plain.strides[axis];
+        for (int i = 0; i < shape.rank; i++)
+            if (like.as.along[i].axes >> axis & 1) view.strides[i] += along[i].step * plain.strides[axis];
+    }
+    return node_view(g, x, shape, view);
 }
 
 const Node *node_permute(Graph *g, const Node *x, const int *order) {
-    View plain = view_identity(x->shape), view = {0};
+    Stride along[MAX_RANK] = {0};
     Shape shape = x->shape;
     uint32_t seen = 0;
     for (int i = 0; i < shape.rank; i++) {
@@ -117,53 +156,81 @@ const Node *node_permute(Graph *g, const Node *x, const int *order) {
         REQUIRE(g, !(seen >> order[i] & 1), "permute: axis %d is named twice", order[i]);
         seen |= 1U << order[i];
         shape.dims[i] = x->shape.dims[order[i]];
-        view.strides[i] = plain.strides[order[i]];
+        along[i] = (Stride){1, 1U << order[i]};
     }
-    return node_view(g, x, shape, view);
+    return node_arrange(g, x, shape, along, NULL);
 }
 
 const Node *node_expand(Graph *g, const Node *x, Shape shape) {
     if (x->count && shape_equal(x->shape, shape)) return x;
-    View plain = view_identity(x->shape), view = {0};
-    int added = shape.rank - x->shape.rank;
-    for (int i = 0; i < x->shape.rank; i++) {
-        REQUIRE(g, added >= 0 && (x->shape.dims[i] == 1 || x->shape.dims[i] == shape.dims[added + i]),
-                "expand: %s does not broadcast to %s", shape_text(x->shape).text, shape_text(shape).text);
-        view.strides[added + i] = x->shape.dims[i] == 1 ? 0 : plain.strides[i];
+    shape = shape_in_room(g, shape);
+    Stride along[MAX_RANK] = {0};
+    Shape own = x->shape;
+    int added = shape.rank - own.rank;
+    for (int i = 0; i < own.rank; i++) {
+        if (added >= 0 && own.dims[i] == 1) continue;
+        bool repeats = added >= 0 && !size_equal(g, own.dims[i], shape.dims[added + i]);
+        REQUIRE(g, added >= 0 && (!repeats || size_equal(g, own.dims[i], 1)), "expand: %s does not broadcast to %s",
+                shape_text(x->shape).text, shape_text(shape).text);
+        own.dims[i] = repeats ? 1 : shape.dims[added + i];
+        along[added + i] = (Stride){!repeats, 1U << i};
     }
-    return node_view(g, x, shape, view);
+    return node_arrange(g, node_assume(g, x, own), shape, along, NULL);
 }
 
-const Node *node_slice(Graph *g, const Node *x, int axis, int64_t start, int64_t count, int64_t step) {
+static Size lies_within(Graph *g, Size position, Size size) {
+    return size_min(g, size_at_most(g, 0, position), size_less(g, position, size));
+}
+
+const Node *node_slice(Graph *g, const Node *x, int axis, Size start, Size count, int64_t step) {
     require_axis(g, "slice", x, axis);
     Shape shape = x->shape;
-    int64_t size = shape.dims[axis];
-    if (count <= 1) step = 0;
+    Size size = shape.dims[axis], starts[MAX_RANK] = {0};
+    if (size_bounds(g, count).high <= 1) step = 0;
     if (count == 0) start = 0;
-    bool sane = count > 0 && count <= INT32_MAX && start >= 0 && start < size && step > -size && step < size;
-    int64_t last = sane ? start + (count - 1) * step : -1;
-    REQUIRE(g, count == 0 || (last >= 0 && last < size),
-            "slice: %" PRId64 " elements from %" PRId64 " do not fit axis %d of %s", count, start, axis,
+    Size last = size_add(g, start, size_mul(g, size_sub(g, count, 1), size_number(step)));
+    Size fits =
+        size_max(g, size_equal(g, count, 0), size_min(g, lies_within(g, start, size), lies_within(g, last, size)));
+    REQUIRE(g, fits && count >= 0, "%s of %s",
+            check_message(g->job, job_format(g->job, "slice: {1} elements from {2} do not fit axis %d", axis), count,
+                          start),
             shape_text(shape).text);
-    View view = view_identity(shape);
-    view.offset = start * view.strides[axis];
-    view.strides[axis] *= step;
+    x = node_check(g, x, fits, count, start, "slice: {1} elements from {2} do not fit their axis");
+    Stride along[MAX_RANK];
+    for (int i = 0; i < shape.rank; i++)
+        along[i] = (Stride){i == axis ? (int32_t)clamp64(step, -INT32_MAX, INT32_MAX) : 1, 1U << i};
+    starts[axis] = start;
     shape.dims[axis] = count;
-    return node_view(g, x, shape, view);
+    return node_arrange(g, x, shape, along, starts);
 }
 
-const Node *node_pad(Graph *g, const Node *x, const int64_t *before, const int64_t *after, Scalar fill) {
+const Node *node_update(Graph *g, const Node *x, const Node *part, const Size *starts) {
+    require_same_type(g, "update", x, part);
+    REQUIRE(g, x->shape.rank == part->shape.rank, "update: shapes %s and %s differ in rank", shape_text(x->shape).text,
+            shape_text(part->shape).text);
+    if (part->count == 0 || shape_equal(x->shape, part->shape)) return part->count ? part : x;
+    return with_starts(g, (Node){OP_UPDATE, x->dtype, x->shape, .as = no_attributes}, (const Node *[]){x, part}, 2,
+                       starts);
+}
+
+const Node *node_pad(Graph *g, const Node *x, const Size *before, const Size *after, Scalar fill) {
     Attributes as = no_attributes;
     as.pad.fill = scalar_narrow(x->dtype, fill);
     Shape shape = x->shape;
+    bool moves = false;
     for (int i = 0; i < shape.rank; i++) {
-        REQUIRE(g, min64(before[i], after[i]) >= 0 && max64(before[i], after[i]) <= INT32_MAX,
-                "pad: cannot add %" PRId64 " and %" PRId64 " to axis %d", before[i], after[i], i);
+        Size sane = size_min(g, lies_within(g, before[i], size_varies(before[i]) ? SIZE_ENDLESS : INT32_MAX),
+                             lies_within(g, after[i], size_varies(after[i]) ? SIZE_ENDLESS : INT32_MAX));
+        if (sane != 1)
+            x = node_check(g, x, sane, before[i], after[i],
+                           job_format(g->job, "pad: cannot add {1} and {2} to axis %d", i));
         as.pad.before[i] = before[i];
-        shape.dims[i] += before[i] + after[i];
+        moves |= size_varies(before[i]);
+        shape.dims[i] = size_add(g, shape.dims[i], size_add(g, before[i], after[i]));
     }
+    shape = shape_in_room(g, shape);
     if (shape_equal(shape, x->shape)) return x;
-    if (x->count == 0) return node_full(g, x->dtype, shape, fill);
+    if (x->count == 0 || moves) return node_update(g, node_full(g, x->dtype, shape, fill), x, before);
     return node_intern(g, OP_PAD, x->dtype, shape, &as, &x, 1);
 }
 
@@ -175,9 +242,9 @@ const Node *node_concat(Graph *g, const Node *const *parts, int count, int axis)
     NodeList kept = {0};
     for (int i = 0; i < count; i++) {
         require_same_type(g, "concat", parts[0], parts[i]);
-        require_same_but_axis(g, "concat", parts[0], parts[i], axis);
-        shape.dims[axis] += parts[i]->shape.dims[axis];
-        if (parts[i]->count) PUSH(g->job, kept, parts[i]);
+        const Node *part = require_same_but_axis(g, "concat", parts[0], parts[i], axis);
+        shape.dims[axis] = size_add(g, shape.dims[axis], part->shape.dims[axis]);
+        if (part->count) PUSH(g->job, kept, part);
     }
     if (kept.count == 1) return kept.items[0];
     Attributes as = no_attributes;
@@ -186,12 +253,15 @@ const Node *node_concat(Graph *g, const Node *const *parts, int count, int axis)
 }
 
 const Node *node_gather(Graph *g, const Node *x, const Node *indices, int axis) {
-    require_same_but_axis(g, "gather", x, indices, axis);
+    indices = require_same_but_axis(g, "gather", x, indices, axis);
     REQUIRE(g, indices->dtype == DT_I32, "gather: indices are %s, not int32", dtype_name(indices->dtype));
-    REQUIRE(g, x->count > 0 || indices->count == 0, "gather: axis %d of %s is empty", axis, shape_text(x->shape).text);
+    Size length = x->shape.dims[axis];
+    REQUIRE(g, length > 0 || size_equal(g, indices->count, 0), "gather: axis %d of %s is empty", axis,
+            shape_text(x->shape).text);
+    if (x->count == 0) return node_full(g, x->dtype, indices->shape, (Scalar){0});
     Scalar index;
-    if (node_is_uniform(indices, &index))
-        return node_slice(g, x, axis, clamp64(index.i, 0, x->shape.dims[axis] - 1), indices->shape.dims[axis], 0);
+    if (node_is_uniform(indices, &index) && !size_varies(length))
+        return node_slice(g, x, axis, clamp64(index.i, 0, length - 1), indices->shape.dims[axis], 0);
     Attributes as = no_attributes;
     as.axis = axis;
     return node_intern(g, OP_GATHER, x->dtype, indices->shape, &as, (const Node *[]){x, indices}, 2);

@@ -51,7 +51,7 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(LE, le, 2, ON_NUMBER)           \
     X(SELECT, select, 3, ON_ANY)
 
-/* graph.h describes these at the functions that make them. Those from VAR on appear only in kernels. */
+/* graph.h describes these at the functions that make them. */
 #define STRUCTURAL_OPS(X) \
     X(INPUT, input)       \
     X(CONST, const)       \
@@ -67,7 +67,22 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(SCAN, scan)         \
     X(SORT, sort)         \
     X(SUPPRESS, suppress) \
-    X(CUSTOM, custom)     \
+    X(CUSTOM, custom) VARYING_OPS(X) FITTED_OPS(X) KERNEL_OPS(X)
+
+/* For sizes and control flow that vary. Fitting a graph replaces them all. */
+#define VARYING_OPS(X)      \
+    X(DIMENSION, dimension) \
+    X(STEP, step)           \
+    X(BOUND, bound)         \
+    X(CHECK, check)         \
+    X(RESHAPE, reshape)     \
+    X(ARRANGE, arrange)     \
+    X(UPDATE, update)       \
+    X(BRANCH, branch) X(LOOP, loop) X(CARRIED, carried) X(RESULT, result)
+
+/* Only in a fitted graph (script.h), and only in kernels (kernel/expr.h). */
+#define FITTED_OPS(X) X(VARIABLE, variable) X(ASSEMBLE, assemble)
+#define KERNEL_OPS(X) \
     X(VAR, var) X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo) X(ROUNDED_MUL, rounded_mul)
 
 #define OP_ENUM(name, ...) OP_##name,
@@ -82,6 +97,7 @@ extern const OpInfo op_info[OP_COUNT];
 
 static inline bool op_is_math(Op op) { return op < OP_NEG; }
 static inline bool op_is_elementwise(Op op) { return op_info[op].arity > 0; }
+static inline bool op_is_varying(Op op) { return op >= OP_DIMENSION && op <= OP_RESULT; }
 static inline bool op_is_comparison(Op op) { return op == OP_EQ || op == OP_LT || op == OP_LE; }
 
 /* One elementwise operation, not yet narrowed to `result`. `operand` is the type of the last operand. */

@@ -66,11 +66,37 @@ static void elementwise(const Step *step) {
     }
 }
 
-static void view(const Step *step) {
-    Walk walk = {.shape = step->node->shape, .view = step->node->as.view};
+static void view(const Step *step, View through) {
+    Walk walk = {.shape = step->node->shape, .view = through};
     int size = dtype_size(step->node->dtype);
     for (int64_t i = 0; i < step->node->count; i++)
         copy_element(step->result, i, step->sources[0], walk_next(&walk), size);
+}
+
+static void require_inside(const Step *step, int axis, int64_t low, int64_t high) {
+    if (low < 0 || high >= step->node->sources[0]->shape.dims[axis])
+        job_fail(step->job, SPRAT_INVALID, "node '%s': %s reaches outside a tensor of shape %s", step->node->origin,
+                 op_info[step->node->op].name, shape_text(step->node->sources[0]->shape).text);
+}
+
+static void arrange(const Step *step) {
+    const Node *node = step->node;
+    View plain = view_identity(node->sources[0]->shape), through = {0};
+    for (int axis = 0; axis < node->sources[0]->shape.rank; axis++) {
+        int64_t start = source_at(step, 1 + axis, 0).i, low = start, high = start;
+        for (int i = 0; i < node->shape.rank; i++) {
+            int64_t by = node->as.along[i].axes >> axis & 1 ? node->as.along[i].step : 0;
+            *(by < 0 ? &low : &high) += by * (node->shape.dims[i] - 1);
+            through.strides[i] += by * plain.strides[axis];
+        }
+        require_inside(step, axis, low, high);
+        through.offset += start * plain.strides[axis];
+    }
+    view(step, through);
+}
+
+static void copy(const Step *step) {
+    memcpy(step->result, step->sources[0], (size_t)(step->node->count * dtype_size(step->node->dtype)));
 }
 
 /* Copies a whole source into the result, with its first element at `corner`. */
@@ -85,6 +111,17 @@ static void place(const Step *step, int source, const int64_t *corner) {
 static void pad(const Step *step) {
     for (int64_t i = 0; i < step->node->count; i++) set_result(step, i, step->node->as.pad.fill);
     place(step, 0, step->node->as.pad.before);
+}
+
+static void update(const Step *step) {
+    const Node *part = step->node->sources[1];
+    int64_t corner[MAX_RANK] = {0};
+    for (int axis = 0; part->count && axis < part->shape.rank; axis++) {
+        corner[axis] = source_at(step, 2 + axis, 0).i;
+        require_inside(step, axis, corner[axis], corner[axis] + part->shape.dims[axis] - 1);
+    }
+    copy(step);
+    place(step, 1, corner);
 }
 
 static void concat(const Step *step) {
@@ -184,7 +221,7 @@ static int64_t at(Line line, int64_t position) { return line.start + position * 
 
 static void gather(const Step *step, Line out, int64_t number) {
     Line in = line_of(step, step->node->sources[0], number);
-    for (int64_t j = 0; j < out.length; j++) {
+    for (int64_t j = 0; in.length && j < out.length; j++) {
         int64_t index = clamp64(source_at(step, 1, at(out, j)).i, 0, in.length - 1);
         copy_element(step->result, at(out, j), step->sources[0], at(in, index), dtype_size(step->node->dtype));
     }
@@ -274,7 +311,11 @@ void reference_compute(Job *job, const Node *node, const void *const *sources, v
     case OP_IOTA:
         for (int64_t i = 0; i < node->count; i++) set_result(&step, i, (Scalar){.i = i});
         break;
-    case OP_VIEW: view(&step); break;
+    case OP_VIEW: view(&step, node->as.view); break;
+    case OP_ARRANGE: arrange(&step); break;
+    case OP_CHECK:
+    case OP_RESHAPE: copy(&step); break;
+    case OP_UPDATE: update(&step); break;
     case OP_PAD: pad(&step); break;
     case OP_CONCAT: concat(&step); break;
     case OP_REDUCE: reduce(&step); break;

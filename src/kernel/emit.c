@@ -68,22 +68,24 @@ const Expr *emit_named_index(Emitter *e, const char *name, int64_t extent) {
     return index;
 }
 
-static void open_loop(Emitter *e, const char *name, int64_t extent) {
-    if (extent == 1)
+static void open_loop(Emitter *e, const char *name, int64_t extent, const Expr *live) {
+    if (live)
+        emit_open(e, "for (i32 %s = 0; %s < %s; %s++)", name, name, emit_value(e, live), name);
+    else if (extent == 1)
         emit_open(e, "%s", "");
     else
         emit_open(e, "for (i32 %s = 0; %s < %" PRId64 "; %s++)", name, name, extent, name);
 }
 
 const Expr *emit_loop(Emitter *e, const char *name, int64_t extent) {
-    open_loop(e, name, extent);
+    open_loop(e, name, extent, NULL);
     return emit_named_index(e, name, extent);
 }
 
 void emit_axis_loops(Emitter *e, const Axis *axes, int count, const char *prefix) {
     for (int i = 0; i < count; i++) {
         const char *name = FORMAT("%s%d", prefix, i);
-        open_loop(e, name, axes[i].extent);
+        open_loop(e, name, axes[i].extent, axes[i].live);
         emit_bind(e, axes[i].variable, name);
     }
 }

@@ -13,6 +13,10 @@ static void find_bounds(Expr *e) {
         e->low = (e->op == OP_MAX ? max64 : min64)(a->low, b->low);
         e->high = (e->op == OP_MIN ? min64 : max64)(a->high, b->high);
     }
+    if (!a || e->count != 2 || a->low < 0 || b->low < 0 || max64(a->high, b->high) > INT32_MAX) return;
+    if (e->op == OP_MUL && a->high * b->high <= INT32_MAX) e->low = a->low * b->low, e->high = a->high * b->high;
+    if (e->op == OP_DIV && b->low) e->low = a->low / b->high, e->high = a->high / b->low;
+    if (e->op == OP_REM && b->low) e->low = 0, e->high = min64(a->high, b->high - 1);
 }
 
 const Expr *expr_intern(Exprs *x, Expr like) {

@@ -189,6 +189,29 @@ const Expr *index_within(Exprs *x, const Expr *a, int64_t first, int64_t end) {
 
 const Expr *index_min(Exprs *x, const Expr *a, int64_t most) { return expr_binary(x, OP_MIN, a, index_const(x, most)); }
 
+const Expr *index_ceil_div(Exprs *x, const Expr *a, int64_t divisor) {
+    return index_div(x, index_offset(x, a, divisor - 1), divisor);
+}
+
+const Expr *index_below_extent(Exprs *x, const Expr *a, int64_t extent) {
+    return index_min(x, expr_binary(x, OP_MAX, a, index_const(x, 0)), extent - 1);
+}
+
+const Expr *index_mul(Exprs *x, const Expr *a, const Expr *factor) {
+    if (a->op == OP_CONST) return index_sum(x, &factor, &a->value.i, 1, 0);
+    return factor->op == OP_CONST ? index_sum(x, &a, &factor->value.i, 1, 0) : expr_binary(x, OP_MUL, a, factor);
+}
+
+const Expr *index_div_by(Exprs *x, const Expr *a, const Expr *divisor) {
+    divisor = expr_binary(x, OP_MAX, divisor, index_const(x, 1));
+    return divisor->op == OP_CONST ? index_div(x, a, divisor->value.i) : expr_binary(x, OP_DIV, a, divisor);
+}
+
+const Expr *index_mod_by(Exprs *x, const Expr *a, const Expr *divisor) {
+    divisor = expr_binary(x, OP_MAX, divisor, index_const(x, 1));
+    return divisor->op == OP_CONST ? index_mod(x, a, divisor->value.i) : expr_binary(x, OP_REM, a, divisor);
+}
+
 bool index_split(Exprs *x, const Expr *a, const Expr *variable, const Expr **base, int64_t *stride) {
     Linear sum = linear_of(x, a);
     *stride = 0;

@@ -19,6 +19,16 @@ const Expr *index_sum(Exprs *x, const Expr *const *terms, const int64_t *scales,
 const Expr *index_div(Exprs *x, const Expr *a, int64_t divisor);
 const Expr *index_mod(Exprs *x, const Expr *a, int64_t divisor);
 
+/* For a factor or a divisor that may be known only at run time. A divisor of 0 counts as 1. */
+const Expr *index_mul(Exprs *x, const Expr *a, const Expr *factor);
+const Expr *index_div_by(Exprs *x, const Expr *a, const Expr *divisor);
+const Expr *index_mod_by(Exprs *x, const Expr *a, const Expr *divisor);
+
+const Expr *index_ceil_div(Exprs *x, const Expr *a, int64_t divisor);
+
+/* Clamps to [0, extent). */
+const Expr *index_below_extent(Exprs *x, const Expr *a, int64_t extent);
+
 /* first <= a < end, as a bool. */
 const Expr *index_within(Exprs *x, const Expr *a, int64_t first, int64_t end);
 const Expr *index_below(Exprs *x, const Expr *a, int64_t end);

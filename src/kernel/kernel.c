@@ -2,21 +2,38 @@
 #include "kernel/kernel.h"
 
 #include "base/text.h"
+#include "kernel/live.h"
 #include <inttypes.h>
 
 typedef LIST(const Expr **) Places;
+
+static void add_lives(Job *job, Places *places, Axis *axes, int count) {
+    for (int i = 0; i < count; i++) PUSH(job, *places, &axes[i].live);
+}
 
 static Places places_of(Kernel *k) {
     Job *job = k->exprs->job;
     Places places = {0};
     PUSH(job, places, &k->index);
     PUSH(job, places, &k->value);
-    for (int i = 0; i < k->reductions.count; i++) PUSH(job, places, &k->reductions.items[i].term);
+    PUSH(job, places, &k->wanted);
+    add_lives(job, &places, k->outer.items, k->outer.count);
+    add_lives(job, &places, k->inner.items, k->inner.count);
+    for (int i = 0; i < k->reductions.count; i++) {
+        PUSH(job, places, &k->reductions.items[i].term);
+        PUSH(job, places, &k->reductions.items[i].counts);
+    }
+    if (k->line) PUSH(job, places, &k->line->position.live);
+    if (k->line) PUSH(job, places, &k->line->step.live);
     for (int i = 0; k->line && i < COUNT(k->line->operands); i++) PUSH(job, places, &k->line->operands[i]);
     Contraction *contractions[] = {k->product, k->scores};
     for (int i = 0; i < COUNT(contractions) && contractions[i]; i++) {
         PUSH(job, places, &contractions[i]->a);
         PUSH(job, places, &contractions[i]->b);
+        PUSH(job, places, &contractions[i]->n.live);
+        PUSH(job, places, &contractions[i]->k.live);
+        add_lives(job, &places, contractions[i]->groups.items, contractions[i]->groups.count);
+        add_lives(job, &places, contractions[i]->rows.items, contractions[i]->rows.count);
     }
     return places;
 }
@@ -53,6 +70,7 @@ void axes_from_flat(Substitution *s, const Axis *axes, int count, const Expr *fl
 const char *kernel_summary(const Kernel *k) {
     Text text = {.job = k->exprs->job};
     const Contraction *c = k->product;
+    if (kernel_varies(k)) text_append(&text, "up to ");
     if (k->manner) text_printf(&text, "%s ", k->manner);
     if (!c) {
         text_printf(&text, "%s %" PRId64,

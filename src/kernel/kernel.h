@@ -1,6 +1,10 @@
 /* A kernel says what to compute at each point of a few axes, and nothing about the order. A target picks the loops,
  * tiles and lanes, and substitutes its own counters for the axes' variables. Expressions are safe to evaluate only
- * where every variable is within its extent. */
+ * where every variable is within its extent.
+ *
+ * Where a size varies, the extent is its largest, and only the first `live` positions of the axis matter. A target
+ * skips as many of the others as suits it, since computing them does no harm, with these exceptions: a kernel that has
+ * `wanted`; a contraction's k; and the axis of a sort or of a scatter's steps. kernel/live.h has helpers. */
 #pragma once
 
 #include "kernel/index.h"
@@ -9,6 +13,7 @@
 typedef struct {
     const Expr *variable;
     int64_t extent;
+    const Expr *live; /* from 0 to the extent, and the same at every point; or NULL for all */
 } Axis;
 typedef LIST(Axis) AxisList;
 
@@ -16,6 +21,7 @@ typedef LIST(Axis) AxisList;
 typedef struct {
     Op combine;
     const Expr *term, *result;
+    const Expr *counts; /* whether the term at a point is one of them; or NULL for always */
 } Reduction;
 
 /* sum(g, m, n) is the total over k of a(g, m, k) * b(g, k, n).
@@ -30,6 +36,11 @@ typedef struct {
     const Node *weights; /* b's values as [g, k, n] when they are constant, for the target to pack; else NULL */
     int64_t height, width, taps[2], channels;
     Window window;
+    const Expr *ends[2]; /* the window's, which are in the guard of `a` too */
+
+    /* Empty unless some are dead: g and m as digits, outermost first, which have no variables. Past a live k, `a` and
+     * `b` may be anything, NaN too. */
+    AxisList groups, rows;
 } Contraction;
 
 /* Ordered work on each line of a tensor, done in place in the kernel's buffer. graph.h says what each does.
@@ -66,6 +77,11 @@ typedef struct {
     Buffer target;
     const Expr *index, *value;
     bool stores_inner;
+    bool overwrites; /* what an earlier kernel may have written or read */
+
+    /* Only in a map with no reductions, which is then exact: it may load and store only at live points, and at none
+     * unless this holds. */
+    const Expr *wanted;
 
     const char *origins; /* the model's nodes, a line each */
     const char *manner;  /* a word that the target puts before the summary, or NULL */

@@ -1,5 +1,6 @@
 #include "kernel/line.h"
 
+#include "kernel/live.h"
 #include <inttypes.h>
 
 const Expr *line_operand(const LineWriter *w, int number, const Expr *position) {
@@ -19,7 +20,7 @@ static void open_line_loop(const LineWriter *w, const char *name, const Expr *co
     emit_bind(w->e, counter, name);
 }
 
-static const char *length(const LineWriter *w) { return job_format(w->job, "%" PRId64, w->line->position.extent); }
+static const char *length(const LineWriter *w) { return emit_value(w->e, live_count(w->e->exprs, w->line->position)); }
 
 static void scan(const LineWriter *w) {
     DType stored = w->kernel->target.tensor->dtype, t = dtype_widened(stored);
@@ -32,7 +33,7 @@ static void scan(const LineWriter *w) {
 
 static void scatter(const LineWriter *w) {
     DType stored = w->kernel->target.tensor->dtype;
-    open_line_loop(w, "i", w->line->step.variable, job_format(w->job, "%" PRId64, w->line->step.extent));
+    open_line_loop(w, "i", w->line->step.variable, emit_value(w->e, live_count(w->e->exprs, w->line->step)));
     const char *index = emit_value(w->e, w->line->operands[0]), *update = emit_value(w->e, w->line->operands[1]);
     emit_line(w->e, "if (%s < 0 || %s >= %s) continue;", index, index, length(w));
     const char *target = line_element(w, index);

@@ -14,6 +14,73 @@ static const Expr *add_axis(Exprs *x, AxisList *axes, int64_t extent) {
     return axis.variable;
 }
 
+/* ---- Sizes that vary ---- */
+
+static const Expr *count_of(Lowering *l, Digit digit) { return value_of_size(l, digit.size, 0, digit.extent); }
+
+/* Cuts what lies in [stride, stride * extent) of a flattened tensor at the digits there. */
+static AxisList digits_within(Lowering *l, const Live *live, int64_t stride, int64_t extent) {
+    AxisList axes = {0};
+    int64_t top = stride * extent;
+    for (int i = 0; live && i < live->count; i++) {
+        Digit digit = live->digits[i];
+        int64_t span = digit.stride * digit.extent;
+        if (digit.extent == 1 || digit.stride % stride || top % span) continue;
+        if (top > span) PUSH(l->exprs->job, axes, (Axis){.extent = top / span});
+        PUSH(l->exprs->job, axes, (Axis){.extent = digit.extent, .live = count_of(l, digit)});
+        top = digit.stride;
+    }
+    if (axes.count && top > stride) PUSH(l->exprs->job, axes, (Axis){.extent = top / stride});
+    return axes;
+}
+
+/* Adds one axis, or one for each digit, and returns the position along them all. */
+static const Expr *add_axes(Lowering *l, AxisList *axes, const Live *live, int64_t stride, int64_t extent) {
+    Exprs *x = l->exprs;
+    AxisList digits = digits_within(l, live, stride, extent);
+    const Expr *position = digits.count ? index_const(x, 0) : add_axis(x, axes, extent);
+    for (int i = 0; i < digits.count; i++) {
+        position = index_scale_add(x, position, digits.items[i].extent, add_axis(x, axes, digits.items[i].extent));
+        axes->items[axes->count - 1].live = digits.items[i].live;
+    }
+    return position;
+}
+
+/* The count of an axis that is exactly one digit, or NULL. */
+static const Expr *live_along(Lowering *l, const Live *live, int64_t stride, int64_t extent) {
+    for (int i = 0; live && i < live->count; i++)
+        if (live->digits[i].stride == stride && live->digits[i].extent == extent) return count_of(l, live->digits[i]);
+    return NULL;
+}
+
+/* What the root wants of the node that an aligned access reads. */
+static const Live *live_at(const Lowering *l, const Access *access) {
+    Graph *g = l->schedule->graph;
+    return access && access->view ? live_before(g, live_at(l, access->parent), access->view)
+                                  : live_of(g, l->group->root);
+}
+
+static const Live *common_digits(Graph *g, const Live *a, const Live *b) {
+    const Live *common = NULL;
+    for (int i = 0; a && b && i < a->count * b->count; i++)
+        if (!memcmp(&a->digits[i / b->count], &b->digits[i % b->count], sizeof(Digit)))
+            common = live_with(g, common, b->digits[i % b->count]);
+    return common;
+}
+
+static const Expr *whether_counted(Lowering *l, const Live *counted, const Expr *element) {
+    Exprs *x = l->exprs;
+    const Expr *counts = counted ? expr_bool(x, true) : NULL;
+    for (int i = 0; counted && i < counted->count; i++) {
+        Digit digit = counted->digits[i];
+        const Expr *position = index_mod(x, index_div(x, element, digit.stride), digit.extent);
+        counts = expr_binary(x, OP_AND, counts, expr_binary(x, OP_LT, position, count_of(l, digit)));
+    }
+    return counts;
+}
+
+/* ---- Kernels ---- */
+
 static const Expr *flat_of_three(Exprs *x, Axis outer, Axis middle, Axis inner) {
     return index_scale_add(x, index_scale_add(x, outer.variable, middle.extent, middle.variable), inner.extent,
                            inner.variable);
@@ -41,7 +108,7 @@ static void lower_reductions(Lowering *l, Kernel *k, const Expr *element) {
     for (int i = l->group->reductions.count - 1; i >= 0; i--) {
         const Node *node = l->group->reductions.items[i];
         Reduction reduction = {(Op)node->as.combine, value_at(l, node->sources[0], element),
-                               expr_variable(l->exprs, node->dtype)};
+                               expr_variable(l->exprs, node->dtype), whether_counted(l, node->counted, element)};
         value_bind(l, node, reduction.result);
         PUSH(l->exprs->job, k->reductions, reduction);
     }
@@ -55,7 +122,7 @@ static bool split_one_axis(Kernel *k, AxisList *axes) {
         const Expr *e = all.items[i];
         for (int a = 0; (e->op == OP_QUOTIENT || e->op == OP_MODULO) && a < axes->count; a++) {
             Axis old = axes->items[a];
-            if (e->sources[0] != old.variable || old.extent % e->value.i) continue;
+            if (e->sources[0] != old.variable || old.extent % e->value.i || old.live) continue;
             Axis high = new_axis(x, old.extent / e->value.i), low = new_axis(x, e->value.i);
             PUSH(x->job, *axes, low);
             memmove(&axes->items[a + 1], &axes->items[a], (size_t)(axes->count - 1 - a) * sizeof(Axis));
@@ -70,25 +137,59 @@ static bool split_one_axis(Kernel *k, AxisList *axes) {
     return false;
 }
 
-static void lower_map(Lowering *l, Kernel *k) {
+static void lower_piece(Lowering *l, Kernel *k) {
     Exprs *x = l->exprs;
-    const Group *group = l->group;
-    k->kind = KERNEL_MAP;
-    if (group->reductions.count == 0) {
-        lower_store(l, k, NULL, add_axis(x, &k->outer, group->root->count));
-    } else {
-        const Expr *element = index_const(x, 0), *row = element;
-        for (int i = 0; i < group->domain.shape.rank; i++) {
-            int64_t extent = group->domain.shape.dims[i];
-            bool reduced = group->domain.reduced >> i & 1;
-            const Expr *variable = add_axis(x, reduced ? &k->inner : &k->outer, extent);
-            element = index_scale_add(x, element, extent, variable);
-            if (!reduced) row = index_scale_add(x, row, extent, variable);
-        }
-        lower_reductions(l, k, element);
-        k->stores_inner = group->each_element->reach == REACH_ALIGNED;
-        lower_store(l, k, k->stores_inner ? group->each_element : group->each_row, k->stores_inner ? element : row);
+    const Piece *piece = l->group->piece;
+    const Expr *from = value_of_size(l, piece->from_offset, -INT32_MAX, INT32_MAX);
+    const Expr *to = value_of_size(l, piece->to_offset, -INT32_MAX, INT32_MAX);
+    k->wanted = expr_binary(x, OP_LT, index_const(x, 0), value_of_size(l, piece->wanted, 0, 1));
+    for (const PieceAxis *axis = piece->axes.items; axis < piece->axes.items + piece->axes.count; axis++) {
+        const Expr *position = add_axis(x, &k->outer, axis->extent),
+                   *count = value_of_size(l, axis->size, 0, axis->extent);
+        if (axis->extent == 1)
+            k->wanted = expr_binary(x, OP_AND, k->wanted, expr_binary(x, OP_LT, index_const(x, 0), count));
+        else if (!axis->size->constant)
+            k->outer.items[k->outer.count - 1].live = count;
+        from = index_add(x, from, index_mul(x, position, value_of_size(l, axis->from_stride, -INT32_MAX, INT32_MAX)));
+        to = index_add(x, to, index_mul(x, position, value_of_size(l, axis->to_stride, -INT32_MAX, INT32_MAX)));
     }
+    k->index = home_address(l, l->group->home, to, &k->target);
+    k->value = without_final_rounding(value_at(l, l->group->root, from), k->target.tensor->dtype);
+}
+
+static void lower_rows(Lowering *l, Kernel *k) {
+    Exprs *x = l->exprs;
+    Graph *g = l->schedule->graph;
+    const Group *group = l->group;
+    k->stores_inner = group->each_element->reach == REACH_ALIGNED;
+    const Live *wanted = live_at(l, k->stores_inner ? group->each_element : group->each_row);
+    const Live *passed_over = k->stores_inner ? wanted : group->reductions.items[0]->counted;
+    for (int i = 0; i < group->reductions.count; i++)
+        passed_over = common_digits(g, passed_over, group->reductions.items[i]->counted);
+    const Expr *element = index_const(x, 0), *row = element;
+    int64_t stride = shape_count(group->domain.shape), row_stride = group->reductions.items[0]->count;
+    for (int i = 0; i < group->domain.shape.rank; i++) {
+        int64_t extent = group->domain.shape.dims[i];
+        bool reduced = group->domain.reduced >> i & 1;
+        stride /= extent;
+        if (!reduced) row_stride /= extent;
+        const Expr *position = reduced ? add_axes(l, &k->inner, passed_over, stride, extent)
+                                       : add_axes(l, &k->outer, wanted, k->stores_inner ? stride : row_stride, extent);
+        element = index_scale_add(x, element, extent, position);
+        if (!reduced) row = index_scale_add(x, row, extent, position);
+    }
+    lower_reductions(l, k, element);
+    lower_store(l, k, k->stores_inner ? group->each_element : group->each_row, k->stores_inner ? element : row);
+}
+
+static void lower_map(Lowering *l, Kernel *k) {
+    k->kind = KERNEL_MAP;
+    if (l->group->piece)
+        lower_piece(l, k);
+    else if (l->group->reductions.count)
+        lower_rows(l, k);
+    else
+        lower_store(l, k, NULL, add_axes(l, &k->outer, live_at(l, NULL), 1, l->group->root->count));
     while (split_one_axis(k, &k->outer) || split_one_axis(k, &k->inner)) continue;
 }
 
@@ -97,6 +198,7 @@ static Contraction *new_contraction(Lowering *l, const Node *node, Axis g, Axis 
     const Node *b = node->sources[1];
     Contraction *c = NEW(x->job, Contraction, 1);
     *c = (Contraction){.g = g, .m = m, .n = n, .k = new_axis(x, b->count / g.extent / n.extent), .dtype = node->dtype};
+    c->k.live = live_along(l, node->counted, 1, c->k.extent);
     c->sum = expr_variable(x, node->dtype);
     c->b = value_at(l, b, flat_of_three(x, g, c->k, n));
     if (b->constant) c->weights = node_reshape(l->schedule->graph, b, SHAPE(g.extent, c->k.extent, n.extent));
@@ -113,6 +215,10 @@ static void lower_matmul(Lowering *l, Kernel *k) {
     const Node *node = l->group->anchor, *scores = l->group->scores;
     Axis g = new_axis(x, node->shape.dims[0]), m = new_axis(x, node->shape.dims[1]);
     Contraction *c = k->product = new_contraction(l, node, g, m, new_axis(x, node->shape.dims[2]));
+    const Live *live = live_at(l, l->group->anchor_access);
+    c->groups = digits_within(l, live, m.extent * c->n.extent, g.extent);
+    c->rows = digits_within(l, live, c->n.extent, m.extent);
+    c->n.live = live_along(l, live, 1, c->n.extent);
     if (scores) {
         k->scores = new_contraction(l, scores, g, m, c->k);
         k->scores->a = value_at(l, scores->sources[0], flat_of_three(x, g, m, k->scores->k));
@@ -132,16 +238,20 @@ static void lower_conv(Lowering *l, Kernel *k) {
     c->width = out[2];
     c->channels = w[3];
     c->window = node->as.window;
-    const Expr *pixel[MAX_RANK], *tap[MAX_RANK];
+    c->rows = digits_within(l, live_at(l, l->group->anchor_access), out[3], m.extent);
+    const Expr *pixel[MAX_RANK], *tap[MAX_RANK], *inside = expr_bool(x, true);
     unflatten(x, m.variable, SHAPE(out[0], out[1], out[2]), pixel);
     unflatten(x, c->k.variable, SHAPE(w[1], w[2], w[3]), tap);
     for (int i = 0; i < 2; i++) {
         c->taps[i] = w[i + 1];
         pixel[i + 1] = index_sum(x, (const Expr *[]){pixel[i + 1], tap[i]},
                                  (int64_t[]){c->window.stride[i], c->window.dilation[i]}, 2, -c->window.pad_before[i]);
+        if (!c->window.ends[i]) continue;
+        c->ends[i] = value_of_size(l, c->window.ends[i], 0, node->sources[0]->shape.dims[i + 1]);
+        inside = expr_binary(x, OP_AND, inside, expr_binary(x, OP_LT, pixel[i + 1], c->ends[i]));
     }
     pixel[3] = index_scale_add(x, g.variable, w[3], tap[2]);
-    c->a = value_or_fill(l, node->sources[0], pixel, (Scalar){0});
+    c->a = value_or_zero(l, node->sources[0], pixel, inside);
     lower_store(l, k, l->group->anchor_access, flat_of_three(x, m, g, c->n));
 }
 
@@ -151,12 +261,17 @@ static void lower_line(Lowering *l, Kernel *k) {
     int axis = (int)node->as.axis;
     Axis before = {.extent = shape_span(node->shape, 0, axis)},
          after = {.extent = shape_span(node->shape, axis + 1, node->shape.rank)};
-    before.variable = add_axis(x, &k->outer, before.extent);
-    after.variable = add_axis(x, &k->outer, after.extent);
+    before.variable = add_axes(l, &k->outer, node->live, node->count / before.extent, before.extent);
+    after.variable = add_axes(l, &k->outer, node->live, 1, after.extent);
     Line *line = k->line = NEW(x->job, Line, 1);
     *line = (Line){.op = node->op, .combine = (Op)node->as.combine, .descending = node->as.descending};
     line->position = new_axis(x, node->shape.dims[axis]);
     line->step = new_axis(x, node->op == OP_SCATTER ? sources[1]->shape.dims[axis] : 1);
+    if (node->op == OP_SCATTER)
+        line->step.live = live_along(l, node->counted, after.extent, line->step.extent);
+    else
+        line->position.live =
+            live_along(l, node->op == OP_SORT ? node->counted : node->live, after.extent, line->position.extent);
     const Expr *flat = flat_of_three(x, before, line->position, after);
     k->index = home_address(l, l->group->home, flat, &k->target);
     if (node->op == OP_SCATTER) {
@@ -205,6 +320,7 @@ KernelList kernels_lower(Schedule *schedule) {
         Kernel *k = NEW(job, Kernel, 1);
         *k = (Kernel){
             .exprs = l.exprs, .schedule = schedule, .anchor = group->anchor, .origins = origins_of(job, group)};
+        k->overwrites = group->home->overwritten;
         if (!group->anchor) {
             lower_map(&l, k);
         } else if (group->anchor->op == OP_CUSTOM) {

@@ -55,11 +55,10 @@ static const Expr *load(Lowering *l, const Home *home, Position at) {
     return expr_load(l->exprs, buffer, index, always_inside ? NULL : at.guard);
 }
 
-/* `source` where `coordinates` fall inside it, and else `otherwise`. */
+/* `source` where `coordinates` fall inside it and `inside` holds too, and else `otherwise`. */
 static const Expr *inside_or(Lowering *l, const Node *source, const Expr *const *coordinates, const Expr *guard,
-                             const Expr *otherwise) {
+                             const Expr *inside, const Expr *otherwise) {
     Exprs *x = l->exprs;
-    const Expr *inside = expr_bool(x, true);
     for (int i = 0; i < source->shape.rank; i++)
         inside = expr_binary(x, OP_AND, inside, index_within(x, coordinates[i], 0, source->shape.dims[i]));
     if (otherwise && expr_is_int(inside, 0)) return otherwise;
@@ -71,8 +70,17 @@ static const Expr *inside_or(Lowering *l, const Node *source, const Expr *const 
     return expr_select(x, inside, value, otherwise);
 }
 
-const Expr *value_or_fill(Lowering *l, const Node *node, const Expr *const *coordinates, Scalar fill) {
-    return inside_or(l, node, coordinates, expr_bool(l->exprs, true), expr_const(l->exprs, node->dtype, fill));
+const Expr *value_or_zero(Lowering *l, const Node *node, const Expr *const *coordinates, const Expr *guard) {
+    return inside_or(l, node, coordinates, expr_bool(l->exprs, true), guard,
+                     expr_const(l->exprs, node->dtype, (Scalar){0}));
+}
+
+const Expr *value_of_size(Lowering *l, const Node *size, int64_t low, int64_t high) {
+    Exprs *x = l->exprs;
+    if (size->constant) return index_const(x, clamp64(scalar_load(DT_I64, size->as.data, 0).i, low, high));
+    const Expr *value = expr_convert(x, OP_CAST, value_at(l, size, index_const(x, 0)), DT_I32, DT_I32);
+    value = expr_binary(x, OP_MAX, value, index_const(x, clamp64(size->as.variable.low, low, high)));
+    return index_min(x, value, clamp64(size->as.variable.high, low, high));
 }
 
 static const Expr *lower_pad(Lowering *l, const Node *pad, Position at) {
@@ -80,7 +88,8 @@ static const Expr *lower_pad(Lowering *l, const Node *pad, Position at) {
     find_coordinates(l->exprs, at, pad->shape, coordinates);
     for (int i = 0; i < pad->shape.rank; i++)
         coordinates[i] = index_offset(l->exprs, coordinates[i], -pad->as.pad.before[i]);
-    return inside_or(l, pad->sources[0], coordinates, at.guard, expr_const(l->exprs, pad->dtype, pad->as.pad.fill));
+    return inside_or(l, pad->sources[0], coordinates, at.guard, expr_bool(l->exprs, true),
+                     expr_const(l->exprs, pad->dtype, pad->as.pad.fill));
 }
 
 static const Expr *lower_concat(Lowering *l, const Node *concat, Position at) {
@@ -88,7 +97,7 @@ static const Expr *lower_concat(Lowering *l, const Node *concat, Position at) {
     find_coordinates(l->exprs, at, concat->shape, coordinates);
     const Expr **along = &coordinates[concat->as.axis];
     for (int s = 0; s < concat->source_count; s++) {
-        value = inside_or(l, concat->sources[s], coordinates, at.guard, value);
+        value = inside_or(l, concat->sources[s], coordinates, at.guard, expr_bool(l->exprs, true), value);
         *along = index_offset(l->exprs, *along, -concat->sources[s]->shape.dims[concat->as.axis]);
     }
     return value;
@@ -99,8 +108,7 @@ static const Expr *lower_gather(Lowering *l, const Node *gather, Position at) {
     const Node *source = gather->sources[0];
     const Expr *coordinates[MAX_RANK] = {0}, *index = lower(l, gather->sources[1], at);
     find_coordinates(x, at, gather->shape, coordinates);
-    coordinates[gather->as.axis] =
-        index_min(x, expr_binary(x, OP_MAX, index, index_const(x, 0)), source->shape.dims[gather->as.axis] - 1);
+    coordinates[gather->as.axis] = index_below_extent(x, index, source->shape.dims[gather->as.axis]);
     return lower(l, source, (Position){flatten(x, coordinates, source->shape), coordinates, at.guard});
 }
 
@@ -132,6 +140,10 @@ static const Expr *compute(Lowering *l, const Node *node, Position at) {
     switch (node->op) {
     case OP_CUSTOM:
     case OP_INPUT: return load(l, &(Home){.tensor = l->schedule->inputs[node->id]}, at);
+    case OP_VARIABLE:
+        at.flat = index_offset(l->exprs, at.flat, node->as.variable.offset);
+        return load(l, &(Home){.tensor = l->schedule->variables[node->as.variable.index]}, at);
+    case OP_IOTA: return at.flat;
     case OP_VIEW: return lower_view(l, node, at);
     case OP_PAD: return lower_pad(l, node, at);
     case OP_CONCAT: return lower_concat(l, node, at);

@@ -16,8 +16,11 @@ void value_bind(Lowering *l, const Node *node, const Expr *variable);
 /* Element `flat` of the flattened node. */
 const Expr *value_at(Lowering *l, const Node *node, const Expr *flat);
 
-/* The element at these coordinates, or `fill` where they are outside the node. */
-const Expr *value_or_fill(Lowering *l, const Node *node, const Expr *const *coordinates, Scalar fill);
+/* The element at these coordinates, or zero where they are outside the node or `guard` is false. */
+const Expr *value_or_zero(Lowering *l, const Node *node, const Expr *const *coordinates, const Expr *guard);
+
+/* A scalar constant or variable as an index, clamped to these bounds. */
+const Expr *value_of_size(Lowering *l, const Node *size, int64_t low, int64_t high);
 
 /* Where element `flat` of a stored node is: returns the index into *buffer. */
 const Expr *home_address(Lowering *l, const Home *home, const Expr *flat, Buffer *buffer);

@@ -93,6 +93,24 @@ double known_float(const Call *c, int index, double otherwise) {
     return has_input(c, index) ? element_as(c->g, specialise(c->im, input_scalar(c, index)), 0, DT_F64).f : otherwise;
 }
 
+static Ints sizes_in(const Call *c, const Node *x) {
+    if (size_fixed(c->g, x->count, "the length of a list of sizes") > LONGEST_LIST)
+        job_fail(c->g->job, SPRAT_LIMIT, "an input is past the limit of %d sizes or axes", LONGEST_LIST);
+    if (dtype_is_float(x->dtype)) x = node_cast(c->g, x, DT_I64);
+    if (x->count && depends_on_settings(c->im, x)) x = specialise(c->im, x);
+    Ints sizes = {0};
+    for (int64_t i = 0; i < x->count; i++) PUSH(c->g->job, sizes, size_of_element(c->g, x, i));
+    return sizes;
+}
+
+Ints input_sizes(const Call *c, int index) {
+    return has_input(c, index) ? sizes_in(c, input_node(c, index)) : (Ints){0};
+}
+
+Size input_size(const Call *c, int index, Size otherwise) {
+    return has_input(c, index) ? sizes_in(c, input_scalar(c, index)).items[0] : otherwise;
+}
+
 Ints ints_either_way(const Call *c, int index, const char *name) {
     return has_input(c, index) ? known_ints(c, index) : attr_ints(c, name);
 }

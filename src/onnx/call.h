@@ -1,6 +1,7 @@
 /* One use of an operator: what its handler reads, and how the operators are listed. */
 #pragma once
 
+#include "graph/size.h"
 #include "onnx/importer.h"
 #include "ops/arithmetic.h"
 #include "ops/shaping.h"
@@ -94,6 +95,11 @@ Ints known_ints(const Call *c, int index);
 Floats known_floats(const Call *c, int index);
 int64_t known_int(const Call *c, int index, int64_t otherwise);
 double known_float(const Call *c, int index, double otherwise);
+
+/* The elements of an integer input as Sizes, which may vary. A setting whose value was offered is pinned to it, and so
+ * gives numbers. The list is empty if the input is left out. */
+Ints input_sizes(const Call *c, int index);
+Size input_size(const Call *c, int index, Size otherwise);
 
 /* For a list that was an attribute in older opsets and is an input in newer ones. */
 Ints ints_either_way(const Call *c, int index, const char *name);

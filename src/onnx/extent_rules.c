@@ -183,7 +183,7 @@ static int64_t shared_room(const Call *c, int axis, const Node *size) {
         if (fixed >= 0 && own != fixed) return -1;
         fixed = own;
     }
-    return min64(room, size_bounds(c->im, size).high);
+    return min64(room, extent_bounds(c->im, size).high);
 }
 
 /* How much of the joined axis a part fills: none, if it does not have the shared sizes. */
@@ -380,13 +380,13 @@ static bool top_k(Call *c) {
     const Node *k = has_input(c, 1) ? size_element(c->im, input_scalar(c, 1), 0) : NULL;
     bool k_varies = k && !depends_on_settings(c->im, k);
     if (!k_varies && !counted_axes(c, 0)) return false;
-    int64_t room = k_varies ? clamp64(size_bounds(c->im, k).high, 0, input_node(c, 0)->shape.dims[axis]) : 0;
+    int64_t room = k_varies ? clamp64(extent_bounds(c->im, k).high, 0, input_node(c, 0)->shape.dims[axis]) : 0;
     Scalar largest = dtype_is_float(t) ? (Scalar){.f = NAN} : scalar_highest(t);
     fill_padding(c, 0, 1U << axis, attr_int(c, "largest", 1) ? scalar_lowest(t) : largest);
     if (k_varies) replace_input(c, 1, node_int(c->g, DT_I64, room));
     call_handler(c);
     carry_in_place(c, 0, ~(1U << axis));
-    if (k_varies) count_outputs(c, axis, size_within(c->im, k, room));
+    if (k_varies) count_outputs(c, axis, extent_within(c->im, k, room));
     return true;
 }
 

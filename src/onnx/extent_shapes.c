@@ -33,14 +33,14 @@ static bool is_exactly(const Node *size, int64_t value) {
 /* The largest shape that the sizes can give. False if there is none. */
 static bool find_room(const Call *c, const Sizes *sizes, Shape *room) {
     *room = (Shape){.rank = (int)max64(sizes->count, 0)};
-    for (int i = 0; i < sizes->count; i++) room->dims[i] = size_bounds(c->im, sizes->of[i]).high;
+    for (int i = 0; i < sizes->count; i++) room->dims[i] = extent_bounds(c->im, sizes->of[i]).high;
     return sizes->count >= 0 && shape_count(*room) >= 0 && shape_count(*room) <= INT32_MAX;
 }
 
 static bool give_counted(Call *c, const Node *y, sprat_dtype type, const Sizes *sizes) {
     const Value *value = value_typed(c->im, y, type);
     for (int axis = 0; axis < sizes->count; axis++)
-        value = value_counted(c->im, value, axis, size_within(c->im, sizes->of[axis], y->shape.dims[axis]));
+        value = value_counted(c->im, value, axis, extent_within(c->im, sizes->of[axis], y->shape.dims[axis]));
     set_output_value(c, 0, value);
     return true;
 }
@@ -173,7 +173,7 @@ bool counted_reshape(Call *c) {
             sizes.of[i] = true_size(c->g, value, axis_within(c, i, value->node->shape.rank));
         if (is_exactly(sizes.of[i], -1) && inferred < 0)
             inferred = i;
-        else if (size_bounds(c->im, sizes.of[i]).low < 0)
+        else if (extent_bounds(c->im, sizes.of[i]).low < 0)
             return false;
     }
     if (inferred >= 0) sizes.of[inferred] = remaining_size(c, &sizes, inferred);
@@ -183,8 +183,8 @@ bool counted_reshape(Call *c) {
 /* A start or end as a position from 0 to the size. */
 static const Node *position_on(const Call *c, const Node *given, const Node *size) {
     Graph *g = c->g;
-    Bounds bounds = size_bounds(c->im, given);
-    if (bounds.low >= size_bounds(c->im, size).high) return size;
+    ExtentBounds bounds = extent_bounds(c->im, given);
+    if (bounds.low >= extent_bounds(c->im, size).high) return size;
     if (is_exactly(given, 0)) return given;
     if (bounds.low < 0)
         given = maximum(g, node_select(g, is_negative(g, given), add(g, given, size), given), like(g, given, 0));
@@ -197,10 +197,10 @@ static const Value *slice_axis(const Call *c, const Value *value, int axis, cons
     const Node *size = true_size(g, value, axis), *x = value->node;
     int64_t old_room = x->shape.dims[axis];
     const Node *start = position_on(c, first, size), *span = sub(g, position_on(c, end, size), start);
-    const Node *count = divide(g, add(g, size_within(c->im, span, old_room), like(g, span, (double)step - 1)),
+    const Node *count = divide(g, add(g, extent_within(c->im, span, old_room), like(g, span, (double)step - 1)),
                                like(g, span, (double)step));
-    int64_t room = clamp64(size_bounds(c->im, count).high, 0, ceil_div(old_room, step));
-    Bounds from = size_bounds(c->im, first);
+    int64_t room = clamp64(extent_bounds(c->im, count).high, 0, ceil_div(old_room, step));
+    ExtentBounds from = extent_bounds(c->im, first);
     if (from.low == from.high && from.low >= 0)
         x = node_slice(g, x, axis, from.low, min64(room, slice_span(c, old_room, from.low, old_room, step).count),
                        step);
@@ -233,8 +233,8 @@ bool counted_slice(Call *c) {
         int axis = axis_within(c, axes.count ? axes.items[i] : i, value->node->shape.rank);
         int64_t step = steps.count ? clamp64(steps.items[i], -INT32_MAX, INT32_MAX) : 1;
         if (starts.of[i]->constant && ends.of[i]->constant && !extent_of(value, axis)) {
-            Span span = slice_span(c, value->node->shape.dims[axis], size_bounds(c->im, starts.of[i]).low,
-                                   size_bounds(c->im, ends.of[i]).low, step);
+            Span span = slice_span(c, value->node->shape.dims[axis], extent_bounds(c->im, starts.of[i]).low,
+                                   extent_bounds(c->im, ends.of[i]).low, step);
             Value *sliced = job_copy(c->g->job, value, sizeof *value);
             sliced->node = node_slice(c->g, value->node, axis, span.start, span.count, span.step);
             value = sliced;

@@ -1,5 +1,6 @@
 /* Binds a model's inputs, imports the nodes that its outputs need, and describes the result as a Function. */
 #include "base/text.h"
+#include "graph/size.h"
 #include "onnx/call.h"
 #include "onnx/extents.h"
 
@@ -13,6 +14,7 @@ static void set_limits(Importer *im) {
     if (given.graph.nodes) graph->nodes = given.graph.nodes;
     if (given.graph.tensor_bytes) graph->tensor_bytes = given.graph.tensor_bytes;
     if (given.graph.constant_bytes) graph->constant_bytes = given.graph.constant_bytes;
+    im->g->room = im->options->room;
     im->limits.loop_trips = given.loop_trips ? given.loop_trips : default_limits.loop_trips;
     im->limits.nesting = given.nesting ? min64(given.nesting, DEEPEST_NESTING) : default_limits.nesting;
     im->limits.rank = given.rank ? given.rank : default_limits.rank;
@@ -96,64 +98,97 @@ static const char *declared_shape(Job *job, const OnnxPort *port) {
     return job_format(job, "[%s]", text_string(&text));
 }
 
-/* Sizes by their names: those that the caller set, and those that the given shapes show. */
+/* What is known of the sizes that the model leaves open. */
 typedef struct {
-    Table declared, set, shown;
+    Table declared;
+    Table set, shown; /* ranges by name: those that the caller set, and those that the given shapes show */
+    Table symbols;    /* the size that each name or number stands for, from its first use on */
 } Dims;
 
-static void check_given_shape(Importer *im, const OnnxPort *port, const Shape *given, Dims *dims) {
-    require_shape(im->g, *given);
+static Bounds given_range(const OnnxInput *given, int axis) {
+    return (Bounds){given->symbols[axis] ? given->least[axis] : given->shape.dims[axis], given->shape.dims[axis]};
+}
+
+static const char *range_text(Job *job, Bounds range) {
+    return job_format(job, range.low == range.high ? "%" PRId64 : "%" PRId64 "..%" PRId64, range.low, range.high);
+}
+
+static void check_given_shape(Importer *im, const OnnxPort *port, const OnnxInput *given, Dims *dims) {
+    Shape shape = given->shape;
+    require_shape(im->g, shape);
     if (port->shape.rank < 0) return;
-    bool fits = given->rank == port->shape.rank;
-    for (int i = 0; fits && i < given->rank; i++) {
-        fits = port->shape.dims[i] < 0 || port->shape.dims[i] == given->dims[i];
+    bool fits = shape.rank == port->shape.rank;
+    for (int i = 0; fits && i < shape.rank; i++) {
+        if (size_varies(shape.dims[i])) continue;
+        Bounds range = given_range(given, i);
+        fits = port->shape.dims[i] < 0 || (port->shape.dims[i] == range.low && range.low == range.high);
         if (!port->dim_names[i]) continue;
-        const int64_t *set = name_get(&dims->set, port->dim_names[i]);
-        REQUIRE(im->g, !set || *set == given->dims[i], "input '%s' is given shape %s, but '%s' is set to %" PRId64,
-                port->name, shape_text(*given).text, port->dim_names[i], *set);
-        *name_slot(im->job, &dims->shown, port->dim_names[i]) = &given->dims[i];
+        const Bounds *set = name_get(&dims->set, port->dim_names[i]);
+        REQUIRE(im->g, !set || (set->low <= range.low && range.high <= set->high),
+                "input '%s' is given shape %s, but '%s' is set to %s", port->name, shape_text(shape).text,
+                port->dim_names[i], range_text(im->job, *set));
+        *name_slot(im->job, &dims->shown, port->dim_names[i]) = job_copy(im->job, &range, sizeof range);
     }
-    REQUIRE(im->g, fits, "input '%s' is given shape %s, but the model declares %s", port->name, shape_text(*given).text,
+    REQUIRE(im->g, fits, "input '%s' is given shape %s, but the model declares %s", port->name, shape_text(shape).text,
             declared_shape(im->job, port));
 }
 
 static Dims find_dims(Importer *im, const Table *given) {
     Dims dims = {0};
     const OnnxSummary *summary = &im->model->summary;
-    for (int i = 0; i < im->options->dims.count; i++)
-        *name_slot(im->job, &dims.set, im->options->dims.items[i].name) = &im->options->dims.items[i].size;
+    for (const OnnxDim *dim = im->options->dims.items; dim && dim < im->options->dims.items + im->options->dims.count;
+         dim++)
+        *name_slot(im->job, &dims.set, dim->name) = job_copy(im->job, &(Bounds){dim->least, dim->size}, sizeof(Bounds));
     for (int i = 0; i < summary->inputs.count; i++) {
         const OnnxPort *port = &summary->inputs.items[i];
         for (int axis = 0; axis < port->shape.rank; axis++)
             if (port->dim_names[axis]) *name_slot(im->job, &dims.declared, port->dim_names[axis]) = port;
         const OnnxInput *input = name_get(given, port->name);
-        if (input && !port->is_sequence) check_given_shape(im, port, &input->shape, &dims);
+        if (input && !port->is_sequence) check_given_shape(im, port, input, &dims);
     }
     for (int i = 0; i < im->options->dims.count; i++) {
         const OnnxDim *dim = &im->options->dims.items[i];
         REQUIRE(im->g, name_get(&dims.declared, dim->name), "no input has a dimension named '%s'", dim->name);
-        REQUIRE(im->g, dim->size >= 0, "dimension '%s' cannot be %" PRId64, dim->name, dim->size);
+        REQUIRE(im->g, dim->least >= 0 && dim->least <= dim->size && dim->size <= INT32_MAX,
+                "dimension '%s' cannot be %s", dim->name, range_text(im->job, (Bounds){dim->least, dim->size}));
     }
     return dims;
 }
 
-static Shape pinned_shape(Importer *im, const OnnxPort *port, const Dims *dims) {
-    Shape shape = port->shape;
+static Bounds declared_range(Importer *im, const OnnxPort *port, int axis, const Dims *dims) {
+    if (port->shape.dims[axis] >= 0) return (Bounds){port->shape.dims[axis], port->shape.dims[axis]};
+    const char *name = port->dim_names[axis];
+    if (!name)
+        job_fail(im->job, SPRAT_UNPINNED, "axis %d of input '%s' %s is not pinned; give it with --shape %s=...", axis,
+                 port->name, declared_shape(im->job, port), port->name);
+    const Bounds *range = name_get(&dims->set, name) ? name_get(&dims->set, name) : name_get(&dims->shown, name);
+    if (!range)
+        job_fail(im->job, SPRAT_UNPINNED,
+                 "dimension '%s' of input '%s' %s is not pinned; give it with --dim %s=N, --dim %s=LEAST..MOST or "
+                 "--shape %s=...",
+                 name, port->name, declared_shape(im->job, port), name, name, port->name);
+    return *range;
+}
+
+/* Of the function's next input. Axes of one symbol and one range have one size. */
+static Shape input_shape(Importer *im, const OnnxPort *port, const OnnxInput *given, Dims *dims) {
+    Shape shape = given ? given->shape : port->shape;
     if (shape.rank < 0)
         job_fail(im->job, SPRAT_UNPINNED, "input '%s' has no declared shape; give it with --shape %s=...", port->name,
                  port->name);
     for (int i = 0; i < shape.rank; i++) {
-        if (shape.dims[i] >= 0) continue;
-        const char *name = port->dim_names[i];
-        if (!name)
-            job_fail(im->job, SPRAT_UNPINNED, "axis %d of input '%s' %s is not pinned; give it with --shape %s=...", i,
-                     port->name, declared_shape(im->job, port), port->name);
-        const int64_t *size = name_get(&dims->set, name) ? name_get(&dims->set, name) : name_get(&dims->shown, name);
-        if (!size)
-            job_fail(im->job, SPRAT_UNPINNED,
-                     "dimension '%s' of input '%s' %s is not pinned; give it with --dim %s=N or --shape %s=...", name,
-                     port->name, declared_shape(im->job, port), name, port->name);
-        shape.dims[i] = *size;
+        Bounds range = given ? given_range(given, i) : declared_range(im, port, i, dims);
+        REQUIRE(im->g, range.low >= 0 && range.low <= range.high, "axis %d of input '%s' cannot be %s", i, port->name,
+                range_text(im->job, range));
+        shape.dims[i] = range.high;
+        if (range.low == range.high) continue;
+        int symbol = given ? given->symbols[i] : ONNX_BY_NAME, input = im->function->inputs.count;
+        const char *name = symbol == ONNX_BY_NAME && shape.rank == port->shape.rank ? port->dim_names[i] : NULL;
+        const char *key = job_format(im->job, "%s %d %s", range_text(im->job, range), symbol, name ? name : "");
+        const void **slot = name_slot(im->job, &dims->symbols, key);
+        if (!*slot || (symbol == ONNX_BY_NAME && !name))
+            *slot = job_copy(im->job, &(Size){size_given(im->g, input, i, range)}, sizeof(Size));
+        shape.dims[i] = *(const Size *)*slot;
     }
     return shape;
 }
@@ -169,16 +204,26 @@ static const Value *constant_input(Importer *im, const OnnxInput *given, sprat_d
     return value_typed(im, node_const(im->g, dtype_holding(type), given->shape, given->data), type);
 }
 
-static void bind_tensor(Importer *im, Scope *scope, const OnnxPort *port, const OnnxInput *given, const Dims *dims) {
+/* A size that varies must turn out as the model declares it. */
+static const Value *argument_input(Importer *im, const OnnxPort *port, const Node *x) {
+    Shape shape = x->shape;
+    for (int i = 0; i < port->shape.rank; i++)
+        if (port->shape.dims[i] >= 0) shape.dims[i] = port->shape.dims[i];
+    return value_typed(im, node_assume(im->g, x, shape), port->type);
+}
+
+static void bind_tensor(Importer *im, Scope *scope, const OnnxPort *port, const OnnxInput *given, Dims *dims) {
     REQUIRE(im->g, port->type, "input '%s' has no type", port->name);
-    if (given && given->use == ONNX_CONSTANT) {
-        scope_bind(im, scope, port->name, constant_input(im, given, port->type));
+    if (given && (given->use == ONNX_CONSTANT || given->use == ONNX_ARGUMENT)) {
+        scope_bind(im, scope, port->name,
+                   given->node ? argument_input(im, port, given->node) : constant_input(im, given, port->type));
         return;
     }
-    Shape shape = given ? given->shape : pinned_shape(im, port, dims);
+    Shape shape = input_shape(im, port, given, dims);
     const Node *node = node_input(im->g, im->function->inputs.count, dtype_holding(port->type), shape);
     PUSH(im->job, im->function->inputs, (FunctionPort){.name = port->name, .type = port->type, .node = node});
-    PUSH(im->job, im->offered, given && given->use == ONNX_OFFERED && !is_state(im, port->name) ? given->data : NULL);
+    bool is_offered = given && given->use == ONNX_OFFERED && !is_state(im, port->name) && !shape_varies(shape);
+    PUSH(im->job, im->offered, is_offered ? given->data : NULL);
     if (node->count == 0) node = node_const(im->g, node->dtype, shape, NULL);
     scope_bind(im, scope, port->name, value_typed(im, node, port->type));
 }
@@ -204,7 +249,7 @@ static void require_distinct_inputs(Importer *im, const Table *given) {
     }
 }
 
-static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const Table *given, const Dims *dims) {
+static void bind_input(Importer *im, Scope *scope, const OnnxPort *port, const Table *given, Dims *dims) {
     require_usable(im, "input", port);
     if (!port->is_sequence) {
         if (port->is_optional && !name_get(given, port->name))
@@ -275,17 +320,35 @@ static int find_port(Importer *im, const char *role, const FunctionPort *ports, 
     job_fail(im->job, SPRAT_INVALID, "state: the model has no %s '%s'", role, name);
 }
 
+/* A state may change its size only on the axes that the model leaves open. */
+static bool can_follow(Importer *im, const FunctionPort *input, Shape next) {
+    const OnnxPort *declared = NULL;
+    for (int i = 0; i < im->model->summary.inputs.count; i++)
+        if (same_name(im->model->summary.inputs.items[i].name, input->name))
+            declared = &im->model->summary.inputs.items[i];
+    Shape shape = input->node->shape;
+    for (int i = 0; declared && next.rank == shape.rank && i < declared->shape.rank; i++)
+        if (declared->shape.dims[i] < 0) shape.dims[i] = next.dims[i];
+    return shapes_may_match(im->g, shape, next);
+}
+
 static void add_state(Importer *im, const OnnxState *given) {
     Function *f = im->function;
     FunctionState state = {.output = find_port(im, "output", f->outputs.items, f->outputs.count, given->output),
                            .input = find_port(im, "input", f->inputs.items, f->inputs.count, given->input)};
     const FunctionPort *from = &f->outputs.items[state.output], *to = &f->inputs.items[state.input];
     REQUIRE(im->g, !from->true_shape, "state: output '%s' is sized at run time", from->name);
-    REQUIRE(im->g, from->type == to->type && shape_equal(from->node->shape, to->node->shape),
+    REQUIRE(im->g, from->type == to->type && can_follow(im, to, from->node->shape),
             "state: output '%s' is %s %s, but input '%s' is %s %s", from->name, sprat_dtype_name(from->type),
             shape_text(from->node->shape).text, to->name, sprat_dtype_name(to->type), shape_text(to->node->shape).text);
     for (int i = 0; i < f->states.count; i++)
         REQUIRE(im->g, f->states.items[i].input != state.input, "state: input '%s' is named twice", to->name);
+    Shape next = from->node->shape;
+    for (int i = 0; i < next.rank; i++)
+        if (size_varies(next.dims[i]) && !size_varies(to->node->shape.dims[i]) &&
+            size_equal(im->g, next.dims[i], to->node->shape.dims[i]))
+            next.dims[i] = to->node->shape.dims[i];
+    f->outputs.items[state.output].node = node_assume(im->g, from->node, next);
     PUSH(im->job, f->states, state);
 }
 
@@ -294,7 +357,8 @@ Function *onnx_import(Job *job, const OnnxModel *model, const OnnxOptions *optio
     if (!options) options = &no_options;
     const OnnxGraph *graph = &model->graph;
     Function *function = NEW(job, Function, 1);
-    *function = (Function){.graph = graph_create(job), .model_node_count = graph->nodes.count};
+    *function = (Function){.graph = options->graph ? options->graph : graph_create(job),
+                           .model_node_count = graph->nodes.count};
     Importer *im =
         &(Importer){.job = job, .g = function->graph, .model = model, .options = options, .function = function};
     set_limits(im);

@@ -48,7 +48,8 @@ sprat_dtype onnx_initializer_type(const OnnxModel *model, const char *name);
 typedef enum {
     ONNX_SHAPE_ONLY, /* `data` is not read */
     ONNX_OFFERED,    /* `data` is used only if a shape or control flow needs it, and is then FunctionPort.pinned */
-    ONNX_CONSTANT    /* `data` replaces the input, which is then no port. It may also replace an initializer. */
+    ONNX_CONSTANT,   /* `data` replaces the input, which is then no port. It may also replace an initializer. */
+    ONNX_ARGUMENT    /* `node`, of OnnxOptions.graph, does */
 } OnnxUse;
 
 /* What the caller knows about one input. `data` has the input's own type, and must outlive the graph. */
@@ -63,6 +64,7 @@ typedef struct {
      * axis, or for one of its own if there is no such name. */
     int symbols[MAX_RANK];
     int64_t least[MAX_RANK];
+    const Node *node;
 } OnnxInput;
 enum { ONNX_BY_NAME = -1 };
 
@@ -97,11 +99,12 @@ typedef struct {
     bool narrow_to_float16; /* float32 convolutions and matrix products, with their weights, become float16 */
     int64_t room;           /* the most that a size can be if nothing else bounds it; 0 to fail with SPRAT_UNPINNED */
     OnnxLimits limits;
+    Graph *graph; /* to import into, or NULL for a new one */
 
     void (*warn)(const void *context, const char *message); /* may be NULL */
     const void *warn_context;
 } OnnxOptions;
 
-/* Makes a new graph in `job`, which must not outlive the model. `options` may be NULL. Fails with SPRAT_UNPINNED when
+/* Makes a function in `job`, which must not outlive the model. `options` may be NULL. Fails with SPRAT_UNPINNED when
  * a size or value is needed and was not given, and with one SPRAT_UNSUPPORTED that lists every unknown operator. */
 Function *onnx_import(Job *job, const OnnxModel *model, const OnnxOptions *options);

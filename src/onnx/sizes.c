@@ -6,7 +6,7 @@
 /* Each operator's result is simplified as it is made, so a search need only see through one operator's primitives. */
 enum { SEARCH_STEPS = 64, LONGEST_SIZE_LIST = 2 * MAX_RANK };
 
-static const Bounds unbounded = {INT64_MIN, INT64_MAX};
+static const ExtentBounds unbounded = {INT64_MIN, INT64_MAX};
 
 static const int64_t *declared_most(const Importer *im, const Node *x) {
     return table_get(&im->bounds, &x->id, sizeof x->id);
@@ -46,7 +46,7 @@ static const Node *element(Importer *im, const Node *x, int64_t index, int *step
         for (int s = 0; s < x->source_count; s++) operands[s] = element(im, x->sources[s], index, steps);
         /* A size is never negative, which settles the test for -1 that exporters put before Expand. */
         if (x->op == OP_EQ && dtype_is_signed(operands[0]->dtype) &&
-            size_bounds(im, operands[1]).high < size_bounds(im, operands[0]).low)
+            extent_bounds(im, operands[1]).high < extent_bounds(im, operands[0]).low)
             return node_int(g, DT_BOOL, 0);
         return node_with_sources(g, x, operands);
     }
@@ -65,41 +65,41 @@ const Node *size_simplify(Importer *im, const Node *x) {
     bool holds_sizes = false;
     for (int64_t i = 0; i < x->count; i++) {
         elements[i] = size_element(im, x, i);
-        holds_sizes |= elements[i]->constant || size_bounds(im, elements[i]).high < INT32_MAX;
+        holds_sizes |= elements[i]->constant || extent_bounds(im, elements[i]).high < INT32_MAX;
     }
     return holds_sizes ? node_reshape(im->g, ops_stack(im->g, elements, (int)x->count, 0), x->shape) : x;
 }
 
-static bool is_modest(Bounds b) { return b.low >= -INT32_MAX && b.high <= INT32_MAX; }
+static bool is_modest(ExtentBounds b) { return b.low >= -INT32_MAX && b.high <= INT32_MAX; }
 
-static Bounds combine(Op op, Bounds a, Bounds b) {
-    if (op == OP_MIN) return (Bounds){min64(a.low, b.low), min64(a.high, b.high)};
-    if (op == OP_MAX) return (Bounds){max64(a.low, b.low), max64(a.high, b.high)};
-    if (op == OP_SELECT) return (Bounds){min64(a.low, b.low), max64(a.high, b.high)};
+static ExtentBounds combine(Op op, ExtentBounds a, ExtentBounds b) {
+    if (op == OP_MIN) return (ExtentBounds){min64(a.low, b.low), min64(a.high, b.high)};
+    if (op == OP_MAX) return (ExtentBounds){max64(a.low, b.low), max64(a.high, b.high)};
+    if (op == OP_SELECT) return (ExtentBounds){min64(a.low, b.low), max64(a.high, b.high)};
     if (!is_modest(a) || !is_modest(b)) return unbounded;
-    if (op == OP_ADD) return (Bounds){a.low + b.low, a.high + b.high};
-    if (op == OP_SUB) return (Bounds){a.low - b.high, a.high - b.low};
+    if (op == OP_ADD) return (ExtentBounds){a.low + b.low, a.high + b.high};
+    if (op == OP_SUB) return (ExtentBounds){a.low - b.high, a.high - b.low};
     if (a.low < 0 || b.low < 0) return unbounded;
-    if (op == OP_MUL) return (Bounds){a.low * b.low, a.high * b.high};
-    return op == OP_DIV ? (Bounds){0, a.high / max64(b.low, 1)} : unbounded;
+    if (op == OP_MUL) return (ExtentBounds){a.low * b.low, a.high * b.high};
+    return op == OP_DIV ? (ExtentBounds){0, a.high / max64(b.low, 1)} : unbounded;
 }
 
-static Bounds bounds_of(const Importer *im, const Node *x, int *steps) {
+static ExtentBounds bounds_of(const Importer *im, const Node *x, int *steps) {
     Scalar value;
     if (x->dtype != DT_I64 && x->dtype != DT_I32) return unbounded;
-    if (node_is_uniform(x, &value)) return (Bounds){value.i, value.i};
-    if (declared_most(im, x)) return (Bounds){0, *declared_most(im, x)};
+    if (node_is_uniform(x, &value)) return (ExtentBounds){value.i, value.i};
+    if (declared_most(im, x)) return (ExtentBounds){0, *declared_most(im, x)};
     int count = x->source_count;
     if (--*steps <= 0 || !op_is_elementwise(x->op) || (count == 1 && x->op != OP_CAST)) return unbounded;
-    Bounds b = bounds_of(im, x->sources[count - 1], steps);
+    ExtentBounds b = bounds_of(im, x->sources[count - 1], steps);
     if (count > 1) b = combine(x->op, bounds_of(im, x->sources[count - 2], steps), b);
     return x->dtype == DT_I64 || is_modest(b) ? b : unbounded;
 }
 
-Bounds size_bounds(const Importer *im, const Node *x) { return bounds_of(im, x, &(int){SEARCH_STEPS}); }
+ExtentBounds extent_bounds(const Importer *im, const Node *x) { return bounds_of(im, x, &(int){SEARCH_STEPS}); }
 
-const Node *size_within(Importer *im, const Node *x, int64_t most) {
+const Node *extent_within(Importer *im, const Node *x, int64_t most) {
     x = node_cast(im->g, x, DT_I64);
-    Bounds bounds = size_bounds(im, x);
+    ExtentBounds bounds = extent_bounds(im, x);
     return bounds.low >= 0 && bounds.high <= most ? x : clamp(im->g, x, 0, (double)most);
 }

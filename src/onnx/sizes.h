@@ -11,13 +11,13 @@ const Node *size_simplify(Importer *im, const Node *x);
 
 typedef struct {
     int64_t low, high;
-} Bounds;
+} ExtentBounds;
 
 /* What an integer scalar can be. All of int64 if nothing is known. */
-Bounds size_bounds(const Importer *im, const Node *x);
+ExtentBounds extent_bounds(const Importer *im, const Node *x);
 
 /* Records that an int64 scalar is from 0 to `most`. */
 void size_declare(Importer *im, const Node *x, int64_t most);
 
 /* An integer scalar as int64, clamped from 0 to `most` unless it is known to be so. */
-const Node *size_within(Importer *im, const Node *x, int64_t most);
+const Node *extent_within(Importer *im, const Node *x, int64_t most);

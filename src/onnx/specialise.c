@@ -47,19 +47,26 @@ static NodeList unknown_nodes(Importer *im, const Node *root, int limit) {
     return found;
 }
 
+/* In a caller's own graph, the inputs are not the function's. */
+static const void *offered_value(const Importer *im, const Node *input) {
+    return input->as.input < im->offered.count ? im->offered.items[input->as.input] : NULL;
+}
+
 bool depends_on_settings(Importer *im, const Node *node) {
     NodeList nodes = unknown_nodes(im, node, LONGEST_SETTING_CHAIN);
     for (int i = 0; i < nodes.count; i++) {
         const Node *n = nodes.items[i];
+        if (op_is_varying(n->op) || shape_varies(n->shape) || n->op == OP_CUSTOM) return false;
         if (n->op != OP_INPUT) continue;
-        if (!im->offered.items[n->as.input] || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
+        if (!offered_value(im, n) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
     }
     return nodes.count >= 0;
 }
 
 static void require_offered(Importer *im, const Node *input) {
+    if (im->options->graph) job_fail(im->job, SPRAT_UNPINNED, "it needs a constant, and is given a value that varies");
     const char *name = im->function->inputs.items[input->as.input].name;
-    if (input->count && !im->offered.items[input->as.input])
+    if (input->count && !offered_value(im, input))
         job_fail(im->job, SPRAT_UNPINNED,
                  "a shape or control flow depends on the value of input '%s'; give it with --const %s=FILE", name,
                  name);
@@ -67,6 +74,10 @@ static void require_offered(Importer *im, const Node *input) {
 
 const Node *specialise(Importer *im, const Node *node) {
     NodeList nodes = unknown_nodes(im, node, INT32_MAX);
+    for (int i = 0; i < nodes.count; i++)
+        if (op_is_varying(nodes.items[i]->op) || shape_varies(nodes.items[i]->shape))
+            job_fail(im->job, SPRAT_UNPINNED,
+                     "it needs a value that is fixed, and is given one that follows a size which varies");
     for (int i = 0; i < nodes.count; i++)
         if (nodes.items[i]->op == OP_INPUT) require_offered(im, nodes.items[i]);
     for (int i = 0; i < nodes.count; i++) {

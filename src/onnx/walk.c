@@ -1,4 +1,5 @@
 /* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
+#include "graph/size.h"
 #include "onnx/call.h"
 #include "onnx/extents.h"
 #include "onnx/sizes.h"
@@ -17,7 +18,8 @@ const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
     if (node->shape.rank > im->limits.rank)
         job_fail(im->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " axes (max_rank)",
                  shape_text(node->shape).text, im->limits.rank);
-    Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, size_simplify(im, node))};
+    Value value = {
+        .kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, node_settle(im->g, size_simplify(im, node)))};
     return job_copy(im->job, &value, sizeof value);
 }
 

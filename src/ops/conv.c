@@ -9,7 +9,7 @@
 static const Node *convolve(Graph *g, const Node *x, const Node *w, Sliding sliding);
 
 static const Node *convolve_plane(Graph *g, const Node *x, const Node *w, const Slide *axes) {
-    Window window;
+    Window window = {0};
     for (int i = 0; i < 2; i++) {
         window.stride[i] = axes[i].stride;
         window.dilation[i] = axes[i].dilation;

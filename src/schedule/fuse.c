@@ -2,6 +2,7 @@
  * it is. It joins their kernel if they all read it the same way and that costs no repeated work; otherwise it is
  * stored, and becomes the root of a kernel of its own. */
 #include "schedule/domain.h"
+#include "schedule/order.h"
 
 enum {
     MOST_MEMBERS = 300, /* keeps kernels quick to compile, and lowering's recursion shallow */
@@ -21,7 +22,8 @@ typedef struct {
     bool shared; /* read in more than one way */
     bool reread; /* some element is read many times */
     bool must_store;
-    int free_depth; /* how many shared nodes are recomputed above this one */
+    bool is_read_in_pieces; /* so an input may be shorter than its shape, and cannot be copied whole */
+    int free_depth;         /* how many shared nodes are recomputed above this one */
 } Facts;
 
 typedef struct {
@@ -30,6 +32,9 @@ typedef struct {
     const Traits *traits;
     Facts *facts;
     Table accesses;
+    const Home *report;
+    Order order;
+    int statement; /* that the nodes being placed come just before */
 } Fuser;
 
 static Facts *facts_of(const Fuser *f, const Node *node) { return &f->facts[node->id]; }
@@ -91,7 +96,7 @@ static void use(Fuser *f, const Node *node, const Access *access) {
 
 static const Access *new_group(Fuser *f, const Node *root, const Home *home, bool copies) {
     Group *group = NEW(f->job, Group, 1);
-    *group = (Group){.root = root, .home = home, .copies = copies, .only_reshapes = true};
+    *group = (Group){.root = root, .home = home, .copies = copies, .statement = f->statement, .only_reshapes = true};
     PUSH(f->job, f->schedule->groups, group);
     return new_access(f, group, REACH_ALIGNED);
 }
@@ -205,6 +210,11 @@ static bool is_free(const Node *node) {
     return node->op == OP_VIEW || node->op == OP_PAD;
 }
 
+/* Work must not move into a loop that it was kept out of. */
+static bool runs_with(const Fuser *f, const Group *group) {
+    return f->order.enclosing[f->statement] == f->order.enclosing[group->statement];
+}
+
 static bool is_integer_arithmetic(const Node *node) {
     return op_is_elementwise(node->op) && !dtype_is_float(node->sources[node->source_count - 1]->dtype);
 }
@@ -239,7 +249,8 @@ static bool has_room_for(const Fuser *f, const Group *group, const Node *node) {
 
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
-    if (!has_room_for(f, group, node) || op_is_line(node->op)) return false;
+    if (!has_room_for(f, group, node) || op_is_line(node->op) || node->op == OP_ASSEMBLE) return false;
+    if (!runs_with(f, group) && !is_free(node)) return false;
     if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
@@ -293,8 +304,9 @@ static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
                      sizeof(Home));
         view.offset += part->shape.dims[concat->as.axis] * view.strides[concat->as.axis];
         bool lives_there = whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten &&
-                           facts_of(f, part)->readers > 1 && !part->constant && part->op != OP_INPUT &&
-                           part->op != OP_CUSTOM && !op_is_line(part->op) && !f->schedule->homes[part->id];
+                           facts_of(f, part)->readers > 1 && !part->constant && part->source_count &&
+                           part->op != OP_ASSEMBLE && part->op != OP_CUSTOM && !op_is_line(part->op) &&
+                           !f->schedule->homes[part->id];
         if (lives_there)
             f->schedule->homes[part->id] = home;
         else
@@ -320,11 +332,53 @@ static bool adopt_home_of_parts(Fuser *f, const Node *concat) {
     return true;
 }
 
+static const Home *changing_home(Fuser *f, const Tensor *tensor) {
+    return job_copy(f->job, &(Home){.tensor = tensor, .overwritten = true}, sizeof(Home));
+}
+
+static const Tensor *port_of_input(Fuser *f, const Node *input) {
+    const Tensor **port = &f->schedule->inputs[input->id];
+    return *port ? *port : (*port = schedule_port(f->schedule, TENSOR_INPUT, (int)input->as.input, input));
+}
+
+static bool works_in_place(const Node *node) {
+    return node->op == OP_ASSEMBLE && ((const Assembly *)node->as.data)->in_place;
+}
+
+static const Home *home_in_place(Fuser *f, const Node *node) {
+    while (node->source_count) node = node->sources[0];
+    return changing_home(f, node->op == OP_INPUT ? port_of_input(f, node)
+                                                 : f->schedule->variables[node->as.variable.index]);
+}
+
+/* Each piece is a kernel, which may compute its source if it reads that in order. */
+static void store_pieces(Fuser *f, const Node *node, const Home *home) {
+    const Assembly *assembly = node->as.data;
+    for (int s = node->source_count - 1; s >= 0; s--) {
+        const Node *source = node->sources[s];
+        Facts *facts = facts_of(f, source);
+        facts->is_read_in_pieces = true;
+        if (assembly->in_place && s == 0) {
+            facts->must_store = true;
+            continue;
+        }
+        Group *group = new_group(f, source, changing_home(f, home->tensor), true)->group;
+        group->piece = &assembly->pieces[s];
+        group->only_reshapes = false;
+        facts->must_store |= piece_reads_anywhere(group->piece);
+        use(f, source, new_access(f, group, REACH_ONCE));
+    }
+}
+
+static void store_parts(Fuser *f, const Node *node, const Home *home) {
+    (node->op == OP_CONCAT ? store_concat : store_pieces)(f, node, home);
+}
+
 static void store(Fuser *f, const Node *node) {
     const Home **home = &f->schedule->homes[node->id];
-    if (!*home) *home = scratch_home(f, node);
-    if (node->op == OP_CONCAT) {
-        store_concat(f, node, *home);
+    if (!*home) *home = works_in_place(node) ? home_in_place(f, node) : scratch_home(f, node);
+    if (node->op == OP_CONCAT || node->op == OP_ASSEMBLE) {
+        store_parts(f, node, *home);
         return;
     }
     const Access *access = new_group(f, node, *home, false);
@@ -337,8 +391,7 @@ static void store(Fuser *f, const Node *node) {
     for (int s = node->op == OP_SCATTER; s < node->source_count; s++)
         use(f, node->sources[s], new_access(f, access->group, REACH_REPEATED));
     if (node->op != OP_SCATTER) return;
-    const Home *start = job_copy(f->job, &(Home){.tensor = (*home)->tensor, .overwritten = true}, sizeof(Home));
-    use(f, node->sources[0], new_group(f, node->sources[0], start, true));
+    use(f, node->sources[0], new_group(f, node->sources[0], changing_home(f, (*home)->tensor), true));
 }
 
 /* Halves that arrive in their own type, where the target's tiles read only float32. */
@@ -348,24 +401,25 @@ static bool needs_wide_copy(const Fuser *f, const Node *node) {
 
 static void place_input(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
-    const Tensor *port = f->schedule->inputs[node->id] =
-        schedule_port(f->schedule, TENSOR_INPUT, (int)node->as.input, node);
+    const Tensor *port = port_of_input(f, node);
     bool in_order = facts->access && !facts->shared && facts->access->reach == REACH_ALIGNED && !facts->access->view;
     bool far = node->count * dtype_size(node->dtype) <= f->traits->distant_input_bytes &&
                node->count > (facts->reread ? SMALL_INPUT_ELEMENTS
                               : in_order    ? INT32_MAX
                                             : LARGE_INPUT_ELEMENTS);
-    bool narrow = needs_wide_copy(f, node);
-    f->schedule->homes[node->id] = far || narrow ? scratch_home(f, node) : whole_home(f, port);
-    if (far || narrow) new_group(f, node, f->schedule->homes[node->id], false);
+    bool is_copied = (far || needs_wide_copy(f, node)) && !facts->is_read_in_pieces;
+    f->schedule->homes[node->id] = is_copied ? scratch_home(f, node) : whole_home(f, port);
+    if (is_copied) new_group(f, node, f->schedule->homes[node->id], false);
 }
 
 /* Takes over the home of a kernel that would only copy the node to a whole tensor of its type, if there is one. */
-static const Tensor *tensor_of_sole_copy(const Facts *facts, const Node *node) {
+static const Tensor *tensor_of_sole_copy(const Fuser *f, const Facts *facts, const Node *node) {
     if (facts->must_store || facts->shared || facts->readers > 1 || facts->access->reach != REACH_ALIGNED) return NULL;
     Group *group = facts->access->group;
     const Home *home = group->home;
-    if (without_reshapes(group->root) != node || home->whole || home->tensor->dtype != node->dtype) return NULL;
+    if (without_reshapes(group->root) != node || home->whole || home->tensor->dtype != node->dtype ||
+        !runs_with(f, group))
+        return NULL;
     group->dropped = true;
     return home->tensor;
 }
@@ -374,7 +428,7 @@ static const Tensor *tensor_of_sole_copy(const Facts *facts, const Node *node) {
 static void place_custom(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     Schedule *s = f->schedule;
-    const Tensor *result = facts->access ? tensor_of_sole_copy(facts, node) : NULL;
+    const Tensor *result = facts->access ? tensor_of_sole_copy(f, facts, node) : NULL;
     s->inputs[node->id] = result = result ? result : schedule_scratch(s, node->dtype, node->count);
     bool narrow = needs_wide_copy(f, node);
     s->homes[node->id] = narrow ? scratch_home(f, node) : whole_home(f, result);
@@ -405,9 +459,17 @@ static void repeat_everywhere(Fuser *f, const Node *node) {
     source->free_depth = (int)max64(source->free_depth, facts->free_depth + 1);
 }
 
+/* Whether the one kernel that reads a node would only copy it, so that its parts can go to that kernel's home. */
+static bool is_only_copied(const Fuser *f, const Node *node, const Access *access) {
+    const Group *group = access->group;
+    if (!group->only_reshapes || access->reach != REACH_ALIGNED || !runs_with(f, group)) return false;
+    return node->op == OP_CONCAT || (node->op == OP_ASSEMBLE && !group->home->whole);
+}
+
 static void place(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
-    bool stored = facts->must_store || f->schedule->homes[node->id];
+    bool stored = facts->must_store || f->schedule->homes[node->id] || works_in_place(node);
+    if (node->op == OP_VARIABLE || (node->op == OP_IOTA && !stored)) return;
     if (node->op == OP_CONCAT && !f->schedule->homes[node->id] && adopt_home_of_parts(f, node)) return;
     if (node->op == OP_INPUT) {
         place_input(f, node);
@@ -419,35 +481,88 @@ static void place(Fuser *f, const Node *node) {
         repeat_everywhere(f, node);
     } else if (!stored && !facts->shared && joins(f, node, facts->access)) {
         join(f, node, facts->access);
-    } else if (!stored && !facts->shared && node->op == OP_CONCAT && facts->access->group->only_reshapes &&
-               facts->access->reach == REACH_ALIGNED) {
-        facts->access->group->dropped = true; /* it would only copy, so the parts go to its home instead */
-        store_concat(f, node, facts->access->group->home);
+    } else if (!stored && !facts->shared && is_only_copied(f, node, facts->access)) {
+        facts->access->group->dropped = true;
+        store_parts(f, node, facts->access->group->home);
     } else {
         store(f, node);
     }
 }
 
-Schedule *schedule_create(Graph *g, const Node *const *outputs, int count, const Traits *traits) {
-    const Node **roots = job_copy(g->job, outputs, (size_t)count * sizeof(const Node *));
-    trim_unread_rows(g, roots, count);
-    choose_layouts(g, roots, count, traits->adapt, traits->target);
+/* ---- Statements ---- */
 
+static const Home *report_home(Fuser *f, const Statement *statement) {
+    if (!f->report) {
+        const Script *script = &f->schedule->script;
+        Node all = {.dtype = DT_I64, .count = script->report_words};
+        f->report = changing_home(f, schedule_port(f->schedule, TENSOR_OUTPUT, script->report_port, &all));
+    }
+    Home words = {
+        f->report->tensor, f->report, SHAPE(statement->node->count), {statement->index, {1}}, .overwritten = true};
+    return job_copy(f->job, &words, sizeof words);
+}
+
+static void place_statement(Fuser *f, const Statement *statement) {
+    const Node *node = statement->node;
+    if (!node || node->count == 0) return;
+    facts_of(f, node)->readers++;
+    if (statement->kind == STORE_IN_PLACE) return;
+    Schedule *s = f->schedule;
+    const Home *home = statement->kind == STORE_REPORT ? report_home(f, statement)
+                       : statement->kind == STORE_VARIABLE
+                           ? changing_home(f, s->variables[statement->index])
+                           : whole_home(f, schedule_port(s, TENSOR_OUTPUT, statement->index, node));
+    use(f, node, new_group(f, node, home, true));
+}
+
+/* Trims and lays out the statements' nodes, and returns all that they need. */
+static NodeList rewrite(Script *script, const Traits *traits) {
+    Graph *g = script->graph;
+    Statement *statements = script->statements.items =
+        job_copy(g->job, script->statements.items, (size_t)script->statements.count * sizeof(Statement));
+    drop_unread_variables(script);
+    NodeList roots = {0};
+    for (int i = 0; i < script->statements.count; i++)
+        if (statements[i].node) PUSH(g->job, roots, statements[i].node);
+    trim_unread_rows(g, roots.items, roots.count);
+    choose_layouts(g, roots.items, roots.count, traits->adapt, traits->target);
+    for (int i = 0, next = 0; i < script->statements.count; i++)
+        if (statements[i].node) statements[i].node = roots.items[next++];
+    return live_nodes(g, roots.items, roots.count);
+}
+
+static void place_all(Fuser *f, NodeList nodes) {
+    const Script *script = &f->schedule->script;
+    NodeList *before = NEW(f->job, NodeList, script->statements.count);
+    for (int i = 0; i < nodes.count; i++) {
+        if (nodes.items[i]->constant) continue;
+        gather_facts(f, nodes.items[i]);
+        PUSH(f->job, before[f->order.before[nodes.items[i]->id]], nodes.items[i]);
+    }
+    for (f->statement = script->statements.count - 1; f->statement >= 0; f->statement--) {
+        place_statement(f, &script->statements.items[f->statement]);
+        for (int i = before[f->statement].count - 1; i >= 0; i--) place(f, before[f->statement].items[i]);
+    }
+}
+
+Schedule *schedule_create(Script script, const Traits *traits) {
+    Graph *g = script.graph;
+    NodeList nodes = rewrite(&script, traits);
     Schedule *s = NEW(g->job, Schedule, 1);
-    *s = (Schedule){.graph = g, .traits = traits};
+    *s = (Schedule){.graph = g, .traits = traits, .script = script};
     s->homes = NEW(g->job, const Home *, g->nodes.count);
     s->inputs = NEW(g->job, const Tensor *, g->nodes.count);
-    Fuser f = {.schedule = s, .job = g->job, .traits = traits, .facts = NEW(g->job, Facts, g->nodes.count)};
-    NodeList nodes = live_nodes(g, roots, count);
-    for (int i = 0; i < nodes.count; i++)
-        if (!nodes.items[i]->constant) gather_facts(&f, nodes.items[i]);
-    for (int i = count - 1; i >= 0; i--) {
-        if (roots[i]->count == 0) continue;
-        facts_of(&f, roots[i])->readers++;
-        use(&f, roots[i], new_group(&f, roots[i], whole_home(&f, schedule_port(s, TENSOR_OUTPUT, i, roots[i])), true));
+    s->variables = NEW(g->job, const Tensor *, script.variables.count);
+    for (int i = 0; i < script.variables.count; i++) {
+        Variable v = script.variables.items[i];
+        s->variables[i] = schedule_scratch(s, traits->widens_halves ? dtype_widened(v.dtype) : v.dtype, v.count);
     }
-    for (int i = nodes.count - 1; i >= 0; i--)
-        if (!nodes.items[i]->constant) place(&f, nodes.items[i]);
+    place_all(&(Fuser){.schedule = s,
+                       .job = g->job,
+                       .traits = traits,
+                       .facts = NEW(g->job, Facts, g->nodes.count),
+                       .order = order_nodes(&script, nodes)},
+              nodes);
 
     Group **backwards = job_copy(g->job, s->groups.items, (size_t)s->groups.count * sizeof(Group *));
     int made = s->groups.count;

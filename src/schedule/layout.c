@@ -1,5 +1,7 @@
 #include "schedule/rewrite.h"
 
+#include "graph/intern.h"
+#include "graph/live.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -43,6 +45,19 @@ static bool memory_order(const Node *view, int *order) {
     return moved;
 }
 
+static const Node *reduce_in_order(Graph *g, const Node *reduce, const Node *x, const int *order) {
+    View from = view_identity(reduce->sources[0]->shape), to = view_identity(x->shape);
+    uint32_t axes = 0;
+    const Live *counted = NULL;
+    for (int i = 0; i < x->shape.rank; i++) {
+        axes |= (uint32_t)(reduce->as.axes >> order[i] & 1) << i;
+        counted = live_moved(g, counted, reduce->counted, from.strides[order[i]], x->shape.dims[i], to.strides[i]);
+    }
+    Node result = *node_reduce(g, (Op)reduce->as.combine, x, axes);
+    result.counted = counted;
+    return node_intern_like(g, result);
+}
+
 static const Node *redo_in_order(Graph *g, const Node *node, const Node **sources, const int *order) {
     int rank = node->shape.rank, inverse[MAX_RANK] = {0};
     for (int i = 0; i < rank; i++) inverse[order[i]] = i;
@@ -56,15 +71,15 @@ static const Node *redo_in_order(Graph *g, const Node *node, const Node **source
         }
         result = node_pad(g, sources[0], before, after, node->as.pad.fill);
     } else if (node->op == OP_REDUCE) {
-        uint32_t axes = 0;
-        for (int i = 0; i < rank; i++) axes |= (uint32_t)(node->as.axes >> order[i] & 1) << i;
-        result = node_reduce(g, (Op)node->as.combine, sources[0], axes);
+        result = reduce_in_order(g, node, sources[0], order);
     } else if (node->op == OP_CONCAT) {
         result = node_concat(g, sources, node->source_count, inverse[node->as.axis]);
     } else if (node->op == OP_GATHER) {
         result = node_gather(g, sources[0], sources[1], inverse[node->as.axis]);
     } else {
-        result = node_with_sources(g, node, sources);
+        Node anywhere = *node;
+        anywhere.live = NULL; /* which speaks of the old order */
+        result = node_with_sources(g, &anywhere, sources);
     }
     return node_permute(g, result, inverse);
 }
@@ -78,7 +93,7 @@ static bool pads_only_the_image(const Node *pad) {
 /* Takes zero padding into the window, and turns a window of one pixel, or of the whole image, into a matmul. */
 static const Node *simplest_conv(Graph *g, const Node *conv, const Node *x, const Node *weights) {
     Window window = conv->as.window;
-    if (x->op == OP_PAD && pads_only_the_image(x)) {
+    if (x->op == OP_PAD && pads_only_the_image(x) && !window.ends[0] && !window.ends[1]) {
         for (int i = 0; i < 2; i++) {
             int64_t before = x->as.pad.before[i + 1];
             window.pad_before[i] += before;
@@ -123,7 +138,7 @@ static const Node *simplest_matmul(Graph *g, const Node *a, const Node *b) {
 
 static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     Op op = node->op;
-    if (op == OP_MATMUL) return simplest_matmul(g, sources[0], sources[1]);
+    if (op == OP_MATMUL && !node->counted) return simplest_matmul(g, sources[0], sources[1]);
     if (op == OP_CONV) return simplest_conv(g, node, sources[0], sources[1]);
     bool takes_any_order =
         op_is_elementwise(op) || op == OP_PAD || op == OP_REDUCE || op == OP_CONCAT || op == OP_GATHER;
@@ -142,7 +157,8 @@ static void rebuild(Graph *g, const Node **roots, int count, Adapter *adapt, con
         const Node **sources = NEW(g->job, const Node *, node->source_count);
         for (int s = 0; s < node->source_count; s++) sources[s] = images[node->sources[s]->id];
         g->origin = node->origin;
-        images[node->id] = adapt ? adapt(g, node_with_sources(g, node, sources), target) : lay_out(g, node, sources);
+        const Node *image = adapt ? node_with_sources(g, node, sources) : lay_out(g, node, sources);
+        images[node->id] = node_with_live(g, adapt && !node->counted ? adapt(g, image, target) : image, node->live);
     }
     for (int i = 0; i < count; i++) roots[i] = images[roots[i]->id];
 }

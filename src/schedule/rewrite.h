@@ -6,7 +6,8 @@
 /* Computes only the rows that someone reads: a model that keeps its last token does not pay for the others. */
 void trim_unread_rows(Graph *g, const Node **roots, int count);
 
-/* A target's chance to replace a node with an equal one that suits it better. Returns the node to keep it. */
+/* A target's chance to replace a node with an equal one that suits it better. Returns the node to keep it. It is not
+ * asked about a node that has `counted`. */
 typedef const Node *Adapter(Graph *g, const Node *node, const void *target);
 
 /* Does each operation in the order in which its operand lies in memory. That moves transposes towards the outputs,

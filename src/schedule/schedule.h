@@ -1,6 +1,7 @@
 /* A schedule says which nodes are stored, where, and which nodes each kernel computes. */
 #pragma once
 
+#include "graph/script.h"
 #include "schedule/rewrite.h"
 
 typedef enum { TENSOR_SCRATCH, TENSOR_CONSTANT, TENSOR_INPUT, TENSOR_OUTPUT } TensorKind;
@@ -21,7 +22,7 @@ typedef struct Home {
     Shape shape;
     View view;        /* from this part into the whole */
     int axis;         /* along which it lies beside the other parts */
-    bool overwritten; /* a scatter changes it in place */
+    bool overwritten; /* it changes after it is first written */
 } Home;
 
 /* How a kernel comes to read a node. Equal accesses are one pointer, and read the same element at the same time. */
@@ -51,7 +52,9 @@ typedef struct {
 typedef struct Group {
     const Node *root;
     const Home *home;
-    bool copies; /* the root may be stored elsewhere, and is then read, not computed */
+    bool copies;        /* the root may be stored elsewhere, and is then read, not computed */
+    const Piece *piece; /* or NULL; only this much of the root goes to the home */
+    int statement;      /* of the script, at or just before which it runs */
 
     const Node *anchor;          /* a contraction, a line operation or a custom kernel, or NULL */
     const Node *scores;          /* a matmul inside the anchor's left operand, as in attention, or NULL */
@@ -98,11 +101,12 @@ typedef struct {
     LIST(const Tensor *) tensors;
     const Home **homes;    /* by node id; NULL unless stored */
     const Tensor **inputs; /* by node id: where an input is, or what a custom kernel writes */
+    const Tensor **variables;
     Table constants;
+    Script script;
 } Schedule;
 
-/* outputs[i] goes to output port i. */
-Schedule *schedule_create(Graph *g, const Node *const *outputs, int count, const Traits *traits);
+Schedule *schedule_create(Script script, const Traits *traits);
 
 const Tensor *schedule_scratch(Schedule *s, DType t, int64_t count);
 const Tensor *schedule_constant(Schedule *s, const Node *constant);

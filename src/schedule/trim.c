@@ -22,7 +22,7 @@ static void demand(Demand *d, int64_t first, int64_t end) {
 static int row_axis(const Node *node) {
     int axis = 0;
     while (axis < node->shape.rank && node->shape.dims[axis] == 1) axis++;
-    if (axis == node->shape.rank || node->constant) return -1;
+    if (axis == node->shape.rank || node->constant || node->live || node->counted) return -1;
     if (node->op == OP_MATMUL) return axis == 1 ? axis : -1;
     if (node->op == OP_REDUCE) return node->as.axes & ((1 << axis) - 1) ? -1 : axis;
     return node->op == OP_VIEW || op_is_elementwise(node->op) ? axis : -1;
@@ -69,6 +69,7 @@ static const Node *keep_demanded(Graph *g, const Node *node, const Demand *deman
         sources[s] = node_view(g, source->kept, part.shape, part.view);
     }
     if (node->op == OP_VIEW) return sources[0];
+    if (row_axis(node) < 0) return node_with_sources(g, node, sources);
     if (node->op == OP_MATMUL) return node_matmul(g, sources[0], sources[1]);
     if (node->op == OP_REDUCE) return node_reduce(g, (Op)node->as.combine, sources[0], (uint32_t)node->as.axes);
     return node_with_sources(g, node, sources);

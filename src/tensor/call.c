@@ -1,11 +1,7 @@
-/* Calling an ONNX model: it is imported for the shapes of its arguments, and its nodes are copied into the graph. */
-#include "graph/evaluate.h"
+/* Calling an ONNX model: it is imported into the graph, on its arguments. */
 #include "onnx/import.h"
 #include "tensor/dict.h"
-#include "tensor/transplant.h"
 #include <string.h>
-
-enum { MOST_OFFERED_ELEMENTS = 4096 }; /* a constant up to this size may set a shape or choose a branch */
 
 typedef struct {
     sprat_dict *results;
@@ -63,17 +59,12 @@ static void call_model(void *context) {
     const OnnxSummary *summary = onnx_summary(model);
     require_known_names(call, summary);
 
-    OnnxOptions options = {0};
-    const Node **arguments = NEW(g->job, const Node *, summary->inputs.count);
+    OnnxOptions options = {.graph = g, .room = g->room};
     for (int i = 0; i < summary->inputs.count; i++) {
-        const Node *x = arguments[i] = argument_for(call, &summary->inputs.items[i]);
-        bool offered = x->constant && x->count <= MOST_OFFERED_ELEMENTS;
-        PUSH(g->job, options.inputs,
-             (OnnxInput){summary->inputs.items[i].name, x->shape, offered ? ONNX_OFFERED : ONNX_SHAPE_ONLY,
-                         offered ? node_values(g, x) : NULL});
+        const Node *x = argument_for(call, &summary->inputs.items[i]);
+        PUSH(g->job, options.inputs, (OnnxInput){summary->inputs.items[i].name, x->shape, ONNX_ARGUMENT, .node = x});
     }
-    Function *f = onnx_import(g->job, model, &options);
-    transplant(g, f->outputs.items, f->outputs.count, arguments, false);
+    const Function *f = onnx_import(g->job, model, &options);
     for (int i = 0; i < f->outputs.count; i++) add_result(call->results, &f->outputs.items[i]);
     for (int i = 0; i < f->metadata.count; i++) PUSH(g->job, call->results->metadata, f->metadata.items[i]);
 }

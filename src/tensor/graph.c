@@ -151,12 +151,7 @@ static Variants capture(Job *job, void *context) {
     set_limit(&g->limits.nodes, c->options, OPTION_MAX_NODES);
     set_limit(&g->limits.tensor_bytes, c->options, OPTION_MAX_TENSOR_BYTES);
     set_limit(&g->limits.constant_bytes, c->options, OPTION_MAX_CONSTANT_BYTES);
-    const Node **inputs = NEW(job, const Node *, original->inputs.count);
-    for (int i = 0; i < original->inputs.count; i++) {
-        const FunctionPort *port = &original->inputs.items[i];
-        inputs[i] = node_input(g, i, port->node->dtype, port->node->shape);
-        PUSH(job, f->inputs, port_for(port->name, inputs[i]));
-    }
+    for (int i = 0; i < original->inputs.count; i++) PUSH(job, f->inputs, original->inputs.items[i]);
     for (int i = 0; i < original->outputs.count; i++) PUSH(job, f->outputs, original->outputs.items[i]);
     for (int i = 0; i < c->graph->states.count; i++) {
         const GraphState *state = &c->graph->states.items[i];
@@ -164,7 +159,7 @@ static Variants capture(Job *job, void *context) {
         PUSH(job, f->outputs, port_for(next_name(job, f->inputs.items[state->input].name), state->present->node));
     }
     REQUIRE(g, f->outputs.count, "the graph has no output and no state");
-    transplant(g, f->outputs.items, f->outputs.count, inputs, option_number(c->options, OPTION_FP16, 0));
+    transplant(f, &c->graph->graph, option_number(c->options, OPTION_FP16, 0));
     for (int i = 0; i < original->metadata.count; i++) PUSH(job, f->metadata, original->metadata.items[i]);
     for (int i = 0; i < g->nodes.count; i++) f->model_node_count += !g->nodes.items[i]->constant;
 

@@ -1,29 +1,41 @@
 #include "tensor/transplant.h"
 
-static const Node *copy_node(Graph *g, const Node *node, const Node **sources, bool narrows) {
-    if (node->op == OP_CONST) return node_const(g, node->dtype, node->shape, node->as.data);
+#include "graph/intern.h"
+#include "graph/size.h"
+
+static const Node *copy_node(Graph *g, const Node *node, const Node *const *copies, bool narrows) {
+    const Node **sources = NEW(g->job, const Node *, node->source_count);
+    for (int s = 0; s < node->source_count; s++) sources[s] = copies[node->sources[s]->id];
+    Node like = *node;
+    like.sources = sources;
+    for (Size *size = like.shape.dims; size < like.shape.dims + like.shape.rank; size++)
+        if (size_varies(*size)) *size = size_with_id(copies[size_id(*size)]->id);
+    if (node->op == OP_CONST && node->count) return node_const(g, node->dtype, node->shape, node->as.data);
     if (!narrows || node->dtype != DT_F32 || (node->op != OP_MATMUL && node->op != OP_CONV))
-        return node_with_sources(g, node, sources);
-    const Node *a = node_cast(g, sources[0], DT_F16), *b = node_cast(g, sources[1], DT_F16);
-    return node_cast(g, node->op == OP_CONV ? node_conv(g, a, b, node->as.window) : node_matmul(g, a, b), DT_F32);
+        return node_intern_like(g, like);
+    for (int i = 0; i < 2; i++) sources[i] = node_cast(g, sources[i], DT_F16);
+    like.dtype = DT_F16;
+    return node_cast(g, node_intern_like(g, like), DT_F32);
 }
 
-void transplant(Graph *g, FunctionPort *outputs, int count, const Node *const *inputs, bool narrows) {
-    NodeList roots = {0};
-    for (int i = 0; i < count; i++) {
-        PUSH(g->job, roots, outputs[i].node);
-        if (outputs[i].true_shape) PUSH(g->job, roots, outputs[i].true_shape);
+void transplant(Function *function, const Graph *from, bool narrows) {
+    Graph *g = function->graph, reader = *from;
+    LIST(const Node **) places = {0};
+    for (int i = 0; i < function->inputs.count; i++) PUSH(g->job, places, &function->inputs.items[i].node);
+    for (FunctionPort *port = function->outputs.items; port < function->outputs.items + function->outputs.count;
+         port++) {
+        PUSH(g->job, places, &port->node);
+        if (port->true_shape) PUSH(g->job, places, &port->true_shape);
     }
-    NodeList nodes = graph_reach(g, roots.items, roots.count, NULL);
-    const Node **copies = NEW(g->job, const Node *, nodes.count ? nodes.items[nodes.count - 1]->id + 1 : 0);
+    NodeList nodes = {0};
+    for (int i = 0; i < places.count; i++) PUSH(g->job, nodes, *places.items[i]);
+    reader.job = g->job;
+    nodes = graph_reach(&reader, nodes.items, nodes.count, NULL);
+    const Node **copies = NEW(g->job, const Node *, from->nodes.count);
     for (int i = 0; i < nodes.count; i++) {
-        const Node *node = nodes.items[i], **sources = NEW(g->job, const Node *, node->source_count);
-        for (int s = 0; s < node->source_count; s++) sources[s] = copies[node->sources[s]->id];
-        g->origin = node->origin;
-        copies[node->id] = node->op == OP_INPUT ? inputs[node->as.input] : copy_node(g, node, sources, narrows);
+        g->origin = nodes.items[i]->origin;
+        copies[nodes.items[i]->id] = copy_node(g, nodes.items[i], copies, narrows);
+        size_copy(g, from, nodes.items[i], copies);
     }
-    for (int i = 0; i < count; i++) {
-        outputs[i].node = copies[outputs[i].node->id];
-        if (outputs[i].true_shape) outputs[i].true_shape = copies[outputs[i].true_shape->id];
-    }
+    for (int i = 0; i < places.count; i++) *places.items[i] = copies[(*places.items[i])->id];
 }

@@ -1,8 +1,8 @@
-/* Copying work from one graph into another. */
+/* Copying work from one graph into a new one. */
 #pragma once
 
 #include "graph/function.h"
 
-/* Points the outputs at copies of their nodes in `g`, in which inputs[i] stands for input i. The copies share the
- * constants' data and the origins. With `narrows`, float32 contractions become float16. */
-void transplant(Graph *g, FunctionPort *outputs, int count, const Node *const *inputs, bool narrows);
+/* Points the function's ports, which are nodes of `from`, at copies in its own graph. The copies share the constants'
+ * data and the origins. With `narrows`, float32 contractions become float16. */
+void transplant(Function *function, const Graph *from, bool narrows);

@@ -1,5 +1,6 @@
 #include "support/random_graph.h"
 
+#include "support/maker.h"
 #include <math.h>
 
 enum {
@@ -9,21 +10,10 @@ enum {
     NETWORK_EVERY = 8
 };
 
-typedef struct {
-    Function *function;
-    Graph *g;
-    uint64_t state;
-    DType type;
-    NodeList made;
-} Maker;
-
-static int64_t below(uint64_t *state, int64_t end) {
+int64_t below(uint64_t *state, int64_t end) {
     *state = hash_mix(*state, 0x632be59bd9b4e019U) + 1;
     return (int64_t)(hash_mix(*state, 1) >> 8) % end;
 }
-
-#define BELOW(end) below(&m->state, end)
-#define ONE_OF(Type, ...) ((Type[]){__VA_ARGS__})[BELOW(COUNT(((Type[]){__VA_ARGS__})))]
 
 static void *scaled_values(Job *job, DType t, int64_t count, uint64_t seed, double scale) {
     void *values = job_alloc(job, (size_t)count, (size_t)dtype_size(t));
@@ -37,20 +27,18 @@ static void *scaled_values(Job *job, DType t, int64_t count, uint64_t seed, doub
 
 void *random_values(Job *job, DType t, int64_t count, uint64_t seed) { return scaled_values(job, t, count, seed, 1); }
 
-static int64_t some_size(Maker *m) {
-    return ONE_OF(int, 1, 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 33, 64, 70);
-}
+int64_t some_size(Maker *m) { return ONE_OF(int, 1, 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 33, 64, 70); }
 
 static int64_t some_channels(Maker *m) { return ONE_OF(int, 8, 16, 20, 24, 32, 40, 64, 72, 96, 128, 130, 256); }
 
-static const Node *input(Maker *m, DType t, Shape shape) {
+const Node *input(Maker *m, DType t, Shape shape) {
     const Node *node = node_input(m->g, m->function->inputs.count, t, shape);
     const char *name = job_format(m->g->job, "in%d", m->function->inputs.count);
     PUSH(m->g->job, m->function->inputs, (FunctionPort){.name = name, .type = dtype_info[t].public_type, .node = node});
     return node;
 }
 
-static const Node *constant(Maker *m, Shape shape, double scale) {
+const Node *constant(Maker *m, Shape shape, double scale) {
     return node_const(m->g, m->type, shape,
                       scaled_values(m->g->job, m->type, shape_count(shape), (uint64_t)BELOW(1 << 30), scale));
 }
@@ -64,13 +52,13 @@ static const Node *operand(Maker *m, Shape shape) {
     return BELOW(2) ? constant(m, shape, 1) : input(m, m->type, shape);
 }
 
-static const Node *scaled(Maker *m, const Node *x, double scale) {
+const Node *scaled(Maker *m, const Node *x, double scale) {
     return dtype_is_float(m->type) ? node_binary(m->g, OP_MUL, x, node_float(m->g, m->type, scale)) : x;
 }
 
-static int some_axis(Maker *m, const Node *x) { return (int)BELOW(x->shape.rank); }
+int some_axis(Maker *m, const Node *x) { return (int)BELOW(x->shape.rank); }
 
-static const Node *unary(Maker *m, const Node *x) {
+const Node *unary(Maker *m, const Node *x) {
     Graph *g = m->g;
     if (!dtype_is_float(m->type)) {
         DType other = ONE_OF(DType, DT_BOOL, DT_I8, DT_U8, DT_I16, DT_U32, DT_I64, DT_F32, DT_F64);
@@ -100,7 +88,7 @@ static const Node *binary(Maker *m, const Node *x) {
     return node_binary(m->g, ONE_OF(Op, OP_DIV, OP_REM, OP_AND, OP_OR, OP_XOR, OP_SHL, OP_SHR), x, y);
 }
 
-static const Node *permute(Maker *m, const Node *x) {
+const Node *permute(Maker *m, const Node *x) {
     int order[MAX_RANK] = {0};
     for (int i = 0; i < x->shape.rank; i++) {
         int j = (int)BELOW(i + 1);
@@ -131,7 +119,7 @@ static const Node *slice(Maker *m, const Node *x) {
     return node_slice(m->g, x, axis, start, BELOW(2) ? most : 1 + BELOW(most), step);
 }
 
-static const Node *pad(Maker *m, const Node *x) {
+const Node *pad(Maker *m, const Node *x) {
     int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     before[some_axis(m, x)] = BELOW(4);
     after[some_axis(m, x)] = BELOW(4);
@@ -164,7 +152,7 @@ static const Node *growing_concat(Maker *m, const Node *x) {
     return all;
 }
 
-static uint32_t some_axes(Maker *m, const Node *x) {
+uint32_t some_axes(Maker *m, const Node *x) {
     return BELOW(2) ? 1U << (x->shape.rank - 1) : (uint32_t)BELOW(1 << x->shape.rank);
 }
 
@@ -222,7 +210,7 @@ static const Node *attention(Maker *m, const Node *x) {
 
 static const Node *conv(Maker *m, const Node *x) {
     x = with_rank(m, x, 4);
-    Window window;
+    Window window = {0};
     int64_t taps[2], channels = x->shape.dims[3],
                      groups = ONE_OF(int64_t, 1, 1, 1, channels, channels, channels % 2 ? 1 : 2);
     bool plain = BELOW(2);
@@ -287,7 +275,7 @@ static const Node *along_a_line(Maker *m, const Node *x) {
     return node_scatter(m->g, ONE_OF(Op, OP_SELECT, OP_ADD, OP_MIN), x, indices, operand(m, indices->shape), axis);
 }
 
-static void output(Maker *m, const Node *node) {
+void output(Maker *m, const Node *node) {
     const char *name = job_format(m->g->job, "out%d", m->function->outputs.count);
     PUSH(m->g->job, m->function->outputs,
          (FunctionPort){.name = name, .type = dtype_info[node->dtype].public_type, .node = node});

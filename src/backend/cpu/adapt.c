@@ -5,7 +5,8 @@ enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
 
 const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window) {
     if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window->dilation[1] > 1) return x;
-    if (!window->pad_before[1] && !window->pad_after[1]) return x;
+    if ((!window->pad_before[1] && !window->pad_after[1]) || window->ends[0] || window->ends[1] || live_of(g, x))
+        return x;
     int64_t before[4] = {0}, after[4] = {0};
     for (int i = 1; i < 3; i++) {
         before[i] = window->pad_before[i - 1];

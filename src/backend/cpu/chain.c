@@ -74,7 +74,7 @@ Chain *chain_create(Program *p) {
 /* A chain that has reached its narrowest tensor ends there. */
 bool chain_may_take(const Chain *chain, const Kernel *k) {
     int count = chain->taken.count;
-    if (count == 0 || count == MOST_STAGES || !chain->taken.stages[count - 1].pitch) return false;
+    if (count == 0 || count == MOST_STAGES || kernel_varies(k) || !chain->taken.stages[count - 1].pitch) return false;
     const Tensor *link = result_of(&chain->taken.stages[count - 1]), *next = k->target.tensor;
     if (link->kind != TENSOR_SCRATCH || chain->users[link->id] != 2 || link == next) return false;
     return bytes_in(link, link->count) >= LEAST_LINK_BYTES && (count == 1 || next->count < 2 * link->count);
@@ -85,7 +85,7 @@ static int64_t pitch_of(const CpuRoutine *r) {
     const Kernel *k = r->kernel;
     const Expr *rest;
     int64_t pitch;
-    if (r->preparation || r->sweep.stride.extent < 2 ||
+    if (r->preparation || r->sweep.stride.extent < 2 || kernel_varies(k) || k->overwrites ||
         !index_split(k->exprs, k->index, r->sweep.axis.variable, &rest, &pitch))
         return 0;
     bool fills = pitch * r->sweep.axis.extent == k->target.tensor->count && !k->target.base;

@@ -2,7 +2,7 @@
  * multiplies them by a packed panel of the right operand. */
 #include "backend/cpu/tile.h"
 
-enum { LEAST_SHARED_STRIPS = 16 };
+enum { LEAST_SHARED_STRIPS = 16, LIVE_SHARERS = 3 };
 
 typedef struct {
     CpuRoutine *r;
@@ -13,6 +13,11 @@ typedef struct {
      * Otherwise all the rows are one line. */
     Tiling tiling; /* of a line */
     int64_t line, strips;
+
+    /* Where the rows vary, a line is as many as lie together. These count what is live, and are otherwise constants. */
+    AxisList lines;
+    const Expr *line_rows; /* or NULL */
+    const Expr *line_strips, *live_strips, *live_panels, *live_groups;
 
     int64_t run;   /* elements of a row that lie side by side; the depth is whole runs */
     bool copies_a; /* none do, so each strip is copied to the workspace */
@@ -47,7 +52,7 @@ static const Expr *short_operand(const CpuRoutine *r) {
     const Contraction *c = r->kernel->product;
     const Node *weights = c->weights;
     while (weights && weights->op == OP_VIEW) weights = weights->sources[0];
-    if (!weights || weights->op != OP_CAST || weights->sources[0]->dtype != DT_I16) return NULL;
+    if (!weights || c->k.live || weights->op != OP_CAST || weights->sources[0]->dtype != DT_I16) return NULL;
     bool padded = c->a->op == OP_SELECT && expr_is_int(c->a->sources[2], 0);
     const Expr *cast = padded ? c->a->sources[1] : c->a;
     if (!r->target->multiplies_pairs || cast->op != OP_CAST || cast->dtype != DT_I32) return NULL;
@@ -89,6 +94,19 @@ static const Node *in_pairs(Graph *g, const Node *weights) {
                        node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
 }
 
+static void choose_live_strips(Dense *d, bool pairs) {
+    Exprs *x = d->r->kernel->exprs;
+    d->lines = d->c->rows;
+    while (!d->lines.items[--d->lines.count].live) continue;
+    Axis line = digits_joined(x, (AxisList){d->lines.items + d->lines.count, d->c->rows.count - d->lines.count});
+    d->line = line.extent;
+    d->line_rows = line.live;
+    d->tiling = tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, pairs), d->line, true);
+    d->strips = d->c->m.extent / d->line * d->tiling.strips;
+    d->line_strips = index_ceil_div(x, line.live, d->tiling.rows);
+    d->live_strips = index_mul(x, live_points(x, d->lines), d->line_strips);
+}
+
 static void choose_strips(Dense *d, bool pairs) {
     const Contraction *c = d->c;
     const CpuTarget *target = d->r->target;
@@ -99,8 +117,11 @@ static void choose_strips(Dense *d, bool pairs) {
     bool by_lines = c->taps[0] * c->taps[1] > 1 && !has_weak_strips &&
                     tiling_cycles(&of_line) * (double)lines <= 1.03 * tiling_cycles(&of_all);
     d->line = by_lines ? c->width : c->m.extent;
-    d->tiling = choose_tiling(d->r, d->line, pairs);
+    d->tiling = c->weights && d->r->program->options->shares_weights
+                    ? tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, pairs), d->line, false)
+                    : choose_tiling(d->r, d->line, pairs);
     d->strips = c->m.extent / d->line * d->tiling.strips;
+    d->live_strips = index_const(d->r->kernel->exprs, d->strips);
 }
 
 /* A strip's first row within its line, and among all the rows. */
@@ -126,8 +147,8 @@ static void choose_order(Dense *d) {
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
     d->block_strips = ceil_div(d->strips, ceil_div(d->strips, fitting));
     d->blocks = ceil_div(d->strips, d->block_strips);
-    d->strips_outermost =
-        (c->weights || d->blocks > 1) && weight_bytes <= CACHE_BUDGET && d->strips >= LEAST_SHARED_STRIPS;
+    d->strips_outermost = (c->weights || (d->blocks > 1 && !kernel_varies(d->r->kernel))) &&
+                          weight_bytes <= CACHE_BUDGET && d->strips >= LEAST_SHARED_STRIPS;
 }
 
 /* Packs the panel that `group` and `panel` name. */
@@ -136,7 +157,7 @@ static void emit_panel_copy(const Dense *d, const char *to) {
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
     int depth = e->depth;
-    const Expr *step = emit_loop(e, "k", d->c->k.extent);
+    const Expr *step = d->c->k.live ? emit_live_loop(r, "k", d->c->k.live) : emit_loop(e, "k", d->c->k.extent);
     for (int v = 0; v < t->vectors; v++) {
         const Expr *block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, v));
         const char *vector =
@@ -170,16 +191,18 @@ static void choose_right_operand(Dense *d) {
         const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
         weights = pack_panels(d->r, weights, t->width);
         bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
-        if (is_shared && d->strips_outermost) weights = node_cast(schedule->graph, weights, DT_F32);
+        bool may_widen = !d->r->program->options->shares_weights;
+        if (is_shared && d->strips_outermost && may_widen) weights = node_cast(schedule->graph, weights, DT_F32);
         d->widens = is_shared && !d->strips_outermost;
         d->packed.tensor = schedule_constant(schedule, weights);
-    } else if (d->blocks > 1) {
+    } else if (d->blocks > 1 && !kernel_varies(d->r->kernel)) {
         d->packed.tensor = schedule_scratch(schedule, t->type, c->g.extent * t->panels * c->k.extent * t->width);
         d->r->preparation = packing_routine(*d);
     } else if (d->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
         d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
     }
     d->sharers = d->packed.tensor && !d->strips_outermost ? (int)d->block_strips : 0;
+    if (d->line_rows) d->sharers = (int)min64(d->sharers, LIVE_SHARERS);
 }
 
 static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
@@ -187,7 +210,10 @@ static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
     Emitter *e = &r->emitter;
     int depth = e->depth;
     const Expr *row = emit_loop(e, "row", rows);
-    const Expr *step = lanes_of_block(r, emit_loop(e, "block", ceil_div(d->run, r->target->lanes)), d->run);
+    const Expr *block = d->c->k.live
+                            ? emit_live_loop(r, "block", index_ceil_div(e->exprs, d->c->k.live, r->target->lanes))
+                            : emit_loop(e, "block", ceil_div(d->run, r->target->lanes));
+    const Expr *step = lanes_of_block(r, block, d->run);
     const char *vector = emit_vector(r, operand_at(d, d->c->a, index_add(e->exprs, first_row, row), step, NULL));
     const Expr *at =
         expr_replace(e->exprs, index_scale_add(e->exprs, row, d->run, step), r->lane, index_const(e->exprs, 0));
@@ -201,8 +227,12 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
-    Run run = {rows, d->run >> t->pairs, d->packed.tensor ? d->packed.tensor->dtype : t->type,
-               d->b_step ? d->b_step : t->width, d->sharers};
+    Run run = {rows,
+               d->run >> t->pairs,
+               d->packed.tensor ? d->packed.tensor->dtype : t->type,
+               d->b_step ? d->b_step : t->width,
+               d->line_rows && rows == 1 ? (int)min64(d->sharers, 1) : d->sharers,
+               d->c->k.live};
     const Expr *zero = index_const(e->exprs, 0);
     const char *pointer = "panel_copy";
     int64_t panel_size = (d->c->k.extent >> t->pairs) * t->width;
@@ -214,8 +244,9 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
         pointer = emit_address(r, load->buffer, false, load->sources[0]);
     }
     emit_line(e, "const %s *panel_at = %s;", memory_type(run.stored), pointer);
-    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers, "turn");
-    if (!d->widens) return run;
+    emit_ahead(r, panel_size * dtype_size(run.stored), run.sharers,
+               d->line_rows ? FORMAT("turn %% %d", LIVE_SHARERS) : "turn");
+    if (!d->widens || (d->line_rows && rows == 1)) return run;
     emit_widening(r, "item == first || turn == 0", run.stored, "panel_at", FORMAT("%" PRId64, panel_size));
     emit_open(e, "%s", "");
     emit_line(e, "const f32 *panel_at = widened;");
@@ -261,6 +292,55 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     emit_tile_results(r, (Placement){rows, t->vectors, first_row, first_block, d->group});
 }
 
+/* A strip of a line that varies. The rows are shared out evenly, and a tile that is too tall for its share does some
+ * of the next strip's too, or dead ones. */
+typedef struct {
+    const Expr *line, *start, *rows;
+} LiveStrip;
+
+static LiveStrip emit_live_strip_place(const Dense *d, const Expr *strip) {
+    Emitter *e = &d->r->emitter;
+    Exprs *x = e->exprs;
+    const Expr *each = index_div_by(x, d->line_rows, d->line_strips),
+               *tall = index_mod_by(x, d->line_rows, d->line_strips);
+    const Expr *number = d->lines.count ? index_mod_by(x, strip, d->line_strips) : strip;
+    LiveStrip place = {live_position(x, d->lines, index_div_by(x, strip, d->line_strips)),
+                       index_add(x, index_mul(x, number, each), expr_binary(x, OP_MIN, number, tall)),
+                       expr_select(x, expr_binary(x, OP_LT, number, tall), index_offset(x, each, 1), each)};
+    emit_value(e, place.line), emit_value(e, place.start), emit_value(e, place.rows);
+    return place;
+}
+
+/* Lower tiles are worth their code only where a few rows meet weights that come from memory. */
+static void emit_live_strip(const Dense *d, LiveStrip place) {
+    Emitter *e = &d->r->emitter;
+    Exprs *x = e->exprs;
+    int most = d->tiling.rows, count = 0, heights[4];
+    bool has_low_tiles = d->c->weights && !d->strips_outermost && d->c->height * d->c->taps[1] == 1;
+    const int wanted[] = {has_low_tiles && d->line_rows->low <= 1 && most > 3, has_low_tiles ? 2 * most / 3 : 0,
+                          most - 1, most};
+    for (int i = 0; i < COUNT(wanted); i++)
+        if (wanted[i] > (count ? heights[count - 1] : 0)) heights[count++] = wanted[i];
+    const char *rows = emit_value(e, place.rows), *start = emit_value(e, place.start);
+    for (int i = 0; i < count; i++) {
+        int64_t last = d->line - heights[i];
+        if (i + 1 < count)
+            emit_open(e, "%sif (%s <= %d)", i ? "else " : "", rows, heights[i]);
+        else
+            emit_open(e, "%s", i ? "else" : "");
+        emit_line(e, "const i32 start = %s < %" PRId64 " ? %s : %" PRId64 ";", start, last, start, last);
+        emit_tile(d, index_scale_add(x, place.line, d->line, emit_named_index(e, "start", last + 1)), heights[i]);
+        emit_close(e);
+    }
+}
+
+static const Expr *emit_group(const Dense *d, const Expr *ordinal) {
+    if (!d->c->groups.count) return ordinal;
+    const Expr *group = live_position(d->r->kernel->exprs, d->c->groups, ordinal);
+    emit_value(&d->r->emitter, group);
+    return group;
+}
+
 static void emit_strip(const Dense *d, const Expr *strip) {
     Emitter *e = &d->r->emitter;
     Exprs *x = e->exprs;
@@ -281,12 +361,17 @@ static void emit_by_strips(Dense *d, int64_t tile_cost) {
     CpuRoutine *r = d->r;
     Exprs *x = r->kernel->exprs;
     const Tiling *t = &d->tiling;
-    const Expr *item = open_items(r, d->c->g.extent * d->strips, t->panels * tile_cost);
+    const Expr *item = open_live_items(r, index_mul(x, d->live_groups, d->live_strips), t->panels * tile_cost);
     const Expr *first = start_of(d, item), *end = start_of(d, index_offset(x, item, 1));
     if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, d->strips}, first, end};
-    d->group = index_div(x, item, d->strips);
-    d->panel = emit_rolled(r, "panel", t->panels);
-    emit_strip(d, index_mod(x, item, d->strips));
+    d->group = emit_group(d, d->c->g.extent > 1 ? index_div_by(x, item, d->live_strips) : index_const(x, 0));
+    const Expr *strip = d->c->g.extent > 1 ? index_mod_by(x, item, d->live_strips) : item;
+    LiveStrip place = d->line_rows ? emit_live_strip_place(d, strip) : (LiveStrip){0};
+    d->panel = emit_live_loop(r, "panel", d->live_panels);
+    if (d->line_rows)
+        emit_live_strip(d, place);
+    else
+        emit_strip(d, strip);
 }
 
 /* Each tile is an item, unless the tiles of a block share a panel in the workspace. */
@@ -296,22 +381,32 @@ static void emit_by_panels(Dense *d, int64_t tile_cost) {
     Exprs *x = e->exprs;
     const Tiling *t = &d->tiling;
     bool copies_b = !d->packed.tensor && !d->b_step;
-    int64_t parts = copies_b ? 1 : d->block_strips;
-    const Expr *item =
-        open_items(r, d->c->g.extent * d->blocks * t->panels * parts, tile_cost * d->block_strips / parts);
-    const Expr *column = index_div(x, item, parts), *block = index_div(x, column, t->panels);
-    d->group = index_div(x, block, d->blocks);
-    d->panel = index_mod(x, column, t->panels);
+    const Expr *blocks = index_ceil_div(x, d->live_strips, d->block_strips), *one = index_const(x, 1);
+    const Expr *turns = index_const(x, d->block_strips);
+    if (d->line_rows)
+        turns = expr_binary(x, OP_MIN,
+                            index_div_by(x, index_add(x, d->live_strips, index_offset(x, blocks, -1)), blocks), turns);
+    if (d->line_rows) turns = expr_binary(x, OP_MAX, turns, one);
+    const Expr *parts = copies_b ? one : turns,
+               *columns = index_mul(x, index_mul(x, d->live_groups, blocks), d->live_panels);
+    const Expr *item = open_live_items(r, index_mul(x, columns, parts), tile_cost * (copies_b ? d->block_strips : 1));
+    const Expr *column = index_div_by(x, item, parts), *block = index_div_by(x, column, d->live_panels);
+    d->group = emit_group(d, index_below_extent(x, index_div_by(x, block, blocks), d->c->g.extent));
+    d->panel = index_mod_by(x, column, d->live_panels);
     if (copies_b) {
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "panel_copy", d->c->k.extent * t->width);
         emit_panel_copy(d, "panel_copy");
     }
-    const Expr *turn = copies_b ? emit_rolled(r, "copied_turn", d->block_strips) : index_mod(x, item, parts);
-    const Expr *strip = index_scale_add(x, index_mod(x, block, d->blocks), d->block_strips, turn);
+    const Expr *turn = copies_b ? emit_live_loop(r, "copied_turn", turns) : index_mod_by(x, item, parts);
+    const Expr *strip = index_add(x, index_mul(x, index_mod_by(x, block, blocks), turns), turn);
     const char *number = emit_value(e, strip);
     emit_line(e, "const i32 strip = %s, turn = %s;", number, emit_value(e, turn));
-    if (strip->high >= d->strips) emit_line(e, "if (strip >= %" PRId64 ") continue;", d->strips);
-    emit_strip(d, emit_named_index(e, "strip", d->strips));
+    if (strip->high >= d->live_strips->low) emit_line(e, "if (strip >= %s) continue;", emit_value(e, d->live_strips));
+    strip = emit_named_index(e, "strip", d->strips);
+    if (d->line_rows)
+        emit_live_strip(d, emit_live_strip_place(d, strip));
+    else
+        emit_strip(d, strip);
 }
 
 CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
@@ -327,10 +422,18 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
         d.a = c->a;
         choose_runs(&d);
     }
-    choose_strips(&d, pairs);
+    (c->rows.count ? choose_live_strips : choose_strips)(&d, pairs);
     const Tiling *t = &d.tiling;
+    d.live_groups = c->groups.count ? live_points(x, c->groups) : index_const(x, c->g.extent);
+    d.live_panels = index_ceil_div(x, live_count(x, c->n), t->width);
     choose_order(&d);
     choose_right_operand(&d);
+    ExprList all = kernel_expressions(k);
+    for (int i = 0; kernel_varies(k) && i < all.count; i++) /* sizes are read once */
+        if (!all.items[i]->variables && all.items[i]->dtype == DT_I32) emit_value(e, all.items[i]);
+    if (d.line_rows)
+        emit_value(e, index_div_by(x, d.line_rows, d.line_strips)),
+            emit_value(e, index_mod_by(x, d.line_rows, d.line_strips));
     if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
     if (pairs && r->target->has_avx2) emit_line(e, "const bool vnni = has_vnni();");
     if (d.copies_a)

@@ -197,38 +197,51 @@ static void emit_staging(const Depthwise *d) {
     emit_close(e);
 }
 
+typedef struct {
+    const Expr *image, *top, *bottom;
+} Band;
+
+static Band band_at(const Depthwise *d, const LiveImages *live, const Expr *band, const Expr *down) {
+    Exprs *x = d->r->kernel->exprs;
+    const Expr *top = index_scale_add(x, index_mod_by(x, band, down), d->lines, index_const(x, 0));
+    return (Band){live_position(x, live->images, index_div_by(x, band, down)), top,
+                  expr_binary(x, OP_MIN, index_offset(x, top, d->lines), live_count(x, live->height))};
+}
+
 /* Opens the loops of an item, down to one line, and sets `panel` and `first_pixel`. */
 static void open_line(Depthwise *d, int64_t tile_cost) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     Exprs *x = e->exprs;
     const Contraction *c = d->c;
-    int64_t span = d->strips * d->pixels, across = ceil_div(c->width, span), down = ceil_div(c->height, d->lines);
-    int64_t bands = c->m.extent / (c->width * c->height) * down, shares = d->lines > 1 ? d->panels : 1;
-    const Expr *zero = index_const(x, 0),
-               *item = open_items(r, bands * shares * across, tile_cost * d->lines * d->strips * d->panels / shares);
-    const Expr *left = index_min(x, index_scale_add(x, index_mod(x, item, across), span, zero), c->width - span);
+    LiveImages live = live_images(x, c);
+    int64_t span = d->strips * d->pixels, shares = d->lines > 1 ? d->panels : 1;
+    const Expr *zero = index_const(x, 0), *height = live_count(x, live.height);
+    const Expr *across = index_ceil_div(x, live_count(x, live.width), span),
+               *down = index_ceil_div(x, height, d->lines);
+    const Expr *bands = index_mul(x, live_points(x, live.images), down);
+    const Expr *item = open_live_items(r, index_mul(x, index_mul(x, bands, index_const(x, shares)), across),
+                                       tile_cost * d->lines * d->strips * d->panels / shares);
+    const Expr *left = index_min(x, index_scale_add(x, index_mod_by(x, item, across), span, zero), c->width - span);
+    const Expr *band = index_div(x, index_div_by(x, item, across), shares);
+    Band at = band_at(d, &live, band, down);
+    if (kernel_varies(r->kernel)) emit_value(e, left), emit_value(e, at.image), emit_value(e, at.top);
     if (d->lines == 1) {
-        d->first_pixel = index_scale_add(x, index_div(x, item, across), c->width, left);
+        d->first_pixel = index_scale_add(x, index_scale_add(x, at.image, c->height, at.top), c->width, left);
         r->sweep = (Sweep){c->m, c->width, {item, r->items}, d->first_pixel, index_offset(x, d->first_pixel, span)};
         d->panel = emit_loop(e, "panel", d->panels);
         emit_fetches(d);
         return;
     }
-    const Expr *band = index_variable(x, bands), *above = index_scale_add(x, index_div(x, band, down), c->height, zero);
-    const Expr *top = index_scale_add(x, index_mod(x, band, down), d->lines, zero);
-    const Expr *bottom = index_min(x, index_offset(x, top, d->lines), c->height);
-    r->sweep = (Sweep){c->m,
-                       c->width,
-                       {band, bands},
-                       index_scale_add(x, index_add(x, above, top), c->width, zero),
-                       index_scale_add(x, index_add(x, above, bottom), c->width, zero)};
-    Substitution s = {.exprs = x};
-    if (bands > 1) substitution_set(&s, band, index_div(x, item, shares * across));
-    d->panel = index_mod(x, index_div(x, item, across), shares);
-    emit_line(e, "const i32 top = %s;", emit_value(e, substitute(&s, top)));
-    emit_open(e, "ROLL for (i32 y = top; y < %s; y++)", emit_value(e, substitute(&s, bottom)));
-    const Expr *line = index_add(x, substitute(&s, above), emit_named_index(e, "y", c->height));
+    Axis each = {index_variable(x, bands->high), bands->high};
+    Band any = band_at(d, &live, each.variable, down);
+    r->sweep = (Sweep){c->m, c->width, each,
+                       index_scale_add(x, index_scale_add(x, any.image, c->height, any.top), c->width, zero),
+                       index_scale_add(x, index_scale_add(x, any.image, c->height, any.bottom), c->width, zero)};
+    d->panel = index_mod(x, index_div_by(x, item, across), shares);
+    emit_line(e, "const i32 top = %s;", emit_value(e, at.top));
+    emit_open(e, "ROLL for (i32 y = top; y < %s; y++)", emit_value(e, at.bottom));
+    const Expr *line = index_scale_add(x, at.image, c->height, emit_named_index(e, "y", c->height));
     d->first_pixel = index_scale_add(x, line, c->width, left);
 }
 
@@ -236,7 +249,7 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
     const Contraction *c = k->product;
     int64_t lanes = cpu_of(p)->target->lanes, columns = c->g.extent * c->n.extent;
     bool shares_vectors = c->n.extent < lanes && lanes % c->n.extent == 0 && c->g.extent > 1;
-    if (!shares_vectors || c->channels * 2 > lanes) return NULL;
+    if (!shares_vectors || c->channels * 2 > lanes || c->k.live) return NULL;
 
     CpuRoutine *r = routine_begin(p, k);
     Depthwise d = {.r = r, .c = c, .pixels = 1, .vectors = 1};

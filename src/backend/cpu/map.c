@@ -40,7 +40,7 @@ static Axis axis_across(const Kernel *k, Axis lanes) {
 /* Whether to compute a square of vectors, and turn it in registers. */
 static bool transposes(const CpuRoutine *r, Axis across) {
     DType t = r->kernel->target.tensor->dtype;
-    return across.extent >= LEAST_TURNED && dtype_size(t) == 4;
+    return across.extent >= LEAST_TURNED && dtype_size(t) == 4 && !r->kernel->wanted;
 }
 
 static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
@@ -90,6 +90,10 @@ static Loops choose_loops(CpuRoutine *r, ExprList all) {
     return loops;
 }
 
+static const Expr *live_blocks(const CpuRoutine *r, Axis axis) {
+    return index_ceil_div(r->kernel->exprs, live_count(r->kernel->exprs, axis), r->target->lanes);
+}
+
 typedef struct {
     Substitution lanes;
     const Expr *step;
@@ -102,12 +106,13 @@ static Pass open_row(CpuRoutine *r, const Loops *loops) {
     emit_open(e, "%s", "");
     for (int i = 0; i < loops->inner.count; i++) {
         Axis axis = loops->inner.items[i];
-        if (loops->steps <= MOST_UNROLLED_STEPS && !r->kernel->stores_inner) emit_line(e, "UNROLL");
+        if (loops->steps <= MOST_UNROLLED_STEPS && !r->kernel->stores_inner && !axis.live) emit_line(e, "UNROLL");
         emit_axis_loops(e, &axis, 1, FORMAT("r%d_", i));
         pass.step = index_scale_add(e->exprs, pass.step, axis.extent, axis.variable);
     }
     if (loops->lanes_are_inner) {
-        if (loops->blocks > 1) emit_axis_loops(e, &(Axis){loops->row_block, loops->blocks}, 1, "block");
+        Axis blocks = {loops->row_block, loops->blocks, loops->lanes.live ? live_blocks(r, loops->lanes) : NULL};
+        if (loops->blocks > 1) emit_axis_loops(e, &blocks, 1, "block");
         substitution_set(&pass.lanes, loops->lanes.variable, lanes_of_block(r, loops->row_block, loops->lanes.extent));
         pass.step = index_scale_add(e->exprs, pass.step, loops->blocks, loops->row_block);
     }
@@ -154,7 +159,7 @@ static void emit_banking(CpuRoutine *r, const char *bank, const char *const *tot
     emit_close(e);
 }
 
-static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *term, bool keep) {
+static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *term, const Expr *counts, bool keep) {
     Emitter *e = &r->emitter;
     Job *job = r->program->job;
     const Reduction *reduction = &r->kernel->reductions.items[number];
@@ -172,11 +177,15 @@ static void emit_reduction(CpuRoutine *r, Loops *loops, int number, const Expr *
 
     int depth = e->depth;
     Pass pass = open_row(r, loops);
-    const char *terms = emit_vector(r, substitute(&pass.lanes, term));
+    const Expr *each = substitute(&pass.lanes, term);
     if (keep) {
-        emit_line(e, "kept%d[%s] = %s;", loops->kept.count, emit_value(e, pass.step), terms);
+        emit_line(e, "kept%d[%s] = %s;", loops->kept.count, emit_value(e, pass.step), emit_vector(r, each));
         PUSH(job, loops->kept, term);
     }
+    if (counts)
+        each = expr_select(e->exprs, substitute(&pass.lanes, counts), each,
+                           expr_const(e->exprs, t, op_identity(reduction->combine, t)));
+    const char *terms = emit_vector(r, each);
     if (loops->lanes_are_inner && loops->lanes.extent % r->target->lanes)
         terms = emit_temporary(e, type, "%s", render_vector_select(job, t, render_fresh_lanes(r, loops), terms, start));
     const char *next =
@@ -219,7 +228,8 @@ static void emit_transpose(CpuRoutine *r, const char *type) {
 static const Expr *open_squares(CpuRoutine *r, Axis across) {
     Exprs *x = r->kernel->exprs;
     int64_t lanes = r->target->lanes;
-    const Expr *square = emit_loop(&r->emitter, "across", ceil_div(across.extent, lanes));
+    const Expr *square = across.live ? emit_live_loop(r, "across", live_blocks(r, across))
+                                     : emit_loop(&r->emitter, "across", ceil_div(across.extent, lanes));
     return index_min(x, index_scale_add(x, square, lanes, index_const(x, 0)), max64(across.extent - lanes, 0));
 }
 
@@ -255,7 +265,8 @@ static bool emit_copy(CpuRoutine *r) {
     Exprs *x = k->exprs;
     const Expr *load = k->value, *from, *to;
     DType t = k->target.tensor->dtype;
-    if (k->outer.count != 1 || k->inner.count || load->op != OP_LOAD || expr_is_guarded(load)) return false;
+    if (k->outer.count != 1 || k->outer.items[0].live || k->inner.count || load->op != OP_LOAD || expr_is_guarded(load))
+        return false;
     if (load->buffer.tensor->dtype != t || dtype_size(t) >= 4 || t == DT_BOOL) return false;
     Axis axis = k->outer.items[0];
     int64_t steps[2], run = BLOCKS_IN_AN_ITEM * CACHE_LINE;
@@ -270,46 +281,110 @@ static bool emit_copy(CpuRoutine *r) {
     return true;
 }
 
+/* Dividing by sizes that vary is slow, so an item takes several positions of the last outer axis. */
+static const Expr *open_live_points(CpuRoutine *r, const Loops *loops, const Expr *runs, int64_t vectors, int64_t cost,
+                                    Substitution *s) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    AxisList outer = loops->outer;
+    Axis last = outer.count ? outer.items[--outer.count] : (Axis){index_const(x, 0), 1};
+    int64_t together = min64(ceil_div(BLOCKS_IN_AN_ITEM, vectors), last.extent);
+    const Expr *stretches = index_ceil_div(x, live_count(x, last), together);
+    const Expr *item = open_live_items(r, index_mul(x, index_mul(x, live_points(x, outer), stretches), runs),
+                                       together * vectors * cost);
+    const Expr *point = index_div_by(x, item, runs), *run = index_mod_by(x, item, runs);
+    const Expr **coordinates = NEW(x->job, const Expr *, outer.count);
+    live_coordinates(x, outer, index_div_by(x, point, stretches), coordinates);
+    for (int i = 0; i < outer.count; i++) {
+        emit_value(e, coordinates[i]);
+        substitution_set(s, outer.items[i].variable, coordinates[i]);
+    }
+    emit_value(e, run);
+    const Expr *start = index_mul(x, index_mod_by(x, point, stretches), index_const(x, together));
+    const char *from = emit_value(e, start);
+    emit_open(e, "ROLL for (i32 at = %s; at < %s; at++)", from,
+              emit_value(e, expr_binary(x, OP_MIN, index_offset(x, start, together), live_count(x, last))));
+    emit_bind(e, last.variable, "at");
+    return run;
+}
+
+static const Expr *open_fixed_points(CpuRoutine *r, const Loops *loops, int64_t runs, int64_t run, int64_t cost,
+                                     Substitution *s) {
+    Exprs *x = s->exprs;
+    const Expr *item = open_items(r, axes_points(loops->outer) * runs, run * loops->steps * cost);
+    if (loops->outer.count) {
+        r->sweep = sweep_of_axis(x, loops->outer.items[0]);
+    } else if (runs > 1) {
+        int64_t length = run * r->target->lanes, extent = loops->lanes.extent;
+        const Expr *start = index_scale_add(x, item, length, index_const(x, 0));
+        r->sweep = (Sweep){loops->lanes,
+                           1,
+                           {item, runs},
+                           index_min(x, start, extent - r->target->lanes),
+                           index_min(x, index_offset(x, start, length), extent)};
+    }
+    axes_from_flat(s, loops->outer.items, loops->outer.count, index_div(x, item, runs));
+    return index_mod(x, item, runs);
+}
+
+/* The lanes of an exact kernel. The last vector moves back from the true end, and a shorter axis is done one element at
+ * a time. Returns NULL if that is all. */
+static const Expr *exact_lanes(CpuRoutine *r, const Loops *loops, const Expr *block, Substitution *s) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const Kernel *k = r->kernel;
+    int64_t lanes = r->target->lanes;
+    int depth = e->depth;
+    emit_open(e, "if (%s)", emit_value(e, index_below(x, loops->lanes.live, lanes)));
+    emit_axis_loops(e, &loops->lanes, 1, "each");
+    if (loops->across.extent > 1) emit_axis_loops(e, &loops->across, 1, "across");
+    emit_store(e, k->target, substitute(s, k->index), substitute(s, k->value));
+    emit_close_to(e, depth);
+    if (loops->lanes.extent < lanes) return NULL;
+    emit_open(e, "else");
+    r->active = (int)lanes;
+    const Expr *start =
+        expr_binary(x, OP_MIN, index_mul(x, block, index_const(x, lanes)), index_offset(x, loops->lanes.live, -lanes));
+    return index_add(x, expr_binary(x, OP_MAX, start, index_const(x, 0)), r->lane);
+}
+
 CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
     Exprs *x = k->exprs;
+    if (k->wanted) emit_line(e, "if (!%s) return;", emit_value(e, k->wanted));
     if (emit_copy(r)) return r;
     Loops loops = choose_loops(r, kernel_expressions(k));
     int64_t cost = 1 + vector_cost(r, k->value, ~(uint64_t)0);
     for (int i = 0; i < k->reductions.count; i++) cost += 1 + vector_cost(r, k->reductions.items[i].term, ~(uint64_t)0);
 
     /* An item is one point of the other outer axes, and a run of vectors if the lanes are on an outer axis too. */
-    int64_t blocks = loops.lanes_are_inner ? 1 : loops.blocks;
-    int64_t runs = ceil_div(blocks, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks, runs);
+    const Expr *blocks = loops.lanes_are_inner ? index_const(x, 1) : live_blocks(r, loops.lanes);
+    int64_t runs = ceil_div(blocks->high, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks->high, runs);
     if (loops.across.extent > 1) run = max64(run, CACHE_LINE / 4); /* reads whole lines */
-    runs = ceil_div(blocks, run);
-    const Expr *item = open_items(r, axes_points(loops.outer) * runs, run * loops.steps * cost);
-    if (loops.outer.count) {
-        r->sweep = sweep_of_axis(x, loops.outer.items[0]);
-    } else if (runs > 1) {
-        int64_t length = run * r->target->lanes, extent = loops.lanes.extent;
-        const Expr *start = index_scale_add(x, item, length, index_const(x, 0));
-        r->sweep = (Sweep){loops.lanes,
-                           1,
-                           {item, runs},
-                           index_min(x, start, extent - r->target->lanes),
-                           index_min(x, index_offset(x, start, length), extent)};
-    }
     Substitution s = {.exprs = x};
-    axes_from_flat(&s, loops.outer.items, loops.outer.count, index_div(x, item, runs));
+    const Expr *which = axes_vary(loops.outer) || blocks->op != OP_CONST
+                            ? open_live_points(r, &loops, index_ceil_div(x, blocks, run), run * loops.steps, cost, &s)
+                            : open_fixed_points(r, &loops, ceil_div(blocks->high, run), run, cost, &s);
     const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;
+    Substitution lanes = {.exprs = x};
     if (!loops.lanes_are_inner) {
-        const Expr *start = index_scale_add(x, index_mod(x, item, runs), run, index_const(x, 0));
-        const char *from = emit_value(e, start), *to = emit_value(e, index_min(x, index_offset(x, start, run), blocks));
+        const Expr *start = index_scale_add(x, which, run, index_const(x, 0));
+        const char *from = emit_value(e, start),
+                   *to = emit_value(e, expr_binary(x, OP_MIN, index_offset(x, start, run), blocks));
         emit_open(e, "for (i32 block = %s; block < %s; block++)", from, to);
-        substitution_set(&s, loops.lanes.variable,
-                         lanes_of_block(r, emit_named_index(e, "block", blocks), loops.lanes.extent));
+        const Expr *block = emit_named_index(e, "block", blocks->high);
+        const Expr *position = k->wanted && loops.lanes.live ? exact_lanes(r, &loops, block, &s)
+                                                             : lanes_of_block(r, block, loops.lanes.extent);
+        if (!position) return r;
+        substitution_set(&lanes, loops.lanes.variable, position);
     }
-    const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
+    const Expr *index = substitute(&lanes, substitute(&s, k->index)),
+               *value = substitute(&lanes, substitute(&s, k->value));
     for (int i = 0; i < k->reductions.count; i++) {
-        const Expr *term = substitute(&s, k->reductions.items[i].term);
-        emit_reduction(r, &loops, i, term, is_worth_keeping(r, &loops, term, value));
+        const Expr *term = substitute(&lanes, substitute(&s, k->reductions.items[i].term));
+        const Expr *counts = substitute(&lanes, substitute(&s, k->reductions.items[i].counts));
+        emit_reduction(r, &loops, i, term, counts, is_worth_keeping(r, &loops, term, value));
     }
     if (square) {
         emit_turned_store(r, loops.across, square, index, value);
@@ -326,7 +401,8 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
 
 CpuRoutine *cpu_line(Program *p, const Kernel *k) {
     CpuRoutine *r = routine_begin(p, k);
-    const Expr *item = open_items(r, axes_points(k->outer), 16 * (k->line->position.extent + k->line->step.extent));
-    emit_line_work(&r->emitter, k, item);
+    const Expr *item =
+        open_live_items(r, live_points(k->exprs, k->outer), 16 * (k->line->position.extent + k->line->step.extent));
+    emit_line_work(&r->emitter, k, live_position(k->exprs, k->outer, item));
     return r;
 }

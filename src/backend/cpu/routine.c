@@ -3,6 +3,7 @@
 enum {
     TASK_COST = 8 << 10, /* vector operations that are worth handing to another thread */
     LEAST_SHARED_TASKS = 3,
+    MOST_LIVE_TASKS = 96,
     WORKSPACE_ALIGNMENT = 64
 };
 
@@ -26,6 +27,31 @@ const Expr *open_items(CpuRoutine *r, int64_t count, int64_t cost) {
     r->item_cost = max64(cost, 1);
     emit_open(&r->emitter, "for (i32 item = first; item < end; item++)");
     return emit_named_index(&r->emitter, "item", count);
+}
+
+/* A launch has a fixed number of tasks, so they share out whatever is live. */
+const Expr *open_live_items(CpuRoutine *r, const Expr *count, int64_t cost) {
+    if (count->op == OP_CONST) return open_items(r, count->value.i, cost);
+    Emitter *e = &r->emitter;
+    int64_t together = ceil_div(TASK_COST, max64(cost, 1)), most = max64(count->high, 2);
+    int64_t tasks = most < LEAST_SHARED_TASKS * together ? 1 : min64(ceil_div(most, together), MOST_LIVE_TASKS);
+    const char *items = emit_value(e, count), *shares = emit_value(e, index_ceil_div(e->exprs, count, together));
+    for (int i = 0; i < 2; i++)
+        emit_line(e, "%s = (i32)((i64)%s * %s / %" PRId64 " * %" PRId64 ");", i ? "end" : "first", i ? "end" : "first",
+                  shares, tasks, together);
+    emit_line(e, "if (end > %s) end = %s;", items, items);
+    const Expr *item = open_items(r, most, TASK_COST);
+    r->items = tasks;
+    return item;
+}
+
+const Expr *emit_live_loop(CpuRoutine *r, const char *name, const Expr *count) {
+    if (count->op == OP_CONST) return emit_rolled(r, name, count->value.i);
+    Axis axis = {index_variable(r->kernel->exprs, max64(count->high, 2)), count->high, count};
+    emit_value(&r->emitter, count);
+    emit_line(&r->emitter, "ROLL");
+    emit_axis_loops(&r->emitter, &axis, 1, name);
+    return axis.variable;
 }
 
 const Expr *emit_rolled(CpuRoutine *r, const char *name, int64_t extent) {

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu.h"
 
+#include "kernel/live.h"
 #include <inttypes.h>
 
 /* How a routine's items move along one of the kernel's axes. They come in strides of equal length; each stride does
@@ -40,6 +41,12 @@ CpuRoutine *routine_begin(Program *p, const Kernel *k);
 
 /* Opens the loop over this call's share of `count` items, and returns the item's number. */
 const Expr *open_items(CpuRoutine *r, int64_t count, int64_t cost);
+
+/* The same for a count that may be known only at run time. */
+const Expr *open_live_items(CpuRoutine *r, const Expr *count, int64_t cost);
+
+/* A loop that the compiler must keep, over such a count. */
+const Expr *emit_live_loop(CpuRoutine *r, const char *name, const Expr *count);
 
 /* emit_loop, for a loop that the compiler must keep, and for one that it must unroll. */
 const Expr *emit_rolled(CpuRoutine *r, const char *name, int64_t extent);

@@ -219,7 +219,7 @@ CpuRoutine *cpu_sparse(Program *p, Kernel *k) {
     const CpuTarget *target = cpu_of(p)->target;
     const Contraction *c = k->product;
     Graph *g = p->schedule->graph;
-    if (!target->has_avx2 || !suits(cpu_of(p), k)) return NULL;
+    if (!target->has_avx2 || kernel_varies(k) || p->options->shares_weights || !suits(cpu_of(p), k)) return NULL;
     Sparse s = choose_shapes(target, c);
     const Tiling *t = &s.tiling, dense = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     if (s.cycles > tiling_cycles(&dense)) return NULL;

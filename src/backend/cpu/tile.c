@@ -40,6 +40,13 @@ Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64
     return *best;
 }
 
+Tiling tiling_for_any_rows(Tiling t, int64_t rows, bool vary) {
+    t.strips = ceil_div(rows, t.rows);
+    t.rows = (int)(vary ? min64(t.rows, rows) : ceil_div(rows, t.strips));
+    t.tall = vary ? t.strips : rows - t.strips * (t.rows - 1);
+    return t;
+}
+
 Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs) {
     const Contraction *c = r->kernel->product;
     Tiling found[MOST_VECTORS] = {0};
@@ -121,6 +128,16 @@ void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
     }
 }
 
+static void emit_live_run(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    const char *depth = emit_value(e, run.live_depth);
+    emit_line(e, "_Pragma(\"GCC unroll 2\")");
+    emit_open(e, "for (i64 k = 0; k < %s; k++)", depth);
+    emit_line(e, "const %s *const b = panel_at + k * %" PRId64 ";", memory_type(run.stored), run.b_step);
+    emit_step(r, t, run.rows, run.stored);
+    emit_close(e);
+}
+
 static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     Emitter *e = &r->emitter;
     int depth = e->depth, together = run.depth % 4 == 0 ? 4 : run.depth % 3 == 0 ? 3 : run.depth % 2 == 0 ? 2 : 1;
@@ -148,7 +165,7 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
 
 void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
     if (!t->pairs || !r->target->has_avx2) {
-        emit_run_loop(r, t, run);
+        (run.live_depth ? emit_live_run : emit_run_loop)(r, t, run);
         return;
     }
     for (int with_vnni = 1; with_vnni >= 0; with_vnni--) {

@@ -8,6 +8,7 @@ enum {
     MOST_VECTORS = 8,
     LEAST_BUSY_SUMS = 10,     /* with fewer, nothing hides a late load */
     LEAST_WIDENING_ROWS = 60, /* that share the cost of emit_widening */
+    MANY_ROWS = 240,          /* stands for a number of rows that is not one thing */
     MOST_WIDTH = 64,          /* columns; wider panels are no faster, and leave threads fewer to share */
     CACHE_BUDGET = 256 << 10  /* what a loop may expect to find again in a core's second-level cache */
 };
@@ -26,6 +27,10 @@ typedef struct {
 Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs);
 Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width);
 
+/* The panels of a tiling for MANY_ROWS, under so many rows or, if they vary, at most so many. Weights that are packed
+ * for it suit every plan of a model. */
+Tiling tiling_for_any_rows(Tiling of_many, int64_t rows, bool vary);
+
 /* About how many cycles the whole result takes for each step of the depth. */
 double tiling_cycles(const Tiling *t);
 
@@ -42,6 +47,7 @@ typedef struct {
     DType stored;   /* the panel's type */
     int64_t b_step; /* elements between the panel's rows */
     int sharers;    /* tiles that share the fetching of the panel at `ahead`, which moves too; 0 to fetch nothing */
+    const Expr *live_depth; /* or NULL for all of it */
 } Run;
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);

@@ -16,6 +16,7 @@ enum {
     LEAST_CHANNELS = 16,
     MOST_SQUARES = 24, /* in a block */
     LEAST_BLOCKS = 24,
+    USUAL_SIDE = 28,
     BYTES_IN_A_CYCLE = 6 /* from memory */
 };
 
@@ -27,9 +28,10 @@ typedef struct {
     int64_t block_strips, blocks;
     int64_t point_size; /* elements from one point of a transformed strip to the next */
     double cycles;
+    const LiveImages *live; /* NULL unless the image varies; then every strip is tall, and the last may be part full */
 } Winograd;
 
-static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, int side) {
+static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, int side, bool for_any_size) {
     Winograd w = {c,
                   side,
                   side + 2,
@@ -38,6 +40,9 @@ static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, in
                   .down = ceil_div(c->height, side)};
     w.squares = c->m.extent / (c->width * c->height) * w.across * w.down;
     w.tiling = best_tiling(target, w.squares, c->n.extent, MOST_WIDTH / 2);
+    if (for_any_size)
+        w.tiling =
+            tiling_for_any_rows(best_tiling(target, MANY_ROWS, c->n.extent, MOST_WIDTH / 2), w.squares, c->rows.count);
     w.point_size = round_up(w.tiling.rows * c->channels, 32) + 16; /* an odd number of lines spreads over the cache */
     int64_t strip_bytes = w.points * w.point_size * 4;
     w.blocks = ceil_div(w.tiling.strips,
@@ -142,10 +147,42 @@ static bool find_image(Exprs *x, const Contraction *c, Image *image) {
     return rest->op == OP_CONST && image->channel == 1;
 }
 
+static const Expr *squares_along(Exprs *x, const Winograd *w, Axis axis) {
+    return index_ceil_div(x, live_count(x, axis), w->side);
+}
+
+static const Expr *live_squares(Exprs *x, const Winograd *w) {
+    if (!w->live) return index_const(x, w->squares);
+    return index_mul(x, index_mul(x, live_points(x, w->live->images), squares_along(x, w, w->live->height)),
+                     squares_along(x, w, w->live->width));
+}
+
+static const Expr *live_strips(Exprs *x, const Winograd *w) {
+    return w->live ? index_ceil_div(x, live_squares(x, w), w->tiling.rows) : index_const(x, w->tiling.strips);
+}
+
+static void open_live_square(CpuRoutine *r, const Winograd *w) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    emit_line(e, "const i32 square = strip * %d + slot;", w->tiling.rows);
+    emit_open(e, "if (square < %s)", emit_value(e, live_squares(x, w)));
+    const Expr *square = emit_named_index(e, "square", w->squares);
+    const Expr *across = squares_along(x, w, w->live->width), *down = squares_along(x, w, w->live->height);
+    const Expr *line = index_div_by(x, square, across);
+    const char *image = emit_value(e, live_position(x, w->live->images, index_div_by(x, line, down)));
+    const char *top = emit_value(e, index_mod_by(x, line, down)),
+               *left = emit_value(e, index_mod_by(x, square, across));
+    emit_line(e, "const i32 image = %s, top = %s * %d, left = %s * %d;", image, top, w->side, left, w->side);
+}
+
 /* Opens the block for one `slot` of a `strip`, and names `image`, `top` and `left` for its square's corner. */
 static void open_square(CpuRoutine *r, const Winograd *w) {
     Emitter *e = &r->emitter;
     const Tiling *t = &w->tiling;
+    if (w->live) {
+        open_live_square(r, w);
+        return;
+    }
     emit_open(e, "if (slot < %d || strip < %" PRId64 ")", t->rows - 1, t->tall);
     emit_line(e, "const u32 square = strip * %d + (strip < %" PRId64 " ? strip : %" PRId64 ") + slot;", t->rows - 1,
               t->tall, t->tall);
@@ -155,16 +192,24 @@ static void open_square(CpuRoutine *r, const Winograd *w) {
               w->across * w->down, w->across, w->down, w->side, w->across, w->side);
 }
 
+/* Dead pixels must read as zeros even where no live result depends on them, as the transforms mix them in. */
+static const char *emit_image_end(CpuRoutine *r, const Winograd *w, int axis, int64_t size) {
+    Exprs *x = r->kernel->exprs;
+    const Expr *end = w->c->ends[axis] ? w->c->ends[axis] : index_const(x, size);
+    const Expr *wanted = !w->live ? NULL : axis ? w->live->width.live : w->live->height.live;
+    if (wanted) end = expr_binary(x, OP_MIN, end, index_offset(x, wanted, 2 - w->c->window.pad_before[axis]));
+    return emit_value(&r->emitter, end);
+}
+
 /* Names the open square's `patch`. */
 static void declare_patch(CpuRoutine *r, const Winograd *w, const Image *image) {
     Emitter *e = &r->emitter;
     emit_line(e, "const i32 y = top - %" PRId64 ", x = left - %" PRId64 ";", w->c->window.pad_before[0],
               w->c->window.pad_before[1]);
-    emit_line(e,
-              "const Patch patch = {%s + %" PRId64 " + image * %" PRId64 ", y, x, %" PRId64 ", %" PRId64 ", %" PRId64
-              ", %" PRId64 "};",
-              emit_buffer(e, image->buffer, false), image->origin, image->image, image->height, image->width,
-              image->row, image->pixel);
+    const char *height = emit_image_end(r, w, 0, image->height), *width = emit_image_end(r, w, 1, image->width);
+    emit_line(
+        e, "const Patch patch = {%s + %" PRId64 " + image * %" PRId64 ", y, x, %s, %s, %" PRId64 ", %" PRId64 "};",
+        emit_buffer(e, image->buffer, false), image->origin, image->image, height, width, image->row, image->pixel);
 }
 
 /* Whether the open square is wild. That is kept in the gap after its strip's first point. */
@@ -187,10 +232,11 @@ static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, con
 }
 
 static void open_strips(CpuRoutine *r, const Winograd *w) {
-    emit_line(&r->emitter, "ROLL");
-    emit_open(&r->emitter,
-              "for (i32 turn = 0, strip = first_strip; turn < %" PRId64 " && strip < %" PRId64 "; turn++, strip++)",
-              w->block_strips, w->tiling.strips);
+    Emitter *e = &r->emitter;
+    const char *strips = emit_value(e, live_strips(e->exprs, w));
+    emit_line(e, "ROLL");
+    emit_open(e, "for (i32 turn = 0, strip = first_strip; turn < %" PRId64 " && strip < %s; turn++, strip++)",
+              w->block_strips, strips);
 }
 
 static void open_slots(CpuRoutine *r, const Winograd *w) {
@@ -290,10 +336,18 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     Exprs *x = k->exprs;
     Image image;
     if (p->options->no_winograd || !suits(c) || !find_image(x, c, &image)) return NULL;
-    Winograd small = plan_with_side(target, c, 2), large = plan_with_side(target, c, 4);
-    const Winograd *w = small.cycles < large.cycles ? &small : &large;
-    const Tiling *t = &w->tiling, direct = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
-    if (w->cycles > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
+
+    /* Plans that share their weights must all choose alike. */
+    bool for_any_size = p->options->shares_weights || kernel_varies(k);
+    Contraction usual = *c;
+    if (for_any_size) usual.m.extent = (usual.height = USUAL_SIDE) * (usual.width = USUAL_SIDE), usual.rows.count = 0;
+    Winograd small = plan_with_side(target, &usual, 2, false), large = plan_with_side(target, &usual, 4, false);
+    const Tiling direct = best_tiling(target, usual.m.extent, c->n.extent, MOST_WIDTH);
+    if (fmin(small.cycles, large.cycles) > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
+    Winograd chosen = plan_with_side(target, c, small.cycles < large.cycles ? 2 : 4, for_any_size), *w = &chosen;
+    LiveImages live = live_images(x, c);
+    if (c->rows.count) w->live = &live;
+    const Tiling *t = &w->tiling;
 
     Graph *g = p->schedule->graph;
     if (are_whole_numbers(g, c->weights) || !are_finite(g, c->weights) || has_filter_of_one_sign(g, c->weights))
@@ -305,9 +359,9 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     int64_t panel_cost = w->block_strips * w->points * c->channels * t->rows * t->vectors;
     emit_workspace(r, "v_f32", 4 * target->lanes, "products", w->block_strips * t->rows * t->vectors * (w->points + 1));
     const Expr *panel;
-    if (w->blocks >= LEAST_BLOCKS) { /* each thread transforms the patches that it multiplies */
+    if (w->blocks >= LEAST_BLOCKS || w->live) { /* each thread transforms the patches that it multiplies */
         emit_workspace(r, "f32", 4, "patches", w->block_strips * strip_size);
-        open_items(r, w->blocks, t->panels * panel_cost);
+        open_live_items(r, index_ceil_div(x, live_strips(x, w), w->block_strips), t->panels * panel_cost);
         emit_line(e, "const i32 first_strip = item * %" PRId64 ";", w->block_strips);
         int depth = e->depth;
         open_slots(r, w);

@@ -75,7 +75,7 @@ static Draw next_draw(const Call *c) {
     uint64_t seed = attr_find(c, "seed") ? (Scalar){.f = attr_float(c, "seed", 0)}.u : (uint64_t)c->im->visits;
     if (last) seed = hash_mix(hash_mix(*last, 1), 1);
     *slot = job_copy(c->g->job, &seed, sizeof seed);
-    return (Draw){seed, .counter = node_int(c->g, DT_I64, 0)};
+    return (Draw){seed, .counter = node_step(c->g)};
 }
 
 enum { UNIFORM, NORMAL };

@@ -165,7 +165,7 @@ static const Node *loop(Call *c) {
     Loop plan = {.c = c, .most = INT64_MAX};
     if (has_input(c, 0)) {
         plan.limit = size_element(c->im, node_cast(c->g, input_scalar(c, 0), DT_I64), 0);
-        plan.most = size_bounds(c->im, plan.limit).high;
+        plan.most = extent_bounds(c->im, plan.limit).high;
         if (plan.most > c->im->limits.loop_trips || depends_on_settings(c->im, plan.limit)) {
             plan.most = known_int(c, 0, 0);
             plan.limit = NULL;
