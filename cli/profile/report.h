@@ -9,6 +9,8 @@ typedef struct {
     const sprat_plan *plan;
     int kernel_count;
     double total_us;      /* the sum over the kernels */
+    double step_us;       /* a whole step's median */
+    const char *warning;  /* if those two are far apart; or NULL */
     const Peaks *peaks;   /* or NULL */
     double peak_gflops;   /* in the type that the model computes in */
     const char **sources; /* each kernel's, any of which may be NULL; or NULL */

@@ -16,17 +16,28 @@ static const Routine *routine_for(Program *p, const char *source) {
     return *slot = routine;
 }
 
+/* Kernels of one launch may come from the same node. */
+static void add_origins(Text *text, Table *seen, const char *origins) {
+    for (size_t length; *origins; origins += length + (origins[length] != 0)) {
+        length = strcspn(origins, "\n");
+        const void **slot = table_slot(text->job, seen, origins, length);
+        if (!*slot) text_printf(text, "%s%.*s", text->size ? "\n" : "", (int)length, origins);
+        *slot = origins;
+    }
+}
+
 void program_add(Program *p, const Kernel *const *kernels, int count, const char *source, ParameterList parameters,
                  Launch launch) {
     Text summary = {.job = p->job}, origins = {.job = p->job};
+    Table seen = {0};
     for (int i = 0; i < count; i++) {
         text_printf(&summary, "%s%s", i ? " | " : "", kernel_summary(kernels[i]));
-        text_printf(&origins, "%s%s", origins.size && *kernels[i]->origins ? "\n" : "", kernels[i]->origins);
+        add_origins(&origins, &seen, kernels[i]->origins);
         launch.flops += (uint64_t)kernel_flops(kernels[i]);
         launch.bytes += (uint64_t)kernel_bytes(kernels[i]);
     }
     if (count) launch.summary = text_string(&summary);
-    launch.origins = text_string(&origins);
+    if (count) launch.origins = text_string(&origins);
     PUSH(p->job, p->calls,
          (Call){launch, routine_for(p, job_format(p->job, "/* %s */\n%s", launch.summary, source)), parameters});
 }

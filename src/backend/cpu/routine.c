@@ -107,5 +107,6 @@ void routine_launch(CpuRoutine *r) {
                 per_task, tasks, per_task, r->items);
     Launch launch = {.grid = {(uint32_t)tasks, 1, 1}, .block = {1, 1, 1}, .local_bytes = (uint32_t)r->workspace_bytes};
     launch.summary = r->summary;
+    launch.origins = r->kernel->origins;
     program_add(r->program, &r->kernel, r->summary ? 0 : 1, text_string(&source), r->emitter.parameters, launch);
 }
