@@ -20,7 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -206,9 +206,10 @@ def print_table(results: list[Result], engines: list[str], on_cpu: bool) -> None
                 ratios[peer].append(theirs.p50_us / ours.p50_us)
                 row[-1] = f"{ratios[peer][-1]:.2f}"
         rows.append(row)
-    if len(rows) > 1 and ratios:
-        means = [f"{statistics.geometric_mean(each):.2f}" if each else "" for each in ratios.values()]
-        rows.append(["geometric mean", *[""] * (2 + on_cpu), *(cell for mean in means for cell in ("", mean))])
+    summaries: dict[str, Callable[[list[float]], float]] = {"geometric mean": statistics.geometric_mean, "worst": min}
+    for title, summarise in summaries.items() if len(rows) > 1 and ratios else ():
+        figures = [f"{summarise(each):.2f}" if each else "" for each in ratios.values()]
+        rows.append([title, *[""] * (2 + on_cpu), *(cell for figure in figures for cell in ("", figure))])
 
     widths = [max(map(len, column)) for column in zip(titles, *rows)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]

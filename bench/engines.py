@@ -4,13 +4,20 @@ Every engine gets its inputs where it reads them fastest, before the clock start
 """
 
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 from numpy.typing import NDArray
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is imported
 
 Step = Callable[[], Iterable[Any]]
 
@@ -48,7 +55,6 @@ def run_sprat(task: Task) -> Step:
 def run_onnxruntime(task: Task) -> Step:
     import onnxruntime as ort
 
-    ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = task.threads, 3
     session = ort.InferenceSession(task.model, options, providers=["CPUExecutionProvider"])
@@ -69,6 +75,61 @@ def run_openvino(task: Task) -> Step:
     request = ov.Core().compile_model(task.model, "CPU", settings).create_infer_request()
     request.infer(task.inputs)  # copies them to its own tensors, where they stay
     return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+def port_names(task: Task) -> tuple[list[str], list[str]]:
+    graph = onnx.load(task.model, load_external_data=False).graph
+    weights = {weight.name for weight in graph.initializer}
+    return [port.name for port in graph.input if port.name not in weights], [port.name for port in graph.output]
+
+
+def run_mnn(task: Task) -> Step:
+    import _tools  # MNN's converter, without the Python wrapper that reports usage
+    import MNN
+
+    with tempfile.TemporaryDirectory() as folder:
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(task.model), "--MNNModel", f"{folder}/model.mnn"])
+        interpreter = MNN.Interpreter(f"{folder}/model.mnn")
+    session = interpreter.createSession({"backend": "CPU", "numThread": task.threads, "precision": "high"})
+    input_names, output_names = port_names(task)
+
+    def on_host(array: NDArray[Any]) -> Any:
+        return MNN.Tensor(array.shape, MNN.Halide_Type_Float, array, MNN.Tensor_DimensionType_Caffe)
+
+    inputs = [(interpreter.getSessionInput(session, name), on_host(x)) for name, x in zip(input_names, task.inputs)]
+    outputs = [interpreter.getSessionOutput(session, name) for name in output_names]
+    results = [on_host(np.zeros(output.getShape(), np.float32)) for output in outputs]
+
+    def step() -> list[Any]:
+        for tensor, values in inputs:  # a step may overwrite them
+            tensor.copyFrom(values)
+        interpreter.runSession(session)
+        for output, result in zip(outputs, results):
+            output.copyToHostTensor(result)
+        return [result.getNumpyData() for result in results]
+
+    return step
+
+
+def run_litert(task: Task) -> Step:
+    """With XNNPACK. The program onnx2tf converts the model, and has it take images with their channels last."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copy(task.model, folder)  # the converter rewrites its input
+        subprocess.run(["onnx2tf", "-i", copy, "-o", folder, "--non_verbose"], cwd=folder, check=True)
+        converted = Path(folder, "model_float32.tflite").read_bytes()
+    interpreter = Interpreter(model_content=converted, num_threads=task.threads)
+    interpreter.allocate_tensors()
+    for port, x in zip(interpreter.get_input_details(), task.inputs):
+        interpreter.set_tensor(port["index"], x if tuple(port["shape"]) == x.shape else np.moveaxis(x, 1, -1).copy())
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def step() -> list[Any]:
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return step
 
 
 def run_tinygrad(task: Task) -> Step:
@@ -142,6 +203,8 @@ ENGINES = {
     "sprat": Engine("sprat", "numpy", ("cpu", "cuda", "opencl"), run_sprat),
     "onnxruntime": Engine("ONNX Runtime", "onnxruntime", ("cpu",), run_onnxruntime),
     "openvino": Engine("OpenVINO", "openvino", ("cpu",), run_openvino),
+    "mnn": Engine("MNN", "MNN", ("cpu",), run_mnn),
+    "litert": Engine("LiteRT", "ai_edge_litert", ("cpu",), run_litert),
     "tinygrad": Engine("tinygrad", "tinygrad", ("cpu", "cuda", "opencl"), run_tinygrad),
     "torch": Engine("torch.compile", "torch", ("cuda",), run_torch),
 }

@@ -27,6 +27,7 @@ check_cases() {
 
 stage_tests() {
     local parallel=()
+    write_workloads || return
     "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$jobs")
     "$SPRAT_BUILD/tests/test_random_graphs" cuda || return
     for program in session custom failed_launch; do "$SPRAT_BUILD/tests/test_$program" || return; done

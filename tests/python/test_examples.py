@@ -1,12 +1,11 @@
 """The programs in examples/, beside NumPy and ONNX Runtime.
 
-$SPRAT_WORKLOADS may name the folder that bench/make.py wrote, to run the frame path with the full-sized models too.
+The frame path also runs with the full-sized models, once `make bench` or bench/gpu.sh has written them.
 """
 
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -138,12 +137,13 @@ def test_modeld(device, tmp_path):
     assert drive(tmp_path / "modeld.sprat", device, models, 1e-4).metadata == {"vision.output_slices": "abc"}
 
 
-@pytest.mark.skipif("SPRAT_WORKLOADS" not in os.environ, reason="$SPRAT_WORKLOADS is not set")
 @pytest.mark.parametrize(("kind", "tolerance"), [("f32", 1e-4), ("f16", 5e-3)])
 def test_modeld_at_full_size(device, tmp_path, kind, tolerance):
     def models(suffix):
-        return [Path(os.environ["SPRAT_WORKLOADS"], f"{name}-{suffix}", "model.onnx") for name in ("vision", "policy")]
+        return [BUILD / f"workloads/{name}-{suffix}/model.onnx" for name in ("vision", "policy")]
 
+    if not all(model.exists() for model in models(kind)):
+        pytest.skip(f"needs `bench/make.py {BUILD}/workloads vision policy`")
     run_example("modeld", *models(kind), tmp_path / "modeld.sprat", device=device)
     drive(tmp_path / "modeld.sprat", device, models("f32"), tolerance)
 
