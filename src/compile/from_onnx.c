@@ -1,4 +1,5 @@
 /* The public ways from an ONNX file to an artifact or a model. */
+#include "base/pages.h"
 #include "compile/export.h"
 #include "onnx/import.h"
 #include "runtime/tensor.h"
@@ -202,7 +203,11 @@ static void declare_ports(sprat_model *model, const OnnxSummary *summary, const 
 static ModelPlan *specialise(sprat_model *model, const sprat_tensor *inputs, UNUSED int64_t step) {
     Source source = *(const Source *)model->source;
     source.given = inputs;
-    return model_compile_variant(model, import_variants, &source, source.options);
+    ModelPlan *plan = model_compile_variant(model, import_variants, &source, source.options);
+    const OnnxSummary *summary = onnx_summary(source.onnx);
+    for (int i = 0; source.path && i < summary->files.count; i++) /* the plan has its own weights */
+        pages_discard(summary->files.items[i].data, summary->files.items[i].size);
+    return plan;
 }
 
 /* ---- Entry points ---- */

@@ -86,8 +86,8 @@ static Decider *decider_of(const Ties *ties, const Node *node) {
     return node->id < ties->node_count ? ties->by_id[node->id] : NULL;
 }
 
-void ties_follow(void *ties, const Node *node, void *values) {
-    Decider *decider = decider_of(ties, node);
+void ties_follow(void *context, const Node *node, void *values) {
+    Decider *decider = decider_of(context, node);
     if (!decider) return;
     sprat_dtype type = dtype_info[node->dtype].public_type;
     sprat_tensor got = tensor_of(type, node->shape, decider->found), want = tensor_of(type, node->shape, values);

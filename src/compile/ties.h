@@ -29,5 +29,5 @@ const Function *ties_expose(const Ties *ties, const Function *function);
 /* Two amendments for the evaluator (graph.h), whose context is the Ties. The first measures each decider and then
  * takes the device's values, so that both break every tie alike. The second adds noise to each, somewhat more than
  * the first measured, so that the near ties fall otherwise. `direction` is its sign. */
-void ties_follow(void *ties, const Node *node, void *values);
-void ties_shake(void *ties, const Node *node, void *values);
+void ties_follow(void *context, const Node *node, void *values);
+void ties_shake(void *context, const Node *node, void *values);
