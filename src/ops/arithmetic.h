@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/intern.h"
+#include "graph/size.h"
 
 #define BINARY_SHORTHAND(name, op) \
     static inline const Node *name(Graph *g, const Node *a, const Node *b) { return node_binary(g, op, a, b); }
@@ -34,6 +35,18 @@ static inline const Node *clamp(Graph *g, const Node *x, double low, double high
 }
 static inline const Node *or_zero(Graph *g, const Node *condition, const Node *x) {
     return node_select(g, condition, x, like(g, x, 0));
+}
+
+/* The same with sizes, which may vary. x's type must hold them. */
+static inline const Node *like_size(Graph *g, const Node *x, Size size) { return size_as(g, size, x->dtype); }
+static inline const Node *times_size(Graph *g, const Node *x, Size factor) {
+    return mul(g, x, like_size(g, x, factor));
+}
+static inline const Node *plus_size(Graph *g, const Node *x, Size term) {
+    return term == 0 ? x : add(g, x, like_size(g, x, term));
+}
+static inline const Node *clamp_size(Graph *g, const Node *x, Size low, Size high) {
+    return minimum(g, maximum(g, x, like_size(g, x, low)), like_size(g, x, high));
 }
 
 /* For sums that start from nothing: either side may be NULL. */

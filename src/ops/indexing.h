@@ -26,7 +26,7 @@ const Node *ops_gather_broadcast(Graph *g, const Node *x, const Node *indices, i
 const Node *ops_write_at(Graph *g, const Node *x, const Node *update, const Node *starts, int axis, bool wraps);
 
 /* bool, with a new axis of size `depth`. An index out of range sets nothing. */
-const Node *ops_one_hot(Graph *g, const Node *indices, int64_t depth, int axis);
+const Node *ops_one_hot(Graph *g, const Node *indices, Size depth, int axis);
 
 /* Reverses the first lengths[b] steps of each batch entry b. */
 const Node *ops_reverse_sequence(Graph *g, const Node *x, const Node *lengths, int time_axis, int batch_axis);

@@ -2,9 +2,8 @@
 
 #include "ops/arithmetic.h"
 #include "ops/indexing.h"
-#include <inttypes.h>
 
-Shape shape_insert(Graph *g, Shape shape, int axis, int64_t size) {
+Shape shape_insert(Graph *g, Shape shape, int axis, Size size) {
     if (shape.rank == MAX_RANK) job_fail(g->job, SPRAT_LIMIT, "a tensor is past the limit of %d axes", MAX_RANK);
     REQUIRE(g, axis >= 0 && axis <= shape.rank, "shape %s has no place %d for an axis", shape_text(shape).text, axis);
     for (int i = shape.rank++; i > axis; i--) shape.dims[i] = shape.dims[i - 1];
@@ -17,12 +16,12 @@ Shape shape_remove(Shape shape, int axis) {
     return shape;
 }
 
-Shape shape_with(Shape shape, int axis, int64_t size) {
+Shape shape_with(Shape shape, int axis, Size size) {
     shape.dims[axis] = size;
     return shape;
 }
 
-const Node *ops_count(Graph *g, int64_t count) { return node_iota(g, SHAPE(count), 0); }
+const Node *ops_count(Graph *g, Size count) { return node_iota(g, SHAPE(count), 0); }
 
 const Node *ops_positions(Graph *g, Shape shape, int axis) {
     return ops_along(g, ops_count(g, shape.dims[axis]), shape.rank, axis);
@@ -42,7 +41,10 @@ const Node *ops_squeeze(Graph *g, const Node *x, uint32_t axes) {
     Shape shape = x->shape;
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
         if (!(axes >> axis & 1)) continue;
-        REQUIRE(g, shape.dims[axis] == 1, "squeeze: axis %d of %s is not of size 1", axis, shape_text(x->shape).text);
+        REQUIRE(g, size_equal(g, shape.dims[axis], 1), "squeeze: axis %d of %s is not of size 1", axis,
+                shape_text(x->shape).text);
+        REQUIRE_SIZES(g, x, size_equal, shape.dims[axis], 1, "squeeze: an axis has size {1}, not {2}");
+        x = node_assume(g, x, shape_with(x->shape, axis, 1));
         shape = shape_remove(shape, axis);
     }
     return node_reshape(g, x, shape);
@@ -52,18 +54,21 @@ const Node *ops_merge_axes(Graph *g, const Node *x, int first, int end) {
     if (first < end) require_axis(g, "merge", x, end - 1);
     Shape shape = x->shape;
     for (int i = first; i < end; i++) shape = shape_remove(shape, first);
-    return node_reshape(g, x, shape_insert(g, shape, first, shape_span(x->shape, first, end)));
+    return node_reshape(g, x, shape_insert(g, shape, first, size_span(g, x->shape, first, end)));
 }
 
-static int64_t part_size(Graph *g, const Node *x, int axis, int64_t parts) {
-    require_axis(g, "split", x, axis);
-    REQUIRE(g, parts > 0 && x->shape.dims[axis] % parts == 0, "axis %d of %s does not divide by %" PRId64, axis,
-            shape_text(x->shape).text, parts);
-    return x->shape.dims[axis] / parts;
+static Size part_size(Graph *g, const Node **x, int axis, Size parts) {
+    require_axis(g, "split", *x, axis);
+    Size size = (*x)->shape.dims[axis], part = parts > 0 ? size_div(g, size, parts) : 0;
+    Size divides = parts > 0 ? size_equal(g, size_mul(g, part, parts), size) : 0;
+    REQUIRE(g, divides, "axis %d of %s does not divide by %s", axis, shape_text((*x)->shape).text,
+            check_message(g->job, "{1}", parts, 0));
+    *x = node_check(g, *x, divides, size, parts, "an axis of size {1} does not divide by {2}");
+    return part;
 }
 
-const Node *ops_split_axis(Graph *g, const Node *x, int axis, int64_t outer) {
-    int64_t inner = part_size(g, x, axis, outer);
+const Node *ops_split_axis(Graph *g, const Node *x, int axis, Size outer) {
+    Size inner = part_size(g, &x, axis, outer);
     return node_reshape(g, x, shape_insert(g, shape_with(x->shape, axis, inner), axis, outer));
 }
 
@@ -86,19 +91,30 @@ const Node *ops_move_axis(Graph *g, const Node *x, int from, int to) {
 
 const Node *ops_transpose(Graph *g, const Node *x) { return ops_move_axis(g, x, x->shape.rank - 1, x->shape.rank - 2); }
 
-const Node *ops_flip(Graph *g, const Node *x, int axis) {
-    require_axis(g, "flip", x, axis);
-    return node_slice(g, x, axis, x->shape.dims[axis] - 1, x->shape.dims[axis], -1);
+const Node *ops_stretch(Graph *g, const Node *x, int axis, Size start, Size count, int64_t step) {
+    require_axis(g, "slice", x, axis);
+    if (!size_varies(x->shape.dims[axis]) && !size_varies(start) && !size_varies(count))
+        return node_slice(g, x, axis, start, count, step);
+    Stride along[MAX_RANK];
+    Size starts[MAX_RANK] = {0};
+    for (int i = 0; i < x->shape.rank; i++) along[i] = (Stride){i == axis ? (int32_t)step : 1, 1U << i};
+    starts[axis] = start;
+    return node_arrange(g, x, shape_with(x->shape, axis, count), along, starts);
 }
 
-const Node *ops_at(Graph *g, const Node *x, int axis, int64_t index) {
+const Node *ops_flip(Graph *g, const Node *x, int axis) {
+    require_axis(g, "flip", x, axis);
+    return ops_stretch(g, x, axis, size_sub(g, x->shape.dims[axis], 1), x->shape.dims[axis], -1);
+}
+
+const Node *ops_at(Graph *g, const Node *x, int axis, Size index) {
     const Node *slice = node_slice(g, x, axis, index, 1, 1);
     return node_reshape(g, slice, shape_remove(x->shape, axis));
 }
 
 const Node *ops_chunk(Graph *g, const Node *x, int axis, int64_t index, int64_t parts) {
-    int64_t size = part_size(g, x, axis, parts);
-    return node_slice(g, x, axis, index * size, size, 1);
+    Size size = part_size(g, &x, axis, parts);
+    return ops_stretch(g, x, axis, size_mul(g, index, size), size, 1);
 }
 
 const Node *ops_stack(Graph *g, const Node *const *parts, int count, int axis) {
@@ -107,33 +123,35 @@ const Node *ops_stack(Graph *g, const Node *const *parts, int count, int axis) {
     return node_concat(g, raised, count, axis);
 }
 
-static const Node *copy_along(Graph *g, const Node *x, int axis, int new_axis, int64_t copies) {
+static const Node *copy_along(Graph *g, const Node *x, int axis, int new_axis, Size copies) {
     require_axis(g, "repeat", x, axis);
     if (copies == 1) return x;
     x = ops_unsqueeze(g, x, new_axis);
     return ops_merge_axes(g, node_expand(g, x, shape_with(x->shape, new_axis, copies)), axis, axis + 2);
 }
 
-const Node *ops_tile(Graph *g, const Node *x, int axis, int64_t copies) { return copy_along(g, x, axis, axis, copies); }
+const Node *ops_tile(Graph *g, const Node *x, int axis, Size copies) { return copy_along(g, x, axis, axis, copies); }
 
-const Node *ops_repeat(Graph *g, const Node *x, int axis, int64_t copies) {
+const Node *ops_repeat(Graph *g, const Node *x, int axis, Size copies) {
     return copy_along(g, x, axis, axis + 1, copies);
 }
 
-static const Node *pad_from_inside(Graph *g, const Node *x, int axis, int64_t before, int64_t after, PadMode mode) {
-    int64_t size = x->shape.dims[axis];
-    REQUIRE(g, size > 0, "pad: axis %d of %s has nothing to copy", axis, shape_text(x->shape).text);
-    const Node *at = plus(g, ops_count(g, before + size + after), (double)-before);
-    if (mode == PAD_WRAP) at = ops_mod(g, at, node_int(g, DT_I32, size));
+static const Node *pad_from_inside(Graph *g, const Node *x, int axis, Size before, Size after, PadMode mode) {
+    Size size = x->shape.dims[axis], last = size_sub(g, size, 1);
+    Size padded = size_add(g, size, size_add(g, before, after));
+    REQUIRE(g, size > 0 || size_varies(padded), "pad: axis %d of %s has nothing to copy", axis,
+            shape_text(x->shape).text);
+    const Node *at = plus_size(g, ops_count(g, padded), size_mul(g, before, -1));
+    if (mode == PAD_WRAP) at = ops_mod(g, at, like_size(g, at, size));
     if (mode == PAD_REFLECT) {
-        const Node *period = node_int(g, DT_I32, 2 * (size - 1));
+        const Node *period = like_size(g, at, size_mul(g, last, 2));
         at = ops_mod(g, at, period);
         at = minimum(g, at, sub(g, period, at));
     }
-    return ops_take(g, x, clamp(g, at, 0, (double)size - 1), axis);
+    return ops_take(g, x, clamp_size(g, at, 0, last), axis);
 }
 
-static const Node *pad_with(Graph *g, const Node *x, const int64_t *before, const int64_t *after, const Node *fill) {
+static const Node *pad_with(Graph *g, const Node *x, const Size *before, const Size *after, const Node *fill) {
     Scalar value = {0};
     if (fill) require_same_type(g, "pad", x, fill);
     if (!fill || node_is_uniform(fill, &value)) return node_pad(g, x, before, after, value);
@@ -141,50 +159,62 @@ static const Node *pad_with(Graph *g, const Node *x, const int64_t *before, cons
     return node_select(g, inside, node_pad(g, x, before, after, (Scalar){0}), fill);
 }
 
-const Node *ops_pad(Graph *g, const Node *x, const int64_t *before, const int64_t *after, PadMode mode,
-                    const Node *fill) {
-    int64_t add_before[MAX_RANK] = {0}, add_after[MAX_RANK] = {0};
+static bool is_modest(Size amount) { return size_varies(amount) || (amount >= -INT32_MAX && amount <= INT32_MAX); }
+
+/* Does what negative amounts ask for on one axis, and leaves in them what is still to be added. */
+static const Node *crop(Graph *g, const Node *x, int axis, Size *before, Size *after) {
+    Size size = x->shape.dims[axis], padded = size_add(g, size, size_add(g, *before, *after));
+    Size fits = is_modest(*before) && is_modest(*after) ? size_at_most(g, 0, padded) : 0;
+    REQUIRE(g, fits, "%s axis %d of %s", check_message(g->job, "pad: cannot add {1} and {2} to", *before, *after), axis,
+            shape_text(x->shape).text);
+    Bounds front = size_bounds(g, *before), back = size_bounds(g, *after);
+    if (front.low >= 0 && back.low >= 0) return x;
+    x = node_check(g, x, fits, *before, *after, "pad: adding {1} and {2} leaves an axis less than nothing");
+    padded = size_max(g, padded, 0);
+    Size first = size_mul(g, *before, -1), kept = padded;
+    if (front.high > 0 || back.high > 0) {
+        first = size_clamp(g, first, 0, size);
+        kept = size_max(g, size_sub(g, size_min(g, size_add(g, size, *after), size), first), 0);
+    }
+    *before = size_clamp(g, *before, 0, padded);
+    *after = size_sub(g, padded, size_add(g, kept, *before));
+    return ops_stretch(g, x, axis, first, kept, 1);
+}
+
+const Node *ops_pad(Graph *g, const Node *x, const Size *before, const Size *after, PadMode mode, const Node *fill) {
+    Size add_before[MAX_RANK] = {0}, add_after[MAX_RANK] = {0};
     for (int i = 0; i < x->shape.rank; i++) {
-        int64_t size = x->shape.dims[i];
-        REQUIRE(g,
-                min64(before[i], after[i]) >= -INT32_MAX && max64(before[i], after[i]) <= INT32_MAX &&
-                    size + before[i] + after[i] >= 0,
-                "pad: cannot add %" PRId64 " and %" PRId64 " to axis %d of %s", before[i], after[i], i,
-                shape_text(x->shape).text);
-        int64_t padded = size + before[i] + after[i], first = clamp64(-before[i], 0, size);
-        int64_t kept = clamp64(size + after[i], first, size) - first;
-        x = node_slice(g, x, i, first, kept, 1);
-        add_before[i] = clamp64(before[i], 0, padded);
-        add_after[i] = padded - kept - add_before[i];
-        if (mode != PAD_CONSTANT && padded > kept) x = pad_from_inside(g, x, i, add_before[i], add_after[i], mode);
+        add_before[i] = before[i], add_after[i] = after[i];
+        x = crop(g, x, i, &add_before[i], &add_after[i]);
+        if (mode != PAD_CONSTANT && (add_before[i] || add_after[i]))
+            x = pad_from_inside(g, x, i, add_before[i], add_after[i], mode);
     }
     return mode == PAD_CONSTANT ? pad_with(g, x, add_before, add_after, fill) : x;
 }
 
-const Node *ops_pad_axis(Graph *g, const Node *x, int axis, int64_t before, int64_t after, const Node *fill) {
+const Node *ops_pad_axis(Graph *g, const Node *x, int axis, Size before, Size after, const Node *fill) {
     require_axis(g, "pad", x, axis);
-    int64_t befores[MAX_RANK] = {0}, afters[MAX_RANK] = {0};
+    Size befores[MAX_RANK] = {0}, afters[MAX_RANK] = {0};
     befores[axis] = before;
     afters[axis] = after;
     return ops_pad(g, x, befores, afters, PAD_CONSTANT, fill);
 }
 
 const Node *ops_depth_to_space(Graph *g, const Node *x, int64_t block, bool blocks_first) {
-    const int64_t *in = x->shape.dims, channels = part_size(g, x, 1, block * block);
+    const Size channels = part_size(g, &x, 1, block * block), *in = x->shape.dims;
     if (blocks_first)
         x = PERMUTE(g, node_reshape(g, x, SHAPE(in[0], block, block, channels, in[2], in[3])), 0, 3, 4, 1, 5, 2);
     else
         x = PERMUTE(g, node_reshape(g, x, SHAPE(in[0], channels, block, block, in[2], in[3])), 0, 1, 4, 2, 5, 3);
-    return node_reshape(g, x, SHAPE(in[0], channels, in[2] * block, in[3] * block));
+    return node_reshape(g, x, SHAPE(in[0], channels, size_mul(g, in[2], block), size_mul(g, in[3], block)));
 }
 
 const Node *ops_space_to_depth(Graph *g, const Node *x, int64_t block, bool blocks_first) {
-    Shape blocks =
-        SHAPE(x->shape.dims[0], x->shape.dims[1], part_size(g, x, 2, block), block, part_size(g, x, 3, block), block);
-    x = node_reshape(g, x, blocks);
+    Size rows = part_size(g, &x, 2, block), columns = part_size(g, &x, 3, block);
+    x = node_reshape(g, x, SHAPE(x->shape.dims[0], x->shape.dims[1], rows, block, columns, block));
     return ops_merge_axes(g, blocks_first ? PERMUTE(g, x, 0, 3, 5, 1, 2, 4) : PERMUTE(g, x, 0, 1, 3, 5, 2, 4), 1, 4);
 }
 
-const Node *ops_diagonals(Graph *g, int64_t rows, int64_t columns) {
+const Node *ops_diagonals(Graph *g, Size rows, Size columns) {
     return sub(g, node_iota(g, SHAPE(rows, columns), 1), node_iota(g, SHAPE(rows, columns), 0));
 }
