@@ -71,6 +71,7 @@ Ties ties_find(Job *job, const Function *function) {
 const Function *ties_expose(const Ties *ties, const Function *function) {
     Job *job = function->graph->job;
     Function *exposed = job_copy(job, function, sizeof *function);
+    exposed->fitting = NULL;
     memset(&exposed->outputs, 0, sizeof exposed->outputs);
     for (int i = 0; i < function->outputs.count; i++) PUSH(job, exposed->outputs, function->outputs.items[i]);
     for (int i = 0; i < ties->deciders.count; i++) {

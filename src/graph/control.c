@@ -140,6 +140,9 @@ Loop *loop_open(Graph *g, Size limit, const Node *first_condition) {
 
 Size loop_trip(const Loop *loop) { return loop->trip; }
 
+Size loop_limit(const Loop *loop) { return loop->limit; }
+bool loop_changes(const Loop *loop, const Node *node) { return node->loops >> loop->depth & 1; }
+
 void loop_abandon(Loop *loop) { loop->g->loop_depth = loop->depth; }
 
 static const Node *size_within(Graph *g, Size size, int64_t most) {
@@ -165,7 +168,7 @@ static void add_invariants(const Loop *loop, NodeList *sources, NodeList nexts) 
     Search s = {.job = loop->g->job};
     for (int i = 0; i < nexts.count; i++) visit(&s, nexts.items[i]);
     for (int i = 0; i < s.found.count; i++)
-        if (s.found.items[i]->loops >> loop->depth & 1)
+        if (loop_changes(loop, s.found.items[i]))
             visit_outer_sources(&s, loop->g, s.found.items[i]);
         else
             PUSH(s.job, *sources, s.found.items[i]);

@@ -22,6 +22,10 @@ Loop *loop_open(Graph *g, Size limit, const Node *first_condition);
 
 /* From 0. */
 Size loop_trip(const Loop *loop);
+Size loop_limit(const Loop *loop);
+
+/* Whether a node may differ from trip to trip. */
+bool loop_changes(const Loop *loop, const Node *node);
 
 /* A value that each trip hands to the next. If most[axis] is not 0, that size may change, up to so many or, for
  * SIZE_ENDLESS, up to the graph's room. `most` may be NULL. */
@@ -30,7 +34,6 @@ const Node *loop_carry(Loop *loop, const Node *first, const int64_t *most);
 /* Takes the next of each carried value, and gives each one's last. Either condition may be NULL for true. */
 void loop_close(Loop *loop, const Node *const *nexts, const Node *next_condition, const Node **results);
 
-/* Gives up a loop, or one that a failure left open. */
 void loop_abandon(Loop *loop);
 
 enum { LOOP_TRIP, LOOP_CONDITION };

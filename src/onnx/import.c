@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-static const OnnxLimits default_limits = {.loop_trips = 10000, .nesting = 32, .rank = MAX_RANK};
+static const OnnxLimits default_limits = {.loop_trips = 1000000, .nesting = 32, .rank = MAX_RANK};
 
 static void set_limits(Importer *im) {
     OnnxLimits given = im->options->limits;
@@ -296,6 +296,9 @@ static void bind_inputs(Importer *im, Scope *scope) {
 static void add_output(Importer *im, const char *name, const Value *value) {
     for (int i = 0; value->kind == VALUE_SEQUENCE && i < value->length; i++)
         add_output(im, item_name(im->job, name, i), value->list->items[i]);
+    if (value->kind == VALUE_EITHER)
+        job_fail(im->job, SPRAT_UNSUPPORTED, "the kind, type or rank of output '%s' depends on a condition that varies",
+                 name);
     if (value->kind != VALUE_TENSOR) return;
     FunctionPort port = {.name = name, .type = value->type, .node = value->node};
     if (value->extents) {

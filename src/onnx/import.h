@@ -80,7 +80,7 @@ typedef struct {
 /* Zero means the default. */
 typedef struct {
     GraphLimits graph;
-    int64_t loop_trips; /* of one unrolled Loop, Scan or recurrent layer */
+    int64_t loop_trips; /* of one Loop, Scan or recurrent layer */
     int64_t nesting;    /* of subgraphs and functions */
     int64_t rank;       /* of the model's own tensors */
 } OnnxLimits;

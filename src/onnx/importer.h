@@ -9,6 +9,7 @@ typedef enum {
     VALUE_TENSOR,
     VALUE_SEQUENCE,
     VALUE_NOTHING, /* an empty optional; a full one is just its content */
+    VALUE_EITHER,  /* one of two that are not alike, by a condition that only the run time decides */
     VALUE_OMITTED  /* only inside a Scope: a function's input that its caller left out */
 } ValueKind;
 
@@ -30,6 +31,8 @@ struct Value {
     /* A sequence is the first `length` items of a list, which longer sequences may share. */
     Values *list;
     int length;
+
+    const Value *sides[2]; /* of a VALUE_EITHER: if `node` is false, and if it is true */
 };
 
 /* The names in force inside one graph. */
@@ -55,6 +58,8 @@ typedef struct {
     Table specialised;          /* node to the constant that it is for the offered values */
     Table bounds;               /* node to the most that it can be, for those that count something */
     Table draws;                /* OnnxNode to the seed that it last drew from */
+    const Node *trips;          /* an int64 that tells one trip of the open loops from another; or NULL outside all */
+    int64_t inner_trips;        /* the most that any nest of loops in the present body is certain to make */
     int depth;
     int64_t visits;
 } Importer;
@@ -73,6 +78,9 @@ void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value
 
 /* Counts a node or a loop's trip against the limit on nodes. */
 void count_visit(Importer *im);
+
+/* job_try, which after a failure leaves the importer as it found it. */
+sprat_status import_try(Importer *im, void (*body)(void *context), void *context, sprat_error *err);
 
 void import_node(Importer *im, Scope *scope, const OnnxNode *node);
 

@@ -1,6 +1,6 @@
 /* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
 #include "graph/size.h"
-#include "onnx/call.h"
+#include "onnx/branch.h"
 #include "onnx/extents.h"
 #include "onnx/sizes.h"
 #include "ops/narrow.h"
@@ -156,10 +156,10 @@ static void make_call(void *context) {
     c->op = name_get(&im->operators, node->type);
     if (function)
         call_function(c, function);
-    else if (c->op)
-        call_operator(c);
-    else
+    else if (!c->op)
         REFUSE(c, "this operator is not supported");
+    else if (!call_for_either(c, call_operator))
+        call_operator(c);
 
     for (int i = 0; i < node->outputs.count; i++) {
         if (!wants_output(c, i)) continue;
@@ -177,18 +177,24 @@ void count_visit(Importer *im) {
                  limit);
 }
 
+sprat_status import_try(Importer *im, void (*body)(void *), void *context, sprat_error *err) {
+    int depth = im->depth, loop_depth = im->g->loop_depth;
+    const Node *trips = im->trips;
+    sprat_status status = job_try(im->job, body, context, err);
+    im->depth = depth, im->g->loop_depth = loop_depth, im->trips = trips;
+    return status;
+}
+
 void import_node(Importer *im, Scope *scope, const OnnxNode *node) {
     Call call = {.im = im, .g = im->g, .scope = scope, .node = node, .opset = scope->opset};
     const char *outer_origin = im->g->origin;
-    int depth = im->depth;
     im->g->origin = node->name;
     sprat_error err;
-    sprat_status status = job_try(im->job, make_call, &call, &err);
+    sprat_status status = import_try(im, make_call, &call, &err);
     im->g->origin = outer_origin;
-    im->depth = depth;
     if (status == SPRAT_OK) return;
     /* From deep nesting, a prefix for each level would push the cause out of the message. */
-    if (depth == 0 || strlen(err.message) < sizeof err.message / 3)
+    if (im->depth == 0 || strlen(err.message) < sizeof err.message / 3)
         error_prefix(&err, status, "node '%.120s' (%.60s)", node->name, node->type);
     job_raise(im->job, &err);
 }

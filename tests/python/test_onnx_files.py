@@ -248,12 +248,12 @@ HOSTILE = {
     "max_tensor_bytes": lambda m: m.Expand(m.normal_input(1, dtype=np.float64), ints(2**31 - 1)),
     "max_constant_bytes": huge_constant,
     "primitives (max_nodes)": lambda m: m.Concat(
-        *[m.LSTM(m.normal_input(10000, 1, 1), m.normal(1, 4, 1), m.normal(1, 4, 1)) for _ in range(20)], axis=0
+        *[m.LSTM(m.normal_input(128, 1, 1), m.normal(1, 4, 1), m.normal(1, 4, 1)) for _ in range(500)], axis=0
     ),
-    "10000 loop trips": endless_loop,
-    "limit of 10000 loop": lambda m: endless_loop(m, np.int64(2**62)),
-    "limit of 10000": lambda m: m.RNN(m.Expand(floats(1), ints(10**8, 1, 1)), floats([[1]]), floats([[1]])),
-    "expanded, the model is past the limit": nested_loops,
+    "1000000 loop trips": endless_loop,
+    "limit of 1000000 loop": lambda m: endless_loop(m, np.int64(2**62)),
+    "limit of 1000000": lambda m: m.RNN(m.Expand(floats(1), ints(10**8, 1, 1)), floats([[1]]), floats([[1]])),
+    "(max_loop_trips)": nested_loops,
     "functions expanded": lambda m: call_functions(m, 30, lambda i: f"F{i + 1}" if i < 29 else "Neg"),
     "nested past the limit of 32": lambda m: call_functions(m, 1, lambda _: "F0"),
     "limit of 12 axes": lambda m: m.Reshape(m.normal_input(1), ints(*[1] * 13)),

@@ -75,7 +75,9 @@ static Draw next_draw(const Call *c) {
     uint64_t seed = attr_find(c, "seed") ? (Scalar){.f = attr_float(c, "seed", 0)}.u : (uint64_t)c->im->visits;
     if (last) seed = hash_mix(hash_mix(*last, 1), 1);
     *slot = job_copy(c->g->job, &seed, sizeof seed);
-    return (Draw){seed, .counter = node_step(c->g)};
+    const Node *step = node_step(c->g), *trips = c->im->trips;
+    return (Draw){seed, .counter = trips ? add(c->g, step, mul(c->g, trips, node_int(c->g, DT_I64, 0x1e3779b97f4a7c15)))
+                                         : step};
 }
 
 enum { UNIFORM, NORMAL };

@@ -1,105 +1,10 @@
-/* If, Loop and Scan. Loops are unrolled. A condition that only the data decides becomes a select between results. */
-#include "onnx/extents.h"
-#include "onnx/operators/shared.h"
-#include "onnx/sizes.h"
+/* If, Loop and Scan. */
+#include "onnx/branch.h"
+#include "onnx/loop.h"
+#include "ops/recurrence.h"
 
-#include <inttypes.h>
-
-void require_trips(const Call *c, int64_t trips) {
-    if (trips > c->im->limits.loop_trips)
-        job_fail(c->g->job, SPRAT_LIMIT, "unrolling it is past the limit of %" PRId64 " loop trips (max_loop_trips)",
-                 c->im->limits.loop_trips);
-}
-
-Values import_body(const Call *c, const OnnxGraph *body, Values inputs) {
-    count_visit(c->im);
-    Scope scope = {.graph = body, .outer = c->scope, .opset = c->opset, .arguments = c->scope->arguments};
-    return import_graph(c->im, scope, inputs);
-}
-
-static const Node *as_condition(const Call *c, const Value *value) {
-    REQUIRE(c->g, value->kind == VALUE_TENSOR && value->node->count == 1, "the condition is not a single value");
-    return node_cast(c->g, node_reshape(c->g, value->node, SCALAR_SHAPE), DT_BOOL);
-}
-
-static bool is_true(const Call *c, const Node *condition) {
-    Scalar value = {0};
-    node_is_uniform(fold_if_small(c->g, specialise(c->im, condition)), &value);
-    return value.i;
-}
-
-static const Node *padded_to(Graph *g, const Node *x, Shape shape) {
-    for (int axis = 0; axis < shape.rank; axis++)
-        x = ops_pad_axis(g, x, axis, 0, shape.dims[axis] - x->shape.dims[axis], NULL);
-    return x;
-}
-
-/* Tensors of different sizes make one that is sized at run time. */
-static const Value *choose(const Call *c, const Node *condition, const Value *a, const Value *b) {
-    Graph *g = c->g;
-    if (a == b) return a;
-    if (a->kind != VALUE_TENSOR || b->kind != VALUE_TENSOR || a->type != b->type ||
-        a->node->shape.rank != b->node->shape.rank)
-        REFUSE(c, "the kind, type or rank of a result depends on the data");
-    Shape shape = a->node->shape;
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = max64(shape.dims[axis], b->node->shape.dims[axis]);
-    const Value *result = value_typed(
-        c->im, node_select(g, condition, padded_to(g, a->node, shape), padded_to(g, b->node, shape)), a->type);
-    for (int axis = 0; axis < shape.rank; axis++)
-        result =
-            value_counted(c->im, result, axis, node_select(g, condition, true_size(g, a, axis), true_size(g, b, axis)));
-    return result;
-}
-
-/* Runs `attempt`, which keeps a condition for run time. Returns false if that failed and specialising might not. */
-static bool try_without_specialising(Call *c, void (*attempt)(void *), void *context, const bool *kept_condition) {
-    int depth = c->im->depth;
-    sprat_error err;
-    sprat_status status = job_try(c->g->job, attempt, context, &err);
-    c->im->depth = depth;
-    if (status == SPRAT_NO_MEMORY || status == SPRAT_LIMIT || (status && !*kept_condition)) job_raise(c->g->job, &err);
-    return status == SPRAT_OK;
-}
-
-/* ---- If ---- */
-
-static Values import_branch(const Call *c, bool taken) {
-    return import_body(c, attr_graph(c, taken ? "then_branch" : "else_branch"), (Values){0});
-}
-
-static void import_both_branches(void *context) {
-    Call *c = context;
-    Values yes = import_branch(c, true), no = import_branch(c, false);
-    REQUIRE(c->g, yes.count == no.count, "its branches have %d and %d outputs", yes.count, no.count);
-    for (int i = 0; i < yes.count; i++)
-        set_output_value(c, i, choose(c, as_condition(c, input_value(c, 0)), yes.items[i], no.items[i]));
-}
-
-static const Node *branch(Call *c) {
-    const Node *condition = as_condition(c, input_value(c, 0));
-    if (!depends_on_settings(c->im, condition) && try_without_specialising(c, import_both_branches, c, &(bool){true}))
-        return NULL;
-    Values outputs = import_branch(c, is_true(c, condition));
+static void set_outputs(Call *c, Values outputs) {
     for (int i = 0; i < outputs.count; i++) set_output_value(c, i, outputs.items[i]);
-    return NULL;
-}
-
-/* ---- What Loop and Scan share ---- */
-
-/* Stacks one value from each trip. With no trips, the body's declaration gives the type and the other sizes. */
-static const Value *stack_trips(const Call *c, Values trips, const OnnxPort *declared) {
-    NodeList parts = {0};
-    for (int i = 0; i < trips.count; i++) {
-        REQUIRE(c->g, trips.items[i]->kind == VALUE_TENSOR, "its body's output '%s' is not a tensor", declared->name);
-        PUSH(c->g->job, parts, value_settled(c->im, trips.items[i])->node);
-    }
-    if (parts.count) return value_typed(c->im, ops_stack(c->g, parts.items, parts.count, 0), trips.items[0]->type);
-    if (!declared->type)
-        REFUSE(c, "it makes no trips, and its body's output '%s' has no declared type", declared->name);
-    Shape shape = SHAPE(0);
-    for (int i = 0; i < declared->shape.rank; i++)
-        shape = shape_insert(c->g, shape, i + 1, max64(declared->shape.dims[i], 0));
-    return value_typed(c->im, node_const(c->g, dtype_holding(declared->type), shape, NULL), declared->type);
 }
 
 static Values inputs_from(const Call *c, int first, int end) {
@@ -108,74 +13,42 @@ static Values inputs_from(const Call *c, int first, int end) {
     return values;
 }
 
-/* ---- Loop ---- */
+/* ---- If ---- */
 
-typedef struct {
-    Call *c;
-    const Node *limit; /* on trips; NULL for none */
-    int64_t most;      /* that the limit can be */
-    bool may_mask, masked;
-} Loop;
-
-static Values import_trip(const Call *c, const OnnxGraph *body, int64_t trip, Values carried) {
-    Values inputs = {0};
-    PUSH(c->g->job, inputs, value_of(c->im, node_int(c->g, DT_I64, trip)));
-    PUSH(c->g->job, inputs, value_of(c->im, node_int(c->g, DT_BOOL, 1)));
-    for (int i = 0; i < carried.count; i++) PUSH(c->g->job, inputs, carried.items[i]);
-    for (int i = 0; i < 2 && i < body->inputs.count; i++)
-        if (body->inputs.items[i].shape.rank == 1)
-            inputs.items[i] = value_of(c->im, ops_flatten(c->g, inputs.items[i]->node));
-    return import_body(c, body, inputs);
+static Values import_branch(Call *c, bool taken, UNUSED void *context) {
+    return import_body(c, attr_graph(c, taken ? "then_branch" : "else_branch"), (Values){0});
 }
 
-/* A trip that may not happen is computed anyway, and its results are kept only if it does. */
-static void unroll(void *context) {
-    Loop *loop = context;
-    Call *c = loop->c;
-    Graph *g = c->g;
-    const OnnxGraph *body = attr_graph(c, "body");
-    Values carried = inputs_from(c, 2, c->inputs.count), *scanned = NEW(g->job, Values, body->outputs.count);
-    REQUIRE(g, body->outputs.count > carried.count, "its body has too few outputs");
-    const Node *active = has_input(c, 1) ? as_condition(c, input_value(c, 1)) : node_int(g, DT_BOOL, 1);
-    const Node *trips = node_int(g, DT_I64, 0);
-    for (int64_t trip = 0; trip < loop->most; trip++) {
-        if (loop->limit) active = both(g, active, less(g, node_int(g, DT_I64, trip), loop->limit));
-        if (!loop->may_mask || depends_on_settings(c->im, active)) {
-            if (!is_true(c, active)) break;
-            active = node_int(g, DT_BOOL, 1);
-        }
-        loop->masked |= !active->constant;
-        require_trips(c, trip + 1);
-        Values outputs = import_trip(c, body, trip, carried);
-        for (int i = 0; i < carried.count; i++)
-            carried.items[i] =
-                active->constant ? outputs.items[1 + i] : choose(c, active, outputs.items[1 + i], carried.items[i]);
-        for (int i = 1 + carried.count; i < outputs.count; i++) PUSH(g->job, scanned[i], outputs.items[i]);
-        trips = add(g, trips, node_cast(g, active, DT_I64));
-        if (has_input(c, 1)) active = both(g, active, as_condition(c, outputs.items[0]));
+static const Node *branch(Call *c) {
+    const Node *condition = as_condition(c, input_value(c, 0));
+    if (depends_on_settings(c->im, condition))
+        set_outputs(c, import_branch(c, is_true(c, condition), NULL));
+    else
+        import_arms(c, condition, import_branch, NULL);
+    return NULL;
+}
+
+/* ---- Loop ---- */
+
+static Values loop_inputs(const Trips *t, Size trip, Values carried) {
+    Graph *g = t->c->g;
+    const Node *own[] = {size_node(g, trip), node_int(g, DT_BOOL, 1)};
+    Values inputs = {0};
+    for (int i = 0; i < COUNT(own); i++) {
+        bool is_vector = i < t->body->inputs.count && t->body->inputs.items[i].shape.rank == 1;
+        PUSH(g->job, inputs, value_of(t->c->im, is_vector ? ops_flatten(g, own[i]) : own[i]));
     }
-    for (int i = 0; i < carried.count; i++) set_output_value(c, i, carried.items[i]);
-    for (int i = 1 + carried.count; i < body->outputs.count; i++) {
-        const Value *stacked = stack_trips(c, scanned[i], &body->outputs.items[i]);
-        set_output_value(c, i - 1, value_counted(c->im, stacked, 0, trips));
-    }
+    for (int i = 0; i < carried.count; i++) PUSH(g->job, inputs, carried.items[i]);
+    return inputs;
 }
 
 static const Node *loop(Call *c) {
-    Loop plan = {.c = c, .most = INT64_MAX};
-    if (has_input(c, 0)) {
-        plan.limit = size_element(c->im, node_cast(c->g, input_scalar(c, 0), DT_I64), 0);
-        plan.most = extent_bounds(c->im, plan.limit).high;
-        if (plan.most > c->im->limits.loop_trips || depends_on_settings(c->im, plan.limit)) {
-            plan.most = known_int(c, 0, 0);
-            plan.limit = NULL;
-        }
-    }
-    if (!has_input(c, 1)) require_trips(c, plan.most);
-    plan.may_mask = plan.most <= c->im->limits.loop_trips;
-    if (plan.may_mask && try_without_specialising(c, unroll, &plan, &plan.masked)) return NULL;
-    plan.may_mask = false;
-    unroll(&plan);
+    Trips trips = {c, attr_graph(c, "body"), input_size(c, 0, SIZE_ENDLESS), .first_output = 1, .inputs = loop_inputs};
+    trips.carried = inputs_from(c, 2, c->inputs.count);
+    if (has_input(c, 1)) trips.condition = as_condition(c, input_value(c, 1));
+    if (!has_input(c, 0) && !has_input(c, 1))
+        REFUSE(c, "it has neither a number of trips nor a condition, and so never ends");
+    set_outputs(c, import_trips(&trips));
     return NULL;
 }
 
@@ -190,38 +63,37 @@ static const Value *with_node(const Call *c, const Value *value, const Node *nod
     return value_typed(c->im, node, value->type);
 }
 
+static Values scan_inputs(const Trips *t, Size trip, Values carried) {
+    Values inputs = {0};
+    for (int i = 0; i < carried.count; i++) PUSH(t->c->g->job, inputs, carried.items[i]);
+    for (int i = 0; i < t->lines.count; i++)
+        PUSH(t->c->g->job, inputs,
+             with_node(t->c, t->lines.items[i], ops_at_trip(t->c->g, t->lines.items[i]->node, 0, trip)));
+    return inputs;
+}
+
 /* `inputs` are the states and then the scanned tensors. So are the results. */
-static Values scan_once(const Call *c, Values inputs, const char *directions) {
+static Values scan_once(Call *c, Values inputs, const char *directions) {
     Graph *g = c->g;
-    const OnnxGraph *body = attr_graph(c, "body");
-    int states = inputs.count - (int)attr_count(c, "num_scan_inputs", 0);
-    REQUIRE(g, inputs.items && states >= 0 && states <= body->outputs.count,
+    Trips trips = {c, attr_graph(c, "body"), .carried = inputs, .inputs = scan_inputs};
+    int states = trips.carried.count = inputs.count - (int)attr_count(c, "num_scan_inputs", 0);
+    REQUIRE(g, inputs.items && states >= 0 && states <= trips.body->outputs.count,
             "num_scan_inputs does not fit its inputs and its body");
-    NodeList lines = {0};
-    int64_t trips = 0;
     for (int i = 0; i < inputs.count - states; i++) {
         const Node *x = inputs.items[states + i]->node;
         x = ops_move_axis(g, x, axis_within(c, item_or_zero(c, "scan_input_axes", i), x->shape.rank), 0);
-        PUSH(g->job, lines, item_or_zero(c, directions, i) ? ops_flip(g, x, 0) : x);
-        REQUIRE(g, i == 0 || x->shape.dims[0] == trips, "the scanned inputs differ in length");
-        trips = x->shape.dims[0];
+        if (i == 0) trips.limit = x->shape.dims[0];
+        REQUIRE(g, size_equal(g, x->shape.dims[0], trips.limit), "the scanned inputs differ in length");
+        x = node_assume(g, x, shape_with(x->shape, 0, trips.limit));
+        PUSH(g->job, trips.lines,
+             with_node(c, inputs.items[states + i], item_or_zero(c, directions, i) ? ops_flip(g, x, 0) : x));
     }
-    require_trips(c, trips);
-    Values results = {0}, *scanned = NEW(g->job, Values, body->outputs.count);
-    for (int64_t trip = 0; trip < trips; trip++) {
-        for (int i = 0; i < lines.count; i++)
-            inputs.items[states + i] = with_node(c, inputs.items[states + i], ops_at(g, lines.items[i], 0, trip));
-        Values outputs = import_body(c, body, inputs);
-        for (int i = 0; i < states; i++) inputs.items[i] = outputs.items[i];
-        for (int i = states; i < outputs.count; i++) PUSH(g->job, scanned[i], outputs.items[i]);
-    }
-    for (int i = 0; i < states; i++) PUSH(g->job, results, inputs.items[i]);
-    for (int i = states; i < body->outputs.count; i++) {
-        const Value *stacked = stack_trips(c, scanned[i], &body->outputs.items[i]);
-        const Node *y =
-            item_or_zero(c, "scan_output_directions", i - states) ? ops_flip(g, stacked->node, 0) : stacked->node;
-        y = ops_move_axis(g, y, 0, axis_within(c, item_or_zero(c, "scan_output_axes", i - states), y->shape.rank));
-        PUSH(g->job, results, with_node(c, stacked, y));
+    Values results = import_trips(&trips);
+    for (int i = 0; i < results.count - states; i++) {
+        const Value *stacked = results.items[states + i];
+        const Node *y = item_or_zero(c, "scan_output_directions", i) ? ops_flip(g, stacked->node, 0) : stacked->node;
+        y = ops_move_axis(g, y, 0, axis_within(c, item_or_zero(c, "scan_output_axes", i), y->shape.rank));
+        results.items[states + i] = with_node(c, stacked, y);
     }
     return results;
 }
@@ -230,7 +102,7 @@ static Values scan_once(const Call *c, Values inputs, const char *directions) {
 static void scan_each_of_batch(Call *c) {
     if (has_input(c, 0)) REFUSE(c, "sequence_lens is not supported");
     const OnnxGraph *body = attr_graph(c, "body");
-    int64_t batch = input_from_rank(c, 1, 1)->shape.dims[0];
+    int64_t batch = size_fixed(c->g, input_from_rank(c, 1, 1)->shape.dims[0], "the batch of opset 8");
     require_trips(c, batch);
     Values *entries = NEW(c->g->job, Values, body->outputs.count);
     for (int64_t b = 0; b < batch; b++) {
@@ -241,7 +113,7 @@ static void scan_each_of_batch(Call *c) {
         for (int i = 0; i < results.count; i++) PUSH(c->g->job, entries[i], results.items[i]);
     }
     for (int i = 0; i < body->outputs.count; i++)
-        set_output_value(c, i, stack_trips(c, entries[i], &body->outputs.items[i]));
+        set_output_value(c, i, stack_values(c, entries[i], &body->outputs.items[i]));
 }
 
 static const Node *scan(Call *c) {
@@ -249,16 +121,15 @@ static const Node *scan(Call *c) {
         scan_each_of_batch(c);
         return NULL;
     }
-    Values results = scan_once(c, inputs_from(c, 0, c->inputs.count), "scan_input_directions");
-    for (int i = 0; i < results.count; i++) set_output_value(c, i, results.items[i]);
+    set_outputs(c, scan_once(c, inputs_from(c, 0, c->inputs.count), "scan_input_directions"));
     return NULL;
 }
 
 const Operator onnx_control_operators[] = {
-    {"If", branch, .flags = ANY_VALUE, .note = "One branch if the condition is known, and otherwise both.",
-     .attributes = "else_branch then_branch"},
-    {"Loop", loop, .flags = ANY_VALUE, .note = "Unrolled.", .attributes = "body"},
-    {"Scan", scan, .flags = ANY_TYPE, .note = "Unrolled. Opset 8's `sequence_lens` is refused.",
+    {"If", branch, .flags = ANY_VALUE, .attributes = "else_branch then_branch"},
+    {"Loop", loop, .flags = ANY_VALUE, .note = "Carrying a sequence needs a fixed number of trips.",
+     .attributes = "body"},
+    {"Scan", scan, .flags = ANY_TYPE, .note = "Opset 8's `sequence_lens` is refused.",
      .attributes = "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
                    "scan_output_directions"},
     {0},

@@ -1,7 +1,7 @@
 /* What one family of operators borrows from another. */
 #pragma once
 
-#include "onnx/call.h"
+#include "onnx/loop.h"
 #include "ops/activation.h"
 #include "ops/classifier.h"
 #include "ops/window.h"
@@ -21,12 +21,6 @@ const Node *import_gemm(const Call *c, const Node *a, const Node *b, const Node 
 /* The handlers of activations that have their own name, and of Slice. */
 const Node *import_activation(Call *c);
 const Node *import_slice(Call *c);
-
-/* Fails if unrolling this many trips is past the limit. */
-void require_trips(const Call *c, int64_t trips);
-
-/* Imports a subgraph, which sees the names around the call. */
-Values import_body(const Call *c, const OnnxGraph *body, Values inputs);
 
 /* The axes of input 0 that a Reduce or a Softmax works over. */
 uint32_t reduced_axes(const Call *c);
