@@ -52,12 +52,13 @@ typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
     X(NO_VERIFY,  "--no-verify",  NULL,        NULL,      COMPILE,        "do not check the artifact against the evaluator") \
     X(MEASURE,    "--bench",      NULL,        NULL,      DEVICES, \
       "measure launch latency, copy rates and peak FLOP/s, and keep them for profiles") \
-    X(SHAPE,      "--shape",      "NAME=1x3x8x8", "shape", COMPILES,      "pin an input's shape; may be repeated") \
-    X(DIM,        "--dim",        "NAME=N",    "dim",     COMPILES,       "pin every size of this name; may be repeated") \
+    X(SHAPE,      "--shape",      "NAME=1x3x8x8", "shape", COMPILES,      "pin an input's shape, in which a size may be a range: 1x3x32..960x32..960; may be repeated") \
+    X(DIM,        "--dim",        "NAME=N",    "dim",     COMPILES,       "pin every size of this name, or give it a range: sequence=1..512; may be repeated") \
+    X(ROOM,       "--room",       "N",         "room",    COMPILES,       "the most that a size can be if data decides it and nothing bounds it") \
     X(CONST,      "--const",      "NAME=FILE", NULL,      COMPILES,       "replace an input or a weight with a constant; may be repeated") \
     X(VARIANT,    "--variant",    NULL,        NULL,      COMPILE, \
       "start another set of --shape, --dim and --const; those before the first belong to every set") \
-    X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step; may be repeated") \
+    X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step, or all whose names begin so: present=past; may be repeated") \
     X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
     X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \

@@ -158,15 +158,61 @@ static void fill_randomly(const sprat_tensor *tensor, uint64_t state) {
     }
 }
 
-static bool invent_input(Pool *pool, const sprat_model *model, int index, sprat_tensor *tensor, sprat_error *err) {
+/* What follows "NAME=" in the last use of a flag for that name, or NULL. */
+static const char *flag_for(const Arguments *arguments, Flag flag, const char *name) {
+    const char *found = NULL;
+    for (int i = 0; name && i < arguments->setting_count; i++) {
+        const char *value = arguments->settings[i].value;
+        if (arguments->settings[i].flag == flag && strrchr(value, '=') - value == (long)strlen(name) &&
+            has_prefix(value, name))
+            found = value + strlen(name) + 1;
+    }
+    return found;
+}
+
+/* Of a range, its largest. It moves *text on to the next size. */
+static int64_t next_size(const char **text) {
+    char *end;
+    int64_t size = strtoll(*text, &end, 10);
+    if (*end == '.') size = strtoll(end + 2, &end, 10);
+    *text = end + (*end == 'x');
+    return size;
+}
+
+/* Gives the axes that are not fixed the sizes in --shape and --dim. Returns whether there was any. */
+static bool take_sizes(const Arguments *arguments, const sprat_port *port, sprat_tensor *tensor) {
+    const char *shape = flag_for(arguments, FLAG_SHAPE, port->name);
+    bool any = false;
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *dim = flag_for(arguments, FLAG_DIM, port->dim_names[axis]);
+        int64_t size = shape && *shape ? next_size(&shape) : dim ? next_size(&dim) : -1;
+        if (size < 0 || port->dims[axis] >= 0) continue;
+        tensor->dims[axis] = size;
+        any = true;
+    }
+    return any;
+}
+
+/* The first variant's widest plan. */
+static const sprat_plan *usual_plan(const sprat_model *model) {
+    const sprat_plan *plan = sprat_model_plan(model, 0), *next;
+    for (int i = 1; plan && (next = sprat_model_plan(model, i)) && next->variant == plan->variant; i++) plan = next;
+    return plan;
+}
+
+/* A state keeps its first value unless the flags give it a size. */
+static bool invent_input(Pool *pool, const Arguments *arguments, const sprat_model *model, int index,
+                         sprat_tensor *tensor, sprat_error *err) {
     const sprat_port *port = sprat_model_input(model, index);
-    const sprat_plan *plan = sprat_model_plan(model, 0);
+    const sprat_plan *plan = usual_plan(model);
     if (plan && plan->inputs[index].data) {
         *tensor = plan->inputs[index];
         return true;
     }
     *tensor = (sprat_tensor){.dtype = port->dtype, .rank = plan ? plan->inputs[index].rank : port->rank};
     memcpy(tensor->dims, plan ? plan->inputs[index].dims : port->dims, sizeof tensor->dims);
+    if (plan && port->state >= 0) memcpy(tensor->dims, plan->least_inputs[index].dims, sizeof tensor->dims);
+    if (!(plan && take_sizes(arguments, port, tensor)) && port->state >= 0) return true;
     if (tensor->rank < 0 || tensor_count(tensor) < 0)
         return FAIL(err, SPRAT_UNPINNED,
                     "input '%s' is %s: give its sizes with --shape or --dim, or a file with --input", port->name,
@@ -177,6 +223,28 @@ static bool invent_input(Pool *pool, const sprat_model *model, int index, sprat_
     return true;
 }
 
+bool states_note(Pool *pool, const Runner *runner, sprat_tensor **states, sprat_error *err) {
+    *states = inputs_create(pool, runner->model);
+    const sprat_port *port;
+    for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
+        bool may_grow = port->rank < 0;
+        for (int axis = 0; axis < port->rank; axis++) may_grow |= port->dims[axis] < 0;
+        if (port->state < 0 || !may_grow) continue;
+        sprat_tensor present, *noted = &(*states)[i];
+        if (sprat_session_input(runner->session, i, SPRAT_HOST, &present, err)) return false;
+        *noted = present;
+        tensor_allocate(pool, noted);
+        memcpy(noted->data, present.data, sprat_tensor_bytes(&present));
+    }
+    return true;
+}
+
+bool states_restore(const Runner *runner, const sprat_tensor *states, sprat_error *err) {
+    for (int i = 0; i < sprat_model_input_count(runner->model); i++)
+        if (states[i].dtype && sprat_session_set_input(runner->session, i, &states[i], err)) return false;
+    return !sprat_session_prepare(runner->session, err);
+}
+
 bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, bool invent,
                             sprat_error *err) {
     const sprat_model *model = runner->model;
@@ -184,8 +252,7 @@ bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner
     sprat_tensor *inputs = inputs_create(pool, model);
     bool ok = inputs_from_flags(&files, arguments, runner, inputs, err);
     for (int i = 0; ok && invent && i < sprat_model_input_count(model); i++)
-        if (!inputs[i].data && sprat_model_input(model, i)->state < 0)
-            ok = invent_input(&files, model, i, &inputs[i], err);
+        if (!inputs[i].data) ok = invent_input(&files, arguments, model, i, &inputs[i], err);
     ok = ok && inputs_give(pool, runner, inputs, err);
     pool_clear(&files);
     return ok;

@@ -17,6 +17,10 @@ bool inputs_from_flags(Pool *pool, const Arguments *arguments, const Runner *run
 /* Copies the inputs to the session. Only states may be missing. */
 bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err);
 
+/* Copies the states that may grow, and puts them back, so that steps can be timed at one size. */
+bool states_note(Pool *pool, const Runner *runner, sprat_tensor **states, sprat_error *err);
+bool states_restore(const Runner *runner, const sprat_tensor *states, sprat_error *err);
+
 /* Gives the session what --input-dir and --input name. With `invent`, the rest are random and not zero. */
 bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, bool invent,
                             sprat_error *err);

@@ -58,7 +58,7 @@ static bool run_probe(Pool *pool, Bench *bench, const Probe *probe, Placement pl
            !sprat_session_input(runner.session, 0, placement & INPUT_ON_DEVICE ? SPRAT_DEVICE : SPRAT_HOST, &input,
                                 err) &&
            !sprat_session_bind_output(runner.session, 0, &output, err) &&
-           time_steps(pool, runner.session, (Schedule){.seconds = 0.2}, timing, err);
+           time_steps(pool, &runner, (Schedule){.seconds = 0.2}, timing, err);
 }
 
 /* The median step in microseconds, or NaN once any probe has failed. */

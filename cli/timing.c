@@ -1,4 +1,5 @@
 #include "timing.h"
+#include "inputs.h"
 #include "support/console.h"
 
 #include <errno.h>
@@ -23,10 +24,13 @@ static void sleep_until(double microseconds) {
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) continue;
 }
 
-bool time_steps(Pool *pool, sprat_session *session, Schedule schedule, Timing *timing, sprat_error *err) {
+bool time_steps(Pool *pool, const Runner *runner, Schedule schedule, Timing *timing, sprat_error *err) {
+    sprat_session *session = runner->session;
+    sprat_tensor *states;
+    if (!states_note(pool, runner, &states, err)) return false;
     double warm_until = now_microseconds() + schedule.seconds * 1e5;
     do {
-        if (sprat_session_run(session, err)) return false;
+        if (sprat_session_run(session, err) || !states_restore(runner, states, err)) return false;
     } while (now_microseconds() < warm_until);
 
     int most = schedule.steps ? schedule.steps : MOST_STEPS, count = 0;
@@ -41,6 +45,7 @@ bool time_steps(Pool *pool, sprat_session *session, Schedule schedule, Timing *t
         end = now_microseconds();
         enqueues[count] = enqueued - start;
         steps[count] = end - start;
+        if (!states_restore(runner, states, err)) return false;
     }
     *timing = (Timing){.steps = count,
                        .enqueue = percentile(enqueues, count, 0.5),

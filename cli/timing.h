@@ -1,8 +1,7 @@
 /* Timing whole steps of a session whose inputs are set. */
 #pragma once
 
-#include "sprat/runtime.h"
-#include "support/pool.h"
+#include "model.h"
 
 typedef struct {
     int steps;      /* or 0, to go on for `seconds` */
@@ -16,4 +15,4 @@ typedef struct {
     double enqueue, p50, p99, max;
 } Timing;
 
-bool time_steps(Pool *pool, sprat_session *session, Schedule schedule, Timing *timing, sprat_error *err);
+bool time_steps(Pool *pool, const Runner *runner, Schedule schedule, Timing *timing, sprat_error *err);

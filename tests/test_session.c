@@ -281,6 +281,10 @@ static void options_refuse_what_they_cannot_read(UNUSED void **state) {
                                   {"shape", "=1"},
                                   {"shape", "x=1x1x1x1x1x1x1x1x1x1x1x1x1"},
                                   {"dim", "n=99999999999999999999"},
+                                  {"dim", "n=3..2"},
+                                  {"dim", "n=1.."},
+                                  {"shape", "x=1x..4"},
+                                  {"shape", "x=1...4"},
                                   {"state", "a="},
                                   {"stream", "0"}};
     sprat_options *options = sprat_options_create();
@@ -290,6 +294,9 @@ static void options_refuse_what_they_cannot_read(UNUSED void **state) {
     OK(sprat_options_set(options, "shape", "a=b=2x3", &err));
     assert_string_equal(option_find(options, OPTION_SHAPE)->text, "a=b");
     assert_int_equal(option_find(options, OPTION_SHAPE)->tensor.dims[1], 3);
+    OK(sprat_options_set(options, "shape", "a=2x0..9", &err));
+    const Option *shape = option_find(options, OPTION_SHAPE);
+    assert_true(shape->least[0] == 2 && shape->least[1] == 0 && shape->tensor.dims[1] == 9);
     sprat_options_free(options);
 }
 

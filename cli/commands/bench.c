@@ -51,7 +51,7 @@ bool command_bench(Pool *pool, Arguments *arguments, sprat_error *err) {
                          .rate = flag_number(arguments, FLAG_RATE, 0)};
     schedule.seconds = flag_number(arguments, FLAG_SECONDS, schedule.rate > 0 ? 3 : 1);
     Timing timing;
-    if (!keep_inputs_on_host(&runner, err) || !time_steps(pool, runner.session, schedule, &timing, err)) return false;
+    if (!keep_inputs_on_host(&runner, err) || !time_steps(pool, &runner, schedule, &timing, err)) return false;
     const sprat_plan *plan = sprat_session_plan(runner.session);
     (flag_value(arguments, FLAG_JSON) ? print_json : print_text)(runner.model, plan ? plan->kernels : 0, load, &timing);
     return true;

@@ -3,6 +3,7 @@
 #include "support/console.h"
 #include "support/files.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -57,7 +58,10 @@ static bool verify(Pool *pool, Arguments *arguments, const char *device, Compila
     progress_show("verifying", 0, 0, true);
     status =
         sprat_verify(model, compilation->onnx_path, options, flag_number(arguments, FLAG_TOLERANCE, 0), &error, err);
-    if (status == SPRAT_OK)
+    if (status == SPRAT_OK && isnan(error))
+        compilation->verdicts = pool_format(pool, "%s%s was not verified: the model refused the inputs\n",
+                                            compilation->verdicts, sprat_model_device(model));
+    else if (status == SPRAT_OK)
         compilation->verdicts = pool_format(pool, "%sverified on %s: error %.2g against the evaluator%s\n",
                                             compilation->verdicts, sprat_model_device(model), error,
                                             flag_value(arguments, FLAG_FP16) ? ", narrowing to float16 included" : "");

@@ -4,6 +4,8 @@
 #include "support/console.h"
 #include "support/json.h"
 
+#include <inttypes.h>
+
 enum { VALUE_WIDTH = 100 };
 
 typedef const sprat_port *PortAt(const sprat_model *model, int index);
@@ -35,14 +37,16 @@ static json_t *json_ports(const sprat_model *model, PortAt *port_at, PortAt *oth
 }
 
 static json_t *json_plan(const sprat_model *model, const sprat_plan *plan) {
-    json_t *shapes = json_array();
-    for (int i = 0; i < sprat_model_input_count(model); i++)
+    json_t *shapes = json_array(), *least = json_array();
+    for (int i = 0; i < sprat_model_input_count(model); i++) {
         json_array_append_new(shapes, json_shape(plan->inputs[i].rank, plan->inputs[i].dims, NULL));
-    return json_pack("{so si so si si si sI sI sI sI}", "target", json_text(plan->target), "variant", plan->variant,
-                     "input_shapes", shapes, "nodes", plan->nodes, "kernels", plan->kernels, "image_reads",
-                     plan->image_reads, "weight_bytes", (json_int_t)plan->weight_bytes, "scratch_bytes",
-                     (json_int_t)plan->scratch_bytes, "code_bytes", (json_int_t)plan->code_bytes, "flops",
-                     (json_int_t)plan->flops);
+        json_array_append_new(least, json_shape(plan->inputs[i].rank, plan->least_inputs[i].dims, NULL));
+    }
+    return json_pack("{so si so so si si si sI sI sI sI}", "target", json_text(plan->target), "variant", plan->variant,
+                     "input_shapes", shapes, "least_input_shapes", least, "nodes", plan->nodes, "kernels",
+                     plan->kernels, "image_reads", plan->image_reads, "weight_bytes", (json_int_t)plan->weight_bytes,
+                     "scratch_bytes", (json_int_t)plan->scratch_bytes, "code_bytes", (json_int_t)plan->code_bytes,
+                     "flops", (json_int_t)plan->flops);
 }
 
 static json_t *json_description(const Description *description) {
@@ -79,6 +83,15 @@ static void print_ports(Pool *pool, const char *title, const sprat_model *model,
     }
 }
 
+static const char *ranges_text(Pool *pool, const sprat_tensor *least, const sprat_tensor *largest) {
+    sprat_port port = {.dtype = largest->dtype, .rank = largest->rank};
+    for (int axis = 0; axis < port.rank; axis++) {
+        port.dims[axis] = least->dims[axis] < largest->dims[axis] ? -1 : largest->dims[axis];
+        port.dim_names[axis] = pool_format(pool, "%" PRId64 "..%" PRId64, least->dims[axis], largest->dims[axis]);
+    }
+    return port_text(pool, &port);
+}
+
 static void print_plans(Pool *pool, const sprat_model *model) {
     const sprat_plan *plan;
     for (int i = 0; (plan = sprat_model_plan(model, i)); i++) {
@@ -93,7 +106,8 @@ static void print_plans(Pool *pool, const sprat_model *model) {
             const char *value = !input->data               ? ""
                                 : tensor_count(input) == 1 ? pool_format(pool, " = %s", element_text(pool, input, 0))
                                                            : ", pinned to one value";
-            print_item(pool_format(pool, "  for %s %s%s", port->name, tensor_text(pool, input), value));
+            print_item(pool_format(pool, "  for %s %s%s", port->name, ranges_text(pool, &plan->least_inputs[j], input),
+                                   value));
         }
     }
 }

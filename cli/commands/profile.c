@@ -23,14 +23,16 @@ static const char *compare_with_step(Pool *pool, const Report *report) {
 
 static bool time_kernels(Pool *pool, const Arguments *arguments, Report *report, sprat_error *err) {
     sprat_session *session = report->runner.session;
-    if (sprat_session_prepare(session, err)) return false;
+    sprat_tensor *states;
+    if (sprat_session_prepare(session, err) || !states_note(pool, &report->runner, &states, err)) return false;
     progress_clear();
     double start = now_microseconds();
     if (sprat_session_run(session, err)) return false;
     double repeats = fmin(fmax(PROFILE_MICROSECONDS / (now_microseconds() - start), FEWEST_REPEATS), MOST_REPEATS);
     Schedule schedule = {.steps = (int)flag_number(arguments, FLAG_STEPS, repeats)};
     Timing timing;
-    if (!time_steps(pool, session, schedule, &timing, err) || sprat_session_profile(session, schedule.steps, err))
+    if (!states_restore(&report->runner, states, err) || !time_steps(pool, &report->runner, schedule, &timing, err) ||
+        sprat_session_profile(session, schedule.steps, err))
         return false;
     report->step_us = timing.p50;
     report->plan = sprat_session_plan(session);

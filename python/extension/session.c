@@ -168,25 +168,31 @@ static bool give_inputs(Session *self, PyObject *arrays) {
     return true;
 }
 
+/* Makes the array for an output that is large, and whose shape is known before the step. */
+static bool create_output(Session *self, const sprat_plan *plan, int index) {
+    Port *port = &self->outputs[index];
+    sprat_tensor *tensor = &port->view.tensor;
+    bool can_bind = plan && !port->is_state && port->dtype; /* a file need not declare the type */
+    if (!can_bind || plan->sized_by_data[index]) return true;
+    *tensor = plan->outputs[index];
+    sprat_error err;
+    if (!self->only_plan && sprat_session_output(self->session, index, tensor, &err)) return raise_error(&err);
+    if (sprat_tensor_bytes(tensor) < SMALLEST_OUTPUT_IN_PLACE) return true;
+    return (port->array = array_create(tensor, &tensor->data));
+}
+
 static bool place_outputs(Session *self) {
     const sprat_plan *plan = self->only_plan;
     if (!plan) {
         if (!call_without_gil(sprat_session_prepare, self)) return false;
         plan = sprat_session_plan(self->session);
     }
-    for (int i = 0; i < self->output_count; i++) {
-        Port *port = &self->outputs[i];
-        sprat_tensor *tensor = &port->view.tensor;
-        if (!port->is_callers) {
-            bool can_bind = plan && !port->is_state && port->dtype; /* a file need not declare the type */
-            if (!can_bind || sprat_tensor_bytes(&plan->outputs[i]) < SMALLEST_OUTPUT_IN_PLACE) continue;
-            *tensor = plan->outputs[i];
-            port->array = array_create(tensor, &tensor->data);
-            if (!port->array) return false;
-        }
-        sprat_error err;
-        if (!succeeded(sprat_session_bind_output(self->session, i, tensor, &err), &err)) return false;
-    }
+    for (int i = 0; i < self->output_count; i++)
+        if (!self->outputs[i].is_callers && !create_output(self, plan, i)) return false;
+    sprat_error err;
+    for (int i = 0; i < self->output_count; i++)
+        if (self->outputs[i].array && sprat_session_bind_output(self->session, i, &self->outputs[i].view.tensor, &err))
+            return raise_error(&err);
     return true;
 }
 

@@ -18,7 +18,8 @@ from sprat._sources import Origin, Source, forget, locate
 from sprat.errors import DamagedError, InvalidError, UnpinnedError
 
 Options = list[tuple[str, bytes | int | tuple[bytes, Any]]]
-Shapes = Mapping[str, Sequence[int]]
+Size = int | tuple[int, int] | range
+Shapes = Mapping[str, Sequence[Size]]
 
 _POINTERS = ("stream", "cl_context")
 _RUNNING_KEYS = ("device", "threads", "pin", "spin_us", "wait", "mapped_bytes")
@@ -240,8 +241,14 @@ def make_options(**settings: Any) -> Options:
     return options
 
 
+def _size_text(size: Size) -> str:
+    if isinstance(size, range) and size.step == 1:
+        return f"{size.start}..{size.stop - 1}"
+    return "..".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+
+
 def _shape_options(shapes: Shapes) -> Options:
-    return make_options(shape=[f"{name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()])
+    return make_options(shape=[f"{name}={'x'.join(map(_size_text, shape))}" for name, shape in shapes.items()])
 
 
 def compile(
@@ -249,7 +256,7 @@ def compile(
     device: str | Sequence[str] | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, Size] | None = None,
     constants: Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
     outputs: Iterable[str] = (),
@@ -257,13 +264,14 @@ def compile(
 ) -> Model:
     """Compile an ONNX model from a path, a URL or bytes.
 
-    `shapes` pins inputs, or is a list of such sets; `dims` pins sizes by name. With sizes left open, the model compiles
-    for each new set of shapes that it is called with. `constants` replaces inputs or weights, `state` maps outputs to
-    the inputs that they feed, and `outputs` adds inner tensors. `options` are those of the C API: `threads=2`.
+    `shapes` pins inputs, or is a list of such sets; `dims` pins sizes by name. In both, `(1, 512)` is every size from 1
+    to 512. With sizes left open, the model compiles as it is called. `constants` replaces inputs or weights, `state`
+    maps outputs to the inputs that they feed, and `outputs` adds inner tensors. `options` are those of the C API:
+    `threads=2`, `room=1000`.
     """
     pairs = make_options(
         device=device,
-        dim=[f"{name}={size}" for name, size in (dims or {}).items()],
+        dim=[f"{name}={_size_text(size)}" for name, size in (dims or {}).items()],
         state=[f"{output}={input}" for output, input in (state or {}).items()],
         output=[outputs] if isinstance(outputs, str) else list(outputs),
         **options,

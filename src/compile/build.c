@@ -82,8 +82,17 @@ typedef struct {
     Bytes *encoded;
 } Build;
 
+static void name_axes(Port *ports, const FunctionPort *named, int count) {
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; named[i].dim_names && axis < ports[i].shape.rank; axis++)
+            if (ports[i].formulas[axis]) ports[i].dim_names[axis] = named[i].dim_names[axis];
+}
+
 static void add_executable(Build *b, int index, const Plan *plan) {
-    Executable executable = executable_of(b->variants.items[index], index, plan);
+    const Function *function = b->variants.items[index];
+    Executable executable = executable_of(function, index, plan);
+    name_axes(executable.inputs.items, function->inputs.items, function->inputs.count);
+    name_axes(executable.outputs.items, function->outputs.items, function->outputs.count);
     if (b->artifact.executables.count && !executables_agree(&b->artifact.executables.items[0], &executable))
         job_fail(b->job, SPRAT_INVALID, "variant %d does not have the same inputs and outputs as the first", index);
     PUSH(b->job, b->artifact.executables, executable);

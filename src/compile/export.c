@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "compile/export_steering.h"
 #include "device/cpu/host.h"
 #include <assert.h>
 #include <ctype.h>
@@ -32,6 +33,8 @@ typedef struct {
 } Export;
 
 static bool is_parameter(const Slot *slot) { return !slot->state && !slot->port.pinned; }
+
+static bool can_fail(const Export *e) { return e->executable.plan->steering.check_count; }
 
 /* ---- Names. Those from the model are untrusted, and reach the source only as identifiers. ---- */
 
@@ -115,7 +118,7 @@ static NewFile *begin_named(const Export *e, const char *suffix) {
 /* ---- The header ---- */
 
 static void print_signature(const Export *e, Text *text) {
-    text_printf(text, "void %s_run(%s_context *context", e->name, e->name);
+    text_printf(text, "%s%s_run(%s_context *context", can_fail(e) ? "const char *" : "void ", e->name, e->name);
     FOR_SLOTS (slot, e)
         if (is_parameter(slot))
             text_printf(text, ",\n    %s%s *%s /* %s %s%s */", slot->is_output ? "" : "const ",
@@ -145,12 +148,18 @@ static void write_header(const Export *e) {
         if (slot->state)
             text_printf(&text, "    %s %s[%" PRId64 "];\n", element_type(e->job, slot->port.type), slot->identifier,
                         room_for(slot));
+    if (plan->steering.formula_count)
+        text_printf(&text, "    int64_t steps, formulas[%u];\n", plan->steering.formula_count);
+    if (plan->steering.report_words) text_printf(&text, "    int64_t report[%u];\n", plan->steering.report_words);
+    if (can_fail(e))
+        text_append(&text, "    int64_t failure[2]; /* what {1} and {2} stand for in a step's message */\n");
     text_printf(&text, "    unsigned char memory[%" PRId64 "];\n} %s_context;\n\n",
                 workspace_offset(plan) + workspace + PLAN_ALIGNMENT, e->name);
     text_printf(&text, "/* Call this before the first step. */\nvoid %s_reset(%s_context *context);\n\n", e->name,
                 e->name);
     text_append(&text,
                 "/* One step, on the calling thread. It allocates nothing. No output may overlap another tensor. */\n");
+    if (can_fail(e)) text_append(&text, "/* It returns NULL, or else a message that says why it has no results. */\n");
     print_signature(e, &text);
     text_append(&text, ";\n\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
     finish(begin_named(e, ".h"), &text);
@@ -224,12 +233,18 @@ static const char *argument_base(const Export *e, const Argument *argument) {
     assert(e->slots.items);
     if (argument->space == SPACE_SCRATCH) return "scratch";
     if (argument->space == SPACE_WEIGHTS) return job_format(e->job, "%s_weights", e->name);
+    int inputs = e->executable.inputs.count;
+    if (argument->space == SPACE_INPUT && argument->port == (uint32_t)inputs) return "context->formulas";
+    if (argument->space == SPACE_OUTPUT && argument->port == (uint32_t)(e->slots.count - inputs))
+        return "context->report";
     return slot_address(e, argument->space == SPACE_INPUT ? &e->slots.items[argument->port]
                                                           : output_slot(e, argument->port));
 }
 
-static void print_launch(const Export *e, Text *text, const Launch *launch) {
-    text_printf(text, "\n    /* %s */\n    %s((void *[]){", launch->summary, kernel_name(e, launch));
+static void print_launch(const void *context, Text *text, const Launch *launch, int depth) {
+    const Export *e = context;
+    text_printf(text, "\n%*s/* %s */\n%*s%s((void *[]){", 4 * depth, "", launch->summary, 4 * depth, "",
+                kernel_name(e, launch));
     for (const Argument *a = launch->arguments; a < launch->arguments + launch->argument_count; a++)
         text_printf(text, "AT(%s, %" PRIu64 "), ", argument_base(e, a), a->offset);
     text_printf(text, "0}, 0, %u, scratch + %" PRId64 ");\n", launch->grid[0], workspace_offset(e->executable.plan));
@@ -260,12 +275,12 @@ static void write_step(const Export *e) {
     print_signature(e, &text);
     text_printf(&text, " {\n    unsigned char *scratch = context->memory + (-(uintptr_t)context->memory & %d);\n",
                 PLAN_ALIGNMENT - 1);
-    for (uint32_t i = 0; i < plan->launch_count; i++) print_launch(e, &text, &plan->launches[i]);
+    print_steered_step(&text, &e->executable, print_launch, e);
     FOR_SLOTS (slot, e)
-        if (slot->state && !slot->is_output)
+        if (slot->state && !slot->is_output && !slot->state->in_place)
             text_printf(&text, "    memcpy(%s, %s, %zu);\n", slot_address(e, slot),
                         slot_address(e, output_slot(e, slot->state->output)), port_bytes(&slot->port));
-    text_append(&text, "}\n");
+    text_append(&text, can_fail(e) ? "    return 0;\n}\n" : "}\n");
     finish(begin_named(e, ".c"), &text);
 }
 
@@ -280,8 +295,8 @@ static void write_example(const Export *e) {
         text_printf(&arguments, ", (tensors)[%d].data", count++);
     }
     text_printf(&text, "\n#define CONTEXT %s_context\n#define RESET %s_reset\n", e->name, e->name);
-    text_printf(&text, "#define RUN(context, tensors) %s_run(context%s)\n\n%s", e->name, text_string(&arguments),
-                embedded_compile_main);
+    text_printf(&text, "#define RUN(context, tensors) (%s_run(context%s)%s)\n\n%s", e->name, text_string(&arguments),
+                can_fail(e) ? "" : ", (const char *)0", embedded_compile_main);
     finish(begin(e, "main.c"), &text);
 }
 
@@ -295,6 +310,21 @@ static const char *export_target(Job *job, const sprat_options *options) {
     return device;
 }
 
+static void require_fixed_inputs(Job *job, const Executable *executable) {
+    for (int i = 0; i < executable->inputs.count; i++)
+        if (port_has_formulas(&executable->inputs.items[i]))
+            job_fail(
+                job, SPRAT_UNSUPPORTED,
+                "input '%s' has a range of sizes, and exported source takes one shape; compile an artifact instead",
+                executable->inputs.items[i].name);
+    for (int i = 0; i < executable->states.count; i++) {
+        const Port *input = &executable->inputs.items[executable->states.items[i].input];
+        if (state_takes_outputs_shape(input, &executable->outputs.items[executable->states.items[i].output]))
+            job_fail(job, SPRAT_UNSUPPORTED, "state '%s' changes its shape, which exported source cannot do",
+                     input->name);
+    }
+}
+
 void function_export(const Function *function, const sprat_options *options, const char *folder, const char *name) {
     Job *job = function->graph->job;
     if (!name) name = "model";
@@ -304,6 +334,7 @@ void function_export(const Function *function, const sprat_options *options, con
     TargetOptions target = target_options(job, options, export_target(job, options));
     target.keeps_source = true;
     Export e = {job, folder, name, executable_of(function, 0, target_compile(function, &target)), {0}, {0}};
+    require_fixed_inputs(job, &e.executable);
     list_slots(&e);
 
     report_stage(options, "writing", 0, 0);

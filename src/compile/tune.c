@@ -6,6 +6,7 @@
 #include "compile/build.h"
 #include "compile/choices.h"
 #include "compile/compare.h"
+#include "compile/trials.h"
 #include "device/cpu/host.h"
 #include <math.h>
 #include <string.h>
@@ -128,7 +129,11 @@ static void start_trial(Tuner *t, Trial *trial, const Plan *plan) {
     trial->file = artifact_encode(t->job, &artifact);
     must(t, sprat_model_load_memory(trial->file.data, trial->file.size, t->options, &trial->model, &t->err));
     must(t, sprat_session_create(trial->model, NULL, &trial->session, &t->err));
-    if (!t->inputs) t->inputs = random_inputs(t->job, sprat_session_plan(trial->session), t->function->inputs.count, 1);
+    if (!t->inputs) {
+        const sprat_plan *shapes = trial_shapes(t->job, model_plan_from(trial->model, 0, true), NULL, true, 1);
+        if (!shapes) job_fail(t->job, SPRAT_UNSUPPORTED, "tuning found no sizes that the model takes");
+        t->inputs = random_inputs(t->job, shapes, t->function->inputs.count, 1);
+    }
     for (int i = 0; i < t->function->inputs.count; i++)
         must(t, sprat_session_set_input(trial->session, i, &t->inputs[i], &t->err));
     must(t, sprat_session_run(trial->session, &t->err));

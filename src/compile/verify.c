@@ -3,6 +3,7 @@
 #include "compile/compare.h"
 #include "compile/oracle.h"
 #include "compile/ties.h"
+#include "compile/trials.h"
 #include "runtime/session.h"
 #include "runtime/tensor.h"
 #include <math.h>
@@ -13,6 +14,7 @@ typedef struct {
     const char *path;
     const sprat_options *options;
     double tolerance, worst;
+    bool skipped; /* some plan took none of the inputs */
     sprat_model *model;
     sprat_session *got, *want;
     const sprat_tensor *inputs;
@@ -58,10 +60,15 @@ static const Function *function_of(const sprat_session *session) {
     return oracle_function(session->steps[0].plan->executable.plan);
 }
 
-static void run(Comparison *c, sprat_session *session, const sprat_tensor *inputs) {
+static sprat_status try_run(Comparison *c, sprat_session *session, const sprat_tensor *inputs) {
+    must(c, sprat_session_reset(session, &c->err));
     for (int i = 0; i < session->model->inputs.count; i++)
         must(c, sprat_session_set_input(session, i, &inputs[i], &c->err));
-    must(c, sprat_session_run(session, &c->err));
+    return sprat_session_run(session, &c->err);
+}
+
+static void run(Comparison *c, sprat_session *session, const sprat_tensor *inputs) {
+    must(c, try_run(c, session, inputs));
 }
 
 static double tolerance_of(const Comparison *c) {
@@ -200,8 +207,12 @@ static bool ties_explain(Comparison *c, const ModelPlan *plan, double *error) {
     return true;
 }
 
-static bool sample_fits(const Option *sample, const sprat_tensor *input) {
-    return shape_equal(tensor_shape(&sample->tensor), tensor_shape(input));
+static bool sample_fits(const Option *sample, const sprat_plan *plan, int input) {
+    bool fits = sample->tensor.rank == plan->inputs[input].rank;
+    for (int axis = 0; fits && axis < sample->tensor.rank; axis++)
+        fits = sample->tensor.dims[axis] >= plan->least_inputs[input].dims[axis] &&
+               sample->tensor.dims[axis] <= plan->inputs[input].dims[axis];
+    return fits;
 }
 
 static int input_of_sample(const Comparison *c, const Option *sample) {
@@ -215,28 +226,41 @@ static void require_samples_to_fit(const Comparison *c) {
         if (option->key != OPTION_SAMPLE) continue;
         int index = input_of_sample(c, option), p = 0;
         const sprat_plan *plan;
-        while ((plan = sprat_model_plan(c->model, p++)) && !sample_fits(option, &plan->inputs[index])) continue;
+        while ((plan = sprat_model_plan(c->model, p++)) && !sample_fits(option, plan, index)) continue;
         if (!plan)
             job_fail(c->job, SPRAT_INVALID, "input '%s' was not compiled for its sample's shape, %s", option->text,
                      shape_text(tensor_shape(&option->tensor)).text);
     }
 }
 
-static const sprat_tensor *choose_inputs(const Comparison *c, const ModelPlan *plan) {
-    sprat_tensor *inputs = random_inputs(c->job, &plan->info, c->model->inputs.count, 1);
+/* NULL if the plan takes no small sizes. */
+static const sprat_tensor *choose_inputs(const Comparison *c, const ModelPlan *plan, uint64_t seed) {
+    sprat_tensor *samples = NEW(c->job, sprat_tensor, c->model->inputs.count);
     FOR_OPTIONS (option, c->options) {
         int index = option->key == OPTION_SAMPLE ? input_of_sample(c, option) : -1;
-        if (index >= 0 && !plan->info.inputs[index].data && sample_fits(option, &inputs[index]))
-            inputs[index] = option->tensor;
+        if (index >= 0 && !plan->info.inputs[index].data && sample_fits(option, &plan->info, index))
+            samples[index] = option->tensor;
     }
+    const sprat_plan *shapes = trial_shapes(c->job, plan, samples, false, seed);
+    sprat_tensor *inputs = shapes ? random_inputs(c->job, shapes, c->model->inputs.count, seed) : NULL;
+    for (int i = 0; inputs && i < c->model->inputs.count; i++)
+        if (samples[i].dtype) inputs[i] = samples[i];
     return inputs;
 }
 
-static void verify_plan(Comparison *c, const ModelPlan *plan) {
-    report_stage(c->options, "verifying", 0, 0);
-    c->inputs = choose_inputs(c, plan);
-    run(c, c->got, c->inputs);
+/* False, with the reason in c->err, if the inputs outgrow the room, or if the evaluator refuses them too. */
+static bool run_if_taken(Comparison *c) {
+    sprat_status status = try_run(c, c->got, c->inputs);
+    sprat_error refusal = c->err;
+    bool is_refused = status == SPRAT_LIMIT || (status == SPRAT_INVALID && try_run(c, c->want, c->inputs));
+    c->err = refusal;
+    if (is_refused) return false;
+    must(c, status);
     run(c, c->want, c->inputs);
+    return true;
+}
+
+static void judge_outputs(Comparison *c, const ModelPlan *plan) {
     double error;
     int culprit = find_departure(c, c->got, c->want, NULL, &error);
     if (culprit >= 0) {
@@ -255,6 +279,23 @@ static void verify_plan(Comparison *c, const ModelPlan *plan) {
     }
 }
 
+/* The evaluator is slow, so a plan with ranges is tried at a few small sizes. */
+static void verify_plan(Comparison *c, const ModelPlan *plan) {
+    report_stage(c->options, "verifying", 0, 0);
+    uint64_t sizes = 1;
+    for (int i = 0; i < plan->executable.inputs.count; i++)
+        if (port_has_formulas(&plan->executable.inputs.items[i])) sizes = 3;
+    bool ran = false;
+    error_set(&c->err, SPRAT_INVALID, "it takes no small sizes");
+    for (uint64_t seed = 1; seed <= sizes; seed++) {
+        if (!(c->inputs = choose_inputs(c, plan, seed)) || !run_if_taken(c)) continue;
+        judge_outputs(c, plan);
+        ran = true;
+    }
+    if (!ran) options_log(c->options, "variant %d was not verified: %s", plan->info.variant, c->err.message);
+    c->skipped |= !ran;
+}
+
 static void verify_plans(void *context) {
     Comparison *c = context;
     if (!sprat_model_plan(c->model, 0)) job_fail(c->job, SPRAT_UNPINNED, "the model has no plan to verify yet");
@@ -264,7 +305,7 @@ static void verify_plans(void *context) {
     require_same_ports(c);
     const ModelPlan *plan;
     for (int p = 0; (plan = model_plan_from(c->model, p, false)); p++)
-        if (plan->ready) verify_plan(c, plan);
+        if (plan->ready && !plan->superseded) verify_plan(c, plan);
 }
 
 sprat_status sprat_options_set_sample(sprat_options *options, const char *input, const sprat_tensor *value,
@@ -276,7 +317,7 @@ sprat_status sprat_verify(sprat_model *model, const char *onnx_path, const sprat
                           double *error, sprat_error *err) {
     Comparison c = {.path = onnx_path, .options = options, .tolerance = tolerance, .model = model};
     sprat_status status = model ? compare(&c, verify_plans, err) : error_set(err, SPRAT_INVALID, "the model is NULL");
-    if (error) *error = c.worst;
+    if (error) *error = c.skipped && !status ? NAN : c.worst;
     return status;
 }
 

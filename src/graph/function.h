@@ -14,6 +14,8 @@ typedef struct {
 
     /* Only for an input that the graph was specialised for: the value that it must have. */
     const void *pinned;
+
+    const char *const *dim_names; /* the model's for each axis, where it has one; or NULL */
 } FunctionPort;
 
 /* After each step, an output becomes an input of the next. It starts as `initial`, or as zeros if that is NULL. */

@@ -20,9 +20,7 @@ Sizes sizes_in(void *memory, const Executable *executable) {
     return (Sizes){shapes, shapes + executable->inputs.count, (int64_t *)((char *)memory + shapes_bytes(executable))};
 }
 
-/* The size that a given input has on an axis of this formula, or else `fallback`. */
-static int64_t shared_size(const Executable *executable, const sprat_tensor *given, uint32_t formula,
-                           int64_t fallback) {
+int64_t shared_size(const Executable *executable, const sprat_tensor *given, uint32_t formula, int64_t fallback) {
     for (int i = 0; i < executable->inputs.count; i++)
         for (int axis = 0; given[i].dtype && axis < given[i].rank; axis++)
             if (executable->inputs.items[i].formulas[axis] == formula) return given[i].dims[axis];

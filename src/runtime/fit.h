@@ -26,5 +26,8 @@ typedef enum {
 /* In `given`, an input with no type was not given, and `data` is NULL unless it is on the host. */
 Fit plan_fit(const Executable *executable, const sprat_tensor *given, int64_t step, Sizes sizes, sprat_error *why);
 
+/* The size that a given input has on an axis of this formula, or else `fallback`. */
+int64_t shared_size(const Executable *executable, const sprat_tensor *given, uint32_t formula, int64_t fallback);
+
 /* The shape of an input that was not given: its least, but for axes that it shares with one that was. */
 Shape starting_shape(const Executable *executable, const sprat_tensor *given, int input);

@@ -27,8 +27,8 @@ static const char *const expectations[] = {
     [VALUE_DEVICE] = "auto, cpu, cuda, opencl or ref, or such as cuda:1, cuda:sm_90 or cpu:x86-64-v3",
     [VALUE_CPUS] = "a list of CPUs such as 2,3 or 4-7",
     [VALUE_WAIT] = "spin or block",
-    [VALUE_SHAPE] = "NAME=1x3x224x224",
-    [VALUE_DIM] = "NAME=SIZE",
+    [VALUE_SHAPE] = "NAME=1x3x224x224, where a size may be a range such as 32..960",
+    [VALUE_DIM] = "NAME=SIZE or NAME=LEAST..MOST",
     [VALUE_PAIR] = "OUTPUT=INPUT",
     [VALUE_POINTER] = "a pointer, through sprat_options_set_pointer",
     [VALUE_TENSOR] = "a tensor",
@@ -90,10 +90,19 @@ static bool parse_count(const char **text, int64_t *count) {
     return true;
 }
 
-static bool parse_shape(const char *text, sprat_tensor *shape) {
-    while (*text)
+/* "8" or "1..8" */
+static bool parse_range(const char **text, int64_t *least, int64_t *most) {
+    if (!parse_count(text, least)) return false;
+    *most = *least;
+    if (strncmp(*text, "..", 2) != 0) return true;
+    *text += 2;
+    return parse_count(text, most) && *most >= *least;
+}
+
+static bool parse_shape(const char *text, int64_t *least, sprat_tensor *shape) {
+    for (; *text; shape->rank++)
         if (shape->rank == SPRAT_MAX_RANK || (shape->rank && *text++ != 'x') ||
-            !parse_count(&text, &shape->dims[shape->rank++]))
+            !parse_range(&text, &least[shape->rank], &shape->dims[shape->rank]))
             return false;
     return true;
 }
@@ -122,12 +131,12 @@ static bool parse_value(Job *job, Option *option) {
     switch (kind) {
     case VALUE_TEXT: return true;
     case VALUE_FLAG: return parse_count(&text, &option->number) && !*text && option->number <= 1;
-    case VALUE_COUNT:
-    case VALUE_DIM: return parse_count(&text, &option->number) && !*text;
+    case VALUE_COUNT: return parse_count(&text, &option->number) && !*text;
+    case VALUE_DIM: return parse_range(&text, option->least, &option->number) && !*text;
     case VALUE_DEVICE: return is_device_name(text);
     case VALUE_CPUS: return parse_cpus(text, &(cpu_set_t){0});
     case VALUE_WAIT: return (option->number = !strcmp(text, "block")) || !strcmp(text, "spin");
-    case VALUE_SHAPE: return parse_shape(text, &option->tensor);
+    case VALUE_SHAPE: return parse_shape(text, option->least, &option->tensor);
     case VALUE_PAIR: return *text;
     default: return false;
     }

@@ -20,6 +20,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(STREAM, "stream", VALUE_POINTER, false)                       \
     X(SHAPE, "shape", VALUE_SHAPE, true)                            \
     X(DIM, "dim", VALUE_DIM, true)                                  \
+    X(ROOM, "room", VALUE_COUNT, false)                             \
     X(PINNED_INPUT, "pinned input", VALUE_TENSOR, true)             \
     X(CONSTANT, "constant input", VALUE_TENSOR, true)               \
     X(SAMPLE, "sample input", VALUE_TENSOR, true)                   \
@@ -47,9 +48,10 @@ typedef enum { OPTIONS(OPTION_ENUM) OPTION_COUNT } OptionKey;
 
 typedef struct Option {
     OptionKey key;
-    const char *text;   /* the value; of NAME=VALUE, and for a tensor, the name */
-    const char *second; /* the VALUE of NAME=VALUE */
-    int64_t number;     /* a count, a flag or a dim's size */
+    const char *text;              /* the value; of NAME=VALUE, and for a tensor, the name */
+    const char *second;            /* the VALUE of NAME=VALUE */
+    int64_t number;                /* a count, a flag or a dim's largest size */
+    int64_t least[SPRAT_MAX_RANK]; /* of a dim's range, or of each of a shape's */
     void *pointer;
     sprat_tensor tensor; /* a shape, or a tensor with its own copy of the data */
     struct Option *next; /* in the order that they were set */

@@ -39,7 +39,8 @@ int main(int argc, char **argv) {
             if (size < tensors[i].size) return size || !step ? fail(argv[i + 1], "ends inside a tensor") : 0;
             total += size;
         }
-        RUN(&context, tensors);
+        const char *failure = RUN(&context, tensors);
+        if (failure) return fail(argv[0], failure);
         for (int i = 0; i < COUNT; i++)
             if (tensors[i].is_output &&
                 (fwrite(tensors[i].data, 1, tensors[i].size, files[i]) < tensors[i].size || fflush(files[i])))
