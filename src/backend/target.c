@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "fit/fit.h"
 #include "kernel/listing.h"
+#include "kernel/verify.h"
 
 #include <string.h>
 
@@ -36,7 +37,9 @@ static KernelList kernels_of(Program *p, const Function *function) {
     const Fitting *fitting = function_fit(function);
     p->steering = fitting->steering;
     p->schedule = schedule_create(fitting->script, &p->traits);
-    return kernels_lower(p->schedule);
+    KernelList kernels = kernels_lower(p->schedule);
+    kernels_verify(p->schedule, kernels, "lowering");
+    return kernels;
 }
 
 static Program *start_program(Job *job, const TargetOptions *options) {

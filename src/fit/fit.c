@@ -2,6 +2,7 @@
 #include "fit/fitter.h"
 
 #include "graph/intern.h"
+#include "graph/verify.h"
 
 static Port port_of(Fitter *f, const FunctionPort *given, Shape largest) {
     Port port = {given->name, given->type, largest, given->true_shape != NULL, given->pinned};
@@ -61,6 +62,9 @@ static void finish(Fitter *f, Fitting *fitting) {
 
 static Fitter fitter_for(const Function *function) {
     Graph *g = function->graph;
+    NodeList roots = {0};
+    for (int i = 0; i < function->outputs.count; i++) PUSH(g->job, roots, function->outputs.items[i].node);
+    graph_verify(g, roots.items, roots.count, false, "importing");
     g->origin = "";
     return (Fitter){.g = g, .job = g->job, .script.graph = g, .reached = 1};
 }

@@ -233,6 +233,7 @@ Size size_add(Graph *g, Size a, Size b) {
 Size size_sub(Graph *g, Size a, Size b) { return size_add(g, a, size_mul(g, b, -1)); }
 
 Size size_mul(Graph *g, Size a, Size b) {
+    if (!size_varies(a) && !size_varies(b)) return saturated((double)a * (double)b);
     Bounds bounds = bounds_times(size_bounds(g, a), size_bounds(g, b));
     if (bounds.low == bounds.high) return bounds.low;
     Polynomial left = polynomial_of(g, a), right = polynomial_of(g, b), product = {0};
@@ -249,8 +250,9 @@ Size size_span(Graph *g, Shape shape, int first, int end) {
 
 /* What two sizes share cancels, so this says more than their own bounds do. */
 static Bounds difference(const Graph *g, Size a, Size b) {
-    Polynomial p = scaled_sum(g, a, b, -1);
     Bounds x = size_bounds(g, a), y = size_bounds(g, b), apart = {x.low - y.high, x.high - y.low};
+    if (!size_varies(a) || !size_varies(b)) return apart;
+    Polynomial p = scaled_sum(g, a, b, -1);
     if (p.overflowed) return apart;
     Bounds joint = bounds_of(g, &p);
     return (Bounds){max64(joint.low, apart.low), min64(joint.high, apart.high)};

@@ -2,6 +2,7 @@
 
 #include "graph/evaluate.h"
 #include "kernel/emit.h"
+#include "kernel/live.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -135,6 +136,32 @@ static void print_line(Printer *p, const Line *line) {
     text_append(&p->text, "\n");
 }
 
+static void print_live(Printer *p, const char *role, const Axis *axes, int count) {
+    if (!axes_vary((AxisList){(Axis *)axes, count})) return;
+    text_printf(&p->text, "  live %s", role);
+    for (int i = 0; i < count; i++) {
+        PRINT_NAMES(p, axes[i].live);
+        text_printf(&p->text, " %s%" PRId64, axes[i].live ? "of " : "", axes[i].extent);
+    }
+    text_append(&p->text, "\n");
+}
+
+static void print_what_varies(Printer *p, const Kernel *k) {
+    print_live(p, "outer", k->outer.items, k->outer.count);
+    print_live(p, "inner", k->inner.items, k->inner.count);
+    if (k->line) print_live(p, "line", (Axis[]){k->line->position, k->line->step}, 2);
+    if (k->product) {
+        print_live(p, "g", k->product->groups.items, k->product->groups.count);
+        print_live(p, "m", k->product->rows.items, k->product->rows.count);
+        print_live(p, "n", &k->product->n, 1);
+        print_live(p, "k", &k->product->k, 1);
+    }
+    if (!k->wanted) return;
+    text_append(&p->text, "  wanted");
+    PRINT_NAMES(p, k->wanted);
+    text_append(&p->text, "\n");
+}
+
 static void print_kernel(Printer *p, const Kernel *k) {
     if (k->kind == KERNEL_CUSTOM) {
         text_append(&p->text, "\ncustom");
@@ -156,23 +183,44 @@ static void print_kernel(Printer *p, const Kernel *k) {
     print_axes(p, "inner", k->inner);
     for (int i = 0; i < k->reductions.count; i++) {
         text_printf(&p->text, "  reduce %s", op_info[k->reductions.items[i].combine].name);
-        PRINT_NAMES(p, k->reductions.items[i].result, k->reductions.items[i].term);
+        PRINT_NAMES(p, k->reductions.items[i].result, k->reductions.items[i].term, k->reductions.items[i].counts);
         text_append(&p->text, "\n");
     }
     print_contraction(p, "product", k->product);
     print_contraction(p, "scores", k->scores);
     print_line(p, k->line);
+    print_what_varies(p, k);
     text_append(&p->text, "  store");
     print_buffer(p, k->target);
     PRINT_NAMES(p, k->index, k->value);
     text_append(&p->text, k->stores_inner ? " inner\n" : "\n");
 }
 
+/* Prints the script's control statements from *next on, up to this one. */
+static void print_control(Printer *p, const Script *script, int *next, int end) {
+    static const char *const words[] = {[OPEN_IF] = "if",
+                                        [OPEN_UNLESS] = "unless",
+                                        [OPEN_WHILE] = "while",
+                                        [OPEN_REPEAT] = "repeat",
+                                        [OPEN_WHEN] = "repeat"};
+    for (; *next < end; ++*next) {
+        const Statement *s = &script->statements.items[*next];
+        if (statement_opens(s)) text_printf(&p->text, "\n%s %d\n", words[s->kind], s->index);
+        if (s->kind == CLOSE) text_append(&p->text, "\nend\n");
+    }
+}
+
 Listing listing_print(const Schedule *schedule, KernelList kernels, const char *target) {
     Printer p = {.graph = schedule->graph, .text.job = schedule->graph->job};
     text_printf(&p.text, "target %s\n", target);
     for (int i = 0; i < schedule->tensors.count; i++) print_tensor(&p, schedule->tensors.items[i]);
-    for (int i = 0; i < kernels.count; i++) print_kernel(&p, kernels.items[i]);
+    int statement = 0;
+    for (int i = 0; i < kernels.count; i++) {
+        if (schedule->groups.count)
+            print_control(&p, &schedule->script, &statement, schedule->groups.items[i]->statement);
+        print_kernel(&p, kernels.items[i]);
+    }
+    print_control(&p, &schedule->script, &statement, schedule->script.statements.count);
     char *data = job_alloc(p.graph->job, p.size, 1);
     for (int i = 0; i < p.blocks.count; i++)
         memcpy(data + p.blocks.items[i].offset, p.blocks.items[i].values, p.blocks.items[i].size);

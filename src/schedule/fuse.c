@@ -515,22 +515,6 @@ static void place_statement(Fuser *f, const Statement *statement) {
     use(f, node, new_group(f, node, home, true));
 }
 
-/* Trims and lays out the statements' nodes, and returns all that they need. */
-static NodeList rewrite(Script *script, const Traits *traits) {
-    Graph *g = script->graph;
-    Statement *statements = script->statements.items =
-        job_copy(g->job, script->statements.items, (size_t)script->statements.count * sizeof(Statement));
-    drop_unread_variables(script);
-    NodeList roots = {0};
-    for (int i = 0; i < script->statements.count; i++)
-        if (statements[i].node) PUSH(g->job, roots, statements[i].node);
-    trim_unread_rows(g, roots.items, roots.count);
-    choose_layouts(g, roots.items, roots.count, traits->adapt, traits->target);
-    for (int i = 0, next = 0; i < script->statements.count; i++)
-        if (statements[i].node) statements[i].node = roots.items[next++];
-    return live_nodes(g, roots.items, roots.count);
-}
-
 static void place_all(Fuser *f, NodeList nodes) {
     const Script *script = &f->schedule->script;
     NodeList *before = NEW(f->job, NodeList, script->statements.count);
@@ -547,7 +531,7 @@ static void place_all(Fuser *f, NodeList nodes) {
 
 Schedule *schedule_create(Script script, const Traits *traits) {
     Graph *g = script.graph;
-    NodeList nodes = rewrite(&script, traits);
+    NodeList nodes = rewrite_script(&script, traits->adapt, traits->target);
     Schedule *s = NEW(g->job, Schedule, 1);
     *s = (Schedule){.graph = g, .traits = traits, .script = script};
     s->homes = NEW(g->job, const Home *, g->nodes.count);

@@ -148,7 +148,7 @@ static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     return node_with_sources(g, node, sources);
 }
 
-static void rebuild(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
+void adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
     NodeList nodes = live_nodes(g, roots, count);
     const Node **images = NEW(g->job, const Node *, g->nodes.count);
     for (int i = 0; i < nodes.count; i++) {
@@ -163,7 +163,4 @@ static void rebuild(Graph *g, const Node **roots, int count, Adapter *adapt, con
     for (int i = 0; i < count; i++) roots[i] = images[roots[i]->id];
 }
 
-void choose_layouts(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
-    rebuild(g, roots, count, NULL, NULL);
-    if (adapt) rebuild(g, roots, count, adapt, target);
-}
+void choose_layouts(Graph *g, const Node **roots, int count) { adapt_nodes(g, roots, count, NULL, NULL); }

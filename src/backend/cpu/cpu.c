@@ -1,5 +1,6 @@
 #include "backend/cpu/chain.h"
 
+#include "kernel/verify.h"
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
@@ -33,8 +34,9 @@ static void configure(Program *p) {
 static CpuRoutine *routine_of(Program *p, Kernel *k) {
     note_zeros(p, k);
     cheapen_arithmetic(k);
+    if (k->product) fold_column_scales(k);
+    kernel_verify(k, "cheapening");
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
-    fold_column_scales(k);
     CpuRoutine *r = cpu_depthwise(p, k);
     if (!r) r = cpu_winograd(p, k);
     if (!r) r = cpu_sparse(p, k);
