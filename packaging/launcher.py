@@ -15,4 +15,5 @@ def folder_of(package: str) -> str | None:
 if zig := folder_of("ziglang"):
     os.environ.setdefault("SPRAT_ZIG", f"{zig}/zig")
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # which Python ignores
-os.execv(f"{folder_of('sprat')}/bin/sprat", sys.argv)
+os.environ["LD_ORIGIN_PATH"] = folder = f"{folder_of('sprat')}/bin"  # how it finds its libraries where /proc is absent
+os.execv(f"{folder}/sprat", sys.argv)

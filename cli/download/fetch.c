@@ -81,7 +81,8 @@ static bool download(const Folder *folder, const char *url, const char *name, sp
     if (is_kept && (!folder->can_move || folder->is_offline)) return true;
     if (folder->is_offline) return FAIL(err, SPRAT_IO, "it is not in the cache, and HF_HUB_OFFLINE is set");
 
-    Request request = {url, hub_token(pool), hub_endpoint(pool), is_kept ? pool_read_text(pool, tag_path) : NULL};
+    Request request = {url, hub_token(pool), hub_endpoint(pool), is_kept ? pool_read_text(pool, tag_path) : NULL,
+                       folder->can_move};
     Response response = {0};
     Draft *file = pool_draft(pool), *tag = pool_draft(pool);
     if (!make_parents(path, err) || !draft_open(file, path, err) ||

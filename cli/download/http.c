@@ -105,22 +105,30 @@ static bool check_response(const Transfer *t, sprat_error *err) {
 }
 
 /* Redirects are followed here, not by libcurl, whose older versions pass a token on to other ports of a host. */
+static bool follow(Transfer *t, sprat_error *err) {
+    Response *response = t->response;
+    const char *url = t->request->url;
+    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+        bool is_secure = has_prefix(url, "https://");
+        if (!ask_patiently(t, url, err)) return false;
+        if (response->is_unchanged) return true;
+        curl_easy_getinfo(t->curl, CURLINFO_REDIRECT_URL, &url);
+        if (!url || response->code / 100 != 3) return true;
+        if (!has_prefix(url, "https://") && (is_secure || !has_prefix(url, "http://")))
+            return FAIL(err, SPRAT_IO, "refused a redirect to %s, which is not HTTPS", url);
+        url = pool_format(t->pool, "%s", url); /* libcurl's lasts until the next request */
+    }
+    return FAIL(err, SPRAT_IO, "more than %d redirects", MOST_REDIRECTS);
+}
+
 bool http_get(Pool *pool, const Request *request, FILE *stream, Response *response, sprat_error *err) {
     Transfer *t = POOL_NEW(pool, Transfer, 1);
     *t = (Transfer){pool, request, response, or_exit(curl_easy_init()), stream};
     *response = (Response){0};
     pool_own(pool, curl_easy_cleanup, t->curl);
     configure(t);
-    const char *url = request->url;
-    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
-        bool is_secure = has_prefix(url, "https://");
-        if (!ask_patiently(t, url, err)) return false;
-        if (response->is_unchanged) return true;
-        curl_easy_getinfo(t->curl, CURLINFO_REDIRECT_URL, &url);
-        if (!url || response->code / 100 != 3) return check_response(t, err);
-        if (!has_prefix(url, "https://") && (is_secure || !has_prefix(url, "http://")))
-            return FAIL(err, SPRAT_IO, "refused a redirect to %s, which is not HTTPS", url);
-        url = pool_format(pool, "%s", url); /* libcurl's lasts until the next request */
-    }
-    return FAIL(err, SPRAT_IO, "more than %d redirects", MOST_REDIRECTS);
+    curl_easy_setopt(t->curl, CURLOPT_NOBODY, 1L);
+    if (request->wants_tag && !follow(t, err)) return false;
+    curl_easy_setopt(t->curl, CURLOPT_HTTPGET, 1L);
+    return response->is_unchanged || (follow(t, err) && (response->is_unchanged || check_response(t, err)));
 }

@@ -8,6 +8,7 @@ typedef struct {
     const char *token;        /* a bearer token, or NULL */
     const char *token_prefix; /* the token goes only to URLs that start with this, which ends in a slash */
     const char *known_tag;    /* the ETag of a copy that the caller has, or NULL */
+    bool wants_tag;           /* which the hub promises only in answer to HEAD */
 } Request;
 
 typedef struct {

@@ -3,6 +3,7 @@ libraries could clash with Python's own, and looking at GPUs, whose drivers do n
 
 import json
 import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,8 @@ _PATH = Path(__file__).parent / "bin" / "sprat"
 def ask(*arguments: str) -> Any:
     """What a command prints with --json, or None. On a terminal it shows its own progress."""
     errors = None if sys.stderr and sys.stderr.isatty() else subprocess.PIPE
-    with subprocess.Popen([_PATH, *arguments, "--json"], stdout=subprocess.PIPE, stderr=errors) as program:
+    env = os.environ | {"LD_ORIGIN_PATH": str(_PATH.parent)}  # how it finds its libraries where /proc is absent
+    with subprocess.Popen([_PATH, *arguments, "--json"], stdout=subprocess.PIPE, stderr=errors, env=env) as program:
         try:
             answer, said = program.communicate()
         finally:

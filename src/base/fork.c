@@ -18,7 +18,9 @@ static _Thread_local Call *waiting_calls;
 static void open_gate(void) {
     pthread_rwlockattr_t attributes;
     pthread_rwlockattr_init(&attributes);
+#ifdef __GLIBC__ /* musl offers no choice */
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+#endif
     pthread_rwlock_init(&gate, &attributes);
     pthread_rwlockattr_destroy(&attributes);
 }

@@ -29,6 +29,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_HEAD(self):
+        self.send_response(200 if self.path in self.server.tags else 501)
+        self.send_header("ETag", self.server.tags.get(self.path))
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -36,7 +41,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.pages, self.requests, self.refusals = {}, [], 0
+        self.pages, self.requests, self.refusals, self.tags = {}, [], 0, {}
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -151,6 +156,14 @@ def test_a_large_files_tag_comes_with_its_redirect(server):
     server.add("/me/net/resolve/main/f", status=302, Location=blob, X_Linked_ETag='"of the file"')
     assert fetched("hf://me/net/f") == fetched("hf://me/net/f") == b"contents"
     assert [path for path, _ in server.requests].count("/blob") == 1
+
+
+def test_a_mirror_that_gives_tags_only_for_head(server):
+    for contents in b"old", b"old", b"new":
+        server.add("/me/net/resolve/main/f", contents)
+        server.tags["/me/net/resolve/main/f"] = contents.hex()
+        assert fetched("hf://me/net/f") == contents
+    assert len(server.requests) == 2
 
 
 def test_offline(server):
