@@ -10,6 +10,7 @@ enum {
     MOST_INLINED_PARTS = 4, /* each part of an inlined concatenation is a branch for every element */
     MOST_INLINED_ELEMENTS = 4096,
     LARGE_INPUT_ELEMENTS = 16 << 10, /* reading more from afar out of order is slower than copying first */
+    SMALL_OUTPUT_ELEMENTS = 2048,    /* writing these out of order from afar is quicker than one more launch */
     SMALL_INPUT_ELEMENTS = 512       /* reading these from afar in every block is quicker than one more launch */
 };
 
@@ -412,6 +413,13 @@ static void place_input(Fuser *f, const Node *node) {
     if (is_copied) new_group(f, node, f->schedule->homes[node->id], false);
 }
 
+/* An output that may be in host memory, and that its kernel would write out of order, is copied there instead. */
+static bool is_scattered_afar(const Fuser *f, const Node *output) {
+    return output->op == OP_VIEW && !output->constant && !view_is_reshape(output) && view_is_dense(output) &&
+           !steps_by_one(output, output->shape.rank - 1) && output->count > SMALL_OUTPUT_ELEMENTS &&
+           output->count * dtype_size(output->dtype) <= f->traits->distant_input_bytes;
+}
+
 /* Takes over the home of a kernel that would only copy the node to a whole tensor of its type, if there is one. */
 static const Tensor *tensor_of_sole_copy(const Fuser *f, const Facts *facts, const Node *node) {
     if (facts->must_store || facts->shared || facts->readers > 1 || facts->access->reach != REACH_ALIGNED) return NULL;
@@ -512,6 +520,7 @@ static void place_statement(Fuser *f, const Statement *statement) {
                        : statement->kind == STORE_VARIABLE
                            ? changing_home(f, s->variables[statement->index])
                            : whole_home(f, schedule_port(s, TENSOR_OUTPUT, statement->index, node));
+    facts_of(f, node)->must_store |= home->tensor->kind == TENSOR_OUTPUT && is_scattered_afar(f, node);
     use(f, node, new_group(f, node, home, true));
 }
 
