@@ -3,8 +3,11 @@
 
 #include "device/driver.h"
 #include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #define NVRTC_SYMBOLS(X)                                                                                        \
     X(Version, (int *major, int *minor))                                                                        \
@@ -37,33 +40,97 @@ static bool knows(Job *job, const Nvrtc *nvrtc, int architecture) {
     return false;
 }
 
-/* The library stays open: NVRTC is slow to load, and does not expect to be unloaded. */
+typedef LIST(const char *) Paths;
+
+static void free_glob(void *found) { globfree(found); }
+
+static void add_matches(Job *job, Paths *paths, const char *pattern) {
+    glob_t *found = NEW(job, glob_t, 1);
+    job_defer(job, free_glob, found);
+    if (glob(pattern, 0, NULL, found)) return;
+    for (size_t i = found->gl_pathc; i > 0; i--) PUSH(job, *paths, found->gl_pathv[i - 1]);
+}
+
+/* The folder above the one that holds `file`. A relative name may mean another place by now. */
+static const char *above(Job *job, const char *file) {
+    return file && *file == '/' ? job_format(job, "%.*s/..", (int)(strrchr(file, '/') - file), file) : NULL;
+}
+
+/* The system's, and then those of pip's nvidia-cuda-nvrtc: beside our own package, or in the running program's or the
+ * active environment. */
+static Paths usual_places(Job *job) {
+    static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"};
+    Paths paths = {0};
+    for (int i = 0; i < COUNT(names); i++) PUSH(job, paths, names[i]);
+    add_matches(job, &paths, "/usr/local/cuda/lib64/libnvrtc.so*");
+    add_matches(job, &paths, "/usr/local/cuda-*/lib64/libnvrtc.so.??");
+    Dl_info self = {0};
+    dladdr(slots, &self);
+    const char *packages = above(job, self.dli_fname);
+    const char *environments[] = {above(job, (const char *)getauxval(AT_EXECFN)), secure_getenv("VIRTUAL_ENV"),
+                                  secure_getenv("CONDA_PREFIX")};
+    if (getauxval(AT_SECURE)) return paths;
+    if (packages) add_matches(job, &paths, job_format(job, "%s/nvidia/*/lib/libnvrtc.so.??", packages));
+    for (int i = 0; i < COUNT(environments); i++)
+        if (environments[i] && *environments[i])
+            add_matches(job, &paths,
+                        job_format(job, "%s/lib/python3*/site-packages/nvidia/*/lib/libnvrtc.so.??", environments[i]));
+    return paths;
+}
+
+/* As 12030 for CUDA 12.3. Without a driver, any NVRTC will do. */
+static int driver_version(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    int (*get)(int *) = library ? dlsym(library, "cuDriverGetVersion") : NULL, version = 0;
+    return get && !get(&version) && version ? version : INT_MAX;
+}
+
+/* A driver runs the machine code of any NVRTC up to its own major version, and the PTX of any that is no newer. */
+typedef enum { UNUSABLE, RUNS_ELSEWHERE, RUNS_AS_MACHINE_CODE, RUNS_AS_BOTH } Fitness;
+
+static Fitness fitness(int major, int minor, int driver) {
+    return 1000 * major + 10 * minor <= driver ? RUNS_AS_BOTH
+           : major == driver / 1000            ? RUNS_AS_MACHINE_CODE
+                                               : RUNS_ELSEWHERE;
+}
+
+/* NVRTC asks for these by name alone, and a wheel's folder is not on the library path. */
+static void open_builtins(Job *job, const char *path, int major, int minor) {
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        dlopen(job_format(job, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - path), path, major, minor),
+               RTLD_NOW | RTLD_LOCAL);
+}
+
+/* The libraries stay open: NVRTC is slow to load, and does not expect to be unloaded. */
 void cuda_find_compiler(Program *p, Cuda *cuda) {
-    static const char *const usual[] = {"libnvrtc.so.13",
-                                        "libnvrtc.so.12",
-                                        "libnvrtc.so",
-                                        "/usr/local/cuda/lib64/libnvrtc.so",
-                                        "/usr/local/cuda/lib64/libnvrtc.so.13",
-                                        "/usr/local/cuda/lib64/libnvrtc.so.12"};
-    const char *chosen = getenv("SPRAT_NVRTC");
+    const char *chosen = getenv("SPRAT_NVRTC"), *path = NULL;
     bool is_chosen = chosen && *chosen;
-    Nvrtc *nvrtc = NEW(p->job, Nvrtc, 1);
-    int major = 0, minor = 0;
-    for (int i = 0; i < (is_chosen ? 1 : COUNT(usual)) && !cuda->nvrtc; i++) {
-        void *library = dlopen(is_chosen ? chosen : usual[i], RTLD_NOW | RTLD_LOCAL);
-        if (library && !driver_bind(library, slots, COUNT(slots), nvrtc) && !nvrtc->Version(&major, &minor) &&
-            knows(p->job, nvrtc, cuda->architecture))
-            cuda->nvrtc = nvrtc;
+    Paths paths = is_chosen ? (Paths){&chosen, 1} : usual_places(p->job);
+    Fitness best = UNUSABLE;
+    int major = 0, minor = 0, driver = is_chosen ? INT_MAX : driver_version();
+    for (int i = 0; i < paths.count && best != RUNS_AS_BOTH; i++) {
+        Nvrtc nvrtc;
+        void *library = dlopen(paths.items[i], RTLD_NOW | RTLD_LOCAL);
+        if (!library || driver_bind(library, slots, COUNT(slots), &nvrtc) || nvrtc.Version(&major, &minor) ||
+            !knows(p->job, &nvrtc, cuda->architecture) || fitness(major, minor, driver) <= best)
+            continue;
+        best = fitness(major, minor, driver);
+        path = paths.items[i];
+        cuda->nvrtc = job_copy(p->job, &nvrtc, sizeof nvrtc);
     }
-    if (!cuda->nvrtc && major)
+    if (!path && major)
         job_fail(p->job, SPRAT_UNAVAILABLE, "NVRTC %d.%d cannot compile for sm_%d: %s", major, minor,
                  cuda->architecture,
                  cuda->architecture < 75 ? "NVRTC 12 is the last for GPUs before sm_75"
                                          : "use a newer NVRTC, or name an older target, such as cuda:sm_80");
-    if (!cuda->nvrtc)
+    if (!path)
         job_fail(p->job, SPRAT_UNAVAILABLE,
-                 "compiling for CUDA needs NVRTC 12 or later: no %s was found; SPRAT_NVRTC may give its path",
+                 "compiling for CUDA needs NVRTC 12 or later: no %s was found; install pip's nvidia-cuda-nvrtc, or "
+                 "give its path in SPRAT_NVRTC",
                  is_chosen ? chosen : "libnvrtc.so");
+    cuda->nvrtc->Version(&major, &minor);
+    open_builtins(p->job, path, major, minor);
     p->compiler = job_format(p->job, "nvrtc %d.%d %s", major, minor, p->needs + strlen("cuda:"));
 }
 
