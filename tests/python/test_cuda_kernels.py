@@ -1,10 +1,11 @@
 """Each CUDA template, at its edges. Without a GPU the kernels are only compiled, which needs NVRTC alone."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
-from helpers import device_names, make_model, require_device, run_sprat, write_case
+from helpers import device_names, make_model, require_device, run_sprat, save_identity, write_case
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 from onnx_cases import Builder, ints
@@ -28,12 +29,54 @@ def matmul(batch, m, n, k, *, turn="", weights=False, dtype=np.float16):
     return [*nodes, make_node("Relu", ["d"], ["y"])], stored, constants, want
 
 
-def conv(size, channels, outputs):
-    x, w = normal(1, (1, channels, size, size)), normal(2, (outputs, channels, 3, 3), scale=channels**-0.5)
-    padded = np.pad(x.astype(np.float32), ((0, 0), (0, 0), (1, 1), (1, 1)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
-    want = np.einsum("nchwij,ocij->nohw", windows, w.astype(np.float32), optimize=True).astype(np.float16)
-    return [make_node("Conv", ["x", "w"], ["y"], pads=[1, 1, 1, 1])], {"x": x}, {"w": w}, want
+def convolve(x, w, stride, dilation, pads, groups):
+    x = np.pad(x.astype(np.float32), ((0, 0), (0, 0), pads[::2], pads[1::2]))
+    reach = [d * (taps - 1) + 1 for d, taps in zip(dilation, w.shape[2:])]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    parts = zip(np.split(windows, groups, 1), np.split(w.astype(np.float32), groups))
+    return np.concatenate([np.einsum("nchwij,ocij->nohw", *part, optimize=True) for part in parts], 1)
+
+
+def conv(shape, outputs, taps=(3, 3), stride=(1, 1), dilation=(1, 1), pads=(1, 1, 1, 1), groups=1, dtype=np.float16):
+    x = normal(1, shape, dtype)
+    w = normal(2, (outputs, shape[1] // groups, *taps), dtype, (shape[1] / groups * taps[0] * taps[1]) ** -0.5)
+    node = make_node("Conv", ["x", "w"], ["y"], strides=stride, dilations=dilation, pads=pads, group=groups)
+    return [node], {"x": x}, {"w": w}, convolve(x, w, stride, dilation, pads, groups).astype(dtype)
+
+
+def conv_of_a_slice():
+    """It reads some of the channels and rows of a larger image."""
+    nodes, inputs, constants, want = conv((4, 128, 30, 31), 136)
+    image = np.pad(inputs["x"], ((0, 0), (8, 16), (3, 2), (0, 0)), constant_values=9).transpose(0, 2, 3, 1).copy()
+    before = [
+        make_node("Transpose", ["image"], ["whole"], perm=[0, 3, 1, 2]),
+        make_node("Slice", ["whole", "starts", "ends", "axes"], ["x"]),
+    ]
+    bounds = {"starts": ints(8, 3), "ends": ints(136, 33), "axes": ints(1, 2)}
+    return before + nodes, {"image": image}, constants | bounds, want
+
+
+def residual(m, n, k, activation="Relu"):
+    """activation(a @ w + residual) * a scale for each row."""
+    a, w, skip, scale = normal(1, (m, k)), normal(2, (k, n), scale=k**-0.5), normal(3, (m, n)), normal(4, (m, 1))
+    sums = a.astype(np.float32) @ w.astype(np.float32) + skip
+    want = (np.maximum(sums, 0) if activation == "Relu" else np.tanh(sums)) * scale
+    nodes = [
+        make_node("MatMul", ["a", "w"], ["product"]),
+        make_node("Add", ["product", "skip"], ["sums"]),
+        make_node(activation, ["sums"], ["active"]),
+        make_node("Mul", ["active", "scale"], ["y"]),
+    ]
+    return nodes, {"a": a, "skip": skip, "scale": scale}, {"w": w}, want.astype(np.float16)
+
+
+def siblings(count, m, n, k):
+    a, weights = normal(1, (m, k)), {f"w{i}": normal(2 + i, (k, n), scale=k**-0.5) for i in range(count)}
+    nodes = [make_node("MatMul", ["a", name], [name + "a"]) for name in weights]
+    nodes.append(make_node("Concat", [name + "a" for name in weights], ["y"], axis=0))
+    want = np.concatenate([a.astype(np.float32) @ w.astype(np.float32) for w in weights.values()])
+    return nodes, {"a": a}, weights, want.astype(np.float16)
 
 
 def mean(shape, axis):
@@ -74,7 +117,23 @@ CASES = {
     "one_row": (lambda: matmul(1, 1, 1100, 1030), "Pipeline<", "WarpTile<"),
     "few_rows": (lambda: matmul(1, 17, 1000, 1030, weights=True), "WarpTile<", "WarpTile<"),
     "small_bfloat16": (lambda: matmul(3, 33, 50, 70, dtype=BFLOAT16), "WarpTile<", "WarpTile<"),
-    "large_conv": (lambda: conv(100, 60, 136), "block_tile<", "block_tile<"),
+    "residual": (lambda: residual(9000, 520, 136), "Pipeline<", "block_tile<"),
+    "long_epilogue": (lambda: residual(9000, 262, 136, "Tanh"), "Pipeline<", "WarpTile<"),
+    "siblings": (lambda: siblings(5, 2100, 264, 200), ", 4> tiles", "WarpTile<"),
+    "large_conv": (lambda: conv((1, 60, 100, 100), 136), "Windows<", "block_tile<"),
+    "strided_conv": (lambda: conv((8, 96, 61, 47), 200, (3, 2), (2, 3), pads=(0, 1, 2, 0)), "Windows<", "block_tile<"),
+    "dilated_conv": (
+        lambda: conv((2, 128, 40, 33), 136, dilation=(12, 2), pads=(12, 2, 12, 2)),
+        "Windows<",
+        "WarpTile<",
+    ),
+    "grouped_conv": (lambda: conv((4, 168, 50, 50), 216, groups=3), "Windows<", "block_tile<"),
+    "conv_of_a_slice": (conv_of_a_slice, "Windows<", "block_tile<"),
+    "far_strided_conv": (lambda: conv((2, 96, 300, 300), 256, (4, 4), (9, 9)), "WarpTile<", "WarpTile<"),
+    "stem": (lambda: conv((3, 3, 201, 203), 64, (7, 7), (2, 2), pads=(3, 3, 3, 3)), "Resident<", "WarpTile<"),
+    "odd_stem": (lambda: conv((4, 3, 200, 200), 50, (5, 3), (1, 1), (2, 3), dtype=BFLOAT16), "Resident<", "WarpTile<"),
+    "few_channels": (lambda: conv((3, 24, 150, 149), 40), "Resident<", "WarpTile<"),
+    "patches": (lambda: conv((4, 3, 225, 230), 384, (14, 14), (14, 14), pads=(0, 0, 0, 0)), "Weights<", "WarpTile<"),
     "attention": (lambda: attention(3, 77, 300, 40), "all_scores", "all_scores"),
 }
 TARGETS = ["cuda:sm_90", "cuda:sm_80", "cuda:sm_75"]
@@ -138,6 +197,70 @@ def test_cuda_templates_are_right(tmp_path, name, target):
     if "cannot run" in result.stdout + result.stderr:
         pytest.skip(f"this GPU is older than {target}")
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "taps", "stride", "groups"),
+    [((3, 3, 200, 200), 64, 7, 2, 1), ((9, 3, 400, 400), 32, 3, 4, 1), ((4, 72, 60, 60), 192, 3, 1, 3)],
+)
+def test_cuda_convolutions_keep_an_infinity_to_its_windows(tmp_path, shape, outputs, taps, stride, groups):
+    """Padding the depth with zero weights must not bring in a neighbouring pixel or group."""
+    require_device("cuda")
+    random = np.random.default_rng(0)
+    x = random.integers(0, 3, shape).astype(np.float16)
+    x.flat[random.integers(0, x.size, 100)] = np.inf
+    w = random.integers(1, 3, (outputs, shape[1] // groups, taps, taps)).astype(np.float16)
+    node = make_node("Conv", ["x", "w"], ["y"], strides=[stride] * 2, pads=[1] * 4, group=groups)
+    want = convolve(x, w, [stride] * 2, (1, 1), (1, 1, 1, 1), groups).astype(np.float16)
+    run_sprat("check", "--device", "cuda", write(tmp_path, ([node], {"x": x}, {"w": w}, want)))
+
+
+@pytest.mark.parametrize("name", ["residual", "stem"])
+def test_cuda_candidates_agree(tmp_path, name):
+    """The tuner runs one candidate after another, and says so if it passes over any."""
+    require_device("cuda")
+    model = write(tmp_path / "case", CASES[name][0]()) / "model.onnx"
+    options = ["--device", "cuda", "--no-verify", "--tune", 20, "--set", f"cache={tmp_path}"]
+    assert "passed over" not in run_sprat("compile", model, "-o", tmp_path / "model.sprat", *options).stderr
+    run_sprat("check", "--compare", "norm", "--device", "cuda", "--set", f"cache={tmp_path}", model.parent)
+
+
+def test_cuda_writes_a_turned_output_to_host_memory_in_order(tmp_path):
+    model = write(tmp_path / "case", conv((1, 8, 40, 40), 16)) / "model.onnx"
+    kernel_sources(model, "cuda:sm_80")
+    kernels = re.findall(r"^kernel # (\w+)", (model.parent / "sm_80/cuda-kernels.ir").read_text(), re.MULTILINE)
+    assert kernels[-2:] == ["conv3x3", "map"]
+
+
+FAKE_NVRTC = """
+int nvrtcVersion(int *major, int *minor) { *major = MAJOR; *minor = MINOR; return 0; }
+int nvrtcGetNumSupportedArchs(int *count) { *count = 1; return 0; }
+int nvrtcGetSupportedArchs(int *list) { *list = 777; return 0; }
+int nvrtcCompileProgram(void) { return 1; }
+int nvrtcGetProgramLogSize(void *program, size_t *size) { *size = 40; return 0; }
+int nvrtcGetProgramLog(void *program, char *log) { sprintf(log, "this is %d.%d", MAJOR, MINOR); return 0; }
+#define IDLE(name) int nvrtc##name(void) { return 0; }
+IDLE(CreateProgram) IDLE(DestroyProgram) IDLE(GetCUBINSize) IDLE(GetCUBIN) IDLE(GetPTXSize) IDLE(GetPTX)
+"""
+
+
+def build_library(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source, text=True, check=True)
+
+
+@pytest.mark.parametrize(("driver", "taken"), [(13020, "13.1"), (13000, "12.8"), (12040, "12.8")])
+def test_cuda_takes_an_nvrtc_that_the_driver_can_run(tmp_path, driver, taken):
+    """One is on the library path, and one where pip puts it. No real NVRTC knows their architecture."""
+    wheel = tmp_path / "venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"
+    for folder, major, minor in (tmp_path, 13, 1), (wheel, 12, 8):
+        source = f"#include <stdio.h>\nenum {{ MAJOR = {major}, MINOR = {minor} }};{FAKE_NVRTC}"
+        build_library(folder / f"libnvrtc.so.{major}", source)
+    build_library(tmp_path / "libcuda.so.1", f"int cuDriverGetVersion(int *v) {{ *v = {driver}; return 0; }}")
+    model = save_identity(tmp_path / "model.onnx", np.zeros(2, np.float32))
+    env = {"LD_LIBRARY_PATH": str(tmp_path), "VIRTUAL_ENV": str(tmp_path / "venv"), "SPRAT_NVRTC": ""}
+    result = run_sprat("compile", model, "-o", tmp_path / "a.sprat", "--device", "cuda:sm_777", env=env, status=None)
+    assert f"NVRTC failed: this is {taken}" in result.stderr
 
 
 @pytest.mark.parametrize("rows", [20, 2000])

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[];
+extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[],
+    embedded_cuda_spans[], embedded_cuda_pipeline[], embedded_cuda_resident[];
 
 enum {
     MOST_PARTS = 16,
@@ -48,7 +49,8 @@ void cuda_require_wgmma(Program *p) {
     if (cuda->uses_wgmma) return;
     cuda->uses_wgmma = true;
     p->needs = "cuda:sm_90a";
-    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_wgmma);
+    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s", p->prelude, embedded_cuda_wgmma, embedded_cuda_spans,
+                            embedded_cuda_pipeline, embedded_cuda_resident);
     p->compiler = job_format(p->job, "%s wgmma", p->compiler); /* a user's unit has the same source either way */
 }
 
@@ -97,14 +99,16 @@ static const char *parameter_type(Program *p, Parameter parameter) {
     return job_format(p->job, "%s%s *", parameter.written ? "" : "const ", memory_type(parameter.buffer.tensor->dtype));
 }
 
-static void add_launch(Program *p, PartList parts) {
-    Joined joined = join_parts(p, parts, parameter_type, "blockIdx.x", "threadIdx.x");
+Joined cuda_join(Program *p, PartList parts, const char *block) {
+    return join_parts(p, parts, parameter_type, block, "threadIdx.x");
+}
+
+void cuda_add_entry(Program *p, Joined joined, int count, int resident) {
     Text source = {.job = p->job};
-    const Part *first = parts.items[0];
-    if (first->own_threads) joined.launch.block[0] = (uint32_t)first->own_threads;
+    uint32_t cluster = joined.launch.persistent_cluster;
     text_printf(&source, "%sextern \"C\" __global__ void __launch_bounds__(%u, %d) %s$(", joined.functions,
-                joined.launch.block[0], first->own_threads ? 1 : 2,
-                first->cluster > 1 ? job_format(p->job, "__cluster_dims__(%d) ", first->cluster) : "");
+                joined.launch.block[0], resident,
+                cluster > 1 ? job_format(p->job, "__cluster_dims__(%u) ", cluster) : "");
     for (int i = 0; i < joined.parameters.count; i++) {
         Parameter parameter = joined.parameters.items[i];
         text_printf(&source, "%s%sp%d", i ? ", " : "",
@@ -113,11 +117,18 @@ static void add_launch(Program *p, PartList parts) {
     text_printf(&source, ") {\n    extern __shared__ __align__(16) char shared[];\n    LET_NEXT_START();\n%s}\n",
                 joined.calls);
     joined.launch.starts_early = cuda_of(p)->architecture >= 90;
-    program_add(p, joined.kernels, parts.count, text_string(&source), joined.parameters, joined.launch);
+    program_add(p, joined.kernels, count, text_string(&source), joined.parameters, joined.launch);
+}
+
+static void add_launch(Program *p, PartList parts) {
+    Joined joined = cuda_join(p, parts, "blockIdx.x");
+    int own_threads = parts.items[0]->own_threads;
+    if (own_threads) joined.launch.block[0] = (uint32_t)own_threads;
+    cuda_add_entry(p, joined, parts.count, own_threads ? 1 : 2);
 }
 
 static void generate(Program *p, KernelList kernels) {
-    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS});
+    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS, cuda_launch_wgmma});
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

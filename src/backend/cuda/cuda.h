@@ -19,7 +19,12 @@ void cuda_compile(Job *job, const Program *p, Unit *unit);
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t);
 
-/* Adds embedded/wgmma.cuh to the prelude, and narrows the plan to sm_90a. */
+/* `block` is source for the number that picks a part. The entry point has `count` kernels, and room for `resident`
+ * blocks on a multiprocessor. */
+Joined cuda_join(Program *p, PartList parts, const char *block);
+void cuda_add_entry(Program *p, Joined joined, int count, int resident);
+
+/* Adds embedded/wgmma.cuh and its templates to the prelude, and narrows the plan to sm_90a. */
 void cuda_require_wgmma(Program *p);
 
 /* Whether a block computes its rows of the left operand into shared memory first. */
@@ -28,8 +33,9 @@ static inline bool is_staged(const Kernel *k) { return k->reductions.count || k-
 /* A contraction on tensor cores, built for latency. */
 Part *cuda_mma(Program *p, const Kernel *k);
 
-/* Contractions built for throughput: by the copy engine and wgmma on sm_90 where the operands are plain matrices, and
- * else through shared memory by mma. */
+/* Contractions built for throughput. The first is a Launcher's launch_apart, for those that suit wgmma; the others go
+ * through shared memory to mma. */
+bool cuda_launch_wgmma(Program *p, KernelList *wave, int index);
 Part *cuda_large(Program *p, const Kernel *k);
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
 bool is_large_matmul(const Cuda *cuda, const Node *node);

@@ -1,19 +1,21 @@
-/* Contractions that are bound by throughput, around wgmma.cuh's Pipeline and mma.cuh's block_tile. */
+/* Contractions that are bound by throughput, and mma.cuh's block_tile for those that no Pipeline takes. */
 #include "backend/cuda/operands.h"
 
 #include "backend/candidates.h"
-#include <inttypes.h>
-#include <math.h>
+#include "backend/cuda/wgmma.h"
 
-enum { BOX = 64, BOX_BYTES = BOX * 128, MOST_SHARED_BYTES = 227 << 10, MOST_STAGES = 12, BLOCK_TILE = 128 };
+enum { BLOCK_TILE = 128, LEAST_SIDE = 64, PRODUCTS_FOR_A_UNIT = 4000000 };
 
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth,
               bool has_weights) {
-    if (!has_tensor_cores_for(cuda, t) || columns < BOX || depth < BOX / 2) return false;
+    bool by_wgmma = has_wgmma_for(cuda, t);
+    if (!has_tensor_cores_for(cuda, t) || columns < (by_wgmma ? LEAST_SIDE / 2 : LEAST_SIDE) ||
+        depth < (by_wgmma ? 16 : 32))
+        return false;
     double products = (double)(batch * rows * columns) * (double)depth;
     bool streams_b = !has_weights && columns * depth >= 1 << 20; /* only the copy engine reads any layout quickly */
-    if (has_wgmma_for(cuda, t)) return streams_b || (rows >= BOX && products >= 5e8);
-    return rows >= BOX && products >= 4e6 * cuda->gpu.units;
+    if (by_wgmma) return streams_b || (rows >= LEAST_SIDE && products >= LEAST_MATMUL_PRODUCTS);
+    return rows >= LEAST_SIDE && products >= PRODUCTS_FOR_A_UNIT * cuda->gpu.units;
 }
 
 /* Declares finish(), which a warp calls with 16 by 32 sums in shared memory. */
@@ -66,118 +68,15 @@ static Part *through_shared_memory(Program *program, const Kernel *k) {
     return part;
 }
 
-/* An operand as the copy engine sees it. */
-typedef struct {
-    Buffer buffer;
-    bool along_depth, batched;
-    TileMap map;
-} Matrix;
-
-static bool as_matrix(const Kernel *k, const Expr *load, Axis across, Matrix *matrix) {
-    const Contraction *c = k->product;
-    if (load->op != OP_LOAD || expr_is_guarded(load) || load->buffer.tensor->dtype != c->dtype) return false;
-    const Axis axes[] = {c->k, across, c->g};
-    const Expr *rest = load->sources[0];
-    int64_t strides[3];
-    for (int i = 0; i < 3; i++)
-        if (!index_split(k->exprs, rest, axes[i].variable, &rest, &strides[i]) || strides[i] < 0) return false;
-    int inner = strides[0] == 1 ? 0 : 1, outer = 1 - inner;
-    if (axes[outer].extent == 1) strides[outer] = round_up(axes[inner].extent, 8);
-    if (!expr_is_int(rest, 0) || strides[inner] != 1 || strides[outer] < axes[inner].extent ||
-        (load->buffer.base | strides[outer] | strides[2]) % 8)
-        return false;
-    *matrix = (Matrix){load->buffer, .along_depth = inner == 0, .batched = strides[2] > 0};
-    matrix->map = (TileMap){
-        (uint32_t)(inner == 0 ? min64(round_up(across.extent, 8), BOX) : BOX),
-        {(uint32_t)axes[inner].extent, (uint32_t)axes[outer].extent, matrix->batched ? (uint32_t)c->g.extent : 1},
-        {2 * (uint64_t)strides[outer], 2 * (uint64_t)(matrix->batched ? strides[2] : strides[outer])}};
-    return true;
-}
-
-/* Weights as [g, n, k], with aligned rows. */
-static const Expr *right_operand(const Kernel *k) {
-    const Contraction *c = k->product;
-    if (!c->weights) return c->b;
-    Graph *g = k->schedule->graph;
-    int64_t length = round_up(c->k.extent, 8);
-    const Node *rows = node_pad(g, node_permute(g, c->weights, (int[]){0, 2, 1}), (int64_t[]){0, 0, 0},
-                                (int64_t[]){0, 0, length - c->k.extent}, (Scalar){0});
-    const Expr *row = index_scale_add(k->exprs, c->g.variable, c->n.extent, c->n.variable);
-    return kernel_load_constant(k, rows, index_scale_add(k->exprs, row, length, c->k.variable));
-}
-
-typedef struct {
-    int64_t groups, width, cluster, down, across;
-} Tile;
-
-/* A step waits for the tensor cores, shared memory, or L2, whichever is slowest. */
-static double cycles(const Contraction *c, const Tile *t, int units) {
-    int64_t blocks = c->g.extent * t->down * t->cluster * t->across;
-    int64_t fetched = min64(BOX * t->groups, c->m.extent) + t->width / t->cluster;
-    double multiplying = (double)(t->groups * t->width) * 2.1;
-    double from_shared = (double)(t->groups * (BOX + t->width)) * 1.2;
-    double from_l2 = (double)fetched * 128 / fmin(60, 4500 / (double)min64(blocks, units));
-    double step = fmax(fmax(multiplying, from_shared), fmax(from_l2, 200));
-    double tile = step * (double)ceil_div(c->k.extent, BOX) + (double)((t->groups + 1) * t->width) * 4 + 500;
-    return tile * (double)ceil_div(blocks, units) + (t->cluster > 1 ? 1000 : 0);
-}
-
-static Tile choose_tile(Program *p, const Kernel *k) {
-    const Contraction *c = k->product;
-    Candidates candidates = {0};
-    for (int64_t groups = 1; groups <= (c->m.extent > BOX ? 2 : 1); groups++)
-        for (int64_t width = BOX; width <= 4LL * BOX; width *= 2)
-            for (int64_t cluster = 1; cluster <= (width > BOX && c->m.extent > BOX * groups ? 2 : 1); cluster++) {
-                Tile t = {groups, width, cluster, ceil_div(c->m.extent, BOX * groups * cluster),
-                          ceil_div(c->n.extent, width)};
-                candidates_add(p, &candidates, &t, sizeof t, cycles(c, &t, cuda_of(p)->gpu.units),
-                               "%dx%d groups %d teams 1 cluster %d", (int)(BOX * groups), (int)width, (int)groups,
-                               (int)cluster);
-            }
-    return *(const Tile *)candidates_choose(p, k, &candidates);
-}
-
-static const char *operand_type(Job *job, const Matrix *m) {
-    return job_format(job, "Operand<%d, %d, %u>", m->along_depth, m->batched, m->map.box_rows);
-}
-
-static Part *through_copy_engine(Program *p, const Kernel *k, const Matrix *a, const Matrix *b) {
-    const Contraction *c = k->product;
-    const Gpu *gpu = &cuda_of(p)->gpu;
-    Tile t = choose_tile(p, k);
-    Part *part = part_begin(p, k, gpu, min64(c->g.extent * t.down * t.across, gpu->units / t.cluster) * t.cluster);
-    Emitter *e = &part->emitter;
-    int64_t stage_bytes = (t.groups + t.width / BOX) * BOX_BYTES;
-
-    /* Each warp's chunk of sums, two barriers for each stage, and room to align the ring. */
-    int64_t fixed_bytes = t.groups * 4 * 16 * 40 * 4 + 16LL * MOST_STAGES + 1024;
-    int64_t stages = min64((MOST_SHARED_BYTES - fixed_bytes) / stage_bytes, MOST_STAGES);
-    part->shared_bytes = fixed_bytes + stages * stage_bytes;
-    part->own_threads = 128 * (int)t.groups + 32;
-    part->cluster = (int)t.cluster;
-    cuda_require_wgmma(p);
-
-    emit_open(e, "const auto finish = [&](i32 matrix, i32 top, i32 left, const f32 *chunk)");
-    const Expr *matrix = emit_named_index(e, "matrix", c->g.extent),
-               *top = emit_named_index(e, "top", t.down * t.cluster * t.groups * BOX / 16);
-    emit_finish(part, matrix, top, emit_named_index(e, "left", t.across * t.width / 32), 40);
-    PUSH(p->job, e->parameters, (Parameter){a->buffer, .map = job_copy(p->job, &a->map, sizeof a->map)});
-    PUSH(p->job, e->parameters, (Parameter){b->buffer, .map = job_copy(p->job, &b->map, sizeof b->map)});
-    emit_line(e, "Pipeline<%s, %s, %s, %d, %d, %d, %d, %d, %d, %d, %d> pipeline;", memory_type(c->dtype),
-              operand_type(p->job, a), operand_type(p->job, b), (int)t.groups, (int)t.width, (int)stages,
-              (int)t.cluster, (int)c->g.extent, (int)t.down, (int)t.across, (int)ceil_div(c->k.extent, BOX));
-    emit_line(e, "pipeline.run(shared, p%d, p%d, finish);", e->parameters.count - 2, e->parameters.count - 1);
-    return part;
-}
-
 Part *cuda_large(Program *p, const Kernel *k) {
     const Contraction *c = k->product;
-    Matrix a, b;
-    if (has_wgmma_for(cuda_of(p), c->dtype) && as_matrix(k, c->a, c->m, &a) && as_matrix(k, right_operand(k), c->n, &b))
-        return through_copy_engine(p, k, &a, &b);
 
     /* With too few of the large tiles to fill the device, the small ones are quicker. */
     int64_t tiles = c->g.extent * ceil_div(c->m.extent, BLOCK_TILE) * ceil_div(c->n.extent, BLOCK_TILE);
-    bool fills = 2 * tiles >= cuda_of(p)->gpu.units && min64(c->m.extent, c->n.extent) > BLOCK_TILE / 2;
-    return fills ? through_shared_memory(p, k) : cuda_mma(p, k);
+    bool fills = 2 * tiles >= cuda_of(p)->gpu.units && min64(c->m.extent, c->n.extent) > BLOCK_TILE / 2 &&
+                 kernel_flops(k) / 2 >= (int64_t)PRODUCTS_FOR_A_UNIT * cuda_of(p)->gpu.units;
+    Candidates candidates = {.subject = "template", .released = NEW(p->job, Candidates, 1)};
+    candidates_add(p, &candidates, &(bool){true}, sizeof(bool), !fills, "block tile");
+    candidates_add(p, &candidates, &(bool){false}, sizeof(bool), fills, "warp tiles");
+    return *(const bool *)candidates_choose(p, k, &candidates) ? through_shared_memory(p, k) : cuda_mma(p, k);
 }

@@ -56,7 +56,7 @@ static bool is_aligned_run(Part *part, const Lanes *lanes, Buffer buffer, const 
            index_is_multiple(*start, alignment) && buffer.base % alignment == 0;
 }
 
-static bool loads_a_pack(Part *part, const Lanes *lanes, const Expr *load, const Expr **start) {
+bool loads_a_pack(Part *part, const Lanes *lanes, const Expr *load, const Expr **start) {
     return is_aligned_run(part, lanes, load->buffer, load->sources[0], start) &&
            !expr_depends(load->sources[1], lanes->lane);
 }

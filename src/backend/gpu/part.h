@@ -44,7 +44,6 @@ struct Part {
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
     int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
-    int cluster;     /* blocks that run together; 0 unless it is launched alone */
 };
 
 /* Text in the job of the `part` in scope. */
@@ -71,6 +70,9 @@ void open_lanes(Part *part, const Lanes *lanes);
 
 /* Pulls a vector that starts past `extent` back inside, where it is safe to read, and adds that to *inside. */
 const Expr *keep_inside(Exprs *x, const Expr *position, const Lanes *lanes, int64_t extent, const Expr **inside);
+
+/* Whether a load's lanes are one aligned run, from *start, under one guard. */
+bool loads_a_pack(Part *part, const Lanes *lanes, const Expr *load, const Expr **start);
 
 /* Source for a pack that holds a load's lanes as they are in memory, or NULL if they are not one aligned run. */
 const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load);
