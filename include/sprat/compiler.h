@@ -56,8 +56,8 @@ SPRAT_API sprat_status sprat_export(const char *onnx_path, const char *folder, c
                                     const sprat_options *options, sprat_error *err);
 
 /* Opens an artifact as sprat_model_load does, or compiles an ONNX file; the contents tell which. If the ONNX model's
- * shapes depend on inputs that were not pinned, it starts with no plans: sessions compile a variant for each new set
- * of shapes and values that they are given, and the model keeps them. Under device "none", an ONNX file is only read,
+ * shapes depend on inputs that were not pinned, it starts with no plans: sessions compile one for their first
+ * shapes, and then for ranges as sizes move. Under device "none", an ONNX file is only read,
  * and its ports are as it declares them. */
 SPRAT_API sprat_status sprat_model_open(const char *path, const sprat_options *options, sprat_model **model,
                                         sprat_error *err);

@@ -150,7 +150,8 @@ typedef struct {
     const int *sized_by_data; /* one for each output: 1 if its shape is known only after a step */
 } sprat_plan;
 
-/* Every plan in the model, whether or not it can run here. NULL past the last. */
+/* Every plan in the model, whether or not it can run here, and even if a later one has replaced it. NULL past the last.
+ */
 SPRAT_API const sprat_plan *sprat_model_plan(const sprat_model *model, int index);
 
 /* ---- Sessions ---- */

@@ -171,14 +171,14 @@ static bool give_inputs(Session *self, PyObject *arrays) {
 /* Makes the array for an output that is large, and whose shape is known before the step. */
 static bool create_output(Session *self, const sprat_plan *plan, int index) {
     Port *port = &self->outputs[index];
-    sprat_tensor *tensor = &port->view.tensor;
     bool can_bind = plan && !port->is_state && port->dtype; /* a file need not declare the type */
     if (!can_bind || plan->sized_by_data[index]) return true;
-    *tensor = plan->outputs[index];
+    sprat_tensor next = plan->outputs[index];
     sprat_error err;
-    if (!self->only_plan && sprat_session_output(self->session, index, tensor, &err)) return raise_error(&err);
-    if (sprat_tensor_bytes(tensor) < SMALLEST_OUTPUT_IN_PLACE) return true;
-    return (port->array = array_create(tensor, &tensor->data));
+    if (!self->only_plan && sprat_session_output(self->session, index, &next, &err)) return raise_error(&err);
+    if (sprat_tensor_bytes(&next) < SMALLEST_OUTPUT_IN_PLACE) return true;
+    port->view.tensor = next;
+    return (port->array = array_create(&next, &port->view.tensor.data));
 }
 
 static bool place_outputs(Session *self) {

@@ -106,6 +106,12 @@ void job_return(Job *job, void *memory) {
     free(block->allocation);
 }
 
+bool job_has_block(const Job *job, const void *memory) {
+    for (const Block *block = job->blocks.next; block != &job->blocks; block = block->next)
+        if (block + 1 == memory) return true;
+    return false;
+}
+
 void *job_alloc(Job *job, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes))

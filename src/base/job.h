@@ -36,6 +36,9 @@ __attribute__((returns_nonnull)) PRINTF_LIKE(2) char *job_format(Job *job, const
 __attribute__((returns_nonnull)) void *job_borrow(Job *job, size_t size);
 void job_return(Job *job, void *memory);
 
+/* Whether one of the job's large allocations starts here. */
+bool job_has_block(const Job *job, const void *memory);
+
 /* Has job_destroy call release(resource). If this call fails, it releases the resource first. */
 void job_defer(Job *job, void (*release)(void *resource), void *resource);
 

@@ -56,5 +56,6 @@ static void advise_whole_pages(const void *data, size_t size, int advice) {
     if (size >= SMALLEST_MAPPING && first < end) madvise((void *)first, (size_t)(end - first), advice);
 }
 
+void pages_prefer_huge(const void *data, size_t size) { advise_whole_pages(data, size, MADV_HUGEPAGE); }
 void pages_touch(const void *data, size_t size) { advise_whole_pages(data, size, POPULATE_READ); }
 void pages_discard(const void *data, size_t size) { advise_whole_pages(data, size, MADV_DONTNEED); }

@@ -9,6 +9,9 @@ void *pages_allocate(size_t size);
 /* Zeroed, and taking memory only where it is touched. NULL when out of memory. */
 void *pages_reserve(size_t size);
 
+/* For reserved pages that will be filled from their start. */
+void pages_prefer_huge(const void *data, size_t size);
+
 /* `size` is as it was allocated. Accepts NULL. */
 void pages_free(void *pages, size_t size);
 

@@ -1,7 +1,7 @@
 #include "compile/build.h"
 
 #include "base/file.h"
-#include "base/pages.h"
+#include "compile/adopt.h"
 #include "compile/oracle.h"
 #include "compile/tune.h"
 #include "device/cpu/host.h"
@@ -79,7 +79,8 @@ typedef struct {
     void *context;
     bool tries_code; /* no model is about to load it */
     sprat_model *model;
-    Bytes *encoded;
+    bool shares_weights;
+    bool owns_job, is_last_try; /* with both, the graphs are of no more use once they are compiled */
 } Build;
 
 static void name_axes(Port *ports, const FunctionPort *named, int count) {
@@ -183,7 +184,7 @@ static void compile_all(void *context) {
         const DeviceRequest *request = &b->requests.items[r];
         if (is_repeated(targets, r)) continue;
         TargetOptions options = target_options(b->job, b->options, targets[r]);
-        options.shares_weights = b->variants.count > 1;
+        options.shares_weights = b->shares_weights || b->variants.count > 1;
         bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
         for (int v = 0; v < b->variants.count; v++) {
             options.dump_dir = dump_folder(b, targets[r], v);
@@ -215,6 +216,7 @@ static void try_devices(Job *job, Build *b, void (*attempt)(void *build)) {
         if (job_try(job, attempt, b, &err) == SPRAT_OK) return;
         options_log(b->options, "not using %s: %s", all.items[i].ops->name, err.message);
     }
+    b->is_last_try = true;
     attempt(b);
 }
 
@@ -225,17 +227,11 @@ void variants_save(Variants variants, const sprat_options *options, const char *
     artifact_save(b.job, &b.artifact, path);
 }
 
-/* ---- Into a model, by way of an artifact in memory ---- */
+/* ---- Into a model ---- */
 
 static void run_front_end(void *context) {
     Build *b = context;
     b->variants = b->front_end(b->job, b->context);
-}
-
-static void compile_and_encode(void *context) {
-    Build *b = context;
-    compile_all(b);
-    *b->encoded = artifact_encode(b->job, &b->artifact);
 }
 
 static void describe_for_oracle(void *context) {
@@ -256,13 +252,26 @@ static void load_into_oracle(Build *b) {
     model_describe_ports(model);
 }
 
+static ModelPlan **compile_and_adopt(Build *b, bool keeps_files) {
+    job_nest(b->model->job, b->job, compile_all, b);
+    const Graph *spent = b->owns_job && b->is_last_try ? b->variants.items[0]->graph : NULL;
+    return model_adopt(b->model,
+                       (Adoption){b->artifact.executables.items, b->artifact.executables.count, spent, keeps_files});
+}
+
 static void compile_and_load(void *context) {
     Build *b = context;
     sprat_model *model = b->model;
-    model->plans.count = model->inputs.count = model->outputs.count = model->states.count = 0; /* of an earlier try */
-    b->encoded = model_hold_pages(model);
-    job_nest(model->job, b->job, compile_and_encode, b);
-    model_load_artifact(model, *b->encoded, b->requests, b->options);
+    while (model->plans.count) job_end_early(model->plans.items[--model->plans.count]->job); /* of an earlier try */
+    model->inputs.count = model->outputs.count = model->states.count = model->metadata.count = 0;
+    ModelPlan **plans = compile_and_adopt(b, false);
+    for (int i = 0; i < b->artifact.executables.count; i++) model_list_plan(model, plans[i]);
+    for (int i = 0; i < b->artifact.metadata.count; i++)
+        PUSH(model->job, model->metadata,
+             (Metadata){job_format(model->job, "%s", b->artifact.metadata.items[i].key),
+                        job_format(model->job, "%s", b->artifact.metadata.items[i].value)});
+    model_describe_ports(model);
+    model_choose_device(model, b->requests, b->options);
 }
 
 void job_end_early(Job **job) {
@@ -290,7 +299,7 @@ sprat_status variants_load(Variants variants, const sprat_options *options, spra
 bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
                    sprat_error *unpinned) {
     Job **job = job_create_within(model->job);
-    Build b = {.job = *job, .options = options, .front_end = front_end, .context = context};
+    Build b = {.job = *job, .options = options, .front_end = front_end, .context = context, .owns_job = true};
     sprat_status status = job_try(b.job, run_front_end, &b, unpinned);
     if (status != SPRAT_OK && status != SPRAT_UNPINNED) job_raise(model->job, unpinned);
     if (status == SPRAT_OK) load_variants(model, &b);
@@ -298,26 +307,11 @@ bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const
     return status == SPRAT_OK;
 }
 
-/* Variants mostly have the same packed weights, and then one copy is enough. */
-static void share_weights(const sprat_model *model, const Executable *executable) {
-    const Plan *plan = executable->plan;
-    for (WeightPiece *piece = (WeightPiece *)plan->weight_pieces;
-         piece < plan->weight_pieces + plan->weight_piece_count; piece++)
-        for (int p = 0; p < model->plans.count; p++) {
-            const Plan *other = model->plans.items[p]->executable.plan;
-            size_t i = (size_t)(piece - plan->weight_pieces);
-            if (i >= other->weight_piece_count || other->weight_pieces[i].bytes.size != piece->bytes.size ||
-                memcmp(other->weight_pieces[i].bytes.data, piece->bytes.data, piece->bytes.size) != 0)
-                continue;
-            piece->bytes = other->weight_pieces[i].bytes;
-            break;
-        }
-}
-
 static void require_same_ports(const sprat_model *model, const Executable *executable) {
     bool same = executable->inputs.count == model->inputs.count && executable->outputs.count == model->outputs.count &&
-                executable->states.count == model->states.count &&
-                (!model->plans.count || executables_agree(&model->plans.items[0]->executable, executable));
+                executable->states.count == model->states.count;
+    const ModelPlan *earlier = model_plan_from(model, 0, true);
+    if (earlier) same = same && executables_agree(&earlier->executable, executable);
     for (int i = 0; same && i < executable->inputs.count; i++)
         same = executable->inputs.items[i].type == model->inputs.items[i].dtype &&
                !strcmp(executable->inputs.items[i].name, model->inputs.items[i].name);
@@ -325,43 +319,56 @@ static void require_same_ports(const sprat_model *model, const Executable *execu
         job_fail(model->job, SPRAT_UNPINNED, "the model's ports depend on its inputs: pin those before opening it");
 }
 
+typedef struct {
+    Build build;
+    int variant;
+    ModelPlan *plan;
+} Addition;
+
 static void add_variant(void *context) {
-    Build *b = context;
+    Addition *addition = context;
+    Build *b = &addition->build;
     sprat_model *model = b->model;
     job_nest(model->job, b->job, run_front_end, b);
-    Executable executable;
     if (model->device->ops == &oracle_device) {
         job_nest(model->job, b->job, describe_for_oracle, b);
-        executable = b->artifact.executables.items[0];
+        addition->plan = model_describe_plan(model, &b->artifact.executables.items[0]);
     } else {
-        b->encoded = model_hold_pages(model);
-        job_nest(model->job, b->job, compile_and_encode, b);
-        executable = artifact_read(model->job, *b->encoded).executables.items[0];
-        artifact_check(model->job, &executable);
-        share_weights(model, &executable);
+        addition->plan = *compile_and_adopt(b, true);
     }
-    require_same_ports(model, &executable);
-    executable.variant = model->plans.count;
-    ModelPlan *plan = model_describe_plan(model, &executable);
+    ModelPlan *plan = addition->plan;
+    require_same_ports(model, &plan->executable);
+    plan->executable.variant = plan->info.variant = addition->variant;
     model_ready_plans(model, &plan, 1);
     model_list_plan(model, plan);
 }
 
-ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options) {
+ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
+                                 int variant, bool shares_weights) {
     Job **job = job_create_within(model->job);
     DeviceRequest request = model->request;
     if (!request.target) request.target = model->device->facts.target;
-    Build b = {.job = *job,
-               .options = options,
-               .front_end = front_end,
-               .context = context,
-               .model = model,
-               .requests = {.items = &request, .count = 1}};
+    Addition addition = {{.job = *job,
+                          .options = options,
+                          .front_end = front_end,
+                          .context = context,
+                          .model = model,
+                          .requests = {.items = &request, .count = 1},
+                          .shares_weights = shares_weights,
+                          .owns_job = true,
+                          .is_last_try = true},
+                         variant};
     sprat_error err;
-    sprat_status status = job_try(model->job, add_variant, &b, &err);
-    if (status != SPRAT_OK || model->device->ops != &oracle_device) job_end_early(job);
-    if (status != SPRAT_OK) job_raise(model->job, &err);
-    return model->plans.items[model->plans.count - 1];
+    sprat_status status = job_try(model->job, add_variant, &addition, &err);
+    ModelPlan *plan = addition.plan;
+    if (status && plan) model_unready_plan(model, plan);
+    if (status && plan && plan->job) job_end_early(plan->job);
+    if (status || plan->job)
+        job_end_early(job);
+    else
+        plan->job = job; /* the evaluator runs the graph */
+    if (status) job_raise(model->job, &err);
+    return plan;
 }
 
 static Variants smallest_function(Job *job, UNUSED void *context) {
@@ -387,8 +394,6 @@ static void take_first_device(void *context) {
     if (request->target && !request->ops->rank(&b->model->device->facts, request->target))
         job_fail(b->model->job, SPRAT_UNAVAILABLE, "%s cannot run here: the device is %s", request->target,
                  b->model->device->facts.target);
-    b->model->request = *request;
-    if (request->target) b->model->request.target = job_format(b->model->job, "%s", request->target);
 }
 
 void model_await_inputs(sprat_model *model, const sprat_options *options) {
@@ -409,21 +414,28 @@ typedef struct {
     Job *job;
 } Saving;
 
+/* Variants are numbered afresh, without those that were superseded. */
 static void write_plans(void *context) {
     const Saving *saving = context;
-    Artifact artifact = {.metadata = saving->model->metadata};
-    for (int i = 0; i < saving->model->plans.count; i++) {
-        const Executable *executable = &saving->model->plans.items[i]->executable;
-        if (!strcmp(executable->plan->target, oracle_device.name))
+    const sprat_model *model = saving->model;
+    Artifact artifact = {.metadata = model->metadata};
+    int *numbers = NEW(saving->job, int, model->plans.count), variants = 0;
+    for (int i = 0; i < model->plans.count; i++) {
+        const ModelPlan *plan = model->plans.items[i];
+        if (plan->superseded) continue;
+        Executable executable = plan->executable;
+        if (!strcmp(executable.plan->target, oracle_device.name))
             job_fail(saving->job, SPRAT_UNSUPPORTED, "the model was not compiled, so it cannot be saved");
-        artifact_check(saving->job, executable);
-        PUSH(saving->job, artifact.executables, *executable);
-        if (!saving->model->plans.items[i]->ready) continue;
-        BuiltPlan built = copy_plan(saving->job, executable->plan);
-        sprat_error err;
-        if (take_binaries(saving->model->device, saving->model->plans.items[i]->code, built, &err))
-            job_raise(saving->job, &err);
-        artifact.executables.items[i].plan = built.plan;
+        artifact_check(saving->job, &executable);
+        if (!numbers[executable.variant]) numbers[executable.variant] = ++variants;
+        executable.variant = numbers[executable.variant] - 1;
+        if (plan->ready) {
+            BuiltPlan built = copy_plan(saving->job, executable.plan);
+            sprat_error err;
+            if (take_binaries(model->device, plan->code, built, &err)) job_raise(saving->job, &err);
+            executable.plan = built.plan;
+        }
+        PUSH(saving->job, artifact.executables, executable);
     }
     if (!artifact.executables.count)
         job_fail(saving->job, SPRAT_UNPINNED, "the model has no plan to save: pin its inputs, or run it first");

@@ -19,10 +19,12 @@ typedef Variants FrontEnd(Job *job, void *context);
 
 /* These run inside the model's job, and give the front end another that lasts only as long as it is needed.
  * model_compile completes an empty model; it returns false, with the reason, if the front end fails with
- * SPRAT_UNPINNED. model_compile_variant adds the front end's one variant to a model that has its device. */
+ * SPRAT_UNPINNED. model_compile_variant adds the front end's one variant to a model that has its device, and that keeps
+ * the files of the variant's graph. */
 bool model_compile(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
                    sprat_error *unpinned);
-ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options);
+ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *context, const sprat_options *options,
+                                 int variant, bool shares_weights);
 
 /* Takes a device for a model that has no plan yet. */
 void model_await_inputs(sprat_model *model, const sprat_options *options);

@@ -1,7 +1,6 @@
 /* The public ways from an ONNX file to an artifact or a model. */
-#include "base/pages.h"
 #include "compile/export.h"
-#include "compile/source.h"
+#include "compile/specialise.h"
 #include "runtime/tensor.h"
 #include <string.h>
 
@@ -74,38 +73,38 @@ static void declare_ports(sprat_model *model, const OnnxSummary *summary, const 
         PUSH(model->job, model->metadata, (Metadata){summary->metadata.items[i].key, summary->metadata.items[i].value});
 }
 
-static ModelPlan *specialise(sprat_model *model, const sprat_tensor *inputs, UNUSED int64_t step) {
-    Source source = *(const Source *)model->source;
-    for (int i = 0; i < model->inputs.count; i++)
-        if (inputs[i].dtype)
-            PUSH(model->job, source.inputs,
-                 (OnnxInput){model->inputs.items[i].name, tensor_shape(&inputs[i]),
-                             inputs[i].data ? ONNX_OFFERED : ONNX_SHAPE_ONLY, inputs[i].data});
-    ModelPlan *plan = model_compile_variant(model, source_import_all, &source, source.options);
-    const OnnxSummary *summary = onnx_summary(source.onnx);
-    for (int i = 0; source.path && i < summary->files.count; i++) /* the plan has its own weights */
-        pages_discard(summary->files.items[i].data, summary->files.items[i].size);
-    return plan;
+/* ---- Entry points ---- */
+
+static bool uses_room(const sprat_model *model) {
+    for (int i = 0; i < model->plans.count; i++)
+        if (model->plans.items[i]->uses_room) return true;
+    return false;
 }
 
-/* ---- Entry points ---- */
+/* Unless the options give a room, a model that needs one waits for its inputs, whose values may settle its sizes. */
+static bool compile_now(sprat_model *model, Source *source) {
+    sprat_error unpinned;
+    if (model_compile(model, source_import_all, source, source->options, &unpinned)) return true;
+    if (can_wait_for_inputs(source)) return false;
+    if (source->room) job_raise(model->job, &unpinned);
+    source->room = DEFAULT_ROOM;
+    source->quiet = true;
+    return compile_now(model, source);
+}
 
 static void open_onnx(sprat_model *model, Source *source) {
     Job **job = job_create_within(model->job);
     source->job = *job;
     job_nest(model->job, source->job, source_read, source);
-    sprat_error unpinned;
-    if (!device_is(source->options, "none")) {
-        if (model_compile(model, source_import_all, source, source->options, &unpinned)) {
-            if (!device_is(source->options, "ref")) job_end_early(job); /* the plans have their own weights */
-            return;
-        }
-        if (!can_wait_for_inputs(source)) job_raise(model->job, &unpinned);
+    if (device_is(source->options, "none") || !compile_now(model, source)) {
+        declare_ports(model, onnx_summary(source->onnx), source->options);
+        model_keep_source(model, source);
+        model_await_inputs(model, source->options);
+    } else if (uses_room(model)) {
+        model_keep_source(model, source);
+    } else if (!device_is(source->options, "ref")) {
+        job_end_early(job); /* the plans have their own weights */
     }
-    declare_ports(model, onnx_summary(source->onnx), source->options);
-    model->source = job_copy(model->job, source, sizeof *source);
-    model->specialise = specialise;
-    model_await_inputs(model, source->options);
 }
 
 typedef struct {

@@ -98,13 +98,14 @@ static Fit output_fit(const Port *port, const int64_t *values, Shape *shape, spr
 static Fit growth_fit(const Executable *executable, const State *state, Sizes sizes, sprat_error *why) {
     const Port *port = &executable->inputs.items[state->input], *output = &executable->outputs.items[state->output];
     if (!state->in_place || output->sized_at_run_time || !state_takes_outputs_shape(port, output)) return FIT_TAKEN;
-    for (int axis = 0; axis < port->shape.rank; axis++)
-        if (sizes.outputs[state->output].dims[axis] > port->shape.dims[axis])
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        int64_t next = output->formulas[axis] ? sizes.values[output->formulas[axis] - 1] : output->shape.dims[axis];
+        if (next > port->shape.dims[axis])
             return REFUSE(FIT_OUT_OF_RANGE,
                           "expects state '%s' to stay in %" PRId64 "..%" PRId64
                           " on axis %d, and it would grow to %" PRId64,
-                          port->name, port_least_shape(port).dims[axis], port->shape.dims[axis], axis,
-                          sizes.outputs[state->output].dims[axis]);
+                          port->name, port_least_shape(port).dims[axis], port->shape.dims[axis], axis, next);
+    }
     return FIT_TAKEN;
 }
 
@@ -119,6 +120,8 @@ Fit plan_fit(const Executable *executable, const sprat_tensor *given, int64_t st
     const Steering *steering = &executable->plan->steering;
     steering_evaluate(steering, sizes.inputs, step, sizes.values);
     for (int i = 0; !fit && i < executable->inputs.count; i++) fit = shared_axes_fit(executable, i, sizes, why);
+    for (int i = 0; !fit && i < executable->states.count; i++)
+        fit = growth_fit(executable, &executable->states.items[i], sizes, why);
     if (fit) return fit;
     const Check *failed = steering_failed_check(steering, true, sizes.values);
     if (failed) {
@@ -127,7 +130,5 @@ Fit plan_fit(const Executable *executable, const sprat_tensor *given, int64_t st
     }
     for (int i = 0; !fit && i < executable->outputs.count; i++)
         fit = output_fit(&executable->outputs.items[i], sizes.values, &sizes.outputs[i], why);
-    for (int i = 0; !fit && i < executable->states.count; i++)
-        fit = growth_fit(executable, &executable->states.items[i], sizes, why);
     return fit;
 }

@@ -7,6 +7,8 @@
 
 void model_open_device(sprat_model *model, const DeviceRequest *request) {
     sprat_error err;
+    model->request = *request;
+    if (request->target) model->request.target = job_format(model->job, "%s", request->target);
     if (request->ops->open(request, &model->device, &err) == SPRAT_OK) return;
     request->ops->close(model->device);
     model->device = NULL;
@@ -16,8 +18,7 @@ void model_open_device(sprat_model *model, const DeviceRequest *request) {
 void model_unready_plan(sprat_model *model, ModelPlan *plan) {
     model->device->ops->unload(model->device, plan->code);
     weights_release(model->device, &model->slabs, &plan->weights);
-    job_destroy(plan->job);
-    plan->code = plan->job = NULL;
+    plan->code = NULL;
 }
 
 void model_close_device(sprat_model *model) {
@@ -136,7 +137,7 @@ static RequestList narrow_automatic(const sprat_model *model, RequestList reques
     return narrowed;
 }
 
-static void choose_device(sprat_model *model, RequestList requests, const sprat_options *options) {
+void model_choose_device(sprat_model *model, RequestList requests, const sprat_options *options) {
     requests = narrow_automatic(model, requests);
     Text reasons = {.job = model->job};
     sprat_error err = {.status = SPRAT_UNAVAILABLE};
@@ -152,7 +153,7 @@ static void choose_device(sprat_model *model, RequestList requests, const sprat_
     job_fail(model->job, err.status, "the artifact needs %s%s", list_targets(model), text_string(&reasons));
 }
 
-void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, const sprat_options *options) {
+static void load_artifact(sprat_model *model, Bytes file, RequestList requests, const sprat_options *options) {
     Artifact artifact = artifact_read(model->job, file);
     model->metadata = artifact.metadata;
     for (int i = 0; i < artifact.executables.count; i++) {
@@ -160,12 +161,12 @@ void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, c
         if (!requests.count) artifact_check(model->job, &artifact.executables.items[i]);
     }
     model_describe_ports(model);
-    if (requests.count) choose_device(model, requests, options);
+    if (requests.count) model_choose_device(model, requests, options);
 }
 
 static void free_pages(void *pages) { pages_free((void *)((Bytes *)pages)->data, ((Bytes *)pages)->size); }
 
-Bytes *model_hold_pages(sprat_model *model) {
+static Bytes *hold_pages(sprat_model *model) {
     Bytes *pages = NEW(model->job, Bytes, 1);
     job_defer(model->job, free_pages, pages);
     return pages;
@@ -173,12 +174,12 @@ Bytes *model_hold_pages(sprat_model *model) {
 
 void model_load_bytes(sprat_model *model, Bytes file, const sprat_options *options) {
     if ((uintptr_t)file.data % PLAN_ALIGNMENT) {
-        Bytes *copy = model_hold_pages(model);
+        Bytes *copy = hold_pages(model);
         void *pages = pages_allocate(file.size);
         if (!pages) job_fail(model->job, SPRAT_NO_MEMORY, "out of memory: could not copy the artifact");
         file = *copy = (Bytes){memcpy(pages, file.data, file.size), file.size};
     }
-    model_load_artifact(model, file, device_requests(model->job, options), options);
+    load_artifact(model, file, device_requests(model->job, options), options);
 }
 
 Bytes map_for_job(Job *job, const char *path, FileHold hold) {

@@ -53,11 +53,11 @@ static sprat_port common_port(const sprat_model *model, bool is_output, int inde
     for (int p = 0; p < model->plans.count; p++) {
         const Executable *executable = &model->plans.items[p]->executable;
         const Port *port = is_output ? &executable->outputs.items[index] : &executable->inputs.items[index];
-        common.name = port->name;
+        if (p == 0) common.name = job_format(model->job, "%s", port->name); /* a plan may be freed */
         common.dtype = port->type;
         common.rank = p == 0 || common.rank == port->shape.rank ? port->shape.rank : -1;
         for (int i = 0; i < common.rank; i++) {
-            if (port->dim_names[i]) common.dim_names[i] = port->dim_names[i];
+            if (port->dim_names[i]) common.dim_names[i] = job_format(model->job, "%s", port->dim_names[i]);
             bool fixed =
                 !port->sized_at_run_time && !port->formulas[i] && (p == 0 || common.dims[i] == port->shape.dims[i]);
             common.dims[i] = fixed ? port->shape.dims[i] : -1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "artifact/artifact.h"
+#include "base/table.h"
 #include "runtime/fit.h"
 #include "runtime/request.h"
 #include "runtime/weights.h"
@@ -17,16 +18,17 @@ typedef struct {
     Sizes trial; /* room to see whether it fits */
 
     /* What sessions must do for it. */
-    bool swaps_halves, states_grow, counts_steps, sized_at_run_time;
+    bool swaps_halves, states_grow, counts_steps, sized_at_run_time, uses_room;
 
     /* A superseded plan is never chosen again. Once no session has it, all of it is freed but `info`. */
     atomic_bool superseded;
     int users;
-    Job *job; /* that holds `executable`, if the model's does not */
+    _Atomic uint64_t last_found; /* the model's count of searches then */
+    Job **job;                   /* that holds `executable`, if the model's does not */
 } ModelPlan;
 
-/* Makes and readies a plan for these inputs, which are as for plan_fit. It runs inside the model's job. */
-typedef ModelPlan *Specialise(sprat_model *model, const sprat_tensor *inputs, int64_t step);
+/* Adds a ready plan for these inputs, which are as for plan_fit, if it can. It runs inside the model's job. */
+typedef void Specialise(sprat_model *model, const sprat_tensor *inputs, int64_t step);
 
 struct sprat_model {
     atomic_int references;
@@ -48,7 +50,9 @@ struct sprat_model {
     pthread_mutex_t job_lock;  /* guards `job` and `slabs`, and is held by whoever adds or frees a plan */
     pthread_mutex_t list_lock; /* guards `plans`, and their `ready`, `trial` and `users` */
     LIST(ModelPlan *) plans;
+    uint64_t searches;
     Slab *slabs;
+    Table held_weights; /* of the plans that were compiled into it, by their contents */
 };
 
 /* Makes an empty model, and has `fill` complete it inside the model's job. */
@@ -71,17 +75,14 @@ void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count);
 void model_unready_plan(sprat_model *model, ModelPlan *plan);
 void model_close_device(sprat_model *model);
 
-/* Reads an artifact that outlives the model, and takes the first requested device that can run all its variants. */
-void model_load_artifact(sprat_model *model, Bytes file, RequestList requests, const sprat_options *options);
+/* Takes the first requested device that can run all the variants that are listed. */
+void model_choose_device(sprat_model *model, RequestList requests, const sprat_options *options);
 
-/* The same for bytes at any alignment, and the devices that the options ask for. */
+/* Reads an artifact that outlives the model, at any alignment, and takes a device that the options ask for. */
 void model_load_bytes(sprat_model *model, Bytes file, const sprat_options *options);
 
 /* file_for_job, as bytes. */
 Bytes map_for_job(Job *job, const char *path, FileHold hold);
-
-/* A place for pages that the model frees at its end. */
-Bytes *model_hold_pages(sprat_model *model);
 
 /* The first ready plan that fits the inputs, which is made if need be and if that is possible. The caller uses it until
  * it calls model_leave_plan. */

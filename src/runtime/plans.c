@@ -28,6 +28,7 @@ static void note_duties(ModelPlan *entry) {
     const Steering *steering = &executable->plan->steering;
     for (uint32_t i = 0; i < steering->formula_count; i++)
         entry->counts_steps |= steering->formulas[i].kind == FORMULA_STEP;
+    for (uint32_t i = 0; i < steering->check_count; i++) entry->uses_room |= steering->checks[i].kind == CHECK_ROOM;
     for (int i = 0; i < executable->outputs.count; i++)
         entry->sized_at_run_time |= executable->outputs.items[i].sized_at_run_time;
     for (int i = 0; i < executable->states.count; i++) {
@@ -113,6 +114,7 @@ static bool take_first_fit(Search *search) {
         if (plan_fit(&plan->executable, search->inputs, search->step, plan->trial, NULL)) continue;
         search->found = plan;
         plan->users++;
+        plan->last_found = ++model->searches;
     }
     unlock_delaying_forks(&model->list_lock);
     return search->found;
@@ -122,8 +124,10 @@ static bool take_first_fit(Search *search) {
 static bool speaks_for_its_variant(const sprat_model *model, int index) {
     const ModelPlan *plan = model->plans.items[index];
     for (int i = index + 1; i < model->plans.count; i++)
-        if (model->plans.items[i]->ready && model->plans.items[i]->info.variant == plan->info.variant) return false;
-    return plan->ready;
+        if (model->plans.items[i]->ready && !model->plans.items[i]->superseded &&
+            model->plans.items[i]->info.variant == plan->info.variant)
+            return false;
+    return plan->ready && !plan->superseded;
 }
 
 static sprat_status explain_misfit(const Search *search, sprat_error *err) {
@@ -145,10 +149,11 @@ static void specialise(void *context) {
     Search *search = context;
     sprat_model *model = search->model;
     if (take_first_fit(search)) return; /* another thread made it while we waited */
-    search->found = model->specialise(model, search->inputs, search->step);
-    lock_delaying_forks(&model->list_lock);
-    search->found->users++;
-    unlock_delaying_forks(&model->list_lock);
+    model->specialise(model, search->inputs, search->step);
+    if (take_first_fit(search)) return;
+    sprat_error err;
+    explain_misfit(search, &err);
+    job_raise(model->job, &err);
 }
 
 sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
@@ -169,7 +174,11 @@ void model_sweep(sprat_model *model) {
         bool is_done = plan->ready && plan->superseded && !plan->users;
         if (is_done) plan->ready = false;
         unlock_delaying_forks(&model->list_lock);
-        if (is_done) model_unready_plan(model, plan);
+        if (!is_done) continue;
+        model_unready_plan(model, plan);
+        if (!plan->job) continue;
+        job_destroy(*plan->job);
+        *plan->job = NULL;
     }
 }
 

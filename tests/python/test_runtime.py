@@ -71,16 +71,19 @@ def test_the_example_runs_with_the_runtime_alone(tmp_path):
 
 @pytest.mark.parametrize("device", ["cpu", "ref"])
 def test_more_shapes_than_a_session_keeps_from_several_threads(device):
-    nodes = [helper.make_node("Neg", ["x"], ["y"])]
-    model = sprat.compile(make_model(nodes, [floats("x", ["n"])], [floats("y", ["n"])]).SerializeToString(), device)
+    """No range spans two ranks, so each set of ranks has a plan."""
+    nodes = [helper.make_node("Add", ["a", "b"], ["y"])]
+    inputs = [floats("a", None), floats("b", None)]
+    model = sprat.compile(make_model(nodes, inputs, [floats("y", None)]).SerializeToString(), device)
 
     def count_up(twin):
-        for n in [*range(18), 0, 17]:
-            np.testing.assert_array_equal(twin(x=np.arange(n, dtype=np.float32))["y"], -np.arange(n))
+        for n in [*range(36), 0, 35]:
+            a, b = np.full([1] * (n % 6), n, np.float32), np.ones([1] * (n // 6), np.float32)
+            np.testing.assert_array_equal(twin(a=a, b=b)["y"], a + b, strict=True)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(count_up, [copy.copy(model) for _ in range(3)]))
-    assert [plan.variant for plan in model.plans] == list(range(18))
+    assert [plan.variant for plan in model.plans][:36] == list(range(36))
 
 
 def test_variants_made_on_demand_are_saved_with_one_copy_of_the_weights(tmp_path):
@@ -92,10 +95,10 @@ def test_variants_made_on_demand_are_saved_with_one_copy_of_the_weights(tmp_path
     model.save(tmp_path / "m.sprat")
     assert (tmp_path / "m.sprat").stat().st_size < 1.5 * WEIGHTS.nbytes
     saved = sprat.load(tmp_path / "m.sprat")
-    assert saved.inputs["x"].shape == (None, 256)
+    assert saved.inputs["x"].shape == ("rows", 256)
     check_layer(saved, 96)
-    with pytest.raises(sprat.InvalidError, match=r"shape \[48, 256\], got \[5, 256\]"):
-        check_layer(saved, 5)
+    with pytest.raises(sprat.InvalidError, match=r"a size in 1\.\.\d+ on axis 0, got 5000"):
+        check_layer(saved, 5000)
 
 
 @pytest.mark.parametrize("device", ["cpu", "ref"])
