@@ -167,7 +167,6 @@ static void fit_varying(Fitter *f, const Function *function, Executable *interfa
     for (int i = 0; i < function->outputs.count; i++) PUSH(f->job, roots, function->outputs.items[i].node);
     count_readers(f, roots);
     add_variable(f, DT_I64, 0);
-    int first = add_statement(f, STATEMENT_NONE, 0, NULL);
     for (State *state = interface->states.items; state < interface->states.items + interface->states.count; state++)
         state->in_place = state_with(interface, state->output, true) == state &&
                           plan_in_place(f, function->inputs.items[state->input].node, roots.items[state->output]);
@@ -178,9 +177,8 @@ static void fit_varying(Fitter *f, const Function *function, Executable *interfa
     fit_all(f, roots.items, roots.count);
     fit_outputs(f, function, interface);
     if (!f->formulas.count) return;
-    f->script.variables.items[FORMULAS_VARIABLE].count = f->formulas.count;
-    f->script.statements.items[first] = (Statement){
-        STORE_VARIABLE, FORMULAS_VARIABLE, node_input(f->g, function->inputs.count, DT_I64, SHAPE(f->formulas.count))};
+    f->script.variables.items[FORMULAS_VARIABLE] = (Variable){
+        DT_I64, f->formulas.count, node_input(f->g, function->inputs.count, DT_I64, SHAPE(f->formulas.count))};
 }
 
 static void keep_as_it_is(Fitter *f, const Function *function, Executable *interface) {

@@ -50,7 +50,7 @@ typedef struct {
 
 /* ---- script.c: sizes, checks and statements ---- */
 
-enum { FORMULAS_VARIABLE = 0 }; /* the device's copy of the formulas' values */
+enum { FORMULAS_VARIABLE = 0 }; /* the formulas' values */
 
 uint32_t formula_add(Fitter *f, FormulaKind kind, int64_t a, int64_t b, int64_t c);
 uint32_t formula_of(Fitter *f, Size given);

@@ -29,6 +29,7 @@ static inline bool statement_opens(const Statement *s) { return s->kind >= OPEN_
 typedef struct {
     DType dtype;
     int64_t count;
+    const Node *given; /* or NULL; the input that it is, in which the host gives sizes */
 } Variable;
 
 typedef struct {

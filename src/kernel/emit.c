@@ -82,12 +82,13 @@ const Expr *emit_loop(Emitter *e, const char *name, int64_t extent) {
     return emit_named_index(e, name, extent);
 }
 
+void emit_axis_loop(Emitter *e, const char *name, Axis axis) {
+    open_loop(e, name, axis.extent, axis.live);
+    emit_bind(e, axis.variable, name);
+}
+
 void emit_axis_loops(Emitter *e, const Axis *axes, int count, const char *prefix) {
-    for (int i = 0; i < count; i++) {
-        const char *name = FORMAT("%s%d", prefix, i);
-        open_loop(e, name, axes[i].extent, axes[i].live);
-        emit_bind(e, axes[i].variable, name);
-    }
+    for (int i = 0; i < count; i++) emit_axis_loop(e, FORMAT("%s%d", prefix, i), axes[i]);
 }
 
 const char *emit_buffer(Emitter *e, Buffer buffer, bool written) {

@@ -45,6 +45,7 @@ void emit_close_to(Emitter *e, int depth);
 const Expr *emit_loop(Emitter *e, const char *name, int64_t extent);
 
 /* Opens a loop over the live positions of each axis, outermost first, with the axis's own variable as its counter. */
+void emit_axis_loop(Emitter *e, const char *name, Axis axis);
 void emit_axis_loops(Emitter *e, const Axis *axes, int count, const char *prefix);
 
 /* A new index in [0, extent) that the source already has under this name. */

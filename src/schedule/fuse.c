@@ -546,10 +546,7 @@ Schedule *schedule_create(Script script, const Traits *traits) {
     s->homes = NEW(g->job, const Home *, g->nodes.count);
     s->inputs = NEW(g->job, const Tensor *, g->nodes.count);
     s->variables = NEW(g->job, const Tensor *, script.variables.count);
-    for (int i = 0; i < script.variables.count; i++) {
-        Variable v = script.variables.items[i];
-        s->variables[i] = schedule_scratch(s, traits->widens_halves ? dtype_widened(v.dtype) : v.dtype, v.count);
-    }
+    for (int i = 0; i < script.variables.count; i++) s->variables[i] = schedule_variable(s, script.variables.items[i]);
     place_all(&(Fuser){.schedule = s,
                        .job = g->job,
                        .traits = traits,

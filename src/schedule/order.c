@@ -39,6 +39,7 @@ void drop_unread_variables(Script *script) {
 static int *last_changes(const Script *script, NodeList nodes) {
     Graph *g = script->graph;
     int *stored = NEW(g->job, int, script->variables.count), *changed = NEW(g->job, int, g->nodes.count);
+    for (int i = 0; i < script->variables.count; i++) stored[i] = -1;
     for (int i = 0; i < script->statements.count; i++)
         if (variable_stored_by(&script->statements.items[i]) >= 0) stored[script->statements.items[i].index] = i;
     for (int i = 0; i < nodes.count; i++) {

@@ -13,6 +13,7 @@ typedef struct {
     int64_t count;
     int id, port;
     const Node *constant;
+    bool holds_sizes; /* an input in the device's own memory, which no kernel writes */
 } Tensor;
 
 /* Where a stored node's elements go: all of a tensor, or a part of a concatenation's home. */
@@ -109,6 +110,7 @@ typedef struct {
 Schedule *schedule_create(Script script, const Traits *traits);
 
 const Tensor *schedule_scratch(Schedule *s, DType t, int64_t count);
+const Tensor *schedule_variable(Schedule *s, Variable variable);
 const Tensor *schedule_constant(Schedule *s, const Node *constant);
 const Tensor *schedule_port(Schedule *s, TensorKind kind, int port, const Node *node);
 

@@ -18,6 +18,11 @@ const Tensor *schedule_scratch(Schedule *s, DType t, int64_t count) {
     return add_tensor(s, (Tensor){.kind = TENSOR_SCRATCH, .dtype = t, .count = count});
 }
 
+const Tensor *schedule_variable(Schedule *s, Variable v) {
+    if (!v.given) return schedule_scratch(s, s->traits->widens_halves ? dtype_widened(v.dtype) : v.dtype, v.count);
+    return add_tensor(s, (Tensor){TENSOR_INPUT, v.dtype, v.count, .port = (int)v.given->as.input, .holds_sizes = true});
+}
+
 const Tensor *schedule_constant(Schedule *s, const Node *constant) {
     const void **slot = table_slot(s->graph->job, &s->constants, &constant->id, sizeof constant->id);
     if (!*slot)

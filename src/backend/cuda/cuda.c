@@ -63,7 +63,10 @@ static void configure(Program *p) {
         job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is cuda:sm_90", name);
     Cuda *cuda = NEW(p->job, Cuda, 1);
     *cuda = (Cuda){(int)architecture,
-                   {.threads = 256, .warp = 32, .units = usual_multiprocessors((int)architecture)},
+                   {.threads = 256,
+                    .warp = 32,
+                    .units = usual_multiprocessors((int)architecture),
+                    .starts_early = architecture >= 90},
                    .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
                    .tf32 = p->options->tf32};
     cuda_find_compiler(p, cuda);
@@ -85,11 +88,20 @@ static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
     return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups;
 }
 
+/* Packed fragments cannot be cut off at a live depth. */
+static const Kernel *with_weights_unpacked(const Kernel *given) {
+    Kernel *k = job_copy(given->exprs->job, given, sizeof *k);
+    k->product = job_copy(k->exprs->job, k->product, sizeof *k->product);
+    k->product->weights = NULL;
+    return k;
+}
+
 static Part *part_for(Program *p, const Kernel *k) {
     const Cuda *cuda = cuda_of(p);
     const Contraction *c = k->product;
     if (!c || !suits_tensor_cores(cuda, k))
         return gpu_part(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu), cuda->shared_bytes);
+    if (c->k.live && c->weights) return part_for(p, with_weights_unpacked(k));
     bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
     return large ? cuda_large(p, k) : cuda_mma(p, k);
 }

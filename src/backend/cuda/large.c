@@ -63,8 +63,8 @@ static Part *through_shared_memory(Program *program, const Kernel *k) {
     const Expr *left = index_add(x, index_div(x, p.first_column, 32), emit_named_index(e, "left", BLOCK_TILE / 32));
     emit_finish(part, p.group, top, left, 36);
     emit_line(e, "WAIT();");
-    emit_line(e, "block_tile<%s, %d, %s>(shared, load_a, load_b, finish);", memory_type(c->dtype), (int)p.tile.steps,
-              c->weights ? "true" : "false");
+    emit_line(e, "block_tile<%s, %d, %s>(shared, load_a, load_b, finish%s);", memory_type(c->dtype), (int)p.tile.steps,
+              c->weights ? "true" : "false", live_steps_argument(part, &p));
     return part;
 }
 

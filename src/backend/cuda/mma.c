@@ -31,7 +31,7 @@ static void start_product(Part *part, const Product *p) {
 static void run_product(Part *part, const Product *p, const char *destination) {
     Exprs *x = part->kernel->exprs;
     int64_t stride = tile_width(&p->tile) + 4;
-    emit_line(&part->emitter, "%s.run(%s_a, %s_b);", p->name, p->name, p->name);
+    emit_line(&part->emitter, "%s.run(%s_a, %s_b%s);", p->name, p->name, p->name, live_steps_argument(part, p));
     const Expr *row = index_scale_add(x, p->split, tile_height(&p->tile), p->warp_row);
     const char *offset = emit_value(&part->emitter, index_scale_add(x, row, stride, p->warp_column));
     emit_line(&part->emitter, "%s.store(%s + %s, %" PRId64 ");", p->name, destination, offset, stride);
@@ -51,12 +51,13 @@ static Stage plan_stage(Part *part, const Product *p) {
     const Contraction *c = p->c;
     int64_t height = tile_height(&p->tile), threads = part->gpu->threads / height;
     int64_t lanes = lanes_dividing(c->k.extent, clamp64(c->k.extent / threads, 1, pack_lanes(p)));
-    Stage stage = {rows_create(part, c->k.extent, threads, 1, lanes, false), index_div(x, part->thread, threads),
-                   .s.exprs = x};
+    Stage stage = {rows_create(part, (Axis){.extent = c->k.extent}, threads, 1, lanes, false),
+                   index_div(x, part->thread, threads), .s.exprs = x};
     substitution_set(&stage.s, c->g.variable, p->group);
     substitution_set(&stage.s, c->m.variable, index_min(x, index_add(x, p->first_row, stage.row), c->m.extent - 1));
     substitution_set(&stage.s, c->k.variable, stage.rows.element);
     stage.value = without_final_rounding(substitute(&stage.s, c->a), c->dtype);
+    stage.value = substitute(&stage.s, zero_past_depth(x, c, stage.value));
     part_shared(part, "staged", memory_type(c->dtype), height * staged_stride(p) * dtype_size(c->dtype));
     return stage;
 }

@@ -1,7 +1,14 @@
 #include "backend/cuda/operands.h"
 
+#include "kernel/live.h"
 #include "kernel/operate.h"
 #include <inttypes.h>
+
+static const Expr *tile_is_live(Exprs *x, const Product *p, int64_t height) {
+    const Expr *rows = any_is_live(x, p->c->rows, p->first_row, index_offset(x, p->first_row, height - 1));
+    const Expr *columns = expr_binary(x, OP_LT, p->first_column, live_count(x, p->c->n));
+    return expr_binary(x, OP_AND, position_is_live(x, p->c->groups, p->group), expr_binary(x, OP_AND, rows, columns));
+}
 
 Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t height, int64_t width) {
     Exprs *x = k->exprs;
@@ -11,6 +18,7 @@ Part *begin_tiled_part(Program *program, const Kernel *k, Product *p, int64_t he
     p->group = index_div(x, band, down);
     p->first_row = index_scale_add(x, index_mod(x, band, down), height, zero);
     p->first_column = index_scale_add(x, index_mod(x, part->block, across), width, zero);
+    if (kernel_varies(k)) skip_block_unless(part, tile_is_live(x, p, height));
     return part;
 }
 
@@ -25,11 +33,14 @@ void close_lambda(Emitter *e) {
     text_append(&e->text, ";\n");
 }
 
-/* Opens a lambda that loads a lane's 16 bytes, and returns its step counted over the whole depth. */
+/* Opens a lambda that loads a lane's 16 bytes, and returns its step counted over the whole depth. Where only the
+ * start of that is live, the splits take steps in turn, and so share it. */
 static const Expr *open_loader(Part *part, const Product *p, char operand, const char *parameters) {
     emit_open(&part->emitter, "const auto %s_%c = [&](i32 step, %s)", p->name, operand, parameters);
-    return index_scale_add(part->kernel->exprs, p->split, p->tile.steps,
-                           emit_named_index(&part->emitter, "step", p->tile.steps));
+    Exprs *x = part->kernel->exprs;
+    const Expr *step = emit_named_index(&part->emitter, "step", p->tile.steps);
+    return p->c->k.live ? index_scale_add(x, step, p->tile.splits, p->split)
+                        : index_scale_add(x, p->split, p->tile.steps, step);
 }
 
 static void close_loader(Part *part, const char *pack) {
@@ -44,12 +55,13 @@ static const Expr *first_of_pack(const Part *part, const Product *p, const Expr 
     return index_scale_add(x, pack, pack_lanes(p), index_const(x, 0));
 }
 
-/* An operand's pack at this step, with zeros past the depth. `s` places its other axes. */
-static const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step) {
+/* An operand's pack at this step, with zeros past the depth, or unless it is `wanted`. `s` places its other axes. */
+static const char *emit_pack(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step,
+                             const Expr *wanted) {
     Exprs *x = part->kernel->exprs;
     Lanes lanes = lanes_create(part, 1, pack_lanes(p));
     int64_t depth = p->c->k.extent;
-    const Expr *inside = expr_bool(x, true), *k = index_add(x, first_of_pack(part, p, step), lanes.lane);
+    const Expr *inside = wanted, *k = index_add(x, first_of_pack(part, p, step), lanes.lane);
     substitution_set(s, p->c->k.variable, keep_inside(x, k, depth % lanes.count ? NULL : &lanes, depth, &inside));
     const Expr *value = substitute(s, operand);
     if (value->op == OP_LOAD) {
@@ -65,6 +77,24 @@ static const char *emit_operand(Part *part, const Product *p, const Expr *operan
     preload(part, &lanes, &value, 1, LOAD_ALL, 0);
     return FORMAT("make_pack<%s, %d>(%s)", memory_type(p->c->dtype), lanes.count,
                   emit_lane_values(part, &lanes, value));
+}
+
+/* The same, with zeros past a live depth too. */
+static const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step) {
+    Exprs *x = part->kernel->exprs;
+    const Expr *live = p->c->k.live, *wanted = expr_bool(x, true);
+    if (!live) return emit_pack(part, p, operand, s, step, wanted);
+    const Expr *count = index_scale_add(x, first_of_pack(part, p, step), -1, live);
+    if (is_worth_knowing(part, live) || p->tile.steps > p->tile.ahead)
+        wanted = expr_binary(x, OP_LT, index_const(x, 0), count);
+    const char *pack = emit_pack(part, p, operand, s, step, wanted);
+    return FORMAT("first_lanes(%s, %s)", pack, emit_value(&part->emitter, count));
+}
+
+const char *live_steps_argument(Part *part, const Product *p) {
+    if (!p->c->k.live) return "";
+    const Expr *steps = index_ceil_div(part->kernel->exprs, p->c->k.live, p->tile.splits * step_depth(p->c->dtype));
+    return FORMAT(", %s", emit_value(&part->emitter, steps));
 }
 
 static void emit_a_loader(Part *part, const Product *p, bool staged) {
@@ -106,9 +136,9 @@ static void emit_b_loader(Part *part, const Product *p) {
     if (!c->weights) {
         Substitution s = {.exprs = x};
         substitution_set(&s, c->g.variable, p->group);
-        substitution_set(
-            &s, c->n.variable,
-            index_min(x, index_add(x, index_scale_add(x, half, 8, column), row_in_warp(part)), c->n.extent - 1));
+        const Expr *n = index_add(x, index_scale_add(x, half, 8, column), row_in_warp(part));
+        substitution_set(&s, c->n.variable,
+                         c->n.live ? keep_live(part, n, NULL, c->n, NULL) : index_min(x, n, c->n.extent - 1));
         close_loader(part, emit_operand(part, p, c->b, &s, step));
         return;
     }

@@ -28,4 +28,7 @@ static inline int64_t staged_stride(const Product *p) {
 /* Declares <name>_a and <name>_b. A `staged` left operand is read from the shared array of that name. */
 void emit_loaders(Part *part, const Product *p, bool staged);
 
+/* What follows the loaders in a call of mma.cuh: nothing, or how many of a warp's steps may be live. */
+const char *live_steps_argument(Part *part, const Product *p);
+
 void close_lambda(Emitter *e);

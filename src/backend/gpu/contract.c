@@ -4,6 +4,7 @@
 #include "backend/gpu/part.h"
 
 #include "backend/candidates.h"
+#include "kernel/live.h"
 #include <inttypes.h>
 
 enum { MOST_UNROLLED_TAPS = 16, MOST_PARTIAL_BYTES = 32 << 10 };
@@ -76,6 +77,29 @@ static Substitution place_item(Part *part, const Tile *tile, const Expr *item, c
     return s;
 }
 
+/* A block's tiles are neighbours: along the vectors, then the rows, and then the other axis. */
+static void skip_dead_tiles(Part *part, const Tile *tile, int64_t per_block) {
+    Exprs *x = part->kernel->exprs;
+    const Contraction *c = part->kernel->product;
+    if (!kernel_varies(part->kernel)) return;
+    const Expr *zero = index_const(x, 0), *first = index_scale_add(x, part->block, per_block, zero), *ends[2];
+    for (int i = 0; i < 2; i++) {
+        Substitution s = place_item(part, tile, index_offset(x, first, i * (per_block - 1)),
+                                    index_const(x, i * (tile->rows - 1)), zero, NULL);
+        ends[i] = substitute(&s, index_scale_add(x, tile->other.variable, c->m.extent, c->m.variable));
+    }
+    AxisList rows = {0}, vectors = {0};
+    PUSH(x->job, rows, (Axis){.extent = tile->other.extent});
+    if (tile->across.variable == c->n.variable)
+        for (int i = 0; i < c->groups.count; i++) PUSH(x->job, rows, c->groups.items[i]);
+    for (int i = 0; i < c->rows.count; i++) PUSH(x->job, rows, c->rows.items[i]);
+    if (!c->rows.count) PUSH(x->job, rows, c->m);
+    PUSH(x->job, vectors, (Axis){.extent = tile->items});
+    PUSH(x->job, vectors, in_units_of(x, tile->across, tile->lanes));
+    skip_block_unless(part, expr_binary(x, OP_AND, any_is_live(x, rows, ends[0], ends[1]),
+                                        run_is_live(x, vectors, part->block, per_block)));
+}
+
 /* b with its lanes side by side in memory. */
 static const Expr *weights_of(const Kernel *k, const Tile *tile) {
     const Contraction *c = k->product;
@@ -93,13 +117,13 @@ typedef struct {
 static Operands operands_of(Part *part, const Tile *tile, const Expr *item, const Expr *step, const Lanes *lanes) {
     Exprs *x = part->kernel->exprs;
     const Contraction *c = part->kernel->product;
-    const Expr *b = weights_of(part->kernel, tile);
+    const Expr *a = zero_past_depth(x, c, c->a), *b = zero_past_depth(x, c, weights_of(part->kernel, tile));
     Operands operands = {0};
     for (int64_t row = 0; row < tile->rows; row++)
         for (int64_t tap = 0; tap < tile->unrolled; tap++) {
             Substitution s = place_item(part, tile, item, index_const(x, row), lanes->lane, NULL);
             substitution_set(&s, c->k.variable, index_scale_add(x, step, tile->unrolled, index_const(x, tap)));
-            PUSH(x->job, operands.a, substitute(&s, c->a));
+            PUSH(x->job, operands.a, substitute(&s, a));
             if (row == 0) PUSH(x->job, operands.b, substitute(&s, b));
         }
     return operands;
@@ -127,6 +151,7 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     Part *part = part_begin(p, k, gpu, ceil_div(tile.items, per_block));
     Emitter *e = &part->emitter;
     const char *type = value_type(k->product->sum->dtype);
+    skip_dead_tiles(part, &tile, per_block);
 
     Epilogue ep = epilogue_begin(part, tile.splits, tile.rows, columns, columns, tile.lanes);
     const Expr *finished_item = index_scale_add(x, part->block, per_block, index_div(x, ep.column, tile.lanes));
@@ -146,7 +171,8 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     epilogue_preload(part, &ep, LOAD_ALL);
     if (!single) {
         const char *first = emit_value(e, split);
-        emit_open(e, "for (i32 step = %s; step < %" PRId64 "; step += %" PRId64 ")", first, tile.steps, tile.splits);
+        const char *end = emit_value(e, index_ceil_div(x, live_count(x, k->product->k), tile.unrolled));
+        emit_open(e, "for (i32 step = %s; step < %s; step += %" PRId64 ")", first, end, tile.splits);
         emit_bind(e, step, "step");
     }
     emit_step(part, &tile, &operands, &lanes);

@@ -2,6 +2,7 @@
 #include "kernel/line.h"
 
 #include "backend/gpu/part.h"
+#include "kernel/live.h"
 
 enum {
     MOST_SHARED_LINES = 4096,
@@ -11,13 +12,20 @@ enum {
 
 static int length_of(const Kernel *k) { return (int)k->line->position.extent; }
 
-/* Opens a block that one thread runs for each of `count` items, and returns the item. */
-static const Expr *open_item(Part *part, int64_t count) {
+static const char *live_length(const LineWriter *w) {
+    return emit_value(w->e, live_count(w->e->exprs, w->line->position));
+}
+
+/* Opens a block that one thread runs for each live point of some axes, and returns the point's position. */
+static const Expr *open_item(Part *part, AxisList axes) {
     Emitter *e = &part->emitter;
+    int64_t count = axes_points(axes);
     emit_line(e, "WAIT();");
     emit_line(e, "const i32 item = block * %d + thread;", part->gpu->threads);
     emit_open(e, "if (item < %d)", (int)count);
-    return emit_named_index(e, "item", count);
+    const Expr *item = emit_named_index(e, "item", count);
+    if (axes_vary(axes)) emit_open(e, "if (%s)", emit_value(e, position_is_live(e->exprs, axes, item)));
+    return item;
 }
 
 static void open_positions(const LineWriter *w, const Expr *position, const char *name, const char *from,
@@ -27,16 +35,19 @@ static void open_positions(const LineWriter *w, const Expr *position, const char
 }
 
 /* Each element counts those that sort before it, which is its place. */
-static void sort_by_rank(Part *part, int64_t lines) {
+static void sort_by_rank(Part *part) {
     Emitter *e = &part->emitter;
     int length = length_of(part->kernel);
-    const Expr *item = open_item(part, lines * length);
+    AxisList elements = {0};
+    for (int i = 0; i < part->kernel->outer.count; i++) PUSH(e->exprs->job, elements, part->kernel->outer.items[i]);
+    PUSH(e->exprs->job, elements, part->kernel->line->position);
+    const Expr *item = open_item(part, elements);
     LineWriter w = line_begin(e, part->kernel, index_div(e->exprs, item, length));
     const char *own = emit_value(e, index_mod(e->exprs, item, length));
     emit_bind(e, w.second, own);
     emit_value(e, line_operand(&w, 0, w.second));
     emit_line(e, "i32 rank = 0;");
-    open_positions(&w, w.first, "other", "0", job_format(w.job, "%d", length), 1);
+    open_positions(&w, w.first, "other", "0", live_length(&w), 1);
     emit_line(e, "rank += %s;", emit_value(e, line_sorts_before(&w)));
     emit_close(e);
     emit_line(e, "%s = %s;", line_element(&w, "rank"), own);
@@ -55,8 +66,13 @@ static void scan_together(Part *part, const LineWriter *w) {
     int length = length_of(w->kernel), stretch = (int)ceil_div(length, part->gpu->threads);
     const char *identity = render_constant(w->job, t, op_identity(w->line->combine, t));
     part_shared(part, "totals", memory_type(t), (int64_t)part->gpu->threads * dtype_size(t));
-    emit_line(e, "const i32 start = thread * %d, end = start < %d ? start + %d : %d;", stretch, length - stretch,
-              stretch, length);
+    if (w->line->position.live) {
+        const char *share = emit_value(e, index_ceil_div(e->exprs, w->line->position.live, part->gpu->threads));
+        emit_line(e, "const i32 start = thread * %s, end = min(start + %s, %s);", share, share, live_length(w));
+    } else {
+        emit_line(e, "const i32 start = thread * %d, end = start < %d ? start + %d : %d;", stretch, length - stretch,
+                  stretch, length);
+    }
     emit_line(e, "%s total = %s;", value_type(t), identity);
     open_running_total(w, t);
     emit_close(e);
@@ -75,7 +91,7 @@ static void suppress_together(Part *part, const LineWriter *w) {
     int threads = part->gpu->threads;
     part_shared(part, "ends", "i32", 4LL * threads);
     emit_line(e, "i32 end = 0, next = 0, room = %s;", emit_value(e, w->line->operands[6]));
-    open_positions(w, w->first, "i", "thread", job_format(w->job, "%d", length_of(w->kernel)), threads);
+    open_positions(w, w->first, "i", "thread", live_length(w), threads);
     const char *eligible = emit_value(e, line_operand(w, 4, w->first));
     emit_line(e, "%s = %s;", line_element(w, "i"), eligible);
     emit_line(e, "if (%s) end = i + 1;", eligible);
@@ -105,13 +121,14 @@ Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu) {
     bool together = shares && (op == OP_SUPPRESS || (op == OP_SCAN && length_of(k) >= LEAST_SHARED_SCAN));
     Part *part = part_begin(p, k, gpu, together ? lines : ceil_div(ranks ? elements : lines, gpu->threads));
     if (together) {
+        skip_block_unless(part, position_is_live(k->exprs, k->outer, part->block));
         emit_line(&part->emitter, "WAIT();");
         LineWriter w = line_begin(&part->emitter, k, part->block);
         (op == OP_SCAN ? scan_together : suppress_together)(part, &w);
     } else if (ranks) {
-        sort_by_rank(part, lines);
+        sort_by_rank(part);
     } else {
-        emit_line_work(&part->emitter, k, open_item(part, lines));
+        emit_line_work(&part->emitter, k, open_item(part, k->outer));
     }
     emit_close_to(&part->emitter, 1);
     return part;

@@ -1,6 +1,7 @@
 /* Elementwise work and reductions. */
 #include "backend/gpu/part.h"
 
+#include "kernel/live.h"
 #include "schedule/domain.h"
 
 enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
@@ -53,8 +54,8 @@ static Split choose_split(const Kernel *k, const Gpu *gpu) {
 }
 
 /* A transposing copy stores along its last axis and loads along another. Neighbouring threads then take both: a pair
- * fills a sector of the store, and the pairs step along the load. */
-static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, const Split *split) {
+ * fills a sector of the store, and the pairs step along the load. Returns the digits of `flat`. */
+static AxisList place_outer(const Kernel *k, Substitution *s, const Expr *flat, const Split *split) {
     Exprs *x = k->exprs;
     ExprList all = kernel_expressions(k);
     int last = k->outer.count - 1, along = last;
@@ -63,16 +64,19 @@ static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, cons
             along = i;
     if (along == last) {
         axes_from_flat(s, k->outer.items, k->outer.count, flat);
-        return;
+        return k->outer;
     }
-    Axis *axes = job_copy(x->job, k->outer.items, (size_t)k->outer.count * sizeof(Axis));
+    AxisList digits = {0};
+    for (int i = 0; i <= last + 1; i++) PUSH(x->job, digits, i <= last ? k->outer.items[i] : (Axis){.extent = 1});
+    Axis *axes = digits.items;
     const int tiled[] = {last, along};
     const Expr *within[2];
     int64_t sizes[] = {lanes_dividing(axes[last].extent, 2 * split->lanes), lanes_dividing(axes[along].extent, 64)};
     for (int i = 0; i < 2; i++) {
         within[i] = index_mod(x, flat, sizes[i]);
         flat = index_div(x, flat, sizes[i]);
-        axes[tiled[i]].extent /= sizes[i];
+        axes[tiled[i]] = in_units_of(x, axes[tiled[i]], sizes[i]);
+        axes[last + 1].extent *= sizes[i];
     }
     Substitution tiles = {.exprs = x};
     axes_from_flat(&tiles, axes, k->outer.count, flat);
@@ -82,6 +86,7 @@ static void place_outer(const Kernel *k, Substitution *s, const Expr *flat, cons
                          i == last || i == along ? index_scale_add(x, position, sizes[i == along], within[i == along])
                                                  : position);
     }
+    return digits;
 }
 
 const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
@@ -103,12 +108,45 @@ const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
     return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis), reduce->shape), x->dtype);
 }
 
+/* A vector must be all live or all dead, and is worth having only if it is known to be stored as one. */
+static int64_t exact_lanes(const Kernel *k) {
+    Axis last = last_of(k, k->outer);
+    const Expr *start;
+    int64_t stride, lanes = lanes_dividing(last.extent, MOST_LANES);
+    if (last.live || !index_split(k->exprs, k->index, last.variable, &start, &stride) || stride != 1) return 1;
+    while (!index_is_multiple(start, lanes)) lanes /= 2;
+    return lanes;
+}
+
+static Part *exact_map(Program *p, const Kernel *k, const Gpu *gpu) {
+    Exprs *x = k->exprs;
+    int64_t points = axes_points(k->outer), count = exact_lanes(k);
+    Part *part = part_begin(p, k, gpu, ceil_div(points / count, gpu->threads));
+    Lanes lanes = lanes_create(part, 1, count);
+    const Expr *vector = index_scale_add(x, part->block, gpu->threads, part->thread), *wanted = k->wanted;
+    const Expr *flat = keep_inside(x, index_scale_add(x, vector, count, lanes.lane), &lanes, points, &wanted);
+    Substitution s = {.exprs = x};
+    axes_from_flat(&s, k->outer.items, k->outer.count, flat);
+    wanted = expr_binary(x, OP_AND, wanted, position_is_live(x, k->outer, flat));
+    const Expr *value = substitute(&s, k->value);
+
+    skip_block_unless(part, run_is_live(x, k->outer, part->block, gpu->threads * count));
+    emit_line(&part->emitter, "WAIT();");
+    emit_open(&part->emitter, "if (%s)",
+              emit_value(&part->emitter, expr_replace(x, wanted, lanes.lane, index_const(x, 0))));
+    preload(part, &lanes, &value, 1, LOAD_ALL, 0);
+    emit_lane_store(part, &lanes, substitute(&s, k->index), value, expr_bool(x, true));
+    emit_close(&part->emitter);
+    return part;
+}
+
 Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
+    if (k->wanted) return exact_map(p, k, gpu);
     Exprs *x = k->exprs;
     Split split = choose_split(k, gpu);
     int64_t points = axes_points(k->outer), per_block = gpu->threads / split.threads;
     Part *part = part_begin(p, k, gpu, ceil_div(split.lanes_are_rows ? points / split.lanes : points, per_block));
-    Rows rows = rows_create(part, axes_points(k->inner), split.threads, split.lanes_are_rows ? per_block : 1,
+    Rows rows = rows_create(part, digits_joined(x, k->inner), split.threads, split.lanes_are_rows ? per_block : 1,
                             split.lanes, split.lanes_are_rows);
 
     const Expr *own =
@@ -116,10 +154,11 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
     const Expr *row = index_scale_add(x, part->block, per_block, own), *wanted = expr_bool(x, true);
     if (split.lanes_are_rows) row = index_scale_add(x, row, split.lanes, rows.lanes.lane);
     Substitution s = {.exprs = x};
-    place_outer(k, &s, keep_inside(x, row, &rows.lanes, points, &wanted), &split);
+    AxisList digits = place_outer(k, &s, keep_inside(x, row, &rows.lanes, points, &wanted), &split);
     axes_from_flat(&s, k->inner.items, k->inner.count, rows.element);
     const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
 
+    skip_block_unless(part, run_is_live(x, digits, part->block, per_block * (split.lanes_are_rows ? split.lanes : 1)));
     preload_row_constants(part, &rows, &s, value);
     emit_line(&part->emitter, "WAIT();");
     emit_reductions(part, &rows, &s, value, NULL, NULL);

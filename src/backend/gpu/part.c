@@ -12,6 +12,7 @@ Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
     part->emitter.render_load = gpu->memory ? gpu->memory->load : NULL;
     part->thread = emit_named_index(&part->emitter, "thread", gpu->threads);
     part->block = emit_named_index(&part->emitter, "block", blocks);
+    load_given_sizes(part);
     return part;
 }
 
@@ -96,10 +97,12 @@ static void preload_one(Part *part, const Lanes *lanes, const Expr *load) {
     emit_bind(e, load, packed ? render_loaded(part->program->job, stored, FORMAT("LANE(%s, lane)", element)) : element);
 }
 
-static bool reads_only_constants(Exprs *x, const Expr *load) {
-    ExprList below = expr_reach(x, &load, 1);
-    for (int i = 0; i < below.count; i++)
-        if (below.items[i]->op == OP_LOAD && below.items[i]->buffer.tensor->kind != TENSOR_CONSTANT) return false;
+bool is_known_early(const Part *part, const Expr *value) {
+    ExprList below = expr_reach(part->kernel->exprs, &value, 1);
+    for (int i = 0; i < below.count; i++) {
+        const Tensor *read = below.items[i]->buffer.tensor;
+        if (read && read->kind != TENSOR_CONSTANT && !read->holds_sizes) return false;
+    }
     return true;
 }
 
@@ -109,7 +112,7 @@ void preload(Part *part, const Lanes *lanes, const Expr *const *roots, int count
     for (int i = 0; i < all.count; i++) {
         const Expr *load = all.items[i];
         if (load->op != OP_LOAD || load->variables & later || emit_is_named(&part->emitter, load)) continue;
-        if (which == LOAD_ALL || reads_only_constants(x, load)) preload_one(part, lanes, load);
+        if (which == LOAD_ALL || is_known_early(part, load)) preload_one(part, lanes, load);
     }
 }
 

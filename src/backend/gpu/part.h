@@ -3,7 +3,7 @@
  *
  *   UNROLL, BARRIER(), LOCAL       a pragma; a block-wide barrier; the qualifier of a pointer into `shared`
  *   BUFFER_BARRIER()               a barrier that orders the block's writes to buffers too
- *   WAIT()                         before it a part reads only constants, since the launch before may still run
+ *   WAIT()                         before it a part reads only constants and given sizes, as the launch before may run
  *   SHUFFLE_XOR(value, mask)       only if `warp` is above 1
  *   PACK(T, n), LANE(pack, i)      n elements of memory type T in registers, and one of them
  *   LOAD_PACK(T, n, pointer, if)   an aligned load, or zeros
@@ -30,6 +30,7 @@ typedef struct {
     int least_lanes;      /* where the shape allows them */
     int most_sums;        /* in a thread's tile, where registers are few; else 0 */
     bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
+    bool starts_early;    /* what a part does before WAIT() takes no time */
     const Memory *memory; /* or NULL */
 
     /* May be NULL. Called before a loop over lanes that computes `value`, to compute some of it as whole vectors. */
@@ -77,6 +78,9 @@ bool loads_a_pack(Part *part, const Lanes *lanes, const Expr *load, const Expr *
 /* Source for a pack that holds a load's lanes as they are in memory, or NULL if they are not one aligned run. */
 const char *render_pack_load(Part *part, const Lanes *lanes, const Expr *load);
 
+/* Whether a value may be worked out before WAIT(). */
+bool is_known_early(const Part *part, const Expr *value);
+
 /* Issues the loads below `roots` now, for every step and lane, so that their latencies overlap. Skips those that
  * depend on a variable in `later`. Called inside open_steps, it loads for that step alone. */
 typedef enum { LOAD_CONSTANTS, LOAD_ALL } Preload;
@@ -88,6 +92,26 @@ const char *emit_lane_values(Part *part, const Lanes *lanes, const Expr *value);
 /* Inside open_steps: stores each lane's value in the kernel's target, if `wanted`. */
 void emit_lane_store(Part *part, const Lanes *lanes, const Expr *index, const Expr *value, const Expr *wanted);
 
+/* ---- Sizes that vary ---- */
+
+void load_given_sizes(Part *part);
+
+/* Whether the work that a size rules out repays waiting for it. False for NULL. */
+bool is_worth_knowing(const Part *part, const Expr *size);
+
+/* False only if all the positions from `first` to `last` are dead, or all of run `number`. */
+const Expr *any_is_live(Exprs *x, AxisList digits, const Expr *first, const Expr *last);
+const Expr *run_is_live(Exprs *x, AxisList digits, const Expr *number, int64_t length);
+Axis in_units_of(Exprs *x, Axis axis, int64_t unit);
+
+/* At the start of a part. It may leave a dead block running. */
+void skip_block_unless(Part *part, const Expr *is_live);
+
+/* As keep_inside, but where that pays it pulls dead vectors back too, to one that is being read anyway. */
+const Expr *keep_live(Part *part, const Expr *position, const Lanes *lanes, Axis axis, const Expr **inside);
+
+const Expr *zero_past_depth(Exprs *x, const Contraction *c, const Expr *operand);
+
 /* ---- Rows: `threads` threads, `stride` apart, share each row of a kernel's reductions. ---- */
 
 typedef struct {
@@ -96,10 +120,11 @@ typedef struct {
     Lanes lanes;
     const Expr *round; /* an outer, rolled loop, for rows too long to hold in registers */
     int64_t rounds;
+    const Expr *live_rounds;
     const Expr *element; /* of the row */
     const Expr *inside;  /* false where `element` was pulled back from past the row's end */
 } Rows;
-Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows);
+Rows rows_create(Part *part, Axis row, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows);
 
 /* Emits the kernel's reductions, with `s` applied, and binds their results. What `last` reads is loaded early too.
  * `bind` (or NULL) is called at the start of each step. */

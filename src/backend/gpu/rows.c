@@ -1,6 +1,7 @@
 /* Reductions along rows. A row that fits is loaded into registers once, for all of its passes. */
 #include "backend/gpu/part.h"
 
+#include "kernel/live.h"
 #include <inttypes.h>
 
 enum {
@@ -11,18 +12,19 @@ enum {
     TERMS_IN_A_BANKING = 256
 };
 
-Rows rows_create(Part *part, int64_t length, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows) {
+Rows rows_create(Part *part, Axis row, int64_t threads, int64_t stride, int64_t lanes, bool lanes_are_rows) {
     Exprs *x = part->kernel->exprs;
-    int64_t along = lanes_are_rows ? 1 : lanes, steps = ceil_div(length / along, threads);
+    int64_t along = lanes_are_rows ? 1 : lanes, steps = ceil_div(row.extent / along, threads);
     bool held = steps <= MOST_STEPS && steps * lanes <= MOST_HELD_ELEMENTS;
     int64_t unrolled = part->gpu->keeps_rows ? 1 : held ? steps : STEPS_IN_A_ROUND;
     Rows rows = {threads, stride, lanes_are_rows, lanes_create(part, unrolled, lanes), .inside = expr_bool(x, true)};
     rows.rounds = ceil_div(steps, rows.lanes.steps);
+    rows.live_rounds = index_ceil_div(x, live_count(x, row), along * threads * unrolled);
     rows.round = index_variable(x, rows.rounds);
     const Expr *step = index_scale_add(x, rows.round, rows.lanes.steps, rows.lanes.step);
     const Expr *element = index_scale_add(x, step, threads, index_mod(x, index_div(x, part->thread, stride), threads));
     if (!lanes_are_rows) element = index_scale_add(x, element, lanes, rows.lanes.lane);
-    rows.element = keep_inside(x, element, &rows.lanes, length, &rows.inside);
+    rows.element = keep_live(part, element, &rows.lanes, row, &rows.inside);
     return rows;
 }
 
@@ -35,6 +37,7 @@ static void preload_row(Part *part, const Rows *rows, Substitution *s, const Exp
     uint64_t later = rows->round->variables | step_only(k);
     for (int i = 0; i < k->reductions.count; i++) {
         PUSH(part->program->job, roots, substitute(s, k->reductions.items[i].term));
+        PUSH(part->program->job, roots, substitute(s, k->reductions.items[i].counts));
         later |= k->reductions.items[i].result->variables;
     }
     PUSH(part->program->job, roots, last);
@@ -47,7 +50,8 @@ void preload_row_constants(Part *part, const Rows *rows, Substitution *s, const 
 
 void open_row_steps(Part *part, const Rows *rows, const Expr *value) {
     if (rows->rounds > 1) {
-        emit_open(&part->emitter, "for (i32 pass = 0; pass < %" PRId64 "; pass++)", rows->rounds);
+        emit_open(&part->emitter, "for (i32 pass = 0; pass < %s; pass++)",
+                  emit_value(&part->emitter, rows->live_rounds));
         emit_bind(&part->emitter, rows->round, "pass");
         preload(part, &rows->lanes, &value, 1, LOAD_ALL, step_only(part->kernel));
     }
@@ -123,7 +127,10 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
         DType t = reduction->result->dtype;
         int width = rows->lanes_are_rows || part->gpu->keeps_rows ? rows->lanes.count : 1, depth = e->depth;
         const Expr *identity = expr_const(k->exprs, t, op_identity(reduction->combine, t));
-        const Expr *term = expr_select(k->exprs, rows->inside, substitute(s, reduction->term), identity);
+        const Expr *counts = reduction->counts
+                                 ? expr_binary(k->exprs, OP_AND, rows->inside, substitute(s, reduction->counts))
+                                 : rows->inside;
+        const Expr *term = expr_select(k->exprs, counts, substitute(s, reduction->term), identity);
         const char *totals = FORMAT("totals%d", i), *total = FORMAT("%s[%s]", totals, width > 1 ? "lane" : "0");
         emit_line(e, "%s %s[%d];", value_type(t), totals, width);
         emit_line(e, "UNROLL for (i32 j = 0; j < %d; j++) %s[j] = %s;", width, totals, emit_value(e, identity));

@@ -7,9 +7,28 @@
 
 typedef LIST(KernelList) WaveList;
 
-/* Puts each kernel in the first wave after all that it reads has been written. */
+/* The elements of a tensor that a kernel may read or write. */
+typedef struct {
+    int64_t low, high;
+    int wave;
+} Touch;
+typedef LIST(Touch) TouchList;
+
+static Touch touch_of(Buffer buffer, const Expr *index, int wave) {
+    return (Touch){buffer.base + index->low, buffer.base + index->high, wave};
+}
+
+static int wave_after(TouchList earlier, Touch touch) {
+    for (const Touch *other = earlier.items; other < earlier.items + earlier.count; other++)
+        if (other->low <= touch.high && touch.low <= other->high) touch.wave = (int)max64(touch.wave, other->wave + 1);
+    return touch.wave;
+}
+
+/* Puts each kernel in the first wave after all that it reads has been written, and all that it overwrites has been
+ * used. Where nothing varies, only a line kernel changes what another has written. */
 static WaveList group_into_waves(Program *p, KernelList kernels) {
     int *ready = NEW(p->job, int, p->schedule->tensors.count); /* by tensor: the first wave that may read it */
+    TouchList *touches = NEW(p->job, TouchList, p->schedule->tensors.count);
     WaveList waves = {.items = NEW(p->job, KernelList, kernels.count)};
     for (int i = 0; i < kernels.count; i++) {
         Kernel *k = kernels.items[i];
@@ -17,6 +36,14 @@ static WaveList group_into_waves(Program *p, KernelList kernels) {
         ExprList all = kernel_expressions(k);
         for (int j = 0; j < all.count; j++)
             if (all.items[j]->op == OP_LOAD) wave = (int)max64(wave, ready[all.items[j]->buffer.tensor->id]);
+        TouchList *of_target = &touches[k->target.tensor->id];
+        if (k->overwrites && p->schedule->graph->varies)
+            wave = wave_after(*of_target, touch_of(k->target, k->index, wave));
+        PUSH(p->job, *of_target, touch_of(k->target, k->index, wave));
+        for (int j = 0; j < all.count; j++) {
+            const Expr *e = all.items[j];
+            if (e->op == OP_LOAD) PUSH(p->job, touches[e->buffer.tensor->id], touch_of(e->buffer, e->sources[0], wave));
+        }
         waves.count = (int)max64(waves.count, wave + 1);
         PUSH(p->job, waves.items[wave], k);
         *written = (int)max64(*written, wave + 1);

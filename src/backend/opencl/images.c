@@ -82,6 +82,7 @@ void pad_with_sampler(Program *p, Kernel *k, KernelSetting *setting) {
     Contraction *c = k->product;
     const Node *anchor = k->anchor;
     if (!anchor || anchor->op != OP_CONV || c->a->op != OP_LOAD || !expr_is_guarded(c->a)) return;
+    if (c->ends[0] || c->ends[1]) return; /* the image's edge is not the true one */
     const Tensor *tensor = c->a->buffer.tensor;
     const int64_t *dims = anchor->sources[0]->shape.dims, *stride = c->window.stride, *dilation = c->window.dilation;
     int64_t depth = dims[3], row = ((c->width - 1) * stride[1] + (c->taps[1] - 1) * dilation[1] + 1) * depth,

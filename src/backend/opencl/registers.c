@@ -3,6 +3,7 @@
 #include "backend/opencl/opencl.h"
 
 #include "backend/candidates.h"
+#include "kernel/live.h"
 #include <inttypes.h>
 
 enum { LANES = 8, MOST_SUMS = 12, MOST_UNROLLED_TAPS = 7 };
@@ -110,7 +111,9 @@ static void emit_depth(Part *part, const Tile *tile, Place place) {
     int64_t unrolled = c->channels == 1 && c->taps[1] <= MOST_UNROLLED_TAPS ? c->taps[1] : 1;
     const Expr *step = emit_loop(e, "ky", c->taps[0]);
     step = index_scale_add(e->exprs, step, c->taps[1], emit_loop(e, "kx", c->taps[1] / unrolled));
-    step = index_scale_add(e->exprs, step, c->channels, emit_loop(e, "channel", c->channels));
+    Axis channel = {index_variable(e->exprs, c->channels), c->channels, c->k.live};
+    emit_axis_loop(e, "channel", channel);
+    step = index_scale_add(e->exprs, step, c->channels, channel.variable);
     Table names = {0};
     for (int64_t tap = 0; tap < unrolled; tap++)
         emit_step(part, tile, place, index_offset(e->exprs, step, tap), &lanes, &names);
@@ -139,12 +142,23 @@ static void emit_epilogue(Part *part, const Tile *tile, Place place) {
     emit_close_to(e, 1);
 }
 
+static const Expr *tile_is_live(const Kernel *k, const Tile *tile, Place place) {
+    Exprs *x = k->exprs;
+    const Contraction *c = k->product;
+    const Expr *is_live = run_is_live(x, c->rows, place.strip, tile->rows);
+    if (tile->across.variable != c->n.variable) return is_live;
+    is_live = expr_binary(x, OP_AND, is_live, position_is_live(x, c->groups, index_div(x, place.panel, tile->panels)));
+    const Expr *panels = live_count(x, in_units_of(x, c->n, tile->vectors * LANES));
+    return expr_binary(x, OP_AND, is_live, expr_binary(x, OP_LT, index_mod(x, place.panel, tile->panels), panels));
+}
+
 Part *opencl_contract_in_registers(Program *p, const Kernel *k, const Gpu *gpu) {
     Exprs *x = k->exprs;
     Tile tile = choose_tile(p, k);
     int64_t strips = ceil_div(k->product->m.extent, tile.rows);
     Part *part = part_begin(p, k, gpu, tile.other.extent * tile.panels * strips);
     Place place = {index_div(x, part->block, strips), index_mod(x, part->block, strips)};
+    if (kernel_varies(k)) skip_block_unless(part, tile_is_live(k, &tile, place));
     for (int64_t i = 0; i < tile.rows * tile.vectors; i++)
         emit_line(&part->emitter, "%sx%d sum%" PRId64 " = 0;", value_type(k->product->sum->dtype), LANES, i);
     emit_depth(part, &tile, place);

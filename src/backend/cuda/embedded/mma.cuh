@@ -31,6 +31,14 @@ INLINE void mma(f16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
 }
 #endif
 
+/* A fragment with zeros from lane `count` on. */
+template <class T, int N> INLINE Pack<T, N> first_lanes(Pack<T, N> pack, i32 count) {
+    UNROLL for (i32 i = 0; i < 4; i++) pack.quarters[i] &= count >= (i + 1) * N / 4 ? ~0u
+                                                           : count > i * N / 4      ? 0xffff
+                                                                                    : 0;
+    return pack;
+}
+
 /* 8 * ROWS by 16 * COLUMNS sums over STEPS steps, with the loads of AHEAD steps in flight.
  * load_a(step, row) gives a lane's 16 bytes. load_b(step, column, half) does too: of the upper or lower 8 columns, or
  * if PACKED, the fragment for the first or second half of the step. */
@@ -57,11 +65,12 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
         }
     }
 
-    /* After start_b. */
-    template <class A, class B> METHOD void run(A load_a, B load_b) {
+    /* After start_b. The loaders give zeros from step `live` on. */
+    template <class A, class B> METHOD void run(A load_a, B load_b, i32 live = STEPS) {
         constexpr i32 REFILLS = STEPS - AHEAD, LOOPED = REFILLS / AHEAD * AHEAD;
         UNROLL for (i32 s = 0; s < AHEAD; s++) fetch_a(s, s, load_a);
-        _Pragma("unroll 1") for (i32 first = 0; first < LOOPED; first += AHEAD) UNROLL for (i32 s = 0; s < AHEAD; s++) {
+        const i32 looped = min(LOOPED, live - AHEAD);
+        _Pragma("unroll 1") for (i32 first = 0; first < looped; first += AHEAD) UNROLL for (i32 s = 0; s < AHEAD; s++) {
             multiply(s);
             fetch_b(s, first + s + AHEAD, load_b);
             fetch_a(s, first + s + AHEAD, load_a);
@@ -86,7 +95,7 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
  * 16 columns for all, two steps at a time, into one half of shared memory while the warps multiply from the other.
  * finish(row / 16, column / 32, chunk) takes the sums, 16 by 32 at a time. */
 template <class T, int STEPS, bool PACKED, class A, class B, class Finish>
-INLINE void block_tile(char *shared, A load_a, B load_b, Finish finish) {
+INLINE void block_tile(char *shared, A load_a, B load_b, Finish finish, i32 live = STEPS) {
     typedef uint4 Stage[2][2][16][32]; /* step, operand, fragment, lane */
     Stage *const stages = (Stage *)shared;
     const i32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, row = warp / 4 * 8, column = warp % 4 * 2;
@@ -97,12 +106,12 @@ INLINE void block_tile(char *shared, A load_a, B load_b, Finish finish) {
                                                               next[i / 2][1][i % 2] = load_b(step + i / 2, 0, i % 2);
     };
     fetch(0);
-    for (i32 step = 0; step < STEPS; step += 2) {
+    for (i32 step = 0; step < live; step += 2) {
         Stage &stage = stages[step / 2 % 2];
         UNROLL for (i32 i = 0; i < 8; i++) stage[i / 4][i / 2 % 2][2 * warp + i % 2][lane] =
             next[i / 4][i / 2 % 2][i % 2];
         BARRIER();
-        if (step + 2 < STEPS) fetch(step + 2);
+        if (step + 2 < live) fetch(step + 2);
         UNROLL for (i32 s = 0; s < 2; s++) {
             tile.fetch_a(0, s, [&](i32, i32 r) { return stage[s][0][row + r][lane]; });
             tile.fetch_b(0, s, [&](i32, i32 c, i32 half) { return stage[s][1][2 * (column + c) + half][lane]; });
