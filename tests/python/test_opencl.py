@@ -3,10 +3,11 @@
 import glob
 import json
 import re
+import subprocess
 
 import numpy as np
 import pytest
-from helpers import require_device, run_sprat
+from helpers import BUILD, require_device, run_sprat
 from onnx import TensorProto
 from onnx_cases import Builder, ints
 
@@ -227,3 +228,15 @@ def test_a_sample_of_the_shared_cases(shared):
     require_device("opencl")
     models = [shared / "models" / name for name in ("mnist-cntk", "mujoco-g1-policy", "openpilot-dm-0.7.5")]
     run_sprat("check", "--device", "opencl", *models, *sorted((shared / "regressions").glob("*/"))[::5])
+
+
+@pytest.mark.parametrize(
+    "target, first, count",
+    [("opencl", 0, 10), ("opencl:gpu,units=1,group=32", 20, 6), ("opencl:adreno,group=16", 39, 1)],
+)
+def test_random_graphs_whose_sizes_vary(target, first, count):
+    """With one unit, every grid is large enough to skip its dead blocks. Images need a graph with no control flow."""
+    require_device("opencl")
+    command = [BUILD / "tests" / "test_random_graphs", target, str(first), str(count), "varying"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
