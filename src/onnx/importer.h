@@ -95,6 +95,9 @@ const Node *fold_if_small(Graph *g, const Node *node);
 /* The constant that a node is. If it depends on inputs, pins them to their offered values or fails as unpinned. */
 const Node *specialise(Importer *im, const Node *node);
 
+/* The value that the caller offered for an INPUT node, or NULL. */
+const void *offered_value(const Importer *im, const Node *input);
+
 /* Whether a node depends only on offered inputs that look like settings: a few integers or booleans. */
 bool depends_on_settings(Importer *im, const Node *node);
 

@@ -48,7 +48,7 @@ static NodeList unknown_nodes(Importer *im, const Node *root, int limit) {
 }
 
 /* In a caller's own graph, the inputs are not the function's. */
-static const void *offered_value(const Importer *im, const Node *input) {
+const void *offered_value(const Importer *im, const Node *input) {
     return input->as.input < im->offered.count ? im->offered.items[input->as.input] : NULL;
 }
 

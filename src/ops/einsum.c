@@ -3,7 +3,6 @@
 #include "ops/product.h"
 #include "ops/shaping.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* Labels below MAX_RANK are the axes of an ellipsis, aligned at its end. The letters follow, in ASCII order. */
@@ -53,19 +52,24 @@ static Term parse_term(Graph *g, const char *text, size_t length, int ellipsis_r
 }
 
 /* Takes the diagonal where a label repeats, and drops the axes of size 1, so that they broadcast. */
-static Term simplified(Graph *g, Term given, const Node *x) {
+static Term simplified(Graph *g, Term given, const Size *sizes) {
+    Shape agreed = given.x->shape;
+    for (int i = 0; i < given.rank; i++)
+        if (agreed.dims[i] != 1) agreed.dims[i] = sizes[given.labels[i]];
+    const Node *x = node_assume(g, given.x, agreed);
     Term term = {0};
     Shape shape = SCALAR_SHAPE;
-    View plain = view_identity(x->shape), view = {0};
+    Stride along[MAX_RANK] = {0};
     for (int i = 0; i < given.rank; i++) {
         if (x->shape.dims[i] == 1) continue;
         if (axis_of(&term, given.labels[i]) < 0) {
             append_label(g, &term, given.labels[i]);
             shape.dims[shape.rank++] = x->shape.dims[i];
         }
-        view.strides[axis_of(&term, given.labels[i])] += plain.strides[i];
+        Stride *stride = &along[axis_of(&term, given.labels[i])];
+        *stride = (Stride){1, stride->axes | 1U << i};
     }
-    term.x = node_view(g, x, shape, view);
+    term.x = node_arrange(g, x, shape, along, NULL);
     return term;
 }
 
@@ -90,13 +94,13 @@ static const Node *as_matrices(Graph *g, const Term *term, const LabelSet sets[3
         for (int i = 0; i < source->rank; i++) {
             if (!has(sets[s], source->labels[i])) continue;
             order[count] = axis_of(term, source->labels[i]);
-            shape.dims[s] *= term->x->shape.dims[order[count++]];
+            shape.dims[s] = size_mul(g, shape.dims[s], term->x->shape.dims[order[count++]]);
         }
     }
     return node_reshape(g, node_permute(g, term->x, order), shape);
 }
 
-static Term contract(Graph *g, Term a, Term b, LabelSet kept, const int64_t *sizes) {
+static Term contract(Graph *g, Term a, Term b, LabelSet kept, const Size *sizes) {
     a = sum_all_but(g, a, kept | labels_of(&b));
     b = sum_all_but(g, b, kept | labels_of(&a));
     LabelSet shared = labels_of(&a) & labels_of(&b), batch = shared & kept, summed = shared & ~kept;
@@ -118,7 +122,7 @@ static Term contract(Graph *g, Term a, Term b, LabelSet kept, const int64_t *siz
 }
 
 typedef struct {
-    int64_t sizes[LABEL_COUNT];
+    Size sizes[LABEL_COUNT];
     int uses[LABEL_COUNT], ellipsis_rank;
 } Labels;
 
@@ -129,13 +133,15 @@ static Term read_operand(Graph *g, const char *text, size_t length, const Node *
             shape_text(x->shape).text);
     labels->ellipsis_rank = (int)max64(labels->ellipsis_rank, ellipsis_rank);
     for (int i = 0; i < term.rank; i++) {
-        int64_t *size = &labels->sizes[term.labels[i]];
-        if (labels->uses[term.labels[i]]++ == 0 || *size == 1) *size = x->shape.dims[i];
-        REQUIRE(g, x->shape.dims[i] == *size || x->shape.dims[i] == 1,
-                "einsum: axis %d of '%.*s' has size %" PRId64 ", but %" PRId64 " elsewhere", i, (int)length, text,
-                x->shape.dims[i], *size);
+        Size *size = &labels->sizes[term.labels[i]], own = x->shape.dims[i];
+        if (labels->uses[term.labels[i]]++ == 0 || *size == 1) *size = own;
+        if (own == 1) continue;
+        REQUIRE(g, size_equal(g, own, *size), "einsum: axis %d of '%.*s' %s", i, (int)length, text,
+                check_message(g->job, "has size {1}, but {2} elsewhere", own, *size));
+        *size = size_plainer(*size, own);
     }
-    return simplified(g, term, x);
+    term.x = x;
+    return term;
 }
 
 static Term read_result(Graph *g, const char *text, const Labels *labels) {
@@ -163,6 +169,7 @@ const Node *ops_einsum(Graph *g, const char *equation, const Node *const *operan
         terms[i] = read_operand(g, equation, length, operands[i], &labels);
         equation += length;
     }
+    for (int i = 0; i < count; i++) terms[i] = simplified(g, terms[i], labels.sizes);
     Term result = read_result(g, equation, &labels);
     LabelSet *needed_after = NEW(g->job, LabelSet, count);
     needed_after[count - 1] = labels_of(&result);
@@ -171,11 +178,11 @@ const Node *ops_einsum(Graph *g, const char *equation, const Node *const *operan
     Term total = sum_all_but(g, terms[0], needed_after[0]);
     for (int i = 1; i < count; i++) total = contract(g, total, terms[i], needed_after[i], labels.sizes);
     Shape shape = {.rank = result.rank};
-    View plain = view_identity(total.x->shape), view = {0};
+    Stride along[MAX_RANK] = {0};
     for (int i = 0; i < result.rank; i++) {
         int axis = axis_of(&total, result.labels[i]);
         shape.dims[i] = labels.sizes[result.labels[i]];
-        view.strides[i] = axis < 0 ? 0 : plain.strides[axis];
+        if (axis >= 0) along[i] = (Stride){1, 1U << axis};
     }
-    return node_view(g, total.x, shape, view);
+    return node_arrange(g, total.x, shape, along, NULL);
 }

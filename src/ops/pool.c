@@ -13,39 +13,58 @@ void require_sliding(Graph *g, Shape input, const Sliding *sliding) {
                 min64(s.taps, min64(s.stride, s.dilation)) >= 1 && max64(s.taps, max64(s.stride, s.dilation)) < 1 << 24,
                 "a window cannot have size %" PRId64 ", stride %" PRId64 " and dilation %" PRId64, s.taps, s.stride,
                 s.dilation);
-        REQUIRE(g, min64(s.before, s.after) > -(1 << 24) && max64(s.before, s.after) < 1 << 24,
-                "a window cannot have pads of %" PRId64 " and %" PRId64, s.before, s.after);
+        Bounds before = size_bounds(g, s.before), after = size_bounds(g, s.after);
+        REQUIRE(g, min64(before.low, after.low) > -(1 << 24) && max64(before.high, after.high) < 1 << 24, "%s",
+                check_message(g->job, "a window cannot have pads of {1} and {2}", s.before, s.after));
     }
 }
 
-int64_t sliding_positions(Graph *g, const Sliding *sliding, int axis, int64_t size) {
+/* The furthest into the padded axis that a window may start. It differs from the size by a number. */
+static Size latest_start(Graph *g, const Sliding *sliding, int axis, Size size) {
     Slide s = sliding->axes[axis];
-    int64_t padded = size + s.before + s.after, room = padded - slide_reach(s);
-    int64_t last = sliding->keeps_partial ? ceil_div(room, s.stride) : floor_div(room, s.stride);
-    if (sliding->keeps_partial && last * s.stride >= size + s.before) last--;
-    REQUIRE(g, last >= 0, "a window of %" PRId64 " does not fit a padded input of %" PRId64, slide_reach(s), padded);
-    return last + 1;
+    Size end = size_add(g, size, s.before), room = size_add(g, end, size_sub(g, s.after, slide_reach(s)));
+    if (!sliding->keeps_partial) return room;
+    return size_max(g, size_sub(g, room, 1), size_min(g, size_add(g, room, s.stride - 1), size_sub(g, end, 1)));
+}
+
+Size sliding_positions(Graph *g, const Sliding *sliding, int axis, const Node **x) {
+    Slide s = sliding->axes[axis];
+    Size size = (*x)->shape.dims[2 + axis], latest = latest_start(g, sliding, axis, size);
+    *x =
+        node_check(g, *x, size_at_most(g, 0, latest), slide_reach(s), size_add(g, size, size_add(g, s.before, s.after)),
+                   "a window of {1} does not fit a padded input of {2}");
+    return size_add(g, size_div(g, latest, s.stride), 1);
+}
+
+/* How far the last window reaches past the end of the axis. Where that varies, the most that it can. */
+static Size overhang(Graph *g, const Sliding *sliding, int axis, Size size) {
+    Slide s = sliding->axes[axis];
+    Size latest = latest_start(g, sliding, axis, size), unused = size_mod(g, latest, s.stride);
+    Size most = size_sub(g, size_add(g, latest, slide_reach(s)), size_add(g, size, s.before));
+    return size_sub(g, most, size_varies(unused) ? 0 : unused);
+}
+
+static void keep_axes(Stride *along, int rank) {
+    for (int i = 0; i < rank; i++) along[i] = (Stride){1, 1U << i};
 }
 
 /* [batch, channels, positions..., taps...] */
 static const Node *windows(Graph *g, const Node *x, const Sliding *sliding, const Node *fill) {
     require_sliding(g, x->shape, sliding);
-    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     Shape shape = x->shape;
+    Stride along[MAX_RANK];
+    keep_axes(along, shape.rank);
     for (int i = 0; i < sliding->rank; i++) {
         Slide s = sliding->axes[i];
-        shape.dims[2 + i] = sliding_positions(g, sliding, i, x->shape.dims[2 + i]);
+        shape.dims[2 + i] = sliding_positions(g, sliding, i, &x);
+        along[2 + i].step = (int32_t)s.stride;
+        along[shape.rank] = (Stride){(int32_t)s.dilation, 1U << (2 + i)};
         shape.dims[shape.rank++] = s.taps;
         before[2 + i] = s.before;
-        after[2 + i] = max64((shape.dims[2 + i] - 1) * s.stride + slide_reach(s) - s.before - x->shape.dims[2 + i], 0);
+        after[2 + i] = size_max(g, overhang(g, sliding, i, x->shape.dims[2 + i]), 0);
     }
-    x = ops_pad(g, x, before, after, PAD_CONSTANT, fill);
-    View view = view_identity(x->shape);
-    for (int i = 0; i < sliding->rank; i++) {
-        view.strides[2 + sliding->rank + i] = view.strides[2 + i] * sliding->axes[i].dilation;
-        view.strides[2 + i] *= sliding->axes[i].stride;
-    }
-    return node_view(g, x, shape, view);
+    return node_arrange(g, ops_pad(g, x, before, after, PAD_CONSTANT, fill), shape, along, NULL);
 }
 
 static uint32_t tap_axes(const Sliding *sliding) { return axes_between(2 + sliding->rank, 2 + 2 * sliding->rank); }
@@ -64,7 +83,7 @@ const Node *ops_max_pool(Graph *g, const Node *x, Sliding sliding) {
 
 static const Node *numbered(Graph *g, Shape shape) {
     require_shape(g, shape);
-    return node_reshape(g, ops_count(g, shape_count(shape)), shape);
+    return node_reshape(g, ops_count(g, size_span(g, shape, 0, shape.rank)), shape);
 }
 
 static const Node *numbered_by_columns(Graph *g, Shape shape) {
@@ -90,23 +109,23 @@ const Node *ops_sum_pool(Graph *g, const Node *x, Sliding sliding) {
 }
 
 /* How many taps of each window on one axis count towards its mean: a scalar if all of them always do. */
-static const Node *counted_taps(Graph *g, const Sliding *sliding, int axis, int64_t size, bool counts_padding) {
+static const Node *counted_taps(Graph *g, const Sliding *sliding, int axis, const Node *x, bool counts_padding) {
     Slide s = sliding->axes[axis];
-    int64_t positions = sliding_positions(g, sliding, axis, size);
-    int64_t low = counts_padding ? -s.before : 0, high = size + (counts_padding ? s.after : 0);
-    if (low <= -s.before && (positions - 1) * s.stride - s.before + slide_reach(s) <= high)
+    Size size = x->shape.dims[2 + axis], positions = sliding_positions(g, sliding, axis, &x);
+    Size low = counts_padding ? 0 : s.before, counted_after = counts_padding ? s.after : 0;
+    if (size_at_most(g, low, 0) == 1 && size_at_most(g, overhang(g, sliding, axis, size), counted_after) == 1)
         return node_int(g, DT_I32, s.taps);
-    const Node *start =
-        plus(g, times(g, ops_along(g, ops_count(g, positions), 2, 0), (double)s.stride), (double)-s.before);
+    Size end = size_add(g, size, size_add(g, s.before, counted_after));
+    const Node *start = times(g, ops_along(g, ops_count(g, positions), 2, 0), (double)s.stride);
     const Node *at = add(g, start, times(g, ops_count(g, s.taps), (double)s.dilation));
-    const Node *counted = node_cast(g, equal(g, at, clamp(g, at, (double)low, (double)high - 1)), DT_I32);
+    const Node *counted =
+        node_cast(g, both(g, at_most(g, size_as(g, low, DT_I32), at), less(g, at, size_as(g, end, DT_I32))), DT_I32);
     return ops_along(g, node_reduce(g, OP_ADD, counted, 2), sliding->rank, axis);
 }
 
 const Node *ops_average_pool(Graph *g, const Node *x, Sliding sliding, bool counts_padding) {
     const Node *sums = ops_sum_pool(g, ops_to_float(g, x), sliding), *count = node_int(g, DT_I32, 1);
-    for (int i = 0; i < sliding.rank; i++)
-        count = mul(g, count, counted_taps(g, &sliding, i, x->shape.dims[2 + i], counts_padding));
+    for (int i = 0; i < sliding.rank; i++) count = mul(g, count, counted_taps(g, &sliding, i, x, counts_padding));
     count = node_cast(g, maximum(g, count, like(g, count, 1)), sums->dtype);
     return ops_from_float(g, divide(g, sums, count), x->dtype);
 }
@@ -114,16 +133,20 @@ const Node *ops_average_pool(Graph *g, const Node *x, Sliding sliding, bool coun
 const Node *ops_fold_columns(Graph *g, const Node *columns, Shape sizes, Sliding sliding) {
     Shape image = shape_insert(g, shape_insert(g, sizes, 0, 1), 0, 1);
     const Node *places = windows(g, numbered(g, image), &sliding, node_int(g, DT_I32, -1));
-    int64_t taps = shape_span(places->shape, image.rank, places->shape.rank), positions = places->count / taps;
-    const int64_t *in = columns->shape.dims;
-    REQUIRE(g, columns->shape.rank == 3 && in[1] % taps == 0 && in[2] == positions,
-            "columns of shape %s do not hold %" PRId64 " windows of %" PRId64, shape_text(columns->shape).text,
-            positions, taps);
+    int64_t taps = shape_span(places->shape, image.rank, places->shape.rank);
+    Size positions = size_div(g, places->count, taps);
+    const Size *in = columns->shape.dims;
+    REQUIRE(g,
+            columns->shape.rank == 3 && size_equal(g, size_mod(g, in[1], taps), 0) && size_equal(g, in[2], positions),
+            "columns of shape %s do not hold %s", shape_text(columns->shape).text,
+            check_message(g->job, "{1} windows of {2}", positions, taps));
     image.dims[0] = in[0];
-    image.dims[1] = in[1] / taps;
+    image.dims[1] = size_div(g, in[1], taps);
+    columns = node_assume(g, columns, SHAPE(in[0], size_mul(g, image.dims[1], taps), positions));
     places = ops_flatten(g, ops_transpose(g, node_reshape(g, places, SHAPE(positions, taps))));
-    const Node *updates = node_reshape(g, widen(g, columns), SHAPE(in[0] * image.dims[1], places->count));
-    const Node *zeros = node_full(g, updates->dtype, shape_with(updates->shape, 1, shape_count(sizes)), (Scalar){0});
+    const Node *updates = node_reshape(g, widen(g, columns), SHAPE(size_span(g, image, 0, 2), places->count));
+    const Node *zeros =
+        node_full(g, updates->dtype, shape_with(updates->shape, 1, size_span(g, sizes, 0, sizes.rank)), (Scalar){0});
     const Node *sums = node_scatter(g, OP_ADD, zeros, node_expand(g, places, updates->shape), updates, 1);
     return node_cast(g, node_reshape(g, sums, image), columns->dtype);
 }
@@ -131,10 +154,11 @@ const Node *ops_fold_columns(Graph *g, const Node *columns, Shape sizes, Sliding
 const Node *ops_local_response_norm(Graph *g, const Node *x, int64_t size, double alpha, double beta, double bias) {
     const Node *wide = widen(g, x);
     const Node *squares = ops_pad_axis(g, square(g, wide), 1, (size - 1) / 2, size / 2, NULL);
-    View view = view_identity(squares->shape);
+    Stride along[MAX_RANK];
+    keep_axes(along, x->shape.rank);
     Shape shape = shape_insert(g, x->shape, x->shape.rank, size);
-    view.strides[x->shape.rank] = view.strides[1];
-    const Node *sums = node_reduce(g, OP_ADD, node_view(g, squares, shape, view), 1U << x->shape.rank);
+    along[x->shape.rank] = along[1];
+    const Node *sums = node_reduce(g, OP_ADD, node_arrange(g, squares, shape, along, NULL), 1U << x->shape.rank);
     const Node *base = plus(g, times(g, node_reshape(g, sums, x->shape), alpha / (double)size), bias);
     return node_cast(g, mul(g, wide, node_binary(g, OP_POW, base, like(g, base, -beta))), x->dtype);
 }

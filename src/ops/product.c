@@ -11,7 +11,7 @@ const Node *ops_matmul(Graph *g, const Node *a, const Node *b) {
 
 /* A few rows fetch their own matrices. Many rows go through every matrix, which then is read only once. */
 const Node *ops_matmul_by_group(Graph *g, const Node *x, const Node *matrices, const Node *chosen) {
-    if (chosen->count < matrices->shape.dims[0]) {
+    if (size_less(g, chosen->count, matrices->shape.dims[0]) == 1) {
         const Node *rows = ops_unsqueeze(g, ops_unsqueeze(g, x, 1), 1);
         return ops_at(g, node_matmul(g, rows, ops_take(g, matrices, chosen, 0)), 2, 0);
     }
@@ -26,11 +26,13 @@ const Node *ops_scale(Graph *g, const Node *x, double alpha) {
 /* Gaussian elimination with partial pivoting. Each step leaves a matrix that is one smaller. */
 const Node *ops_determinant(Graph *g, const Node *x) {
     const int rank = x->shape.rank;
-    REQUIRE(g, rank >= 2 && x->shape.dims[rank - 1] == x->shape.dims[rank - 2],
+    REQUIRE(g, rank >= 2 && size_equal(g, x->shape.dims[rank - 1], x->shape.dims[rank - 2]),
             "det: shape %s is not of square matrices", shape_text(x->shape).text);
+    int64_t side = size_fixed(g, size_plainer(x->shape.dims[rank - 1], x->shape.dims[rank - 2]), "a matrix's side");
+    x = node_assume(g, x, shape_with(shape_with(x->shape, rank - 1, side), rank - 2, side));
     const Node *m = ops_merge_axes(g, ops_to_float(g, x), 0, rank - 2);
     const Node *product = node_full(g, m->dtype, SHAPE(m->shape.dims[0], 1, 1), (Scalar){.f = 1});
-    for (int64_t rest = m->shape.dims[1] - 1; rest >= 0; rest--) {
+    for (int64_t rest = side - 1; rest >= 0; rest--) {
         const Node *best = ops_arg_extreme(g, OP_MAX, node_unary(g, OP_ABS, node_slice(g, m, 2, 0, 1, 1)), 1, false);
         const Node *top = ops_gather_broadcast(g, m, best, 1), *pivot = node_slice(g, top, 2, 0, 1, 1);
         product =

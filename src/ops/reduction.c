@@ -7,9 +7,9 @@
 static const Node *sum(Graph *g, const Node *x, uint32_t axes) { return node_reduce(g, OP_ADD, x, axes); }
 
 static const Node *mean(Graph *g, const Node *x, uint32_t axes) {
-    double count = 1;
-    for (int i = 0; i < x->shape.rank; i++) count *= axes >> i & 1 ? (double)x->shape.dims[i] : 1;
-    return divide(g, sum(g, x, axes), like(g, x, count));
+    Size count = 1;
+    for (int i = 0; i < x->shape.rank; i++) count = size_mul(g, count, axes >> i & 1 ? x->shape.dims[i] : 1);
+    return divide(g, sum(g, x, axes), size_as(g, count, x->dtype));
 }
 
 static const Node *log_sum_exp(Graph *g, const Node *x, uint32_t axes) {
@@ -40,9 +40,10 @@ const Node *ops_reduce(Graph *g, Reduction kind, const Node *x, uint32_t axes) {
 const Node *ops_arg_extreme(Graph *g, Op extreme, const Node *x, int axis, bool last) {
     require_axis(g, "argmax", x, axis);
     REQUIRE(g, x->shape.dims[axis] > 0, "argmax: axis %d of %s is empty", axis, shape_text(x->shape).text);
+    REQUIRE_SIZES(g, x, size_less, 0, x->shape.dims[axis], "argmax: its axis is empty");
     const Node *wins = equal(g, x, node_reduce(g, extreme, x, 1U << axis));
     if (dtype_is_float(x->dtype)) wins = either(g, wins, is_nan(g, x));
-    const Node *loser = node_int(g, DT_I32, last ? 0 : x->shape.dims[axis] - 1);
+    const Node *loser = size_as(g, last ? 0 : size_sub(g, x->shape.dims[axis], 1), DT_I32);
     return node_reduce(g, last ? OP_MAX : OP_MIN, node_select(g, wins, node_iota(g, x->shape, axis), loser),
                        1U << axis);
 }

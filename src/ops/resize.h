@@ -1,7 +1,7 @@
 /* Resizing, one axis at a time, by tables of positions and weights. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/size.h"
 
 typedef enum { INTERPOLATE_NEAREST, INTERPOLATE_LINEAR, INTERPOLATE_CUBIC } Interpolation;
 
@@ -16,12 +16,19 @@ typedef enum {
     MAP_REGION                /* first to the region's start, and last to its end */
 } CoordinateMap;
 
-typedef enum { NEAREST_HALF_DOWN, NEAREST_HALF_UP, NEAREST_FLOOR, NEAREST_CEIL } NearestRule;
+typedef enum {
+    NEAREST_HALF_DOWN,
+    NEAREST_HALF_UP,
+    NEAREST_FLOOR,
+    NEAREST_CEIL,
+    NEAREST_FLOOR_UNLESS_SHRINKING
+} NearestRule;
 
+/* The nodes are scalars of any type. */
 typedef struct {
-    int64_t size;
-    double scale;
-    double start, end; /* of the region, where 0 to 1 is the whole axis */
+    Size size;
+    const Node *over, *under; /* the scale, as a fraction */
+    const Node *start, *end;  /* of the region, where 0 to 1 is the whole axis */
     NearestRule nearest;
 } ResizedAxis;
 

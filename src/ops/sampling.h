@@ -37,5 +37,5 @@ typedef struct {
 } Alignment;
 
 /* Both give [regions, channels, bins...]. */
-const Node *ops_region_align(Graph *g, const Node *x, const Regions *regions, Alignment alignment);
-const Node *ops_region_max_pool(Graph *g, const Node *x, const Regions *regions);
+const Node *ops_region_align(Graph *g, const Node *x, const Regions *given, Alignment alignment);
+const Node *ops_region_max_pool(Graph *g, const Node *x, const Regions *given);

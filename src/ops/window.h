@@ -1,13 +1,14 @@
 /* Convolution and pooling over [batch, channels, spatial axes...]. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/size.h"
 
 enum { MAX_SPATIAL_RANK = 4 };
 
 /* How a window moves along one axis. */
 typedef struct {
-    int64_t taps, stride, dilation, before, after;
+    int64_t taps, stride, dilation;
+    Size before, after;
 } Slide;
 
 typedef struct {
@@ -21,8 +22,8 @@ static inline int64_t slide_reach(Slide s) { return (s.taps - 1) * s.dilation + 
 /* Fails unless this fits the input's rank, and its numbers are small enough to compute with. */
 void require_sliding(Graph *g, Shape input, const Sliding *sliding);
 
-/* How many places the window takes on spatial axis `axis` of this size. */
-int64_t sliding_positions(Graph *g, const Sliding *sliding, int axis, int64_t size);
+/* How many places the window takes on a spatial axis of *x, which gains the check that there is one. */
+Size sliding_positions(Graph *g, const Sliding *sliding, int axis, const Node **x);
 
 /* `weights` is [out, in / groups, taps...]. `bias` may be NULL. */
 const Node *ops_conv(Graph *g, const Node *x, const Node *weights, const Node *bias, int64_t groups, Sliding sliding);

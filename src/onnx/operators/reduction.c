@@ -52,7 +52,9 @@ static const Node *hardmax(Call *c) {
     if (x->count == 0) return x;
     int axis = attr_axis(c, c->opset < 13 ? 1 : -1, x->shape.rank);
     const Node *lines = c->opset < 13 ? ops_merge_axes(g, x, axis, x->shape.rank) : x;
-    const Node *wins = equal(g, ops_positions(g, lines->shape, axis), ops_arg_extreme(g, OP_MAX, lines, axis, false));
+    const Node *never_empty = ops_pad_axis(g, lines, axis, 0, size_equal(g, lines->shape.dims[axis], 0), NULL);
+    const Node *wins =
+        equal(g, ops_positions(g, lines->shape, axis), ops_arg_extreme(g, OP_MAX, never_empty, axis, false));
     return node_reshape(g, node_cast(g, wins, x->dtype), x->shape);
 }
 
@@ -96,8 +98,9 @@ static const Node *instance_norm(Call *c) {
 /* Opset 18 has a parameter for each group, and later ones have one for each channel. */
 static const Node *group_parameter(const Call *c, int index, int64_t groups) {
     const Node *parameter = input_of_rank(c, index, 1);
-    bool per_group = c->opset < 21 && parameter->count == groups;
-    return per_group ? ops_repeat(c->g, parameter, 0, input_node(c, 0)->shape.dims[1] / groups) : parameter;
+    bool per_group = c->opset < 21 && size_fixed(c->g, parameter->count, "the number of scales") == groups;
+    return per_group ? ops_repeat(c->g, parameter, 0, size_div(c->g, input_node(c, 0)->shape.dims[1], groups))
+                     : parameter;
 }
 
 static const Node *group_norm(Call *c) {

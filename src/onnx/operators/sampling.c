@@ -4,66 +4,133 @@
 
 #include <math.h>
 
-/* Tools multiply in float32, where 0.7 times 10 is 7. */
-static int64_t scaled_size(const Call *c, int64_t size, double scale) {
-    REQUIRE(c->g, scale > 0 && scale < 1e9, "a scale is %g", scale);
-    return (int64_t)(scale == floor(scale) ? (double)size * scale : (float)size * (float)scale);
+/* Looks through concatenations, since the scales of the batch and channels are constants beside those that vary. */
+static const Node *element_of(Graph *g, const Node *x, int64_t index) {
+    if (x->op == OP_CAST) return node_cast(g, element_of(g, x->sources[0], index), x->dtype);
+    if (x->op == OP_CONCAT && x->shape.rank == 1) {
+        const Node *const *part = x->sources;
+        while (index >= (*part)->count) index -= (*part++)->count;
+        return element_of(g, *part, index);
+    }
+    return fold_if_small(g, ops_at(g, ops_flatten(g, x), 0, index));
 }
 
-static Resize unchanged(const Node *x) {
+static NodeList constants_of(const Call *c, Floats values) {
+    NodeList scalars = {0};
+    for (int i = 0; i < values.count; i++) PUSH(c->g->job, scalars, node_float(c->g, DT_F64, values.items[i]));
+    return scalars;
+}
+
+/* An input's elements as scalars. As with sizes, one whose value was offered is pinned to it. */
+static NodeList input_scalars(const Call *c, int index) {
+    const Node *x = input_or_null(c, index);
+    if (!x || !size_fixed(c->g, x->count, "the length of a list of scales")) return (NodeList){0};
+    bool offered = x->op == OP_INPUT && offered_value(c->im, x);
+    if (offered || depends_on_settings(c->im, x)) return constants_of(c, known_floats(c, index));
+    REQUIRE(c->g, x->count <= 2 * (int64_t)MAX_RANK, "input %d has shape %s, which is too long", index,
+            shape_text(x->shape).text);
+    NodeList scalars = {0};
+    for (int64_t i = 0; i < x->count; i++) PUSH(c->g->job, scalars, element_of(c->g, x, i));
+    return scalars;
+}
+
+/* Tools multiply in float32, where 0.7 times 10 is 7. */
+static int64_t scaled(int64_t size, double scale) { return (int64_t)((float)size * (float)scale); }
+
+/* The fraction that, rounded down, scales every size up to `most` in that way, if there is one. */
+static bool as_fraction(double scale, int64_t most, int64_t *over, int64_t *under) {
+    if (most > 1 << 22 || scale > 1 << 16) return false;
+    *over = 0, *under = 1;
+    for (int64_t n = 1; n <= most; n++)
+        if (scaled(n, scale) * *under > *over * n) *over = scaled(n, scale), *under = n;
+    for (int64_t n = 1; n <= most; n++)
+        if (n * *over / *under != scaled(n, scale)) return false;
+    return true;
+}
+
+static Size scaled_size(Graph *g, Size size, const Node *factor) {
+    Bounds bounds = {0, SIZE_ENDLESS};
+    Scalar value;
+    if (node_is_uniform(factor, &value)) {
+        double scale = scalar_cast(factor->dtype, DT_F64, value).f;
+        REQUIRE(g, scale > 0 && scale < 1e9, "a scale is %g", scale);
+        if (scale == floor(scale)) return size_mul(g, size, (int64_t)scale);
+        if (!size_varies(size)) return size_number(scaled(size, scale));
+        int64_t over, under, most = size_bounds(g, size).high;
+        if (as_fraction(scale, most, &over, &under)) return size_div(g, size_mul(g, size, over), under);
+        bounds.high = scaled(min64(most, INT32_MAX), scale);
+    }
+    return size_decided(g, node_cast(g, mul(g, size_as(g, size, DT_F32), node_cast(g, factor, DT_F32)), DT_I64),
+                        bounds);
+}
+
+static Resize unchanged(Graph *g, const Node *x) {
     Resize resize = {0};
+    const Node *one = size_node(g, 1);
     for (int i = 0; i < x->shape.rank; i++)
-        resize.axes[i] = (ResizedAxis){.size = x->shape.dims[i], .scale = 1, .end = 1};
+        resize.axes[i] =
+            (ResizedAxis){.size = x->shape.dims[i], .over = one, .under = one, .start = size_node(g, 0), .end = one};
     return resize;
 }
 
-static void set_scales(const Call *c, Resize *resize, Ints axes, Floats scales) {
+static void set_scales(const Call *c, Resize *resize, Ints axes, NodeList scales) {
     REQUIRE(c->g, scales.count == axes.count, "there are %d scales for %d axes", scales.count, axes.count);
     for (int i = 0; i < axes.count; i++) {
         ResizedAxis *axis = &resize->axes[axes.items[i]];
-        axis->size = scaled_size(c, axis->size, scales.items[i]);
-        axis->scale = scales.items[i];
+        axis->size = scaled_size(c->g, axis->size, scales.items[i]);
+        axis->over = scales.items[i];
     }
 }
 
 static void set_sizes(const Call *c, Resize *resize, Ints axes, Shape sizes) {
+    Graph *g = c->g;
     enum {
         STRETCH,
         NOT_LARGER,
         NOT_SMALLER
     } policy = attr_choice(c, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller", STRETCH);
-    REQUIRE(c->g, sizes.rank == axes.count, "there are %d sizes for %d axes", sizes.rank, axes.count);
-    double common = NAN;
-    for (int i = 0; i < axes.count; i++) {
-        ResizedAxis *axis = &resize->axes[axes.items[i]];
-        axis->scale = axis->size ? (double)sizes.dims[i] / (double)axis->size : 1;
-        common = policy == NOT_LARGER ? fmin(common, axis->scale) : fmax(common, axis->scale);
+    REQUIRE(g, sizes.rank == axes.count, "there are %d sizes for %d axes", sizes.rank, axes.count);
+    sizes = shape_in_room(g, sizes);
+    Size over = 1, under = 1;
+    for (int i = 0; policy != STRETCH && i < axes.count; i++) {
+        Size size = resize->axes[axes.items[i]].size, from = size_max(g, size, 1);
+        Size to = size_select(g, size_equal(g, size, 0), 1, sizes.dims[i]);
+        Size own = size_mul(g, to, under), common = size_mul(g, over, from);
+        Size wins = i == 0 ? 1 : policy == NOT_LARGER ? size_less(g, own, common) : size_less(g, common, own);
+        over = size_select(g, wins, to, over);
+        under = size_select(g, wins, from, under);
     }
     for (int i = 0; i < axes.count; i++) {
         ResizedAxis *axis = &resize->axes[axes.items[i]];
-        axis->size = policy == STRETCH ? sizes.dims[i] : (int64_t)((double)axis->size * common + 0.5);
-        if (policy != STRETCH) axis->scale = common;
+        Size size = sizes.dims[i];
+        if (policy == STRETCH) {
+            over = size, under = axis->size;
+        } else {
+            Size rounded =
+                size_div(g, size_add(g, size_mul(g, size_mul(g, axis->size, over), 2), under), size_mul(g, under, 2));
+            size = policy == NOT_LARGER ? size_min(g, rounded, size) : rounded;
+        }
+        axis->size = size, axis->over = size_node(g, over), axis->under = size_node(g, under);
     }
 }
 
 /* Upsample, and Resize at opset 10. */
 static const Node *upsample(Call *c) {
     const Node *x = input_node(c, 0);
-    Resize resize = unchanged(x);
+    Resize resize = unchanged(c->g, x);
     resize.interpolation =
         attr_choice(c, "mode", "nearest|linear|bilinear", 0) ? INTERPOLATE_LINEAR : INTERPOLATE_NEAREST;
     resize.map = MAP_ASYMMETRIC;
     set_scales(c, &resize, axes_or_all(c, (Ints){0}, x->shape.rank),
-               has_input(c, 1) ? known_floats(c, 1) : attr_floats(c, "scales"));
-    for (int i = 0; i < x->shape.rank; i++)
-        resize.axes[i].nearest = resize.axes[i].scale < 1 ? NEAREST_CEIL : NEAREST_FLOOR;
+               has_input(c, 1) ? input_scalars(c, 1) : constants_of(c, attr_floats(c, "scales")));
+    for (int i = 0; i < x->shape.rank; i++) resize.axes[i].nearest = NEAREST_FLOOR_UNLESS_SHRINKING;
     return ops_resize(c->g, x, &resize);
 }
 
 static const Node *resize(Call *c) {
     if (c->opset < 11) return upsample(c);
     const Node *x = input_node(c, 0);
-    Resize r = unchanged(x);
+    Resize r = unchanged(c->g, x);
     r.interpolation = (Interpolation)attr_choice(c, "mode", "nearest|linear|cubic", 0);
     r.map = (CoordinateMap)attr_choice(c, "coordinate_transformation_mode",
                                        "half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
@@ -76,10 +143,10 @@ static const Node *resize(Call *c) {
 
     Ints axes = axes_or_all(c, attr_ints(c, "axes"), x->shape.rank);
     if (has_input(c, 3) && input_node(c, 3)->count)
-        set_sizes(c, &r, axes, shape_from(c->g, known_ints(c, 3)));
+        set_sizes(c, &r, axes, shape_from(c->g, input_sizes(c, 3)));
     else
-        set_scales(c, &r, axes, known_floats(c, 2));
-    Floats region = r.map == MAP_REGION ? known_floats(c, 1) : (Floats){0};
+        set_scales(c, &r, axes, input_scalars(c, 2));
+    NodeList region = r.map == MAP_REGION ? input_scalars(c, 1) : (NodeList){0};
     REQUIRE(c->g, r.map != MAP_REGION || region.count == 2 * axes.count, "roi has %d values for %d axes", region.count,
             axes.count);
     for (int i = 0; i < axes.count; i++) {
@@ -103,7 +170,7 @@ static const Node *grid_sample(Call *c) {
 }
 
 static const Node *affine_grid(Call *c) {
-    Shape image = shape_from(c->g, known_ints(c, 1));
+    Shape image = shape_from(c->g, input_sizes(c, 1));
     REQUIRE(c->g, image.rank > 2, "size %s has no spatial axes", shape_text(image).text);
     return ops_affine_grid(c->g, input_node(c, 0), shape_remove(shape_remove(image, 0), 0),
                            attr_int(c, "align_corners", 0));

@@ -24,8 +24,8 @@ static Sliding sliding_as_given(const Call *c, Shape input, Ints taps) {
         Slide *s = &sliding.axes[i];
         *s = (Slide){taps.items[i], list_item(c, "strides", i, rank, 1), list_item(c, "dilations", i, rank, 1), 0, 0};
         if (auto_pad(c) != PADS_GIVEN) continue;
-        s->before = list_item(c, "pads", i, 2 * rank, 0);
-        s->after = list_item(c, "pads", rank + i, 2 * rank, 0);
+        s->before = size_number(list_item(c, "pads", i, 2 * rank, 0));
+        s->after = size_number(list_item(c, "pads", rank + i, 2 * rank, 0));
     }
     require_sliding(c->g, input, &sliding);
     return sliding;
@@ -33,24 +33,29 @@ static Sliding sliding_as_given(const Call *c, Shape input, Ints taps) {
 
 static bool pads_same(const Call *c) { return auto_pad(c) == PADS_SAME_UPPER || auto_pad(c) == PADS_SAME_LOWER; }
 
-static void share_padding(const Call *c, Slide *s, int64_t total) {
-    int64_t shared = max64(total, 0);
-    s->before = auto_pad(c) == PADS_SAME_UPPER ? shared / 2 : shared - shared / 2;
-    s->after = total - s->before;
+static void share_padding(const Call *c, Slide *s, Size total) {
+    s->before = (auto_pad(c) == PADS_SAME_UPPER ? size_div : size_ceil_div)(c->g, size_max(c->g, total, 0), 2);
+    s->after = size_sub(c->g, total, s->before);
 }
 
 static Sliding read_sliding(const Call *c, const Node *x, Ints taps) {
+    Graph *g = c->g;
     Sliding sliding = sliding_as_given(c, x->shape, taps);
     for (int i = 0; pads_same(c) && i < sliding.rank; i++) {
         Slide *s = &sliding.axes[i];
-        int64_t size = x->shape.dims[2 + i];
-        share_padding(c, s, max64(round_up(size, s->stride) - s->stride + slide_reach(*s) - size, 0));
+        int64_t most = slide_reach(*s) - 1;
+        Size total = size_max(g, size_sub(g, most, size_mod(g, size_sub(g, x->shape.dims[2 + i], 1), s->stride)), 0);
+        share_padding(c, s, total);
+        /* The most that any size needs adds no window, and makes their count a plain quotient. */
+        if (size_varies(total)) s->after = size_sub(g, most, s->before);
+        sliding.keeps_partial = false;
     }
     return sliding;
 }
 
 static Ints taps_of(const Call *c, const Node *weights) {
     Ints taps = {0};
+    size_fixed(c->g, weights->count, "the shape of a convolution's weights");
     for (int i = 2; i < weights->shape.rank; i++) PUSH(c->g->job, taps, weights->shape.dims[i]);
     return taps;
 }
@@ -69,7 +74,7 @@ static const Node *causal_conv(Call *c) {
     enum { X, WEIGHTS, BIAS, PAST };
     Graph *g = c->g;
     const Node *x = input_of_rank(c, X, 3), *weights = input_of_rank(c, WEIGHTS, 3);
-    Sliding sliding = {.rank = 1, .axes = {{weights->shape.dims[2], 1, attr_count(c, "dilation", 1), 0, 0}}};
+    Sliding sliding = {.rank = 1, .axes = {{taps_of(c, weights).items[0], 1, attr_count(c, "dilation", 1), 0, 0}}};
     require_sliding(g, x->shape, &sliding);
     Shape history = shape_with(x->shape, 2, slide_reach(sliding.axes[0]) - 1);
     const Node *past = node_expand(g, has_input(c, PAST) ? input_node(c, PAST) : like(g, x, 0), history);
@@ -77,8 +82,10 @@ static const Node *causal_conv(Call *c) {
     set_output(c, 1, node_slice(g, all, 2, x->shape.dims[2], history.dims[2], 1));
     bool activates = attr_choice(c, "activation", "none|silu|swish", 0);
     if (x->count == 0) return x;
-    const Node *y =
-        ops_conv(g, widen(g, all), widen(g, weights), widen(g, input_or_null(c, BIAS)), x->shape.dims[1], sliding);
+    sliding.axes[0].after = size_bounds(g, x->shape.dims[2]).low <= 0; /* so that there is always a window */
+    const Node *y = ops_conv(g, widen(g, all), widen(g, weights), widen(g, input_or_null(c, BIAS)),
+                             size_plainer(x->shape.dims[1], weights->shape.dims[0]), sliding);
+    y = node_slice(g, y, 2, 0, x->shape.dims[2], 1);
     return node_narrow(g, activates ? ops_activate(g, y, (Activation){ACTIVATION_SWISH, 1, 0}) : y, x->dtype);
 }
 
@@ -90,14 +97,14 @@ static const Node *conv_transpose(Call *c) {
             "output_shape %s does not fit input %s", shape_text(wanted).text, shape_text(x->shape).text);
     for (int i = 0; i < sliding.rank; i++) {
         Slide *s = &sliding.axes[i];
-        int64_t size = x->shape.dims[2 + i],
-                extra = clamp64(list_item(c, "output_padding", i, sliding.rank, 0), 0, INT32_MAX);
-        int64_t full = (size - 1) * s->stride + slide_reach(*s) + extra;
+        int64_t extra = clamp64(list_item(c, "output_padding", i, sliding.rank, 0), 0, INT32_MAX);
+        int64_t surplus = slide_reach(*s) + extra - s->stride;
+        Size full = size_add(c->g, size_mul(c->g, x->shape.dims[2 + i], s->stride), surplus);
         if (wanted.rank)
-            share_padding(c, s, full - wanted.dims[wanted.rank - sliding.rank + i]);
+            share_padding(c, s, size_sub(c->g, full, wanted.dims[wanted.rank - sliding.rank + i]));
         else if (pads_same(c))
-            share_padding(c, s, full - size * s->stride);
-        s->after -= extra;
+            share_padding(c, s, surplus);
+        s->after = size_sub(c->g, s->after, extra);
     }
     return ops_conv_transpose(c->g, x, weights, input_or_null(c, 2), attr_count(c, "group", 1), sliding);
 }
@@ -154,18 +161,23 @@ static const Node *max_unpool(Call *c) {
     Shape shape = x->shape;
     for (int i = 0; i < sliding.rank; i++) {
         Slide s = sliding.axes[i];
-        shape.dims[2 + i] = (shape.dims[2 + i] - 1) * s.stride + s.taps - s.before - s.after;
+        shape.dims[2 + i] = size_sub(g, size_add(g, size_mul(g, shape.dims[2 + i], s.stride), s.taps - s.stride),
+                                     size_add(g, s.before, s.after));
     }
-    if (has_input(c, 2) && !shape_equal(shape_from(c->g, known_ints(c, 2)), shape))
+    Shape wanted = has_input(c, 2) ? shape_from(g, input_sizes(c, 2)) : shape;
+    if (!shapes_may_match(g, wanted, shape))
         REFUSE(c, "output_shape is not the natural %s, and ONNX and its exporters then read the indices differently",
                shape_text(shape).text);
+    for (int i = 0; i < shape.rank; i++)
+        REQUIRE_SIZES(g, x, size_equal, wanted.dims[i], shape.dims[i],
+                      "output_shape is not the natural one: {1} for {2}");
     const Node *zeros = ops_flatten(g, node_full(g, x->dtype, shape, (Scalar){0}));
     return node_reshape(
         g, ops_scatter_elements(g, OP_SELECT, zeros, ops_flatten(g, input_node(c, 1)), ops_flatten(g, x), 0), shape);
 }
 
 static const Node *columns_to_image(Call *c) {
-    Shape sizes = shape_from(c->g, known_ints(c, 1));
+    Shape sizes = shape_from(c->g, input_sizes(c, 1));
     Sliding sliding = sliding_as_given(c, shape_insert(c->g, shape_insert(c->g, sizes, 0, 1), 0, 1), known_ints(c, 2));
     return ops_fold_columns(c->g, input_node(c, 0), sizes, sliding);
 }
