@@ -1,13 +1,13 @@
 /* docs/operators.md is made from the operator tables. `test_onnx_docs --write` makes it again. */
 #include "base/file.h"
 #include "base/text.h"
-#include "onnx/extents.h"
+#include "onnx/call.h"
 #include "support/harness.h"
 
 static const char *const page_path = SOURCE_FOLDER "/docs/operators.md";
 
 static void write_row(Text *page, const Operator *op) {
-    text_printf(page, "| %s | %s |", op->name, op->flags & ANY_VALUE || carries_extents(op) ? "yes" : "");
+    text_printf(page, "| %s | %s |", op->name, "yes");
     if (op->oldest_opset) text_printf(page, " From opset %d.", op->oldest_opset);
     text_printf(page, op->note ? " %s |\n" : " |\n", op->note);
 }

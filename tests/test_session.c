@@ -1,6 +1,7 @@
 /* Sessions, on every device that is here. */
 #include "compile/build.h"
 #include "device/cpu/host.h"
+#include "graph/size.h"
 #include "support/sample.h"
 #include <fenv.h>
 #include <math.h>
@@ -80,9 +81,9 @@ static void check_variants(Graph *g, const char *device) {
 /* The output has as many elements as the input has positive ones. */
 static void check_sizing_at_run_time(Graph *g, const char *device) {
     const Node *x = node_input(g, 0, DT_F32, SHAPE(4));
-    Function *f = one_to_one(g, x, node_unary(g, OP_NEG, x));
     const Node *positive = node_binary(g, OP_LT, node_float(g, DT_F32, 0), x);
-    f->outputs.items[0].true_shape = node_reduce(g, OP_ADD, node_cast(g, positive, DT_I64), 1);
+    Size count = size_of_element(g, node_reduce(g, OP_ADD, node_cast(g, positive, DT_I64), 1), 0);
+    Function *f = one_to_one(g, x, node_slice(g, node_unary(g, OP_NEG, x), 0, 0, count, 1));
     sprat_session *session = COMPILE(device, f);
     sprat_tensor input = floats((float[]){1, 2, -3, 4}, 4), output;
     OK(sprat_session_output(session, 0, &output, &err));

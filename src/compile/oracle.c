@@ -80,20 +80,15 @@ static void evaluate(void *context) {
     const Function *function = e->oracle->function;
     int count = function->outputs.count;
     NodeList roots = {0};
-    void **results = NEW(e->job, void *, 2 * count);
+    void **results = NEW(e->job, void *, count);
     for (int i = 0; i < count; i++) {
         results[i] = e->ports->outputs[i].host;
         PUSH(e->job, roots, function->outputs.items[i].node);
     }
-    for (int i = 0, port = count; i < count; port += e->oracle->interface->outputs.items[i++].sized_at_run_time) {
-        if (!function->outputs.items[i].true_shape) continue;
-        results[roots.count] = e->ports->outputs[port].host;
-        PUSH(e->job, roots, function->outputs.items[i].true_shape);
-    }
     Shape *shapes = NEW(e->job, Shape, roots.count);
     graph_evaluate_step(e->job, function->graph, roots.items, roots.count, inputs_of(e), results, shapes);
     for (int i = 0, port = count; i < count; port += e->oracle->interface->outputs.items[i++].sized_at_run_time)
-        if (e->oracle->interface->outputs.items[i].sized_at_run_time && !function->outputs.items[i].true_shape)
+        if (e->oracle->interface->outputs.items[i].sized_at_run_time)
             memcpy(e->ports->outputs[port].host, shapes[i].dims, (size_t)shapes[i].rank * sizeof(int64_t));
 }
 

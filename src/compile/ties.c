@@ -46,10 +46,7 @@ Ties ties_find(Job *job, const Function *function) {
     Graph reader = *function->graph;
     reader.job = job;
     NodeList roots = {0};
-    for (int i = 0; i < function->outputs.count; i++) {
-        PUSH(job, roots, function->outputs.items[i].node);
-        if (function->outputs.items[i].true_shape) PUSH(job, roots, function->outputs.items[i].true_shape);
-    }
+    for (int i = 0; i < function->outputs.count; i++) PUSH(job, roots, function->outputs.items[i].node);
     NodeList nodes = graph_reach(&reader, roots.items, roots.count, NULL);
     Ties ties = {.node_count = reader.nodes.count, .by_id = NEW(job, Decider *, reader.nodes.count)};
     bool *decides = NEW(job, bool, ties.node_count);

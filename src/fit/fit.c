@@ -5,7 +5,7 @@
 #include "graph/verify.h"
 
 static Port port_of(Fitter *f, const FunctionPort *given, Shape largest) {
-    Port port = {given->name, given->type, largest, given->true_shape != NULL, given->pinned};
+    Port port = {given->name, given->type, largest, false, given->pinned};
     for (int i = 0; i < largest.rank; i++) {
         Size size = given->node->shape.dims[i];
         if (!size_varies(size)) continue;
@@ -152,9 +152,7 @@ static void fit_outputs(Fitter *f, const Function *function, Executable *interfa
     for (int i = 0; i < function->outputs.count; i++) {
         const FunctionPort *output = &function->outputs.items[i];
         if (!interface->outputs.items[i].sized_at_run_time) continue;
-        const Node *shape = output->true_shape
-                                ? output->true_shape
-                                : node_of_sizes(f->g, output->node->shape.dims, output->node->shape.rank);
+        const Node *shape = node_of_sizes(f->g, output->node->shape.dims, output->node->shape.rank);
         fit_all(f, &shape, 1);
         PUSH(f->job, stores, (Statement){STORE_OUTPUT, stores.count, fitted(f, shape).node});
     }
@@ -188,8 +186,6 @@ static void keep_as_it_is(Fitter *f, const Function *function, Executable *inter
         PUSH(f->job, results, output->node);
         PUSH(f->job, interface->outputs, port_of(f, output, output->node->shape));
     }
-    for (int i = 0; i < function->outputs.count; i++)
-        if (function->outputs.items[i].true_shape) PUSH(f->job, results, function->outputs.items[i].true_shape);
     f->script = script_of_outputs(f->g, results.items, results.count);
 }
 

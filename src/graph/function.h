@@ -8,10 +8,6 @@ typedef struct {
     sprat_dtype type; /* node->dtype holds it */
     const Node *node; /* input i is node_input(i) */
 
-    /* Only for an output that is sized at run time: its true shape, int64 [rank]. `node` then has the largest
-     * possible shape, and holds the true elements at the start of its flattened form. */
-    const Node *true_shape;
-
     /* Only for an input that the graph was specialised for: the value that it must have. */
     const void *pinned;
 

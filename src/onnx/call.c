@@ -55,14 +55,14 @@ const Node *input_from_rank(const Call *c, int index, int rank) {
 
 const Node *input_scalar(const Call *c, int index) {
     const Node *x = input_node(c, index);
-    REQUIRE(c->g, x->count == 1, "input %d has shape %s, but must have one element", index, shape_text(x->shape).text);
+    REQUIRE(c->g, size_equal(c->g, x->count, 1), "input %d has shape %s, but must have one element", index,
+            shape_text(x->shape).text);
     return node_reshape(c->g, x, SCALAR_SHAPE);
 }
 
 static const Node *known_list(const Call *c, int index) {
-    require_input(c, index);
-    const Node *x = value_settled(c->im, input_value(c, index))->node;
-    if (x->count > LONGEST_LIST)
+    const Node *x = input_node(c, index);
+    if (size_fixed(c->g, x->count, job_format(c->g->job, "the length of input %d", index)) > LONGEST_LIST)
         job_fail(c->g->job, SPRAT_LIMIT, "input %d is past the limit of %d sizes or axes", index, LONGEST_LIST);
     return x->count ? specialise(c->im, x) : node_const(c->g, x->dtype, x->shape, NULL);
 }
@@ -96,8 +96,8 @@ double known_float(const Call *c, int index, double otherwise) {
 static Ints sizes_in(const Call *c, const Node *x) {
     if (size_fixed(c->g, x->count, "the length of a list of sizes") > LONGEST_LIST)
         job_fail(c->g->job, SPRAT_LIMIT, "an input is past the limit of %d sizes or axes", LONGEST_LIST);
+    x = pin_if_setting(c->im, x);
     if (dtype_is_float(x->dtype)) x = node_cast(c->g, x, DT_I64);
-    if (x->count && depends_on_settings(c->im, x)) x = specialise(c->im, x);
     Ints sizes = {0};
     for (int64_t i = 0; i < x->count; i++) PUSH(c->g->job, sizes, size_of_element(c->g, x, i));
     return sizes;
@@ -113,6 +113,27 @@ Size input_size(const Call *c, int index, Size otherwise) {
 
 Ints ints_either_way(const Call *c, int index, const char *name) {
     return has_input(c, index) ? known_ints(c, index) : attr_ints(c, name);
+}
+
+Ints sizes_either_way(const Call *c, int index, const char *name) {
+    if (has_input(c, index)) return input_sizes(c, index);
+    Ints given = attr_ints(c, name), sizes = {0};
+    for (int i = 0; i < given.count; i++) PUSH(c->g->job, sizes, size_number(given.items[i]));
+    return sizes;
+}
+
+Shape checked_shape(Graph *g, const Node **x, Ints sizes) {
+    Shape shape = SCALAR_SHAPE;
+    for (int i = 0; i < sizes.count; i++) {
+        Size size = sizes.items[i];
+        if (size_varies(size)) {
+            REQUIRE_SIZES(g, *x, size_at_most, 0, size, "a size cannot be {2}");
+            size = size_max(g, size, 0);
+        }
+        shape = shape_insert(g, shape, i, size);
+    }
+    require_shape(g, shape);
+    return shape;
 }
 
 /* -1 if the word is not there. */

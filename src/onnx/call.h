@@ -21,11 +21,10 @@ typedef struct {
 } Call;
 
 typedef enum {
-    MOVES = 1,       /* takes the types narrower than 16 bits too, and its first output has its first input's */
-    ANY_TYPE = 2,    /* takes those types, and says which it gives */
-    ANY_VALUE = 4,   /* takes sequences, optionals and tensors that are sized at run time, of any type */
-    CONTRACTS = 8,   /* runs in float16 when the model is narrowed */
-    ELEMENTWISE = 16 /* its inputs broadcast to its output, and padding in them only makes padding */
+    MOVES = 1,     /* takes the types narrower than 16 bits too, and its first output has its first input's */
+    ANY_TYPE = 2,  /* takes those types, and says which it gives */
+    ANY_VALUE = 4, /* takes sequences and optionals, of any type */
+    CONTRACTS = 8  /* runs in float16 when the model is narrowed */
 } OperatorFlags;
 
 struct Operator {
@@ -101,8 +100,12 @@ double known_float(const Call *c, int index, double otherwise);
 Ints input_sizes(const Call *c, int index);
 Size input_size(const Call *c, int index, Size otherwise);
 
+/* Sizes as a shape. x gets the check that none turns out negative. */
+Shape checked_shape(Graph *g, const Node **x, Ints sizes);
+
 /* For a list that was an attribute in older opsets and is an input in newer ones. */
 Ints ints_either_way(const Call *c, int index, const char *name);
+Ints sizes_either_way(const Call *c, int index, const char *name);
 
 /* ---- Attributes ---- */
 
@@ -142,5 +145,5 @@ bool wants_output(const Call *c, int index);
 void set_output(Call *c, int index, const Node *node);
 void set_output_value(Call *c, int index, const Value *value);
 
-/* Runs the operator's handler on the inputs as they stand, padding and all. */
+/* Runs the operator's handler, and sets the output that it returns. */
 void call_handler(Call *c);

@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "graph/size.h"
 #include "onnx/call.h"
-#include "onnx/extents.h"
 
 #include <inttypes.h>
 
@@ -300,12 +299,7 @@ static void add_output(Importer *im, const char *name, const Value *value) {
         job_fail(im->job, SPRAT_UNSUPPORTED, "the kind, type or rank of output '%s' depends on a condition that varies",
                  name);
     if (value->kind != VALUE_TENSOR) return;
-    FunctionPort port = {.name = name, .type = value->type, .node = value->node};
-    if (value->extents) {
-        port.node = pack_true_elements(im->g, value);
-        port.true_shape = true_shape(im->g, value);
-    }
-    PUSH(im->job, im->function->outputs, port);
+    PUSH(im->job, im->function->outputs, (FunctionPort){.name = name, .type = value->type, .node = value->node});
 }
 
 static void add_traced_outputs(Importer *im, Scope *scope, const OnnxNode *node) {
@@ -340,7 +334,6 @@ static void add_state(Importer *im, const OnnxState *given) {
     FunctionState state = {.output = find_port(im, "output", f->outputs.items, f->outputs.count, given->output),
                            .input = find_port(im, "input", f->inputs.items, f->inputs.count, given->input)};
     const FunctionPort *from = &f->outputs.items[state.output], *to = &f->inputs.items[state.input];
-    REQUIRE(im->g, !from->true_shape, "state: output '%s' is sized at run time", from->name);
     REQUIRE(im->g, from->type == to->type && can_follow(im, to, from->node->shape),
             "state: output '%s' is %s %s, but input '%s' is %s %s", from->name, sprat_dtype_name(from->type),
             shape_text(from->node->shape).text, to->name, sprat_dtype_name(to->type), shape_text(to->node->shape).text);

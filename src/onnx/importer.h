@@ -16,17 +16,14 @@ typedef enum {
 typedef struct Value Value;
 typedef LIST(const Value *) Values;
 
-/* For each axis whose true size is known only at run time, that size as an int64 scalar. The true elements come first
- * along the axis, and the rest of it is padding of no particular value. */
-typedef struct {
-    const Node *of[MAX_RANK];
-} Extents;
-
 struct Value {
     ValueKind kind;
     sprat_dtype type;
     const Node *node;
-    const Extents *extents; /* NULL if the node's shape is the true one */
+
+    /* Unless NULL, `node` checks a guess at the rank, and this has the same elements whatever the rank turns out to be.
+     */
+    const Node *elements;
 
     /* A sequence is the first `length` items of a list, which longer sequences may share. */
     Values *list;
@@ -56,7 +53,6 @@ typedef struct {
     Table operators;            /* by name */
     Table tensors;              /* OnnxTensor to Value */
     Table specialised;          /* node to the constant that it is for the offered values */
-    Table bounds;               /* node to the most that it can be, for those that count something */
     Table draws;                /* OnnxNode to the seed that it last drew from */
     const Node *trips;          /* an int64 that tells one trip of the open loops from another; or NULL outside all */
     int64_t inner_trips;        /* the most that any nest of loops in the present body is certain to make */
@@ -70,6 +66,7 @@ extern const Value value_nothing;
 const Value *value_sequence(Importer *im, Values items);
 const Value *value_typed(Importer *im, const Node *node, sprat_dtype type);
 const Value *value_of(Importer *im, const Node *node);
+const Value *value_of_guessed_rank(Importer *im, const Node *node, const Node *elements, sprat_dtype type);
 const Value *value_of_tensor(Importer *im, const OnnxTensor *tensor);
 
 /* NULL for an input that was left out. Fails if the name is unknown. */
@@ -92,7 +89,8 @@ Values import_graph(Importer *im, Scope scope, Values inputs);
 /* Small constants are computed at once, so that a long chain of them is not walked again at each use. */
 const Node *fold_if_small(Graph *g, const Node *node);
 
-/* The constant that a node is. If it depends on inputs, pins them to their offered values or fails as unpinned. */
+/* The constant that a node is. If it follows from small inputs by a small computation, pins them to their offered
+ * values; otherwise fails as unpinned. */
 const Node *specialise(Importer *im, const Node *node);
 
 /* The value that the caller offered for an INPUT node, or NULL. */
@@ -101,5 +99,5 @@ const void *offered_value(const Importer *im, const Node *input);
 /* Whether a node depends only on offered inputs that look like settings: a few integers or booleans. */
 bool depends_on_settings(Importer *im, const Node *node);
 
-/* The same tensor without padding, which takes specialising if it has any. */
-const Value *value_settled(Importer *im, const Value *value);
+/* A constant if the node depends on settings, or is itself a small input that was offered. Otherwise the node. */
+const Node *pin_if_setting(Importer *im, const Node *node);

@@ -2,7 +2,7 @@
 #include "graph/evaluate.h"
 #include "onnx/importer.h"
 
-enum { SMALL_COUNT = 64, KEPT_COUNT = 1 << 14, SETTING_COUNT = 16, LONGEST_SETTING_CHAIN = 256 };
+enum { SMALL_COUNT = 64, SETTING_COUNT = 16, LARGEST_PINNED_RESULT = 1024, LONGEST_CHAIN = 256 };
 
 static const Node *fold(Graph *g, const Node *node) {
     return node->op == OP_CONST ? node : node_const(g, node->dtype, node->shape, node_values(g, node));
@@ -52,11 +52,19 @@ const void *offered_value(const Importer *im, const Node *input) {
     return input->as.input < im->offered.count ? im->offered.items[input->as.input] : NULL;
 }
 
+static bool follows_sizes(const Node *n) { return op_is_varying(n->op) || shape_varies(n->shape); }
+
+/* What models do to settings, as against what they do to data. */
+static bool is_small_work(const Node *n) {
+    if (n->op == OP_CUSTOM || n->op == OP_STEP || n->op == OP_MATMUL || n->op == OP_CONV) return false;
+    return n->count <= (n->op == OP_INPUT ? SMALL_COUNT : LARGEST_PINNED_RESULT);
+}
+
 bool depends_on_settings(Importer *im, const Node *node) {
-    NodeList nodes = unknown_nodes(im, node, LONGEST_SETTING_CHAIN);
+    NodeList nodes = unknown_nodes(im, node, LONGEST_CHAIN);
     for (int i = 0; i < nodes.count; i++) {
         const Node *n = nodes.items[i];
-        if (op_is_varying(n->op) || shape_varies(n->shape) || n->op == OP_CUSTOM) return false;
+        if (follows_sizes(n) || !is_small_work(n)) return false;
         if (n->op != OP_INPUT) continue;
         if (!offered_value(im, n) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
     }
@@ -73,11 +81,17 @@ static void require_offered(Importer *im, const Node *input) {
 }
 
 const Node *specialise(Importer *im, const Node *node) {
-    NodeList nodes = unknown_nodes(im, node, INT32_MAX);
-    for (int i = 0; i < nodes.count; i++)
-        if (op_is_varying(nodes.items[i]->op) || shape_varies(nodes.items[i]->shape))
+    NodeList nodes = unknown_nodes(im, node, LONGEST_CHAIN);
+    bool is_small = nodes.count >= 0;
+    for (int i = 0; i < nodes.count; i++) {
+        if (follows_sizes(nodes.items[i]))
             job_fail(im->job, SPRAT_UNPINNED,
                      "it needs a value that is fixed, and is given one that follows a size which varies");
+        is_small &= is_small_work(nodes.items[i]);
+    }
+    if (!is_small)
+        job_fail(im->job, SPRAT_UNSUPPORTED,
+                 "it needs a value that is fixed, and is given one that the model computes from its data");
     for (int i = 0; i < nodes.count; i++)
         if (nodes.items[i]->op == OP_INPUT) require_offered(im, nodes.items[i]);
     for (int i = 0; i < nodes.count; i++) {
@@ -89,20 +103,13 @@ const Node *specialise(Importer *im, const Node *node) {
         }
         const Node **sources = NEW(im->job, const Node *, n->source_count);
         for (int s = 0; s < n->source_count; s++) sources[s] = known(im, n->sources[s]);
-        const Node *constant = node_with_sources(im->g, n, sources);
-        /* Keeping the modest results saves a loop's next trip from starting again at the inputs. */
-        remember(im, n, n == node || n->count <= KEPT_COUNT ? fold(im->g, constant) : constant);
+        remember(im, n, fold(im->g, node_with_sources(im->g, n, sources)));
     }
     return known(im, node);
 }
 
-const Value *value_settled(Importer *im, const Value *value) {
-    if (!value->extents) return value;
-    const Node *x = value->node;
-    for (int axis = 0; axis < x->shape.rank; axis++) {
-        if (!value->extents->of[axis]) continue;
-        int64_t size = scalar_load(DT_I64, node_values(im->g, specialise(im, value->extents->of[axis])), 0).i;
-        x = node_slice(im->g, x, axis, 0, size, 1);
-    }
-    return value_typed(im, x, value->type);
+const Node *pin_if_setting(Importer *im, const Node *node) {
+    const Node *source = node->op == OP_VIEW ? node->sources[0] : node;
+    bool is_offered = source->op == OP_INPUT && is_small_work(source) && offered_value(im, source);
+    return node->count && (is_offered || depends_on_settings(im, node)) ? specialise(im, node) : node;
 }

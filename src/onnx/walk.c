@@ -1,8 +1,6 @@
 /* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
 #include "graph/size.h"
 #include "onnx/branch.h"
-#include "onnx/extents.h"
-#include "onnx/sizes.h"
 #include "ops/narrow.h"
 
 #include <inttypes.h>
@@ -18,13 +16,18 @@ const Value *value_typed(Importer *im, const Node *node, sprat_dtype type) {
     if (node->shape.rank > im->limits.rank)
         job_fail(im->job, SPRAT_LIMIT, "a tensor of shape %s is past the limit of %" PRId64 " axes (max_rank)",
                  shape_text(node->shape).text, im->limits.rank);
-    Value value = {
-        .kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, node_settle(im->g, size_simplify(im, node)))};
+    Value value = {.kind = VALUE_TENSOR, .type = type, .node = fold_if_small(im->g, node_settle(im->g, node))};
     return job_copy(im->job, &value, sizeof value);
 }
 
 const Value *value_of(Importer *im, const Node *node) {
     return value_typed(im, node, dtype_info[node->dtype].public_type);
+}
+
+const Value *value_of_guessed_rank(Importer *im, const Node *node, const Node *elements, sprat_dtype type) {
+    Value *value = job_copy(im->job, value_typed(im, node, type), sizeof *value);
+    value->elements = elements == node ? NULL : elements;
+    return value;
 }
 
 const Value *value_of_tensor(Importer *im, const OnnxTensor *tensor) {
@@ -133,9 +136,6 @@ static void call_operator(Call *c) {
         return;
     }
     check_inputs(c);
-    if (call_with_extents(c)) return;
-    for (int i = 0; i < c->inputs.count; i++)
-        if (has_input(c, i)) c->inputs.items[i] = value_settled(c->im, c->inputs.items[i]);
     if (c->op->flags & CONTRACTS && c->im->options->narrow_to_float16 && input_node(c, 0)->dtype == DT_F32)
         call_in_float16(c);
     else

@@ -17,8 +17,8 @@ static const Node *scramble(Graph *g, const Node *x, uint64_t turn) {
 
 /* Each round adds a key that is made from the seed and the counter, and scrambles. */
 const Node *ops_random_uniform(Graph *g, Shape shape, Draw draw) {
-    require_shape(g, shape);
-    const Node *x = node_cast(g, ops_count(g, shape_count(shape)), DT_U32);
+    shape = shape_in_room(g, shape);
+    const Node *x = node_cast(g, ops_count(g, size_span(g, shape, 0, shape.rank)), DT_U32);
     const Node *high = node_cast(g, node_binary(g, OP_SHR, draw.counter, like(g, draw.counter, 32)), DT_U32);
     const Node *key = node_cast(g, draw.counter, DT_U32);
     for (uint64_t turn = 1, seed = draw.seed; turn <= 4; turn++) {
@@ -42,5 +42,5 @@ const Node *ops_random_choice(Graph *g, const Node *logits, int64_t samples, Dra
     const Node *draws = mul(g, ops_random_uniform(g, SHAPE(logits->shape.dims[0], samples), draw), total);
     const Node *passed = at_most(g, ops_unsqueeze(g, reached, 1), ops_unsqueeze(g, draws, 2));
     const Node *count = ops_at(g, node_reduce(g, OP_ADD, node_cast(g, passed, DT_I32), 1U << 2), 2, 0);
-    return minimum(g, count, node_int(g, DT_I32, logits->shape.dims[1] - 1));
+    return minimum(g, count, like_size(g, count, size_sub(g, logits->shape.dims[1], 1)));
 }

@@ -45,7 +45,6 @@ static void add_result(sprat_dict *results, const FunctionPort *port) {
     DictEntry entry = {.name = port->name};
     if (port->type == dtype_info[port->node->dtype].public_type) {
         entry.value = value_wrap(g, port->node);
-        entry.value->true_shape = port->true_shape;
     } else {
         entry.unusable = job_format(g->job, "is %s, which a value cannot be", sprat_dtype_name(port->type));
     }

@@ -81,7 +81,6 @@ static void *add_output(sprat_graph *graph, const char *name, sprat_value *x) {
     name = claim_name(g, &graph->output_names, name);
     if (!x || x->graph != g) job_fail(g->job, SPRAT_INVALID, "'%s' is NULL, or belongs to another graph", name);
     FunctionPort port = port_for(name, x->node);
-    port.true_shape = x->true_shape;
     PUSH(g->job, graph->function.outputs, port);
     return graph;
 }

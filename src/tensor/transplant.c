@@ -25,7 +25,6 @@ void transplant(Function *function, const Graph *from, bool narrows) {
     for (FunctionPort *port = function->outputs.items; port < function->outputs.items + function->outputs.count;
          port++) {
         PUSH(g->job, places, &port->node);
-        if (port->true_shape) PUSH(g->job, places, &port->true_shape);
     }
     NodeList nodes = {0};
     for (int i = 0; i < places.count; i++) PUSH(g->job, nodes, *places.items[i]);

@@ -38,7 +38,8 @@ sprat_value *value_wrap(Graph *g, const Node *node) {
 const Node *node_of(Graph *g, const sprat_value *x) {
     if (!x) job_fail(g->job, SPRAT_INVALID, "an operand is NULL");
     REQUIRE(g, x->graph == g, "an operand belongs to another graph");
-    if (x->true_shape) job_fail(g->job, SPRAT_UNSUPPORTED, "an operand is sized at run time, and can only be output");
+    if (x->node && shape_varies(x->node->shape))
+        job_fail(g->job, SPRAT_UNSUPPORTED, "an operand is sized at run time, and can only be output");
     return x->node;
 }
 

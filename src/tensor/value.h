@@ -26,7 +26,6 @@ struct sprat_graph {
 struct sprat_value {
     Graph *graph;
     const Node *node;
-    const Node *true_shape; /* as in FunctionPort */
     bool is_state;
     bool is_number; /* `number` is still to be given a type */
     double number;

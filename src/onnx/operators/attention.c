@@ -88,7 +88,7 @@ static const Node *modified(const Call *c, const char *name, const Node *x) {
     const Value *given = value_of(c->im, x);
     Values results = import_body(c, attr_graph(c, name), (Values){&given, 1, 1});
     REQUIRE(c->g, results.count == 1 && results.items[0]->kind == VALUE_TENSOR, "'%s' must give one tensor", name);
-    return node_expand(c->g, value_settled(c->im, results.items[0])->node, x->shape);
+    return node_expand(c->g, results.items[0]->node, x->shape);
 }
 
 static const Node *flex_attention(Call *c) {

@@ -24,8 +24,9 @@ static const Node *constant_of_shape(Call *c) {
     const Value *fill = attr_find(c, "value") ? value_of_tensor(c->im, attr_tensor(c, "value"))
                                               : value_of(c->im, node_float(c->g, DT_F32, 0));
     require_input(c, 0);
-    const Node *filled =
-        node_expand(c->g, node_reshape(c->g, fill->node, SCALAR_SHAPE), shape_from(c->g, known_ints(c, 0)));
+    const Node *scalar = node_reshape(c->g, fill->node, SCALAR_SHAPE);
+    Shape shape = checked_shape(c->g, &scalar, input_sizes(c, 0));
+    const Node *filled = node_expand(c->g, scalar, shape);
     set_output_value(c, 0, value_typed(c->im, filled, fill->type));
     return NULL;
 }
@@ -43,27 +44,69 @@ static const Node *eye_like(Call *c) {
     return node_cast(c->g, ones, result_type(c, input_value(c, 0)->type));
 }
 
-static int64_t range_length(const Call *c, DType t) {
-    if (dtype_is_int(t)) {
-        int64_t span, step = clamp64(known_int(c, 2, 0), -INT64_MAX, INT64_MAX);
-        REQUIRE(c->g, step != 0, "the step is zero");
-        if (__builtin_sub_overflow(known_int(c, 1, 0), known_int(c, 0, 0), &span) || span == INT64_MIN)
-            return INT64_MAX;
-        return max64(ceil_div(span, step), 0);
+typedef struct {
+    const Node *start, *end, *step;
+} Range;
+
+static int64_t fixed_length(Graph *g, Range r) {
+    Scalar start, end, step;
+    DType t = dtype_is_int(r.start->dtype) ? DT_I64 : DT_F64;
+    node_is_uniform(fold_if_small(g, node_cast(g, r.start, t)), &start);
+    node_is_uniform(fold_if_small(g, node_cast(g, r.end, t)), &end);
+    node_is_uniform(fold_if_small(g, node_cast(g, r.step, t)), &step);
+    if (t == DT_I64) {
+        int64_t span;
+        REQUIRE(g, step.i != 0, "the step is zero");
+        if (__builtin_sub_overflow(end.i, start.i, &span) || span == INT64_MIN) return SIZE_ENDLESS;
+        return clamp64(ceil_div(span, max64(step.i, -INT64_MAX)), 0, SIZE_ENDLESS);
     }
     /* In double, as in ONNX's reference and ONNX Runtime, so float32 0 to 0.3 by 0.1 has 4 steps. */
-    double steps = ceil((known_float(c, 1, 0) - known_float(c, 0, 0)) / known_float(c, 2, 0));
-    REQUIRE(c->g, isfinite(steps), "the step is zero, or a bound is not finite");
-    return (int64_t)fmin(fmax(steps, 0), 1e18);
+    double steps = ceil((end.f - start.f) / step.f);
+    REQUIRE(g, isfinite(steps), "the step is zero, or a bound is not finite");
+    return (int64_t)fmin(fmax(steps, 0), (double)SIZE_ENDLESS);
+}
+
+/* Sizes saturate, so a bound that is too large for one must not pass for it. */
+static Size exact_size(Graph *g, const Node *x, const Node **checked) {
+    Size size = size_of_element(g, x, 0);
+    Size exact = size_min(g, size_less(g, -SIZE_ENDLESS, size), size_less(g, size, SIZE_ENDLESS));
+    *checked = node_check(g, *checked, exact, SIZE_ENDLESS, 0, "a range that varies must stay within {1} of 0");
+    return size;
+}
+
+static Size length_in_integers(Graph *g, Range *r) {
+    Range given = *r;
+    Size start = exact_size(g, given.start, &r->start), span = size_sub(g, exact_size(g, given.end, &r->start), start);
+    Size step = size_of_element(g, given.step, 0), falls = size_less(g, step, 0);
+    r->start = node_check(g, r->start, size_sub(g, 1, size_equal(g, step, 0)), 0, 0, "the step is zero");
+    span = size_max(g, size_select(g, falls, size_mul(g, span, -1), span), 0);
+    return size_ceil_div(g, span, size_max(g, size_max(g, step, size_mul(g, step, -1)), 1));
+}
+
+static Size length_in_floats(Graph *g, Range *r) {
+    const Node *span = sub(g, node_cast(g, r->end, DT_F64), node_cast(g, r->start, DT_F64));
+    const Node *steps = node_unary(g, OP_CEIL, divide(g, span, node_cast(g, r->step, DT_F64)));
+    const Node *is_finite = less(g, node_unary(g, OP_ABS, steps), like(g, steps, INFINITY));
+    Size length = size_max(g, size_of_element(g, node_cast(g, steps, DT_I64), 0), 0);
+    if (size_is_given(g, length)) return length;
+    Size sound = size_of_element(g, is_finite, 0);
+    r->start = node_check(g, r->start, sound, 0, 0, "the step is zero, or a bound is not finite");
+    return size_select(g, sound, length, 0);
 }
 
 static const Node *range(Call *c) {
     Graph *g = c->g;
-    const Node *start = specialise(c->im, input_scalar(c, 0)), *step = specialise(c->im, input_scalar(c, 2));
-    require_input(c, 1);
+    Range r;
+    r.start = pin_if_setting(c->im, input_scalar(c, 0));
+    r.end = pin_if_setting(c->im, input_scalar(c, 1));
+    r.step = pin_if_setting(c->im, input_scalar(c, 2));
+    Size length = r.start->constant && r.end->constant && r.step->constant ? fixed_length(g, r)
+                  : dtype_is_float(r.start->dtype)                         ? length_in_floats(g, &r)
+                                                                           : length_in_integers(g, &r);
+    const Node *start = r.start, *step = r.step;
     bool in_float64 = attr_type(c, "stash_type", SPRAT_FLOAT32) == SPRAT_FLOAT64 && dtype_is_half(start->dtype);
     DType t = in_float64 ? DT_F64 : dtype_widened(start->dtype);
-    const Node *counted = node_cast(g, ops_count(g, range_length(c, start->dtype)), t);
+    const Node *counted = node_cast(g, ops_count(g, length), t);
     return node_cast(g, add(g, node_cast(g, start, t), mul(g, counted, node_cast(g, step, t))), start->dtype);
 }
 

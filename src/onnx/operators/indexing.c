@@ -1,14 +1,19 @@
 /* Operators that pick elements by position, by rank or by a condition. */
 #include "ops/indexing.h"
 #include "onnx/call.h"
-#include "onnx/extents.h"
 #include "ops/selection.h"
-
-#include <inttypes.h>
+#include "ops/sizing.h"
 
 static int data_axis(const Call *c, int64_t otherwise) { return attr_axis(c, otherwise, input_node(c, 0)->shape.rank); }
 
-static const Node *gather(Call *c) { return ops_take(c->g, input_node(c, 0), input_node(c, 1), data_axis(c, 0)); }
+static const Node *gather(Call *c) {
+    const Node *x = input_node(c, 0), *y = ops_take(c->g, x, input_node(c, 1), data_axis(c, 0));
+    const Node *indices = input_value(c, 1)->elements;
+    if (!indices) return y;
+    set_output_value(
+        c, 0, value_of_guessed_rank(c->im, y, ops_take(c->g, x, indices, data_axis(c, 0)), input_value(c, 0)->type));
+    return NULL;
+}
 
 static const Node *gather_elements(Call *c) {
     return ops_gather_elements(c->g, input_node(c, 0), input_node(c, 1), data_axis(c, 0));
@@ -55,7 +60,8 @@ static const Node *tensor_scatter(Call *c) {
 static const Node *one_hot(Call *c) {
     const Node *indices = input_node(c, 0), *values = ops_flatten(c->g, input_node(c, 2));
     require_input(c, 1);
-    const Node *hot = ops_one_hot(c->g, indices, known_int(c, 1, 0), attr_axis(c, -1, indices->shape.rank + 1));
+    Size depth = checked_shape(c->g, &indices, (Ints){(Size[]){input_size(c, 1, 0)}, 1, 1}).dims[0];
+    const Node *hot = ops_one_hot(c->g, indices, depth, attr_axis(c, -1, indices->shape.rank + 1));
     return node_select(c->g, hot, ops_at(c->g, values, 0, 1), ops_at(c->g, values, 0, 0));
 }
 
@@ -69,38 +75,27 @@ static const Node *reverse_sequence(Call *c) {
 static const Node *top_k(Call *c) {
     const Node *x = input_node(c, 0);
     int axis = data_axis(c, -1);
-    int64_t k = known_int(c, 1, attr_int(c, "k", -1));
-    REQUIRE(c->g, k >= 0 && k <= x->shape.dims[axis], "cannot take %" PRId64 " from axis %d of %s", k, axis,
-            shape_text(x->shape).text);
-    const Node *order = node_slice(c->g, node_sort(c->g, x, axis, attr_int(c, "largest", 1)), axis, 0, k, 1);
+    Size k = input_size(c, 1, size_number(attr_int(c, "k", -1)));
+    REQUIRE(c->g, k >= 0 && size_at_most(c->g, k, x->shape.dims[axis]), "%s axis %d of %s",
+            check_message(c->g->job, "cannot take {1} from", k, 0), axis, shape_text(x->shape).text);
+    const Node *order = ops_slice(c->g, node_sort(c->g, x, axis, attr_int(c, "largest", 1)), axis, 0, k);
     set_output(c, 1, node_cast(c->g, order, DT_I64));
     return node_gather(c->g, x, order, axis);
 }
 
-static void set_counted_output(Call *c, int index, const Node *x, int axis, const Node *count) {
-    set_output_value(c, index, value_counted(c->im, value_of(c->im, x), axis, count));
-}
-
 static const Node *non_zero(Call *c) {
     Graph *g = c->g;
-    const Node *mask = true_or(g, input_value(c, 0), node_cast(g, input_node(c, 0), DT_BOOL), ~0U, (Scalar){0});
-    Selection found = ops_select_true(g, ops_flatten(g, mask), mask->count);
-    set_counted_output(c, 0, node_cast(g, ops_coordinates(g, found.positions, mask->shape), DT_I64), 1, found.count);
-    return NULL;
+    const Node *mask = node_cast(g, input_node(c, 0), DT_BOOL);
+    return node_cast(g, ops_coordinates(g, ops_select_true(g, ops_flatten(g, mask)), mask->shape), DT_I64);
 }
 
 static const Node *compress(Call *c) {
     Graph *g = c->g;
     const Node *x = attr_find(c, "axis") ? input_node(c, 0) : ops_flatten(g, input_node(c, 0));
-    const Node *mask = true_or(g, input_value(c, 1), node_cast(g, input_of_rank(c, 1, 1), DT_BOOL), ~0U, (Scalar){0});
+    const Node *mask = node_cast(g, input_of_rank(c, 1, 1), DT_BOOL);
     int axis = attr_axis(c, 0, x->shape.rank);
-    const Value *data = input_value(c, 0);
-    const Node *length = attr_find(c, "axis") ? true_size(g, data, axis) : true_count(g, data);
-    if (!length->constant) mask = both(g, mask, less(g, ops_count(g, mask->count), node_cast(g, length, DT_I32)));
-    int64_t size = min64(mask->count, x->shape.dims[axis]);
-    Selection kept = ops_select_true(g, node_slice(g, mask, 0, 0, size, 1), size);
-    set_counted_output(c, 0, ops_take(g, x, kept.positions, axis), axis, kept.count);
-    return NULL;
+    mask = ops_stretch(g, mask, 0, 0, size_min(g, mask->count, x->shape.dims[axis]), 1);
+    return ops_take(g, x, ops_select_true(g, mask), axis);
 }
 
 static const Node *unique(Call *c) {
@@ -108,11 +103,10 @@ static const Node *unique(Call *c) {
     const Node *x = attr_find(c, "axis") ? input_node(c, 0) : ops_flatten(g, input_node(c, 0));
     int axis = attr_axis(c, 0, x->shape.rank);
     Unique found = ops_unique(g, x, axis, attr_int(c, "sorted", 1));
-    set_counted_output(c, 0, ops_take(g, x, found.first.positions, axis), axis, found.first.count);
-    set_counted_output(c, 1, node_cast(g, found.first.positions, DT_I64), 0, found.first.count);
+    set_output(c, 1, node_cast(g, found.first, DT_I64));
     set_output(c, 2, node_cast(g, found.inverse, DT_I64));
-    set_counted_output(c, 3, node_cast(g, found.counts, DT_I64), 0, found.first.count);
-    return NULL;
+    set_output(c, 3, node_cast(g, found.counts, DT_I64));
+    return ops_take(g, x, found.first, axis);
 }
 
 static const Node *optional_scalar(const Call *c, int index, DType t) {
@@ -126,12 +120,8 @@ static const Node *non_max_suppression(Call *c) {
                            .limit = optional_scalar(c, 2, DT_I64),
                            .overlap = optional_scalar(c, 3, DT_F32),
                            .lowest_score = optional_scalar(c, 4, DT_F32)};
-    options.present =
-        true_or(g, input_value(c, 1), node_full(g, DT_BOOL, scores->shape, (Scalar){.i = 1}), ~0U, (Scalar){0});
-    Selection kept = ops_suppress_boxes(g, input_of_rank(c, 0, 3), scores, options);
-    const Node *coordinates = ops_transpose(g, ops_coordinates(g, kept.positions, scores->shape));
-    set_counted_output(c, 0, node_cast(g, coordinates, DT_I64), 0, kept.count);
-    return NULL;
+    const Node *kept = ops_suppress_boxes(g, input_of_rank(c, 0, 3), scores, options);
+    return node_cast(g, ops_transpose(g, ops_coordinates(g, kept, scores->shape)), DT_I64);
 }
 
 #define CLAMPS "An index out of range is an error if it is a constant, and is clamped at run time."

@@ -1,55 +1,33 @@
 /* Operators that read a shape or rearrange elements. */
-#include "onnx/extents.h"
 #include "onnx/operators/shared.h"
-
-#include <inttypes.h>
+#include "ops/sizing.h"
 
 static const Node *identity(Call *c) {
     set_output_value(c, 0, input_value(c, 0));
     return NULL;
 }
 
-Span slice_span(const Call *c, int64_t size, int64_t start, int64_t end, int64_t step) {
-    REQUIRE(c->g, step != 0, "a step is zero");
-    step = clamp64(step, -INT32_MAX, INT32_MAX);
-    start = start < 0 ? start + size : start;
-    end = end < 0 ? end + size : end;
-    start = clamp64(start, 0, step > 0 ? size : size - 1);
-    end = step > 0 ? clamp64(end, 0, size) : clamp64(end, -1, size - 1);
-    return (Span){start, max64(ceil_div(end - start, step), 0), step};
-}
-
 static const Node *shape_of(Call *c) {
-    const Node *sizes = true_shape(c->g, input_value(c, 0));
-    Span span = slice_span(c, sizes->count, attr_int(c, "start", 0), attr_int(c, "end", MAX_RANK), 1);
-    return node_slice(c->g, sizes, 0, span.start, span.count, 1);
+    const Shape *shape = &input_node(c, 0)->shape;
+    Span span = span_of_slice(c->g, shape->rank, size_number(attr_int(c, "start", 0)),
+                              size_number(attr_int(c, "end", MAX_RANK)), 1);
+    return node_of_sizes(c->g, shape->dims + (span.count ? span.start : 0), (int)span.count);
 }
 
-static const Node *size_of(Call *c) { return true_count(c->g, input_value(c, 0)); }
+static const Node *size_of(Call *c) { return size_node(c->g, input_node(c, 0)->count); }
 
 static const Node *reshape(Call *c) {
-    const Node *x = input_node(c, 0);
+    const Value *value = input_value(c, 0);
     if (c->opset >= 5) require_input(c, 1);
-    Ints given = ints_either_way(c, 1, "shape");
-    Shape shape = SCALAR_SHAPE;
-    int inferred = -1;
+    Ints given = sizes_either_way(c, 1, "shape");
+    bool zero_copies = !attr_int(c, "allowzero", 0), reads_axes = false;
+    Shape asked = SCALAR_SHAPE;
     for (int i = 0; i < given.count; i++) {
-        int64_t size = given.items[i];
-        if (size == 0 && !attr_int(c, "allowzero", 0)) size = x->shape.dims[axis_within(c, i, x->shape.rank)];
-        if (size == -1 && inferred < 0) inferred = i;
-        shape = shape_insert(c->g, shape, i, inferred == i ? 1 : size);
+        asked = shape_insert(c->g, asked, i, given.items[i]);
+        if (zero_copies && given.items[i] == 0) axis_within(c, i, value->node->shape.rank);
+        reads_axes |= zero_copies && size_equal(c->g, given.items[i], 0);
     }
-    require_shape(c->g, shape);
-    if (inferred >= 0) {
-        /* With an empty axis on both sides, the other axes still tell the size. */
-        int64_t have = 1, want = 1;
-        for (int i = 0; i < x->shape.rank; i++) have *= max64(x->shape.dims[i], 1);
-        for (int i = 0; i < shape.rank; i++) want *= max64(shape.dims[i], 1);
-        if (shape_count(shape) > 0) have = x->count;
-        shape.dims[inferred] = have % want ? -1 : have / want;
-        REQUIRE(c->g, have % want == 0, "cannot reshape %s to %s", shape_text(x->shape).text, shape_text(shape).text);
-    }
-    return node_reshape(c->g, x, shape);
+    return ops_reshape(c->g, value->elements && !reads_axes ? value->elements : value->node, asked, zero_copies);
 }
 
 int flatten_axis(const Call *c) {
@@ -60,15 +38,28 @@ int flatten_axis(const Call *c) {
 static const Node *flatten(Call *c) {
     Shape shape = input_node(c, 0)->shape;
     int axis = flatten_axis(c);
-    return node_reshape(c->g, input_node(c, 0), SHAPE(shape_span(shape, 0, axis), shape_span(shape, axis, shape.rank)));
+    return node_reshape(c->g, input_node(c, 0),
+                        SHAPE(size_span(c->g, shape, 0, axis), size_span(c->g, shape, axis, shape.rank)));
+}
+
+/* The rank must be known now, so a size that varies is taken not to be 1 unless it can be no more. */
+static const Node *squeeze_ones(Call *c) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0);
+    uint32_t mask = 0;
+    for (int i = 0; i < x->shape.rank; i++) mask |= (uint32_t)(size_bounds(g, x->shape.dims[i]).high == 1) << i;
+    const Node *elements = x = ops_squeeze(g, x, mask);
+    for (int i = 0; i < x->shape.rank; i++)
+        x = node_check(g, x, size_sub(g, 1, size_equal(g, x->shape.dims[i], 1)), 0, 0,
+                       "a size that varies turned out 1, which would change the rank; name the axes to squeeze");
+    set_output_value(c, 0, value_of_guessed_rank(c->im, x, elements, input_value(c, 0)->type));
+    return NULL;
 }
 
 static const Node *squeeze(Call *c) {
     const Node *x = input_node(c, 0);
     Ints axes = ints_either_way(c, 1, "axes");
-    uint32_t mask = axes_mask(c, axes, x->shape.rank);
-    for (int i = 0; !axes.count && i < x->shape.rank; i++) mask |= (uint32_t)(x->shape.dims[i] == 1) << i;
-    return ops_squeeze(c->g, x, mask);
+    return axes.count ? ops_squeeze(c->g, x, axes_mask(c, axes, x->shape.rank)) : squeeze_ones(c);
 }
 
 static const Node *unsqueeze(Call *c) {
@@ -95,14 +86,19 @@ static const Node *transpose(Call *c) {
 static const Node *expand(Call *c) {
     const Node *x = input_node(c, 0);
     require_input(c, 1);
-    return node_expand(c->g, x, shape_broadcast(c->g, "expand", x->shape, shape_from(c->g, known_ints(c, 1))));
+    Shape asked = checked_shape(c->g, &x, input_sizes(c, 1));
+    return ops_broadcast(c->g, x, asked);
 }
 
 static const Node *tile(Call *c) {
     const Node *x = input_node(c, 0);
-    Ints copies = known_ints(c, 1);
+    Ints copies = input_sizes(c, 1);
     REQUIRE(c->g, copies.count == x->shape.rank, "there are %d repeats for %d axes", copies.count, x->shape.rank);
-    for (int axis = copies.count - 1; axis >= 0; axis--) x = ops_tile(c->g, x, axis, copies.items[axis]);
+    for (int axis = copies.count - 1; axis >= 0; axis--) {
+        Size count = copies.items[axis];
+        if (size_varies(count)) count = checked_shape(c->g, &x, (Ints){&copies.items[axis], 1, 1}).dims[0];
+        x = ops_tile(c->g, x, axis, count);
+    }
     return x;
 }
 
@@ -117,27 +113,51 @@ static const Node *concat(Call *c) {
     return node_concat(c->g, parts.items, parts.count, attr_axis(c, 1, parts.items[0]->shape.rank));
 }
 
+NodeList split_by_sizes(Graph *g, const Node *x, int axis, Ints sizes) {
+    static const char message[] = "the parts add up to {1}, but the axis has {2}";
+    Size total = x->shape.dims[axis], sum = 0, start = 0;
+    for (int i = 0; i < sizes.count; i++) sum = size_add(g, sum, sizes.items[i]);
+    Size adds_up = size_equal(g, sum, total);
+    if (size_varies(adds_up)) x = node_check(g, x, adds_up, sum, total, message);
+    NodeList parts = {0};
+    for (int i = 0; i < sizes.count; i++) {
+        PUSH(g->job, parts, ops_slice(g, x, axis, start, sizes.items[i]));
+        start = size_add(g, start, parts.items[i]->shape.dims[axis]);
+    }
+    REQUIRE(g, adds_up, "%s", check_message(g->job, message, sum, total));
+    return parts;
+}
+
+/* From opset 18, the last parts may be short. */
+static Ints even_sizes(const Call *c, const Node **x, Size total, int count) {
+    Graph *g = c->g;
+    if (c->opset < 18)
+        *x = node_check(g, *x, size_equal(g, size_mod(g, total, count), 0), total, count,
+                        "cannot split {1} into {2} equal parts");
+    Size each = c->opset < 18 ? size_div(g, total, count) : size_ceil_div(g, total, count), left = total;
+    Ints sizes = {0};
+    for (int i = 0; i < count; i++) {
+        PUSH(g->job, sizes, c->opset < 18 ? each : size_min(g, each, left));
+        left = size_sub(g, left, sizes.items[i]);
+    }
+    return sizes;
+}
+
 static const Node *split(Call *c) {
     const Node *x = input_node(c, 0);
     int axis = attr_axis(c, 0, x->shape.rank), count = c->node->outputs.count;
-    Ints sizes = ints_either_way(c, 1, "split");
-    int64_t total = x->shape.dims[axis], start = 0;
+    Ints sizes = sizes_either_way(c, 1, "split");
     REQUIRE(c->g, count > 0 && (sizes.count ? sizes.count : attr_int(c, "num_outputs", count)) == count,
             "the number of parts differs from its %d outputs", count);
-    REQUIRE(c->g, sizes.count || c->opset >= 18 || total % count == 0, "cannot split %" PRId64 " into %d equal parts",
-            total, count);
-    for (int i = 0; i < count; i++) {
-        int64_t size = sizes.count ? sizes.items[i] : min64(ceil_div(total, count), total - start);
-        set_output_value(c, i, value_typed(c->im, node_slice(c->g, x, axis, start, size, 1), input_value(c, 0)->type));
-        start += size;
-    }
-    REQUIRE(c->g, start == total, "the parts add up to %" PRId64 ", but the axis has %" PRId64, start, total);
+    if (!sizes.count) sizes = even_sizes(c, &x, x->shape.dims[axis], count);
+    NodeList parts = split_by_sizes(c->g, x, axis, sizes);
+    for (int i = 0; i < count; i++) set_output_value(c, i, value_typed(c->im, parts.items[i], input_value(c, 0)->type));
     return NULL;
 }
 
 const Node *import_slice(Call *c) {
     const Node *x = input_node(c, 0);
-    Ints starts = ints_either_way(c, 1, "starts"), ends = ints_either_way(c, 2, "ends");
+    Ints starts = sizes_either_way(c, 1, "starts"), ends = sizes_either_way(c, 2, "ends");
     Ints axes = ints_either_way(c, 3, "axes"), steps = known_ints(c, 4);
     int count = starts.count;
     REQUIRE(c->g, ends.count == count && (!axes.count || axes.count == count) && (!steps.count || steps.count == count),
@@ -145,17 +165,17 @@ const Node *import_slice(Call *c) {
     for (int i = 0; i < count; i++) {
         int axis = axis_within(c, axes.count ? axes.items[i] : i, x->shape.rank);
         Span span =
-            slice_span(c, x->shape.dims[axis], starts.items[i], ends.items[i], steps.count ? steps.items[i] : 1);
-        x = node_slice(c->g, x, axis, span.start, span.count, span.step);
+            span_of_slice(c->g, x->shape.dims[axis], starts.items[i], ends.items[i], steps.count ? steps.items[i] : 1);
+        x = ops_stretch(c->g, x, axis, span.start, span.count, span.step);
     }
     return x;
 }
 
 static const Node *pad(Call *c) {
     const Node *x = input_node(c, 0);
-    Ints pads = ints_either_way(c, 1, "pads"), axes = axes_or_all(c, known_ints(c, 3), x->shape.rank);
+    Ints pads = sizes_either_way(c, 1, "pads"), axes = axes_or_all(c, known_ints(c, 3), x->shape.rank);
     REQUIRE(c->g, pads.count == 2 * axes.count, "there are %d pads for %d axes", pads.count, axes.count);
-    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
     for (int i = 0; i < axes.count; i++) {
         before[axes.items[i]] = pads.items[i];
         after[axes.items[i]] = pads.items[axes.count + i];
@@ -167,12 +187,13 @@ static const Node *pad(Call *c) {
 
 static const Node *centre_crop_pad(Call *c) {
     const Node *x = input_node(c, 0);
-    Shape sizes = shape_from(c->g, known_ints(c, 1));
+    Shape sizes = checked_shape(c->g, &x, input_sizes(c, 1));
     Ints axes = axes_or_all(c, attr_ints(c, "axes"), x->shape.rank);
     REQUIRE(c->g, sizes.rank == axes.count, "there are %d sizes for %d axes", sizes.rank, axes.count);
     for (int i = 0; i < axes.count; i++) {
-        int64_t change = sizes.dims[i] - x->shape.dims[axes.items[i]];
-        x = ops_pad_axis(c->g, x, (int)axes.items[i], change / 2, change - change / 2, NULL);
+        Size change = size_sub(c->g, sizes.dims[i], x->shape.dims[axes.items[i]]);
+        Size before = size_div(c->g, size_add(c->g, change, size_less(c->g, change, 0)), 2); /* rounds towards 0 */
+        x = ops_pad_axis(c->g, x, (int)axes.items[i], before, size_sub(c->g, change, before), NULL);
     }
     return x;
 }
@@ -204,8 +225,8 @@ const Operator onnx_movement_operators[] = {
     {"Identity", identity, .flags = ANY_VALUE},
     {"Pad", pad, .flags = MOVES, .oldest_opset = 2, .attributes = "mode pads value"},
     {"Reshape", reshape, .flags = MOVES, .attributes = "allowzero shape"},
-    {"Shape", shape_of, .flags = ANY_VALUE, .attributes = "end start"},
-    {"Size", size_of, .flags = ANY_VALUE},
+    {"Shape", shape_of, .flags = ANY_TYPE, .attributes = "end start"},
+    {"Size", size_of, .flags = ANY_TYPE},
     {"Slice", import_slice, .flags = MOVES, .attributes = "axes ends starts"},
     {"SpaceToDepth", space_to_depth, .flags = MOVES, .attributes = "blocksize mode"},
     {"Split", split, .flags = MOVES, .attributes = "axis num_outputs split"},

@@ -1,5 +1,4 @@
 /* Casts, and operators on quantised tensors. */
-#include "onnx/extents.h"
 #include "onnx/operators/shared.h"
 #include "ops/indexing.h"
 #include "ops/product.h"
@@ -26,11 +25,7 @@ static const Node *cast(Call *c) { return cast_to(c, attr_type(c, "to", 0)); }
 
 static const Node *cast_like(Call *c) {
     require_input(c, 1);
-    const Extents *extents = input_value(c, 0)->extents;
-    cast_to(c, input_value(c, 1)->type);
-    for (int axis = 0; extents && wants_output(c, 0) && axis < input_node(c, 0)->shape.rank; axis++)
-        c->outputs[0] = value_counted(c->im, c->outputs[0], axis, extents->of[axis]);
-    return NULL;
+    return cast_to(c, input_value(c, 1)->type);
 }
 
 static const Node *bit_cast(Call *c) {
@@ -245,8 +240,8 @@ static const Node *linear_concat(Call *c) {
 }
 
 const Operator onnx_quantised_operators[] = {
-    {"BitCast", bit_cast, .flags = ANY_TYPE | ELEMENTWISE, .attributes = "to"},
-    {"Cast", cast, .flags = ANY_TYPE | ELEMENTWISE, .oldest_opset = 6,
+    {"BitCast", bit_cast, .flags = ANY_TYPE, .attributes = "to"},
+    {"Cast", cast, .flags = ANY_TYPE, .oldest_opset = 6,
      .note = "A float that an integer type cannot hold saturates, and NaN becomes 0.",
      .attributes = "round_mode saturate to"},
     {"CastLike", cast_like, .flags = ANY_VALUE, .attributes = "round_mode saturate"},

@@ -32,12 +32,12 @@ static const Node *crop(Call *c) {
 }
 
 const Operator onnx_retired_operators[] = {
-    {"Affine", import_activation, .flags = ELEMENTWISE, .attributes = "alpha beta"},
+    {"Affine", import_activation, .attributes = "alpha beta"},
     {"Crop", crop, .flags = MOVES, .attributes = "border scale"},
     {"DynamicSlice", import_slice, .flags = MOVES},
     {"ImageScaler", .handler = image_scaler, .attributes = "bias scale"},
-    {"ParametricSoftplus", parametric_softplus, .flags = ELEMENTWISE, .attributes = "alpha beta"},
-    {"Scale", scale, .flags = ELEMENTWISE, .attributes = "scale"},
-    {"ScaledTanh", import_activation, .flags = ELEMENTWISE, .attributes = "alpha beta"},
+    {"ParametricSoftplus", parametric_softplus, .attributes = "alpha beta"},
+    {"Scale", scale, .attributes = "scale"},
+    {"ScaledTanh", import_activation, .attributes = "alpha beta"},
     {0},
 };

@@ -68,24 +68,31 @@ static const Node *erase(Call *c) {
     return give(c, value_sequence(c->im, items));
 }
 
+/* The last may be short. */
+static Ints equal_sizes(const Call *c, Size size) {
+    int64_t total = size_fixed(c->g, size, "the size that decides the sequence's length"), each = known_int(c, 1, 1);
+    REQUIRE(c->g, each > 0, "a part cannot have size %" PRId64, each);
+    Ints sizes = {0};
+    for (int64_t left = total; left > 0; left -= each) {
+        count_visit(c->im);
+        PUSH(c->g->job, sizes, min64(each, left));
+    }
+    return sizes;
+}
+
 static const Node *split(Call *c) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0);
     int axis = attr_axis(c, 0, x->shape.rank);
     bool listed = has_input(c, 1) && input_node(c, 1)->shape.rank > 0,
          drops_axis = !has_input(c, 1) && !attr_int(c, "keepdims", 1);
-    Ints sizes = known_ints(c, 1);
-    int64_t total = x->shape.dims[axis], each = listed ? 1 : known_int(c, 1, 1), start = 0;
-    REQUIRE(g, each > 0, "a part cannot have size %" PRId64, each);
+    Ints sizes = listed ? input_sizes(c, 1) : equal_sizes(c, x->shape.dims[axis]);
+    for (int i = 0; listed && i < sizes.count; i++) count_visit(c->im);
+    NodeList parts = split_by_sizes(g, x, axis, sizes);
     Values items = {0};
-    while (listed ? items.count < sizes.count : start < total) {
-        count_visit(c->im);
-        int64_t size = listed ? sizes.items[items.count] : min64(each, total - start);
-        const Node *part = ops_squeeze(g, node_slice(g, x, axis, start, size, 1), (uint32_t)drops_axis << axis);
-        PUSH(g->job, items, value_typed(c->im, part, input_value(c, 0)->type));
-        start += size;
-    }
-    REQUIRE(g, start == total, "the parts add up to %" PRId64 ", but the axis has %" PRId64, start, total);
+    for (int i = 0; i < parts.count; i++)
+        PUSH(g->job, items,
+             value_typed(c->im, ops_squeeze(g, parts.items[i], (uint32_t)drops_axis << axis), input_value(c, 0)->type));
     return give(c, value_sequence(c->im, items));
 }
 
@@ -93,8 +100,7 @@ static const Node *join(Call *c) {
     const Value *sequence = input_sequence(c);
     REQUIRE(c->g, sequence->length > 0, "the sequence is empty");
     NodeList parts = {0};
-    for (int i = 0; i < sequence->length; i++)
-        PUSH(c->g->job, parts, value_settled(c->im, sequence->list->items[i])->node);
+    for (int i = 0; i < sequence->length; i++) PUSH(c->g->job, parts, sequence->list->items[i]->node);
     bool stacks = attr_int(c, "new_axis", 0);
     int axis = attr_axis(c, 0, parts.items[0]->shape.rank + stacks);
     const Node *y = (stacks ? ops_stack : node_concat)(c->g, parts.items, parts.count, axis);

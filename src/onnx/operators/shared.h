@@ -29,11 +29,8 @@ uint32_t softmax_axes(const Call *c);
 /* Where Flatten, or an old Softmax, cuts input 0 into rows and columns. That may be after its last axis. */
 int flatten_axis(const Call *c);
 
-/* What Slice does to one axis. */
-typedef struct {
-    int64_t start, count, step;
-} Span;
-Span slice_span(const Call *c, int64_t size, int64_t start, int64_t end, int64_t step);
+/* Cuts an axis into parts of these sizes, which must add up to it. */
+NodeList split_by_sizes(Graph *g, const Node *x, int axis, Ints sizes);
 
 /* ---- ai.onnx.ml ---- */
 
