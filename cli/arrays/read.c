@@ -60,6 +60,13 @@ static bool read_npz(Span file, Keeper *keeper, sprat_error *err) {
     return ok;
 }
 
+bool arrays_parse(Pool *pool, Span file, int container, Arrays *arrays, sprat_error *err) {
+    Keeper keeper = {pool, arrays};
+    bool is_zip = file.size >= 4 && (!memcmp(file.data, "PK\3\4", 4) || !memcmp(file.data, "PK\5\6", 4));
+    return is_zip ? read_npz(file, &keeper, err)
+                  : !sprat_read_tensors(file.data, file.size, container, keep, &keeper, err);
+}
+
 const char *element_name(Pool *pool, const sprat_declared *declared, int index) {
     const char *name = declared->port->name;
     return declared->container & SPRAT_SEQUENCE ? pool_format(pool, "%s.%d", name, index) : name;
@@ -69,10 +76,7 @@ bool arrays_read(Pool *pool, const char *path, const sprat_declared *declared, A
     Span file;
     if (!read_whole_file(path, &file, err)) return false;
     int first = arrays->count, container = declared ? declared->container : 0;
-    Keeper keeper = {pool, arrays};
-    bool is_zip = file.size >= 4 && (!memcmp(file.data, "PK\3\4", 4) || !memcmp(file.data, "PK\5\6", 4));
-    bool ok = is_zip ? read_npz(file, &keeper, err)
-                     : !sprat_read_tensors(file.data, file.size, container, keep, &keeper, err);
+    bool ok = arrays_parse(pool, file, container, arrays, err);
     free((void *)file.data);
     for (int i = first; declared && i < arrays->count; i++)
         arrays->items[i].name = element_name(pool, declared, i - first);

@@ -3,6 +3,9 @@
 
 #include "arrays/array.h"
 
+/* As sprat_read_tensors, and .npz too. Appends to `arrays`. */
+bool arrays_parse(Pool *pool, Span file, int container, Arrays *arrays, sprat_error *err);
+
 /* Appends a file's arrays. `declared`, unless NULL, says what the file holds and names it. */
 bool arrays_read(Pool *pool, const char *path, const sprat_declared *declared, Arrays *arrays, sprat_error *err);
 

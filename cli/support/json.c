@@ -16,7 +16,8 @@ static size_t character_size(const char *text) {
 }
 
 json_t *json_text(const char *text) {
-    json_t *string = text ? json_string(text) : json_null();
+    if (!text) return json_null();
+    json_t *string = json_string(text);
     if (string) return string;
     char *mended = or_exit(malloc(3 * strlen(text) + 1)), *end = mended;
     for (size_t size; *text; text += size ? size : 1)

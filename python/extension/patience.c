@@ -24,9 +24,9 @@ void patience_on_progress(void *context, const char *stage, int done, int total)
     (void)context;
     pthread_t thread;
     if (strcmp(stage, "compiling kernels") != 0) return;
-    if (done == total)
-        patience_end();
-    else if (!under_way && !has_spoken && isatty(STDERR_FILENO) &&
-             !pthread_create(&thread, NULL, speak_later, (void *)(under_way = ++compilations)))
-        pthread_detach(thread);
+    if (done == total) patience_end();
+    if (done == total || under_way || has_spoken || !isatty(STDERR_FILENO)) return;
+    uintptr_t compilation = atomic_fetch_add(&compilations, 1) + 1;
+    under_way = compilation;
+    if (!pthread_create(&thread, NULL, speak_later, (void *)compilation)) pthread_detach(thread);
 }
