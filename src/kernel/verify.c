@@ -24,7 +24,7 @@ static bool variables_are_in_scope(const Kernel *k) {
                                : variables_of_axes(k->inner.items, k->inner.count);
     uint64_t stored = row | (c ? c->n.variable->variables : k->stores_inner || k->line ? along : 0), results = 0;
     bool fine = uses_only(k->wanted, 0) && uses_only(k->index, stored);
-    for (const Reduction *r = k->reductions.items; r < k->reductions.items + k->reductions.count; r++) {
+    for (const Reduction *r = k->reductions.items; r && r < k->reductions.items + k->reductions.count; r++) {
         fine &= uses_only(r->term, row | along | results) && uses_only(r->counts, row | along);
         results |= r->result->variables;
     }
