@@ -1,5 +1,6 @@
 /* What is particular to the tensor API in C. tests/python/test_tensor.py checks each operation's values. */
 #include "base/file.h"
+#include "base/shape.h"
 #include "sprat/tensor.h"
 #include "support/harness.h"
 #include <math.h>
@@ -175,6 +176,108 @@ static void layers_find_their_parameters(void **state) {
     assert_error(state, SPRAT_UNSUPPORTED, "'a.10.b' of '/tmp/sprat-test-");
 }
 
+static sprat_value *rows(sprat_graph *g, const char *name, int64_t most) {
+    return sprat_input_ranged(g, name, SPRAT_FLOAT32, (sprat_range[]){{1, most, "rows"}, {2, 2}}, 2);
+}
+
+static void a_size_that_varies_is_no_number(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *x = rows(g, "x", 9), *p = sprat_input(g, "p", SPRAT_INT32, SPRAT_SCALAR);
+    assert_true(sprat_size_of(x, 0) == SPRAT_VARIES && sprat_size_of(x, 1) == 2);
+    sprat_range doubled = sprat_range_of(sprat_size(sprat_reshape(x, SPRAT_INTS(-1)), 0));
+    assert_true(doubled.least == 2 && doubled.most == 18);
+    assert_true(sprat_range_of(p).least == -SPRAT_END && sprat_range_of(p).most == SPRAT_END);
+    assert_int_equal(sprat_range_of(sprat_size(sprat_slice_by(x, 0, p, sprat_add(p, sprat_number(g, 1)), 1), 0)).most,
+                     1);
+    sprat_slice(x, 0, 0, sprat_size_of(x, 0), 1);
+    g = assert_error(state, SPRAT_UNPINNED, "slice: a size varies");
+    ones(g, sprat_shape_of(rows(g, "x", 9)));
+    g = assert_error(state, SPRAT_UNPINNED, "full: a size varies");
+
+    const int64_t forged = size_with_id(0); /* the handle of the first size that a graph makes */
+    rows(g, "x", 9);
+    ones(g, SPRAT_INTS(forged));
+    g = assert_error(state, SPRAT_LIMIT, "limit");
+    rows(g, "x", 9);
+    sprat_arange(g, forged);
+    g = assert_error(state, SPRAT_LIMIT, "limit");
+    sprat_pad(rows(g, "x", 9), 1, 0, forged, 0);
+    g = assert_error(state, SPRAT_INVALID, "pad");
+    rows(g, "x", 9);
+    assert_int_equal(sprat_size_of(sprat_slice(sprat_arange(g, 20), 0, 0, forged, 1), 0), 20);
+
+    rows(g, "y", 8);
+    g = assert_error(state, SPRAT_INVALID, "'rows' is given two ranges");
+    rows(g, "x", 0);
+    g = assert_error(state, SPRAT_INVALID, "from 1 to 0");
+    sprat_state_ranged(g, "s", ones(g, SPRAT_INTS(2)), &(sprat_range){0, 4});
+    g = assert_error(state, SPRAT_INVALID, "least size");
+    sprat_arange_by(sprat_input(g, "n", SPRAT_INT64, SPRAT_SCALAR));
+    assert_error(state, SPRAT_UNPINNED, "room");
+}
+
+static void a_loop_keeps_its_body_to_itself(void **state) {
+    sprat_graph *g = *state;
+    sprat_loop *loop = sprat_loop_begin(g, sprat_number(g, 3), NULL);
+    sprat_value *inner = sprat_loop_carry(loop, ones(g, SPRAT_SCALAR), SPRAT_SCALAR), *last = inner;
+    sprat_loop_end(loop, NULL, &inner, 1, &last);
+    sprat_loop_begin(g, last, NULL);
+    g = assert_error(state, SPRAT_INVALID, "not one integer");
+
+    loop = sprat_loop_begin(g, sprat_number(g, 3), NULL);
+    inner = sprat_loop_trip(loop);
+    sprat_loop_end(loop, NULL, NULL, 0, NULL);
+    sprat_loop_begin(g, sprat_number(g, 3), NULL);
+    sprat_neg(inner);
+    g = assert_error(state, SPRAT_INVALID, "a loop that has ended");
+
+    loop = sprat_loop_begin(g, NULL, NULL);
+    sprat_loop_begin(g, NULL, NULL);
+    assert_int_equal(sprat_graph_save(g, "unused", NULL, &err), SPRAT_INVALID);
+    assert_string_equal(err.message, "a loop has not ended");
+    sprat_loop_end(loop, NULL, &last, 1, &last);
+    assert_null(last);
+    g = assert_error(state, SPRAT_INVALID, "an inner loop has not ended");
+
+    sprat_value *count = sprat_state(g, "count", ones(g, SPRAT_SCALAR));
+    sprat_loop_begin(g, NULL, NULL);
+    sprat_assign(count, sprat_add(count, count));
+    assert_error(state, SPRAT_INVALID, "inside a loop");
+}
+
+/* A log of the square roots of all the rows so far, by Newton's method. */
+static void a_state_grows_by_what_a_loop_gives(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *x = rows(g, "x", 3), *root;
+    sprat_value *log = sprat_state_ranged(g, "log", ones(g, SPRAT_INTS(0, 2)), (sprat_range[]){{0, 4}, {2, 2}});
+    sprat_loop *loop = sprat_loop_begin(g, sprat_number(g, 100), NULL);
+    sprat_value *guess = sprat_loop_carry(loop, x, SPRAT_SCALAR);
+    sprat_value *next = sprat_mul(sprat_add(guess, sprat_div(x, guess)), sprat_number(g, 0.5));
+    sprat_value *change = sprat_max(sprat_abs(sprat_sub(next, guess)), SPRAT_ALL_AXES, false);
+    sprat_loop_end(loop, sprat_less(sprat_number(g, 1e-6), change), &next, 1, &root);
+    sprat_output(g, "all", sprat_assign(log, sprat_concat((sprat_value *[]){log, root}, 2, 0)));
+
+    sprat_options *options = sprat_options_create();
+    sprat_model *model;
+    sprat_session *session;
+    assert_int_equal(sprat_options_set(options, "device", "cpu", &err), SPRAT_OK);
+    if (sprat_graph_compile(g, options, &model, &err)) fail_msg("%s", err.message);
+    assert_int_equal(sprat_session_create(model, NULL, &session, &err), SPRAT_OK);
+    float squares[] = {1, 4, 9, 16, 25, 36, 49, 64};
+    sprat_tensor steps[] = {{SPRAT_FLOAT32, 2, {3, 2}, squares}, {SPRAT_FLOAT32, 2, {1, 2}, squares + 6}}, all;
+    for (int i = 0; i < COUNT(steps); i++) {
+        assert_int_equal(sprat_session_set_input(session, 0, &steps[i], &err), SPRAT_OK);
+        assert_int_equal(sprat_session_run(session, &err), SPRAT_OK);
+    }
+    assert_int_equal(sprat_session_output(session, 0, &all, &err), SPRAT_OK);
+    assert_int_equal(all.dims[0], 4);
+    for (int i = 0; i < 8; i++) assert_true(fabsf(((float *)all.data)[i] - (float)(i + 1)) < 1e-5);
+    assert_int_equal(sprat_session_run(session, &err), SPRAT_INVALID);
+    sprat_session_free(session);
+    sprat_model_free(model);
+    sprat_options_free(options);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, free_graph)
 
 int main(void) {
@@ -183,6 +286,9 @@ int main(void) {
                                        TEST(a_model_outlives_its_graph_and_keeps_its_state),
                                        TEST(an_export_starts_from_the_first_state),
                                        TEST(the_last_causal_query_sees_every_key),
-                                       TEST(layers_find_their_parameters)};
+                                       TEST(layers_find_their_parameters),
+                                       TEST(a_size_that_varies_is_no_number),
+                                       TEST(a_loop_keeps_its_body_to_itself),
+                                       TEST(a_state_grows_by_what_a_loop_gives)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,6 +26,7 @@ extern "C" {
 typedef struct sprat_graph sprat_graph;
 typedef struct sprat_value sprat_value;
 typedef struct sprat_dict sprat_dict;
+typedef struct sprat_loop sprat_loop;
 
 /* A shape, or a list of axes: SPRAT_INTS(1, 3, 224, 224). */
 typedef struct {
@@ -92,7 +93,9 @@ SPRAT_API sprat_value *sprat_arange(sprat_graph *graph, int64_t count); /* int32
 SPRAT_API sprat_value *sprat_random_uniform(sprat_value *seed, sprat_ints shape);
 SPRAT_API sprat_value *sprat_random_normal(sprat_value *seed, sprat_ints shape);
 
-/* Of NULL: 0, a scalar's shape, and 0. An axis that x lacks has size 0. */
+/* Of NULL: 0, a scalar's shape, and 0. An axis that x lacks has size 0. One whose size is known only when a step runs
+ * has SPRAT_VARIES, which no call accepts: use sprat_size. */
+#define SPRAT_VARIES (-INT64_C(987654321987))
 SPRAT_API sprat_dtype sprat_dtype_of(const sprat_value *x);
 SPRAT_API sprat_ints sprat_shape_of(const sprat_value *x);
 SPRAT_API int64_t sprat_size_of(const sprat_value *x, int axis);
@@ -173,6 +176,66 @@ SPRAT_API sprat_value *sprat_gather(sprat_value *x, int axis, sprat_value *indic
 SPRAT_API sprat_value *sprat_scatter(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates);
 SPRAT_API sprat_value *sprat_scatter_add(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates);
 
+/* ---- Sizes that vary ----
+ *
+ * One compilation serves every size in a range, and every operation takes such values. Where a call takes a size or a
+ * position as a value, that is a number or one integer, which the data may decide. Sizes that vary and meet must be
+ * equal, or the step fails; only one that is never above 1 broadcasts. */
+
+/* The sizes that an axis can have. Axes with one name, which may be NULL, have one range and one size. */
+typedef struct {
+    int64_t least, most;
+    const char *name;
+} sprat_range;
+
+SPRAT_API sprat_value *sprat_input_ranged(sprat_graph *graph, const char *name, sprat_dtype dtype,
+                                          const sprat_range *axes, int rank);
+
+/* `axes` has a range for each axis of `initial`, which has their least sizes. On an axis that varies, the state takes
+ * the size of what is assigned to it. Joining rows to its end with sprat_concat writes only those. */
+SPRAT_API sprat_value *sprat_state_ranged(sprat_graph *graph, const char *name, sprat_value *initial,
+                                          const sprat_range *axes);
+
+/* The most for each size, made from now on, that the data decides and nothing bounds. A step that needs more fails, and
+ * says how much. With no room, making such a size gives SPRAT_UNPINNED. */
+SPRAT_API void sprat_graph_set_room(sprat_graph *graph, int64_t room);
+
+SPRAT_API sprat_value *sprat_size(sprat_value *x, int axis); /* an int64 scalar */
+
+/* What is known now of one integer or bool. -SPRAT_END and SPRAT_END stand for no bound. */
+SPRAT_API sprat_range sprat_range_of(sprat_value *x);
+
+/* As the calls without "_by". A count below 0 is 0, and a slice's start or end may be NULL for none. */
+SPRAT_API sprat_value *sprat_arange_by(sprat_value *count);
+SPRAT_API sprat_value *sprat_reshape_by(sprat_value *x, sprat_value *const *sizes, int rank);
+SPRAT_API sprat_value *sprat_expand_by(sprat_value *x, sprat_value *const *sizes, int rank);
+SPRAT_API sprat_value *sprat_slice_by(sprat_value *x, int axis, sprat_value *start, sprat_value *end, int64_t step);
+
+/* What x would be after Python's x[starts[0]:ends[0], starts[1]:ends[1], ...] = part, on its first `count` axes. A
+ * state that is assigned this, and whose old value nothing else reads, has only the part written. */
+SPRAT_API sprat_value *sprat_with_slice(sprat_value *x, sprat_value *const *starts, sprat_value *const *ends, int count,
+                                        sprat_value *part);
+
+/* ---- Branches and loops. A condition is one bool. After an error the results are NULL. ---- */
+
+/* Gives one list or the other, and a step works out only that one. Two partners have one type and rank. */
+SPRAT_API void sprat_branch(sprat_value *condition, sprat_value *const *if_true, sprat_value *const *if_false,
+                            int count, sprat_value **results);
+
+/* Starts a loop of at most `trips` trips, and of none unless the condition holds. Either may be NULL. Values that are
+ * made from its trip and from what it carries are its body, and cannot be used once it has ended. Loops nest. A state
+ * cannot be assigned to inside one: carry it. */
+SPRAT_API sprat_loop *sprat_loop_begin(sprat_graph *graph, sprat_value *trips, sprat_value *condition);
+SPRAT_API sprat_value *sprat_loop_trip(sprat_loop *loop); /* an int64 scalar, from 0 */
+
+/* A value that each trip hands to the next. An axis keeps its size unless `most` has a number other than 0 for it:
+ * then it may change, up to so many or, for SPRAT_END, up to the graph's room. */
+SPRAT_API sprat_value *sprat_loop_carry(sprat_loop *loop, sprat_value *first, sprat_ints most);
+
+/* Takes whether to go on, or NULL, and the next of each carried value. Gives each one's last. */
+SPRAT_API void sprat_loop_end(sprat_loop *loop, sprat_value *condition, sprat_value *const *nexts, int count,
+                              sprat_value **results);
+
 /* ---- Reductions. With `keep`, the axes stay with size 1. Positions are int32, and the first of equals wins. ---- */
 
 SPRAT_API sprat_value *sprat_sum(sprat_value *x, sprat_ints axes, bool keep);
@@ -243,7 +306,7 @@ typedef struct {
 } sprat_named;
 
 /* Makes an ONNX model part of the graph, and gives its outputs. Every input is given, and sets the model's open sizes.
- * Floats are cast to the type that the model declares. An output that is sized at run time can only be output. */
+ * Floats are cast to the type that the model declares. */
 SPRAT_API sprat_dict *sprat_call_onnx(sprat_graph *graph, const char *path, const sprat_named *inputs, int count);
 
 SPRAT_API sprat_value *sprat_get(sprat_dict *dict, const char *name);

@@ -21,7 +21,10 @@
     X(conv, "ppppWl") X(conv_transpose, "ppppWl") X(max_pool, "ppW") X(average_pool, "ppWb") X(softmax, "ppi") \
     X(log_softmax, "ppi") X(layer_norm, "ppppd") X(rms_norm, "pppd") X(group_norm, "ppppld") \
     X(batch_norm, "ppppppd") X(attention, "pppppbd") X(load_safetensors, "pps") X(call_onnx, "ppsNi") X(get, "pps") \
-    X(dict_name, "spi")
+    X(dict_name, "spi") X(input_ranged, "ppstAi") X(state_ranged, "ppspA") X(graph_set_room, "-pl") X(size, "ppi") \
+    X(range_of, "ap") X(arange_by, "pp") X(reshape_by, "ppPi") X(expand_by, "ppPi") \
+    X(slice_by, "ppippl") X(with_slice, "ppPPip") X(branch, "-pPPip") X(loop_begin, "pppp") X(loop_trip, "pp") \
+    X(loop_carry, "pppI") X(loop_end, "-ppPip")
 /* clang-format on */
 
 PyObject *graph_functions(PyObject *module, PyObject *nothing) {

@@ -10,6 +10,7 @@ import os
 from types import ModuleType
 
 from sprat import nn
+from sprat._control import cond, loop
 from sprat._core import version as __version__
 from sprat._jit import jit
 from sprat._ort_interface import (
@@ -79,6 +80,7 @@ __all__ = [
     "__version__",
     "call_onnx",
     "compile",
+    "cond",
     "devices",
     "disable_telemetry_events",
     "enable_telemetry_events",
@@ -88,6 +90,7 @@ __all__ = [
     "get_device",
     "jit",
     "load",
+    "loop",
     "nn",
     "preload_dlls",
     "set_default_logger_severity",

@@ -3,14 +3,17 @@
 Python keeps its own nodes, so that they are freed as any object is. A C graph lasts for one question or compilation.
 """
 
+import abc
 import contextlib
+import contextvars
 import ctypes
 import dataclasses
 import functools
+import itertools
 import operator
 import os
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +22,21 @@ from numpy.typing import NDArray
 from sprat import _core
 from sprat._arrays import NAMES, NUMBERS, numpy_dtype
 from sprat._hooks import make_error
-from sprat.errors import InvalidError, LimitError
+from sprat.errors import Error, InvalidError, LimitError
 from sprat.model import Model, Options
 
 Shape = tuple[int, ...]
+Ranges = tuple[tuple[int, int, str | None], ...]  # for each axis: the least size, the most, and a name
+END = 2**63 - 1
 _MAX_RANK = 12
-_TAKE_THE_GRAPH = ("full", "arange", "call_onnx")
+_VARIES = -987654321987  # SPRAT_VARIES
+_TAKE_THE_GRAPH = ("full", "arange", "call_onnx", "loop_begin")
+_GIVE_LISTS = ("branch", "loop_end")  # their last argument is the length
+_READ_SIZES = ("arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx")
+
+
+class _Range(ctypes.Structure):
+    _fields_ = (("least", ctypes.c_int64), ("most", ctypes.c_int64), ("name", ctypes.c_char_p))
 
 
 class _Ints(ctypes.Structure):
@@ -62,6 +74,10 @@ def _ints(numbers: Sequence[int]) -> _Ints:
     return _Ints(len(numbers), tuple(map(_integer(64), numbers)))
 
 
+def _ranges(axes: Ranges) -> Any:
+    return (_Range * len(axes))(*(_Range(*map(_integer(64), ends), name and os.fsencode(name)) for *ends, name in axes))
+
+
 # A signature's letters: the C type, and how a Python value becomes one.
 _LETTERS: dict[str, tuple[Any, Any]] = {
     "-": (None, None),
@@ -73,6 +89,8 @@ _LETTERS: dict[str, tuple[Any, Any]] = {
     "d": (ctypes.c_double, float),
     "t": (ctypes.c_int, NUMBERS.__getitem__),
     "I": (_Ints, _ints),
+    "a": (_Range, None),
+    "A": (ctypes.c_void_p, _ranges),
     "W": (_Window, lambda lists: _Window(*map(_ints, lists))),
     "P": (ctypes.c_void_p, lambda values: (ctypes.c_void_p * len(values))(*values)),
     "N": (ctypes.c_void_p, lambda pairs: (_Named * len(pairs))(*(_Named(os.fsencode(k), v) for k, v in pairs))),
@@ -95,13 +113,26 @@ def _call(name: str, *arguments: Any) -> Any:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """A C function and its arguments, among which are other nodes. A leaf has no function, and has an array unless it
-    stands for an argument of a function that is being traced."""
+    stands for an argument of a function that is being traced. The shape has None for a size that varies.
+
+    Three functions are Python's own: "item" picks from a list, and "same" and "captured" give their first argument.
+    """
 
     dtype: str
-    shape: Shape
+    shape: tuple[Any, ...]
     function: str = ""
     arguments: tuple[Any, ...] = ()
     array: NDArray[Any] | None = None
+    ranges: Ranges | None = None  # of an argument or a state
+    serial: int = dataclasses.field(default_factory=itertools.count().__next__)
+
+
+def varying_shape(ranges: Ranges) -> tuple[int | None, ...]:
+    return tuple(least if least == most else None for least, most, _ in ranges)
+
+
+def constant(number: float, dtype: str) -> Node:
+    return leaf(np.array(max(-END, min(number, END)) if dtype == "int64" else number, dtype))
 
 
 def leaf(array: NDArray[Any]) -> Node:
@@ -114,25 +145,27 @@ def substitute(argument: Any, replace: Callable[[Node], Any]) -> Any:
     return replace(argument) if isinstance(argument, Node) else argument
 
 
-def in_order(roots: Iterable[Node], known: Collection[Node] = ()) -> Iterator[Node]:
-    """Each node that the roots need, after its operands. It does not recurse, since networks are deep."""
+def in_order(
+    roots: Iterable[Node], known: Collection[Node] = (), is_leaf: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
+    """Each node that the roots need, in the order of their making, which is how loops nest. It does not recurse, since
+    networks are deep."""
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack = list(roots)
     while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            yield node
-        elif node not in seen and node not in known:
+        if (node := stack.pop()) not in seen and node not in known:
             seen.add(node)
-            stack.append((node, True))
-            substitute(node.arguments, lambda operand: stack.append((operand, False)))
+            substitute(() if is_leaf(node) else node.arguments, stack.append)
+    return sorted(seen, key=operator.attrgetter("serial"))
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, room: int | None = None) -> None:
         self.pointer = _call("graph_create")
         weakref.finalize(self, _call, "graph_free", self.pointer).atexit = False
-        self.values: dict[Node, int] = {}
+        self.values: dict[Node, Any] = {}
+        if room is not None:
+            self.call("graph_set_room", self.pointer, room)
 
     def call(self, name: str, *arguments: Any) -> Any:
         result, error = _call(name, *arguments), _Error()
@@ -141,7 +174,10 @@ class Graph:
         return result
 
     def add_input(self, name: str, node: Node) -> None:
-        self.values[node] = self.call("input", self.pointer, name, node.dtype, node.shape)
+        if node.ranges:
+            self.values[node] = self.call("input_ranged", self.pointer, name, node.dtype, node.ranges, len(node.ranges))
+        else:
+            self.values[node] = self.call("input", self.pointer, name, node.dtype, node.shape)
 
     def add_output(self, name: str, node: Node) -> None:
         self.call("output", self.pointer, name, self.value(node))
@@ -151,24 +187,33 @@ class Graph:
         tensor = _Tensor(NUMBERS[array.dtype.name], array.ndim, _ints(array.shape).at, array.ctypes.data, 0)
         return int(self.call("constant", self.pointer, ctypes.addressof(tensor)))
 
-    def value(self, root: Node) -> int:
+    def value(self, root: Node) -> Any:
         """Leaves that were not added as inputs become constants."""
         for node in in_order([root], self.values):
-            if node.function:
-                self.values[node] = self.apply(node.function, node.arguments)
-            elif node.array is not None:
-                self.values[node] = self.constant(node.array)
-            else:
-                raise untraced_error()
+            self.add(node)
         return self.values[root]
 
-    def apply(self, function: str, arguments: tuple[Any, ...]) -> int:
-        first = (self.pointer,) if function in _TAKE_THE_GRAPH else ()
-        return int(self.call(function, *first, *substitute(arguments, self.values.__getitem__)))
+    def add(self, node: Node) -> None:
+        if node.function:
+            self.values[node] = self.apply(node.function, node.arguments)
+        elif node.array is not None:
+            self.values[node] = self.constant(node.array)
+        else:
+            raise untraced_error()
 
-    def describe(self, value: int) -> tuple[str, Shape]:
+    def apply(self, function: str, arguments: tuple[Any, ...]) -> Any:
+        given = substitute(arguments, self.values.__getitem__)
+        if function in ("item", "same", "captured"):
+            return given[0][given[1]] if function == "item" else given[0]
+        if function in _GIVE_LISTS:
+            results = (ctypes.c_void_p * given[-1])()
+            self.call(function, *given, results)
+            return list(results)
+        return self.call(function, *((self.pointer,) if function in _TAKE_THE_GRAPH else ()), *given)
+
+    def describe(self, value: int) -> tuple[str, tuple[Any, ...]]:
         shape = _call("shape_of", value)
-        return NAMES[_call("dtype_of", value)], tuple(shape.at[: shape.count])
+        return NAMES[_call("dtype_of", value)], tuple(None if n == _VARIES else n for n in shape.at[: shape.count])
 
     def names_in(self, dictionary: int) -> list[str]:
         names: list[str] = []
@@ -193,23 +238,118 @@ def _may_set_a_shape(node: Node) -> bool:
     return node.array is not None and node.array.size <= _MAX_RANK
 
 
-def rehearse(function: str, arguments: tuple[Any, ...]) -> tuple[Graph, int]:
-    """Calls a function on stand-ins for its operands, to check them and to learn what it gives."""
-    graph = Graph()
+def _stands_in(node: Node) -> bool:
+    """Whether a rehearsal takes it as an input. A captured tensor may yet turn out to be a state."""
+    return node.function == "captured" or not (node.function or _may_set_a_shape(node))
 
-    def stand_in(node: Node) -> None:
-        if function == "call_onnx" and _may_set_a_shape(node):
-            graph.value(node)
-        elif node not in graph.values:
-            graph.add_input(str(len(graph.values)), node)
 
-    substitute(arguments, stand_in)
-    return graph, graph.apply(function, arguments)
+class Rehearsal:
+    """A traced function so far, without its weights. It knows how the sizes that vary are related."""
+
+    def __init__(self, room: int | None) -> None:
+        self.graph, self._room = Graph(room), room
+
+    def _add(self, node: Node) -> None:
+        if _stands_in(node):
+            self.graph.add_input(str(node.serial), node)
+        else:
+            self.graph.add(node)
+
+    def _start_again(self) -> None:
+        """An error sticks to a graph, and the function may catch it and go on."""
+        nodes, self.graph = list(self.graph.values), Graph(self._room)
+        for node in nodes:
+            self._add(node)
+
+    def value(self, root: Node) -> Any:
+        try:
+            for node in in_order([root], self.graph.values, _stands_in):
+                self._add(node)
+        except Error:
+            self._start_again()
+            raise
+        return self.graph.values[root]
+
+    def make(self, function: str, arguments: tuple[Any, ...]) -> Node:
+        value = self.value(draft := Node("", (), function, arguments))
+        node = Node(*self.graph.describe(value), function, arguments)
+        self.graph.values[node] = self.graph.values.pop(draft)
+        return node
+
+    def range_of(self, node: Node) -> tuple[int, int]:
+        value = self.value(node)
+        found = self.graph.call("range_of", value)
+        return found.least, found.most
+
+
+class Tracer(abc.ABC):
+    """Is told what a function does while sprat.jit runs it. `tensor` is one from before then."""
+
+    rehearsal: Rehearsal
+
+    @abc.abstractmethod
+    def read(self, tensor: Any) -> Node: ...
+    @abc.abstractmethod
+    def write(self, tensor: Any, node: Node) -> None: ...
+    @abc.abstractmethod
+    def compute(self, node: Node) -> NDArray[Any]: ...
+    @abc.abstractmethod
+    def note_size(self, size: Any) -> None: ...
+    @abc.abstractmethod
+    def note_number_needed(self) -> None: ...
+
+
+tracer: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
+
+
+def _rehearsal() -> Rehearsal:
+    active = tracer.get()
+    return active.rehearsal if active else Rehearsal(None)
+
+
+def _operands(arguments: tuple[Any, ...]) -> list[Node]:
+    operands: list[Node] = []
+    substitute(arguments, operands.append)
+    return operands
 
 
 def make_node(function: str, arguments: tuple[Any, ...]) -> Node:
-    graph, value = rehearse(function, arguments)
-    return Node(*graph.describe(value), function, arguments)
+    """Calls a function on stand-ins for its operands, to check them and to learn what it gives."""
+    operands = _operands(arguments)
+    if any(None in node.shape for node in operands) or (function in _READ_SIZES and tracer.get()):
+        return _rehearsal().make(function, arguments)
+    graph = _stand_ins(operands, function in _READ_SIZES)
+    return Node(*graph.describe(graph.apply(function, arguments)), function, arguments)
+
+
+def _stand_ins(operands: list[Node], reads_sizes: bool) -> Graph:
+    graph = Graph()
+    for node in dict.fromkeys(operands):
+        if reads_sizes and _may_set_a_shape(node):
+            graph.add(node)
+        else:
+            graph.add_input(str(node.serial), node)
+    return graph
+
+
+def make_nodes(function: str, arguments: tuple[Any, ...]) -> list[Node]:
+    rehearsal, whole = _rehearsal(), Node("", (), function, arguments)
+    return [rehearsal.make("item", (whole, i)) for i in range(len(rehearsal.value(whole)))]
+
+
+def model_results(arguments: tuple[Any, ...]) -> dict[str, Node]:
+    """Of call_onnx. Outside a traced function, a size that the data decides is found at once."""
+    call = Node("", (), "call_onnx", arguments)
+    if active := tracer.get():
+        results = active.rehearsal.value(call)
+        return {name: active.rehearsal.make("get", (call, name)) for name in active.rehearsal.graph.names_in(results)}
+    graph = _stand_ins(_operands(arguments), reads_sizes=True)
+    results = graph.apply("call_onnx", arguments)
+    nodes = {
+        name: Node(*graph.describe(graph.call("get", results, name)), "get", (call, name))
+        for name in graph.names_in(results)
+    }
+    return {name: leaf(compute(node)) if None in node.shape else node for name, node in nodes.items()}
 
 
 _models: dict[str, Model] = {}
@@ -222,10 +362,12 @@ def compute(root: Node) -> NDArray[Any]:
         return root.array
     if root.function == "full":
         return np.full(root.shape, root.arguments[-1], numpy_dtype(NUMBERS[root.dtype]))
-    nodes = list(in_order([root]))
+    nodes = in_order([root])
     numbers = {node: number for number, node in enumerate(nodes)}
     leaves = {str(numbers[node]): node for node in nodes if not node.function}
     if any(node.array is None for node in leaves.values()):
+        raise untraced_error()
+    if any(node.ranges for node in nodes):
         raise untraced_error()
     if any(node.function == "call_onnx" for node in nodes):  # its file may change, and its arguments may set shapes
         large = {name: node for name, node in leaves.items() if not _may_set_a_shape(node)}

@@ -1,5 +1,6 @@
 """Capturing a Python function of tensors as one compiled step."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -12,23 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat._arrays import as_array
-from sprat._graph import Graph, Node, compute, in_order, leaf, untraced_error
+from sprat._graph import Graph, Node, leaf, tracer, untraced_error, varying_shape
 from sprat._locks import Locked
-from sprat._value import Value, tracer
-from sprat.errors import InvalidError
+from sprat._ranges import Declared, Layout, Shapes, accepts, guess, guessable
+from sprat._size import Size
+from sprat._trace import Capture, Trace, walk
+from sprat._value import Value
+from sprat.errors import InvalidError, UnpinnedError
 from sprat.model import Model, Options, make_options
 from sprat.tensor import Tensor
-
-
-def _walk(tree: Any, name: str, visit: Callable[[str, Any], Any]) -> Any:
-    """The same tuples, lists and dicts, with visit(path, item) for each other item."""
-    dot = f"{name}." if name else ""
-    if isinstance(tree, dict):
-        return {key: _walk(item, f"{dot}{key}", visit) for key, item in tree.items()}
-    if type(tree) in (tuple, list) or hasattr(tree, "_make"):
-        items = [_walk(item, f"{dot}{i}", visit) for i, item in enumerate(tree)]
-        return getattr(tree, "_make", type(tree))(items)
-    return visit(name, tree)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -42,59 +35,20 @@ def _describe(value: Any) -> tuple[str, tuple[int, ...]]:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch."), tuple(value.shape)
 
 
-@dataclasses.dataclass
-class _Capture:
-    """A tensor from before the trace, and its value at the start and at the end of a step."""
-
-    tensor: Value
-    version: int
-    first: Node
-    last: Node
-
-    @property
-    def is_state(self) -> bool:
-        return self.tensor._is_state or self.last is not self.first
-
-
-class _Trace:
-    def __init__(self) -> None:
-        self.captures: dict[int, _Capture] = {}
-        self.computed: set[Node] = set()  # whose values Python has seen
-
-    def _capture(self, tensor: Value) -> _Capture:
-        if id(tensor) not in self.captures:
-            value = tensor._peek()
-            own = Node(value.dtype, value.shape, "reshape", (value, value.shape))  # other tensors may share `value`
-            self.captures[id(tensor)] = _Capture(tensor, tensor._version, own, own)
-        return self.captures[id(tensor)]
-
-    def read(self, tensor: Value) -> Node:
-        return self._capture(tensor).last
-
-    def write(self, tensor: Value, node: Node) -> None:
-        self._capture(tensor).last = node
-
-    def compute(self, node: Node) -> NDArray[Any]:
-        self.computed.update(in_order([node]))
-        return compute(node)
-
-
 class _Step(Locked):
     """A function compiled for one form of arguments."""
 
-    def __init__(self, function: Callable[..., Any], bound: inspect.BoundArguments, options: Options) -> None:
-        self.graph = Graph()
+    def __init__(self, jit: "Jit", bound: inspect.BoundArguments, layout: Layout, is_guess: bool = False) -> None:
+        self.graph, self.layout = Graph(jit._room), layout
         self._make_lock()
         self.assigned: list[str] = []
         self.states: list[tuple[Value, str, Callable[[], NDArray[Any]]]] = []
-        trace = _Trace()
-        token = tracer.set(trace)
-        try:
-            self._run_traced(function, bound)
-        finally:
-            tracer.reset(token)
+        with Trace(jit._room) as trace:
+            self._run_traced(jit._function, bound)
+        if is_guess and trace.could_tell_sizes_from_numbers():
+            raise UnpinnedError("the function needs its sizes as numbers")
         self._add_captures(trace)
-        self.model = self.graph.compile(options)
+        self.model = self.graph.compile(jit._options)
         del self.graph
 
     def _run_traced(self, function: Callable[..., Any], bound: inspect.BoundArguments) -> None:
@@ -104,34 +58,44 @@ class _Step(Locked):
         def add_input(name: str, value: Any) -> Any:
             if not _is_tensor(value):
                 return value
-            stand_ins[name] = Tensor._of(node := Node(*_describe(value)))
+            ranges = self.layout[name]
+            shape = varying_shape(ranges)
+            node = Node(_describe(value)[0], shape, ranges=ranges if None in shape else None)
             self.graph.add_input(name, node)
+            stand_ins[name] = Tensor._of(node)
             return stand_ins[name]
 
         def add_result(name: str, value: Any) -> Any:
-            if not isinstance(value, Tensor):
+            if not isinstance(value, Tensor | Size):
                 return value
-            self.results[name] = value._read()
-            return _Result(name)
+            self.results[name] = Tensor(value)._read()
+            return _Result(name, is_number=isinstance(value, Size))
 
-        traced = inspect.BoundArguments(bound.signature, _walk(dict(bound.arguments), "", add_input))
+        traced = inspect.BoundArguments(bound.signature, walk(dict(bound.arguments), "", add_input))
         returned = function(*traced.args, **traced.kwargs)
-        self.returned = _walk(returned, "" if isinstance(returned, dict) else "output", add_result)
+        self.returned = walk(returned, "" if isinstance(returned, dict) else "output", add_result)
         self.assigned = [name for name, tensor in stand_ins.items() if tensor._version]
+        self.edited = {name for name in self.assigned if stand_ins[name]._edits}
         self.results |= {f"{name}.assigned": stand_ins[name]._peek() for name in self.assigned}
 
-    def _add_captures(self, trace: _Trace) -> None:
+    def _add_state(self, name: str, state: Capture) -> int:
+        graph, tensor = self.graph, state.tensor
+        if tensor._ranges:
+            slot = graph.call("state_ranged", graph.pointer, name, graph.constant(tensor._least), tensor._ranges)
+        else:
+            slot = graph.call("state", graph.pointer, name, graph.constant(tensor._array()))
+        graph.values[state.first] = graph.call("cast", slot, state.first.dtype)  # which assigning leaves as it is
+        self.states.append((tensor, name, functools.partial(self._read_state, name)))
+        return int(slot)
+
+    def _add_captures(self, trace: Trace) -> None:
         graph = self.graph
         states = [capture for capture in trace.captures.values() if capture.is_state]
         self.constants = [(c.tensor, c.version) for c in trace.captures.values() if not c.is_state]
-        slots = []
-        for number, state in enumerate(states):
-            if state.first in trace.computed:
-                raise untraced_error()
-            name = f"state.{number}"
-            slots.append(graph.call("state", graph.pointer, name, graph.constant(state.tensor._array())))
-            graph.values[state.first] = graph.call("reshape", slots[-1], state.first.shape)
-            self.states.append((state.tensor, name, functools.partial(self._read_state, name)))
+        if any(state.first in trace.computed for state in states):
+            raise untraced_error()
+        slots = [self._add_state(f"state.{number}", state) for number, state in enumerate(states)]
+        self.edited_states = [state.tensor for state in states if state.tensor._edits != state.edits]
         for name, node in self.results.items():
             graph.add_output(name, node)
         for slot, state in zip(slots, states):
@@ -143,7 +107,7 @@ class _Step(Locked):
         return self.model.state[name]
 
     def is_stale(self) -> bool:
-        return any(tensor._version != version for tensor, version in self.constants)
+        return any(tensor._version != version or tensor._follows() for tensor, version in self.constants)
 
     def upload_states(self) -> None:
         if changed := {name: tensor._array() for tensor, name, reader in self.states if tensor._holder is not reader}:
@@ -151,7 +115,7 @@ class _Step(Locked):
 
     def run(self, tensors: dict[str, Any]) -> Any:
         for name in self.assigned:
-            if not isinstance(tensors[name], Tensor):
+            if not isinstance(tensors[name], Tensor) and not (name in self.edited and _is_writable(tensors[name])):
                 raise InvalidError(f"the function assigns to {name!r}, which must therefore be a sprat.Tensor")
         with self._lock:
             self.upload_states()
@@ -159,53 +123,110 @@ class _Step(Locked):
             for tensor, _, reader in self.states:
                 tensor._node, tensor._holder = None, reader
                 tensor._version += 1
+            for tensor in self.edited_states:
+                tensor._edits += 1
         for name in self.assigned:
-            tensors[name].assign(Tensor._of(leaf(outputs[f"{name}.assigned"])))
-        return _walk(self.returned, "", lambda _, x: Tensor._of(leaf(outputs[x.name])) if isinstance(x, _Result) else x)
+            result = Tensor._of(leaf(outputs[f"{name}.assigned"]))
+            if name in self.edited:
+                tensors[name][...] = result
+            else:
+                tensors[name].assign(result)
+        return walk(self.returned, "", lambda _, x: x.among(outputs) if isinstance(x, _Result) else x)
+
+
+def _is_writable(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.flags.writeable
 
 
 @dataclasses.dataclass(frozen=True)
 class _Result:
     name: str
+    is_number: bool
+
+    def among(self, outputs: dict[str, NDArray[Any]]) -> Any:
+        return outputs[self.name].item() if self.is_number else Tensor._of(leaf(outputs[self.name]))
+
+
+@dataclasses.dataclass
+class _Guess:
+    """The shapes that one form of arguments has been compiled for, and a step for a range around them."""
+
+    seen: list[Shapes] = dataclasses.field(default_factory=list)
+    step: _Step | None = None
+    has_failed: bool = False
+
+
+@dataclasses.dataclass
+class _Call:
+    bound: inspect.BoundArguments
+    tensors: dict[str, Any]
+    shapes: Shapes
+    form: Hashable  # all but the shapes
 
 
 class Jit:
     """What `sprat.jit` makes of a function."""
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, declared: Declared, room: int | None) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._options = function, options
+        self._function, self._options, self._declared, self._room = function, options, declared, room
         self._signature = inspect.signature(getattr(function, "forward", function))
         self._steps: dict[Hashable, _Step] = {}
+        self._guesses: dict[Hashable, _Guess] = {}
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Step, dict[str, Any]]:
-        bound = self._signature.bind(*args, **kwargs)
-        tensors: dict[str, Any] = {}
+    def _describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        call = _Call(self._signature.bind(*args, **kwargs), {}, {}, None)
         form: list[Any] = []
 
         def note(name: str, value: Any) -> None:
             if _is_tensor(value):
-                tensors[name] = value
-            form.append((name, _describe(value)) if name in tensors else (name, type(value), value))
+                call.tensors[name], (dtype, call.shapes[name]) = value, _describe(value)
+                form.append((name, dtype))
+            else:
+                form.append((name, type(value), value))
 
-        key = repr(_walk(dict(bound.arguments), "", note)), tuple(form)
-        step = self._steps.get(key)
+        call.form = repr(walk(dict(call.bound.arguments), "", note)), tuple(form)
+        return call
+
+    def _key(self, call: _Call) -> Hashable:
+        return call.form, tuple((self._declared.layout(call.shapes) if self._declared else call.shapes).values())
+
+    def _step_as_declared(self, call: _Call) -> _Step:
+        """Axes that have no declared range have the sizes of this call."""
+        step = self._steps.get(key := self._key(call))
         if not step or step.is_stale():
-            step = self._steps[key] = _Step(self._function, bound, self._options)
-        return step, tensors
+            step = self._steps[key] = _Step(self, call.bound, self._declared.layout(call.shapes))
+        return step
+
+    def _guessed_step(self, call: _Call) -> _Step | None:
+        """None for the first shapes, and for a function that does not work on a range."""
+        known = self._guesses.setdefault((call.form, guessable(call.shapes)), _Guess([call.shapes]))
+        if known.has_failed or call.shapes == known.seen[0]:
+            return None
+        if known.step and accepts(known.step.layout, call.shapes) and not known.step.is_stale():
+            return known.step
+        known.seen.append(call.shapes)
+        try:
+            known.step = _Step(self, call.bound, guess(known.seen), is_guess=True)
+        except Exception:  # if the fault is the function's own, it comes again with exact shapes
+            known.step, known.has_failed = None, True
+        return known.step
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tracer.get():  # it becomes part of the function that calls it
             return self._function(*args, **kwargs)
-        step, tensors = self._prepare(args, kwargs)
-        return step.run(tensors)
+        call = self._describe_call(args, kwargs)
+        if not self._declared and self._key(call) not in self._steps and (step := self._guessed_step(call)):
+            with contextlib.suppress(InvalidError):  # a size that turned out 1 may have to broadcast
+                return step.run(call.tensors)
+        return self._step_as_declared(call).run(call.tensors)
 
     def compile(self, *args: Any, **kwargs: Any) -> Model:
         """The model for arguments like these, to save or to call with arrays. It has its own copy of the state."""
-        step, _ = self._prepare(args, kwargs)
+        step = self._step_as_declared(self._describe_call(args, kwargs))
         step.upload_states()
         return copy.copy(step.model)
 
@@ -219,5 +240,14 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     The function itself runs once for each form of arguments: the types and shapes of tensors and arrays, and the
     values of the rest. Other tensors that it uses become constants, or state on the device if they are assigned to.
+
+    With `shapes={"x": (None, "sequence")}` and `dims={"sequence": (1, 512)}`, one step serves every size in the range.
+    `room` is the most for a size that the data decides and nothing bounds.
     """
-    return functools.partial(jit, **options) if function is None else Jit(function, make_options(**options))
+    if function is None:
+        return functools.partial(jit, **options)
+    declared, room = (
+        Declared(options.pop("shapes", None) or {}, options.pop("dims", None) or {}),
+        options.pop("room", None),
+    )
+    return Jit(function, make_options(**options), declared, room)

@@ -1,29 +1,30 @@
 """What a tensor holds, and how its type is decided. sprat.tensor adds the operations."""
 
-import contextvars
 import math
+import weakref
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sprat._arrays import NUMBERS, Memory, as_array, numpy_dtype
-from sprat._graph import Node, Shape, compute, leaf, make_node
+from sprat._graph import Node, Ranges, Shape, Tracer, compute, leaf, make_node, tracer
+from sprat._size import Size, shape_of
 from sprat.errors import UnsupportedError
 
 Self = TypeVar("Self", bound="Value")
 
 
-class Tracer(Protocol):
-    """What sprat.jit learns while it runs a function: how tensors from before then are used."""
+class View(NamedTuple):
+    """How a tensor shows a part of another, and what that other becomes when the part is written."""
 
-    def read(self, tensor: "Value") -> Node: ...
-    def write(self, tensor: "Value", node: Node) -> None: ...
-    def compute(self, node: Node) -> NDArray[Any]: ...
-
-
-tracer: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
+    parent: Any
+    root: Any  # the ancestor that is no view
+    edits: int  # the root's, when the view was made
+    take: Callable[[Any], Any]
+    put: Callable[[Any, Any], Any]
+    selection: Any
 
 
 def type_name(dtype: Any) -> str:
@@ -55,7 +56,7 @@ def common_type(*operands: Any) -> str:
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in (bool, int, float)
+    return type(value) in (bool, int, float, Size)
 
 
 class Value:
@@ -66,11 +67,15 @@ class Value:
     _version = 0
     _is_state = False
     _tracer: Tracer | None
+    _view: View | None = None
+    _edits = 0  # how often a part of it has been written
+    _ranges: Ranges | None = None  # if it may grow
+    _least: NDArray[Any]  # its value when it was given those
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
         self._tracer = tracer.get()
-        if isinstance(data, Value):
-            node = data._read()
+        if isinstance(data, Value | Size):
+            node = data._node if isinstance(data, Size) else data._read()
             self._node = (
                 node if dtype is None or type_name(dtype) == node.dtype else make_node("cast", (node, type_name(dtype)))
             )
@@ -96,16 +101,58 @@ class Value:
         return self._node
 
     def _read(self) -> Node:
+        if self._follows():
+            return self._lineage()[-1]._read()
         active = tracer.get()
-        return active.read(self) if active and self._tracer is not active else self._peek()
+        if not active or self._tracer is active:
+            return self._peek()
+        self._leave_lone_parent()
+        return active.read(self)
+
+    def _write(self, node: Node) -> None:
+        active = tracer.get()
+        if active and self._tracer is not active:
+            active.write(self, node)
+        else:
+            self._replace(node if active else leaf(compute(node)))
+            self._is_state = True
 
     def _replace(self, node: Node) -> None:
-        self._node, self._holder = node, None
+        self._node, self._holder, self._view = node, None, None
         self._version += 1
+
+    def _follows(self) -> bool:
+        """Whether it is a view of a tensor that has had a part written since."""
+        return self._view is not None and self._view.edits != self._view.root._edits
+
+    def _views(self) -> list[View]:
+        views, tensor = [], self
+        while tensor._view:
+            views.append(tensor._view)
+            tensor = tensor._view.parent
+        return views[::-1]
+
+    def _lineage(self: Self) -> list[Self]:
+        """Copies of the root and of each view down to this one, as they are now."""
+        views = self._views()
+        values = [self._of(views[0].parent._read())]
+        for view in views:
+            values.append(view.take(values[-1]))
+        return values
+
+    def _leave_lone_parent(self) -> None:
+        """A view of a tensor that nothing else holds, such as `zeros(6).reshape(2, 3)`, is a tensor of its own."""
+        if not self._view or self._view.parent is not self._view.root or self._follows():
+            return
+        parent, rest = weakref.ref(self._view.parent), self._view[2:]
+        self._view = None
+        if (held := parent()) is not None:
+            self._view = View(held, held, *rest)
 
     @property
     def shape(self) -> Shape:
-        return self._peek().shape
+        may_vary = tracer.get() and (self._ranges or self._follows())
+        return shape_of(self._read() if may_vary else self._peek())
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -124,7 +171,7 @@ class Value:
     def _array(self) -> NDArray[Any]:
         if active := tracer.get():
             return active.compute(self._read())
-        self._node = leaf(array := compute(self._peek()))
+        self._node = leaf(array := compute(self._read()))
         return array
 
     def numpy(self) -> NDArray[Any]:

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from sprat._graph import Node, Shape, compute, leaf, make_node, rehearse
+from sprat._graph import Shape, constant, make_node, model_results, tracer
+from sprat._indexing import Index
+from sprat._size import Size, range_of
 from sprat._sources import fetch
-from sprat._value import Value, common_type, is_number, kind_of, tracer, type_name
-from sprat.errors import InvalidError, UnsupportedError
+from sprat._value import Value, View, common_type, is_number, kind_of, type_name
+from sprat.errors import InvalidError
 
 Axes = int | Sequence[int] | None
 Sizes = int | Sequence[int]
-_END = 2**63 - 1
 _SMALLEST_HALF, _LARGEST_HALF = 2**-14, 65504  # of its normal numbers
 
 
@@ -27,7 +28,7 @@ def _operand(value: Any) -> Any:
 
 
 def _as_type(operand: Any, dtype: str) -> "Tensor":
-    return operand.to(dtype) if isinstance(operand, Tensor) else Tensor.full((), operand, dtype)
+    return Tensor(operand, dtype) if isinstance(operand, Tensor | Size) else Tensor.full((), operand, dtype)
 
 
 def _promoted(*values: Any, is_float: bool = False) -> list["Tensor"]:
@@ -46,8 +47,41 @@ def _apply(function: str, *arguments: Any) -> "Tensor":
     return Tensor._of(make_node(function, _nodes(arguments)))
 
 
+def _integer(size: Any) -> Any:
+    """An int, or a Size for what only a step knows."""
+    if not isinstance(size, Tensor):
+        return size if isinstance(size, Size) else operator.index(size)
+    if kind_of(size._peek().dtype) != 1 or any(each != 1 for each in size._peek().shape):
+        raise InvalidError(f"a size or position is {size._peek().dtype} {list(size.shape)}, not one integer")
+    return Size(size.reshape(()).to("int64")._read()) if tracer.get() else size.item()
+
+
 def _sizes(sizes: Sizes) -> Shape:
-    return tuple(map(operator.index, sizes)) if isinstance(sizes, Sequence) else (operator.index(sizes),)
+    return tuple(map(_integer, sizes)) if isinstance(sizes, Sequence) else (_integer(sizes),)
+
+
+def _varies(*sizes: Any) -> bool:
+    return any(isinstance(size, Size) for size in sizes)
+
+
+def _is(size: Any, number: int) -> bool:
+    """Whether it certainly is that number."""
+    return not _varies(size) and size == number
+
+
+def _with_shape(function: str, x: "Tensor", shape: Sequence[Any]) -> "Tensor":
+    if not _varies(*shape):
+        return _apply(function, x, shape)
+    sizes = [size._node if _varies(size) else constant(size, "int64") for size in shape]
+    return _apply(f"{function}_by", x, sizes, len(sizes))
+
+
+def _random(function: str, shape: Shape, seed: Any) -> "Tensor":
+    """An element depends on its position alone, so a shape that varies takes the first of the most there can be."""
+    if not _varies(*shape):
+        return _apply(function, *_promoted(seed), shape)
+    count = math.prod(shape)
+    return _apply(function, *_promoted(seed), [range_of(count)[1]])[:count].reshape(shape)
 
 
 def _shape(sizes: tuple[Any, ...]) -> Shape:
@@ -59,6 +93,8 @@ def _unary(function: str, is_float: bool = True) -> Callable[["Tensor"], "Tensor
 
 
 def _float16_would_lose(number: Any) -> bool:
+    if isinstance(number, Size):
+        return True
     return is_number(number) and (0 < abs(number) < _SMALLEST_HALF or _LARGEST_HALF < abs(number) < math.inf)
 
 
@@ -74,10 +110,11 @@ def _binary(function: str, swapped: bool = False, is_float: bool = False) -> Cal
 
 def _in_place(function: str, is_float: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     def update(a: "Tensor", b: Any) -> "Tensor":
-        result = _binary(function, is_float=is_float)(a, b)
+        now = a._lineage()[-1] if a._is_shared_view() else a
+        result = _binary(function, is_float=is_float)(now, b)
         if kind_of(result._peek().dtype) > kind_of(a._peek().dtype):
             raise InvalidError(f"{function}: a tensor of {a._peek().dtype} cannot hold {result._peek().dtype}")
-        return a.assign(result)
+        return a.assign(_with_shape("expand", result, a.shape) if a._ranges else result)
 
     return update
 
@@ -90,16 +127,56 @@ class Tensor(Value):
 
     def assign(self, value: Any) -> "Tensor":
         """Change this tensor in place. A `sprat.jit` function keeps such a tensor on its device, as state."""
-        before, operand = self._peek(), _operand(value)
-        after = _as_type(operand, before.dtype)
-        node = (after if after.shape == before.shape else _apply("expand", after, before.shape))._peek()
-        active = tracer.get()
-        if active and self._tracer is not active:
-            active.write(self, node)
-        else:
-            self._replace(node if active else leaf(compute(node)))
-            self._is_state = True
+        after = _as_type(_operand(value), self._peek().dtype)
+        if not self._is_shared_view():
+            self._write(after._expanded(self._shape_to_hold(after))._read())
+            return self
+        *parents, own = self._lineage()
+        after = after._expanded(own.shape)
+        views = self._views()
+        for view, parent in zip(views[::-1], parents[::-1]):
+            after = view.put(parent, after)
+        views[0].parent._write(after._read())
+        views[0].parent._edits += 1
         return self
+
+    def _is_shared_view(self) -> bool:
+        self._leave_lone_parent()
+        return self._view is not None
+
+    def _expanded(self, shape: Sequence[Any]) -> "Tensor":
+        is_same = not _varies(*shape) and self._peek().shape == tuple(shape)
+        return self if is_same else _with_shape("expand", self, shape)
+
+    def _shape_to_hold(self, value: "Tensor") -> Shape:
+        if not self._ranges or value.ndim != self.ndim:
+            return self.shape
+        for axis, (size, (least, most, _)) in enumerate(zip(value.shape, self._ranges)):
+            if least < most and (range_of(size)[1] < least or range_of(size)[0] > most):
+                raise InvalidError(f"assign: axis {axis} of {list(value.shape)} is outside its range, {least}..{most}")
+        return tuple(size if least < most else least for size, (least, most, _) in zip(value.shape, self._ranges))
+
+    def reserve(self, most: int, dim: int = 0) -> "Tensor":
+        """A copy that `assign` or `sprat.loop` may make longer along an axis, up to `most`, and never shorter than now.
+
+        As the state of a `sprat.jit` function, `cache.assign(cache.cat(rows))` writes only the new rows.
+        """
+        axis, result = self._axis(dim), Tensor(self)
+        ranges = list(self._ranges or [(*range_of(size), None) for size in self.shape])
+        if operator.index(most) < ranges[axis][0]:
+            raise InvalidError(f"reserve: axis {dim} of shape {list(self.shape)} is longer than {most}")
+        ranges[axis] = (ranges[axis][0], most, None)
+        result._ranges = tuple(ranges)
+        if not tracer.get():
+            result._least, result._is_state = result._array()[tuple(slice(each[0]) for each in ranges) or ...], True
+        return result
+
+    def _as_view(
+        self, take: Callable[["Tensor"], "Tensor"], put: Callable[["Tensor", "Tensor"], "Tensor"], index: Any = None
+    ) -> "Tensor":
+        part, root = take(self), self._view.root if self._view else self
+        part._view = View(self, root, root._edits, take, put, index)
+        return part
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[i] for i in range(len(self)))
@@ -109,9 +186,11 @@ class Tensor(Value):
     @staticmethod
     def full(shape: Sizes, value: Any, dtype: Any = None) -> "Tensor":
         name = common_type(value := _operand(value)) if dtype is None else type_name(dtype)
-        if kind_of(name) == 1 and abs(value) > 2**53:  # more than a double holds
+        if _varies(value) or (kind_of(name) == 1 and abs(value) > 2**53):  # more than a double holds
             return Tensor(value, name).expand(_sizes(shape))
-        return _apply("full", name, _sizes(shape), value)
+        if _varies(*(sizes := _sizes(shape))):
+            return _with_shape("expand", _apply("full", name, (), value), sizes)
+        return _apply("full", name, sizes, value)
 
     @staticmethod
     def zeros(*shape: Any, dtype: Any = "float32") -> "Tensor":
@@ -122,18 +201,23 @@ class Tensor(Value):
         return Tensor.full(_shape(shape), 1, dtype)
 
     @staticmethod
-    def arange(start: int, stop: int | None = None, step: int = 1, dtype: Any = "int64") -> "Tensor":
-        numbers = range(start) if stop is None else range(start, stop, step)
-        return (_apply("arange", len(numbers)).to("int64") * step + numbers.start).to(dtype)
+    def arange(start: Any, stop: Any = None, step: int = 1, dtype: Any = "int64") -> "Tensor":
+        start, stop = _sizes((0, start) if stop is None else (start, stop))
+        if _varies(start, stop):
+            count = ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
+        else:
+            count = len(range(start, stop, step))
+        counted = _apply("arange_by", count._node) if _varies(count) else _apply("arange", max(count, 0))
+        return _as_type(counted.to("int64") * step + start, type_name(dtype))
 
     @staticmethod
     def rand(*shape: Any, seed: "int | Tensor") -> "Tensor":
         """float32 in [0, 1), a function of the seed. For new numbers on each step, count the steps in a tensor."""
-        return _apply("random_uniform", *_promoted(seed), _shape(shape))
+        return _random("random_uniform", _shape(shape), seed)
 
     @staticmethod
     def randn(*shape: Any, seed: "int | Tensor") -> "Tensor":
-        return _apply("random_normal", *_promoted(seed), _shape(shape))
+        return _random("random_normal", _shape(shape), seed)
 
     # ---- Elementwise ----
 
@@ -226,7 +310,11 @@ class Tensor(Value):
         return dim % self.ndim
 
     def reshape(self, *shape: Any) -> "Tensor":
-        return _apply("reshape", self, _shape(shape))
+        sizes = _shape(shape)
+        return self._reshaped(lambda x: _with_shape("reshape", x, sizes))
+
+    def _reshaped(self, take: Callable[["Tensor"], "Tensor"]) -> "Tensor":
+        return self._as_view(take, lambda whole, part: _with_shape("reshape", part, whole.shape))
 
     view = reshape
 
@@ -234,10 +322,14 @@ class Tensor(Value):
         return self
 
     def permute(self, *order: Any) -> "Tensor":
-        return _apply("permute", self, _shape(order))
+        axes = _shape(order)
+        back = sorted(range(len(axes)), key=lambda i: axes[i] % len(axes))
+        return self._as_view(lambda x: _apply("permute", x, axes), lambda _, part: _apply("permute", part, back))
 
     def transpose(self, dim0: int = 1, dim1: int = 0) -> "Tensor":
-        return _apply("transpose", self, dim0, dim1)
+        return self._as_view(
+            lambda x: _apply("transpose", x, dim0, dim1), lambda _, part: _apply("transpose", part, dim0, dim1)
+        )
 
     @property
     def T(self) -> "Tensor":
@@ -246,7 +338,7 @@ class Tensor(Value):
     def expand(self, *shape: Any) -> "Tensor":
         sizes = _shape(shape)
         own = (-1,) * (len(sizes) - self.ndim) + self.shape
-        return _apply("expand", self, [old if new == -1 else new for old, new in zip(own, sizes)])
+        return _with_shape("expand", self, [old if _is(new, -1) else new for old, new in zip(own, sizes)])
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Tensor":
         if not self.shape:
@@ -257,17 +349,27 @@ class Tensor(Value):
         return self.reshape((*self.shape[:first], math.prod(self.shape[first:end]), *self.shape[end:]))
 
     def unsqueeze(self, dim: int) -> "Tensor":
-        return _apply("unsqueeze", self, dim)
+        return self._reshaped(lambda x: _apply("unsqueeze", x, dim))
 
     def squeeze(self, dim: int | None = None) -> "Tensor":
         axes = range(self.ndim) if dim is None else [self._axis(dim)]
-        return self.reshape([size for axis, size in enumerate(self.shape) if size != 1 or axis not in axes])
+        sizes = [size for axis, size in enumerate(self.shape) if axis not in axes or not _squeezes(size, dim)]
+        return self.reshape(sizes)
 
     def pad(self, pad: Sequence[int], value: float = 0) -> "Tensor":
         """(before, after) for the last axis, then for the one before it, and so on."""
         result = Tensor(self)
         for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
-            result = _apply("pad", result, -back, before, after, value)
+            amounts = _sizes((before, after))
+            if not _varies(*amounts):
+                result = _apply("pad", result, -back, *amounts, value)
+                continue
+            axis, shape = result._axis(-back), list(result.shape)
+            start, end = (Tensor(-each).maximum(0) for each in amounts)
+            kept = result[(slice(None),) * axis + (slice(start, (shape[axis] - end).maximum(0)),)]
+            sides: list[Any] = [[*shape[:axis], Tensor(each).maximum(0), *shape[axis + 1 :]] for each in amounts]
+            left, right = (Tensor.full(side, value, result._peek().dtype) for side in sides)
+            result = left.cat(kept, right, dim=axis)
         return result
 
     def cat(self: Any, *others: Any, dim: int = 0) -> "Tensor":
@@ -286,45 +388,42 @@ class Tensor(Value):
         if not isinstance(sizes, Sequence) and sizes < 1:
             raise InvalidError(f"split: the size is {sizes}")
         starts = (
-            np.cumsum([0, *sizes]).tolist() if isinstance(sizes, Sequence) else [0, *range(sizes, total, sizes), total]
+            [0, *itertools.accumulate(sizes)]
+            if isinstance(sizes, Sequence)
+            else [0, *range(sizes, total, sizes), total]
         )
-        return tuple(_apply("slice", self, dim, start, end, 1) for start, end in itertools.pairwise(starts))
+        return tuple(self[(slice(None),) * self._axis(dim) + (slice(*ends),)] for ends in itertools.pairwise(starts))
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Tensor", ...]:
-        return self.split(-(-self.shape[self._axis(dim)] // chunks) or [0] * chunks, dim)
+        total = self.shape[self._axis(dim)]
+        if _varies(total) and _is(total // chunks * chunks - total, 0):  # or else the number of chunks could vary
+            return self.split([total // chunks] * chunks, dim)
+        return self.split(-(-total // chunks) or [0] * chunks, dim)
 
     def __getitem__(self, key: Any) -> "Tensor":
         """Integers, slices, None and `...`, with at most one array of integers among them."""
-        items = list(key) if isinstance(key, tuple) else [key]
-        kinds = [_index_kind(item) for item in items]
-        spare = self.ndim - sum(kind not in "n." for kind in kinds)
-        if spare < 0 or kinds.count(".") > 1:
-            raise IndexError(f"too many indices for shape {list(self.shape)}")
-        if "a" in kinds and (kinds.count("a") > 1 or set("".join(kinds).strip("sn.")) - {"a", "i"}):
-            raise UnsupportedError("an index may have one array, with no slice between it and an integer")
-        result, axis = Tensor(self), 0
-        for item, kind in zip(items, kinds):
-            rank = result.ndim
-            result = result if kind == "." else result._index_axis(axis, item, kind)
-            axis += spare if kind == "." else result.ndim - rank + (kind != "n")
-        return result
+        index = Index(self, key)
+        return self._as_view(index.take, index.put, index) if index.is_view else index.take(self)
 
-    def _index_axis(self, axis: int, item: Any, kind: str) -> "Tensor":
-        if kind == "n":
-            return self.unsqueeze(axis)
-        if kind == "s":
-            step = 1 if item.step is None else item.step
-            first, last = (0, _END) if step > 0 else (_END, -_END)
-            start, end = first if item.start is None else item.start, last if item.stop is None else item.stop
-            return _apply("slice", self, axis, start, end, step)
-        indices = self._indices(axis, item)
-        return _apply("at", self, axis, item) if kind == "i" else _apply("take", self, axis, indices)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        index, view = Index(self, key), value._view if isinstance(value, Tensor) else None
+        if view and view.parent is self and value._follows() and index.is_same(view.selection):
+            return  # it shows this very part, as at the end of `x[key] += y`
+        part = _as_type(_operand(value), self._peek().dtype)
+        while part.ndim > index.rank and _is(part.shape[0], 1):
+            part = part[0]
+        self._as_view(index.take, index.put).assign(part)
 
     def _indices(self, axis: int, given: Any) -> "Tensor":
         """Those that are known now are checked now. Computed ones are clamped."""
         indices, size = Tensor(given), self.shape[self._axis(axis)]
         known = (given if isinstance(given, Tensor) else indices)._peek().array
-        if known is not None and known.size and not -size <= int(known.min()) <= int(known.max()) < size:
+        if (
+            known is not None
+            and known.size
+            and not _varies(size)
+            and not -size <= int(known.min()) <= int(known.max()) < size
+        ):
             raise IndexError(f"an index is outside axis {axis} of shape {list(self.shape)}")
         return indices
 
@@ -365,7 +464,9 @@ class Tensor(Value):
         wide = self.to(common_type(self, Tensor(0.0)))
         mean = wide.mean(dim, True, axis=axis)
         total = (wide - mean).square().sum(dim, keepdim, axis=axis)
-        freedom = max(self.numel() // (mean.numel() or 1) - correction, 0)
+        axes = axis if dim is None else dim
+        count = math.prod([self.shape[i] for i in _sizes(() if axes is None else axes)] or self.shape) - correction
+        freedom = Tensor(count).maximum(0) if _varies(count) else max(count, 0)
         return (total / freedom).to(common_type(self, 0.0))
 
     def _position(self, function: str, dim: int | None, keepdim: bool) -> "Tensor":
@@ -493,12 +594,9 @@ def _parts(first: Any, others: tuple[Any, ...], dim: int) -> tuple[list[Tensor],
     return _promoted(*first), others[0] if others else dim
 
 
-def _index_kind(item: Any) -> str:
-    if item is None or item is ...:
-        return "n" if item is None else "."
-    if isinstance(item, bool):
-        raise UnsupportedError("an index cannot be a bool")
-    return "s" if isinstance(item, slice) else "i" if isinstance(item, int | np.integer) else "a"
+def _squeezes(size: Any, dim: int | None) -> bool:
+    """An axis that is named, and has one element or none as `c[p : p + 1]` does, must turn out to have one."""
+    return (dim is not None and _varies(size) and range_of(size)[1] == 1) or bool(size == 1)
 
 
 def call_onnx(
@@ -507,9 +605,4 @@ def call_onnx(
     """An ONNX model's outputs as lazy tensors. Inside a `sprat.jit` function, the code around it fuses with it."""
     pairs = tuple((name, Tensor(value)._read()) for name, value in {**(by_name or {}), **inputs}.items())
     arguments = (os.fspath(fetch(source).absolute()), pairs, len(pairs))
-    graph, results = rehearse("call_onnx", arguments)
-    call = Node("", (), "call_onnx", arguments)
-    return {
-        name: Tensor._of(Node(*graph.describe(graph.call("get", results, name)), "get", (call, name)))
-        for name in graph.names_in(results)
-    }
+    return {name: Tensor._of(node) for name, node in model_results(arguments).items()}

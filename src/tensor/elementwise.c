@@ -42,16 +42,18 @@ ACTIVATION(gelu, ACTIVATION_GELU)
 ACTIVATION(gelu_tanh, ACTIVATION_GELU_TANH)
 
 /* Checks the operands here, so that a failure names what the caller asked for and not a step of it. */
-static void require_operands(Graph *g, const Node *a, const Node *b) {
-    shape_broadcast(g, owner_of(g)->operation, a->shape, b->shape);
-    require_same_type(g, owner_of(g)->operation, a, b);
+static void meet(Graph *g, const Node **a, const Node **b) {
+    shape_broadcast(g, owner_of(g)->operation, (*a)->shape, (*b)->shape);
+    require_same_type(g, owner_of(g)->operation, *a, *b);
+    *a = node_stretch(g, *a, (*b)->shape);
+    *b = node_stretch(g, *b, (*a)->shape);
 }
 
 #define COMPOSED(name, result)                                                  \
     sprat_value *sprat_##name(sprat_value *a, sprat_value *b) {                 \
         ENTER(GRAPH_OF(a, b));                                                  \
         const Node *left = node_beside(g, a, b), *right = node_beside(g, b, a); \
-        require_operands(g, left, right);                                       \
+        meet(g, &left, &right);                                                 \
         return value_wrap(g, result);                                           \
     }
 #define BINARY(name, op) COMPOSED(name, node_binary(g, op, left, right))
@@ -92,8 +94,9 @@ sprat_value *sprat_clamp(sprat_value *x, double low, double high) {
 sprat_value *sprat_where(sprat_value *condition, sprat_value *if_true, sprat_value *if_false) {
     ENTER(GRAPH_OF(condition, if_true, if_false));
     const Node *a = node_beside(g, if_true, if_false), *b = node_beside(g, if_false, if_true);
-    require_operands(g, a, b);
-    return value_wrap(g, node_select(g, node_of(g, condition), a, b));
+    meet(g, &a, &b);
+    const Node *test = node_stretch(g, node_stretch(g, node_of(g, condition), a->shape), b->shape);
+    return value_wrap(g, node_select(g, test, node_stretch(g, a, test->shape), node_stretch(g, b, test->shape)));
 }
 
 /* ---- Random numbers. Unlike those of ops/random.h, their seed may be known only at run time. ---- */

@@ -4,6 +4,7 @@
 #include "graph/intern.h"
 #include "tensor/transplant.h"
 #include "tensor/value.h"
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,10 +77,39 @@ sprat_value *sprat_input(sprat_graph *graph, const char *name, sprat_dtype dtype
     return add_input(g, name, dtype_from(g, dtype), shape_of_ints(g, shape));
 }
 
+/* Of the input that is about to be added. */
+static Size axis_size(Graph *g, sprat_range range, int axis) {
+    Bounds bounds = {number_from(g, range.least), number_from(g, range.most)};
+    REQUIRE(g, bounds.low >= 0 && bounds.low <= bounds.high && !bounds_need_room(bounds),
+            "axis %d cannot range from %" PRId64 " to %" PRId64, axis, range.least, range.most);
+    Size size = size_given(g, owner_of(g)->function.inputs.count, axis, bounds);
+    if (!range.name) return size;
+    const void **slot = table_slot(g->job, &owner_of(g)->axis_names, range.name, strlen(range.name));
+    if (!*slot) *slot = job_copy(g->job, &size, sizeof size);
+    size = *(const Size *)*slot;
+    REQUIRE(g, size_bounds(g, size).low == bounds.low && size_bounds(g, size).high == bounds.high,
+            "the axis '%s' is given two ranges", range.name);
+    return size;
+}
+
+static Shape ranged_shape(Graph *g, const sprat_range *axes, int rank) {
+    Shape shape = shape_of_ints(g, (sprat_ints){.count = rank});
+    REQUIRE(g, axes || !rank, "the ranges are NULL");
+    for (int i = 0; i < rank; i++) shape.dims[i] = axis_size(g, axes[i], i);
+    return shape;
+}
+
+sprat_value *sprat_input_ranged(sprat_graph *graph, const char *name, sprat_dtype dtype, const sprat_range *axes,
+                                int rank) {
+    ENTER(graph_in(graph));
+    return add_input(g, name, dtype_from(g, dtype), ranged_shape(g, axes, rank));
+}
+
 static void *add_output(sprat_graph *graph, const char *name, sprat_value *x) {
     ENTER_AS("output", graph_in(graph));
     name = claim_name(g, &graph->output_names, name);
     if (!x || x->graph != g) job_fail(g->job, SPRAT_INVALID, "'%s' is NULL, or belongs to another graph", name);
+    REQUIRE(g, !x->loop, "'%s' belongs to the body of a loop", name);
     FunctionPort port = port_for(name, x->node);
     PUSH(g->job, graph->function.outputs, port);
     return graph;
@@ -89,11 +119,10 @@ void sprat_output(sprat_graph *graph, const char *name, sprat_value *x) { add_ou
 
 static const char *next_name(Job *job, const char *state) { return job_format(job, "%s.next", state); }
 
-sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_value *initial) {
-    ENTER(graph_in(graph));
-    const Node *first = node_of(g, initial);
-    sprat_value *x = add_input(g, name, first->dtype, first->shape);
-    x->is_state = true;
+static sprat_value *add_state(Graph *g, const char *name, const Node *first, Shape shape) {
+    sprat_graph *graph = owner_of(g);
+    sprat_value *x = add_input(g, name, first->dtype, shape);
+    x->state = x->node;
     REQUIRE(g, first->constant, "the first value of '%s' is known only when a step runs", name);
     claim_name(g, &graph->output_names, next_name(g->job, name));
     Scalar each;
@@ -103,12 +132,39 @@ sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_value *init
     return x;
 }
 
+sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_value *initial) {
+    ENTER(graph_in(graph));
+    return add_state(g, name, node_of(g, initial), node_of(g, initial)->shape);
+}
+
+sprat_value *sprat_state_ranged(sprat_graph *graph, const char *name, sprat_value *initial, const sprat_range *axes) {
+    ENTER(graph_in(graph));
+    const Node *first = node_of(g, initial);
+    Shape shape = ranged_shape(g, axes, first->shape.rank);
+    for (int i = 0; i < shape.rank; i++)
+        REQUIRE(g, first->shape.dims[i] == axes[i].least,
+                "the first value has shape %s, but axis %d starts at its least size, %" PRId64,
+                shape_text(first->shape).text, i, axes[i].least);
+    return add_state(g, name, first, shape);
+}
+
 sprat_value *sprat_assign(sprat_value *state, sprat_value *x) {
     ENTER(GRAPH_OF(state, x));
     const Node *before = node_of(g, state), *after = node_beside(g, x, state);
-    REQUIRE(g, state->is_state, "only what sprat_state gave can be assigned to");
+    REQUIRE(g, state->state, "only what sprat_state gave can be assigned to");
+    REQUIRE(g, !owner_of(g)->loop, "a state cannot be assigned to inside a loop; carry it, and assign the result");
     require_same_type(g, "assign", before, after);
-    state->node = node_expand(g, after, before->shape);
+    Shape shape = before->shape;
+    for (int i = 0; i < shape.rank && after->shape.rank == shape.rank; i++) {
+        if (!size_varies(state->state->shape.dims[i])) continue;
+        Bounds range = size_bounds(g, state->state->shape.dims[i]);
+        Size size = shape.dims[i] = after->shape.dims[i];
+        after = node_check(g, after, size_at_most(g, size, range.high), size, range.high,
+                           "a state would grow to {1}, and its range ends at {2}");
+        after = node_check(g, after, size_at_most(g, range.low, size), size, range.low,
+                           "a state would shrink to {1}, and its range starts at {2}");
+    }
+    state->node = node_expand(g, after, shape);
     return state;
 }
 
@@ -131,6 +187,8 @@ static void refuse_onnx_options(Job *job, const sprat_options *options) {
             job_fail(job, SPRAT_INVALID,
                      "options that give shapes, constants, variants, states or outputs are for ONNX models; a graph "
                      "says those itself");
+    if (option_find(options, OPTION_ROOM))
+        job_fail(job, SPRAT_INVALID, "a graph needs its room while it is built: use sprat_graph_set_room");
 }
 
 static void set_limit(int64_t *limit, const sprat_options *options, OptionKey key) {
@@ -142,11 +200,13 @@ static Variants capture(Job *job, void *context) {
     const Capture *c = context;
     const Function *original = &c->graph->function;
     refuse_onnx_options(job, c->options);
+    if (c->graph->loop) job_fail(job, SPRAT_INVALID, "a loop has not ended");
     c->graph->references++;
     job_defer(job, release_graph, c->graph);
 
     Function *f = NEW(job, Function, 1);
     Graph *g = f->graph = graph_create(job);
+    g->room = c->graph->graph.room;
     set_limit(&g->limits.nodes, c->options, OPTION_MAX_NODES);
     set_limit(&g->limits.tensor_bytes, c->options, OPTION_MAX_TENSOR_BYTES);
     set_limit(&g->limits.constant_bytes, c->options, OPTION_MAX_CONSTANT_BYTES);

@@ -34,9 +34,10 @@ sprat_value *sprat_nn_linear(sprat_dict *weights, const char *name, sprat_value 
 sprat_value *sprat_nn_conv2d(sprat_dict *weights, const char *name, sprat_value *x, int64_t out_channels,
                              sprat_window window, int64_t groups, bool has_bias) {
     const Layer layer = {weights, name, x, false};
-    sprat_value *weight = parameter(&layer, "weight",
-                                    SPRAT_INTS(out_channels, sprat_size_of(x, 1) / max64(groups, 1), window.size.at[0],
-                                               window.size.at[window.size.count > 1]));
+    int64_t channels = sprat_size_of(x, 1);
+    if (channels != SPRAT_VARIES) channels /= max64(groups, 1);
+    sprat_value *weight = parameter(
+        &layer, "weight", SPRAT_INTS(out_channels, channels, window.size.at[0], window.size.at[window.size.count > 1]));
     return sprat_conv(x, weight, has_bias ? parameter(&layer, "bias", SPRAT_INTS(out_channels)) : NULL, window, groups);
 }
 

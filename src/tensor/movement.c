@@ -1,19 +1,48 @@
 /* Rearranging elements, and indexing. */
 #include "ops/indexing.h"
 #include "tensor/value.h"
-#include <inttypes.h>
+
+/* x, on the condition that no size of the shape turns out negative. */
+static const Node *with_valid_sizes(Graph *g, const Node *x, Shape *shape) {
+    for (Size *size = shape->dims; size < shape->dims + shape->rank; size++) {
+        if (!size_varies(*size)) continue;
+        x = node_check(g, x, size_at_most(g, 0, *size), *size, 0, "a size is {1}");
+        *size = size_max(g, *size, 0);
+    }
+    return x;
+}
+
+static sprat_value *reshape(Graph *g, const Node *x, Shape given) {
+    Shape wanted = given;
+    x = with_valid_sizes(g, x, &wanted);
+    bool fits = true;
+    for (int i = 0; i < given.rank; i++) {
+        Size others = given.dims[i] == -1 ? size_span(g, shape_with(wanted, i, 1), 0, given.rank) : 0;
+        if (others && size_bounds(g, others).low >= 0) wanted.dims[i] = size_div(g, x->count, others);
+        fits &= wanted.dims[i] >= 0;
+    }
+    REQUIRE(g, fits && size_equal(g, size_span(g, wanted, 0, wanted.rank), x->count), "shape %s cannot become %s",
+            shape_text(x->shape).text, shape_text(given).text);
+
+    /* The elements that there are bound every size, so none needs room. */
+    Bounds count = size_bounds(g, x->count);
+    for (Size *size = wanted.dims; count.low > 0 && size < wanted.dims + wanted.rank; size++) {
+        if (!bounds_need_room(size_bounds(g, *size))) continue;
+        x = node_check(g, x, size_at_most(g, *size, count.high), x->count, *size,
+                       "reshape: {1} elements cannot have an axis of {2}");
+        *size = size_min(g, *size, count.high);
+    }
+    return value_wrap(g, node_reshape(g, x, wanted));
+}
 
 sprat_value *sprat_reshape(sprat_value *x, sprat_ints shape) {
     ENTER(GRAPH_OF(x));
-    const Node *node = node_of(g, x);
-    Shape given = shape_of_ints(g, shape), wanted = given;
-    for (int i = 0; i < given.rank; i++) {
-        int64_t others = given.dims[i] == -1 ? shape_count(shape_with(given, i, 1)) : 0;
-        if (others > 0) wanted.dims[i] = node->count / others;
-    }
-    REQUIRE(g, shape_count(wanted) == node->count, "shape %s cannot become %s", shape_text(node->shape).text,
-            shape_text(given).text);
-    return value_wrap(g, node_reshape(g, node, wanted));
+    return reshape(g, node_of(g, x), shape_of_ints(g, shape));
+}
+
+sprat_value *sprat_reshape_by(sprat_value *x, sprat_value *const *sizes, int rank) {
+    ENTER_AS("reshape", x ? x->graph : graph_among(sizes, rank));
+    return reshape(g, node_of(g, x), shape_of_values(g, sizes, rank));
 }
 
 sprat_value *sprat_permute(sprat_value *x, sprat_ints order) {
@@ -45,39 +74,25 @@ sprat_value *sprat_expand(sprat_value *x, sprat_ints shape) {
     return value_wrap(g, node_expand(g, node_of(g, x), shape_of_ints(g, shape)));
 }
 
+sprat_value *sprat_expand_by(sprat_value *x, sprat_value *const *sizes, int rank) {
+    ENTER_AS("expand", x ? x->graph : graph_among(sizes, rank));
+    Shape shape = shape_of_values(g, sizes, rank);
+    const Node *node = with_valid_sizes(g, node_of(g, x), &shape);
+    shape = shape_in_room(g, shape);
+    return value_wrap(g, node_expand(g, node_stretch(g, node, shape), shape));
+}
+
 sprat_value *sprat_pad(sprat_value *x, int axis, int64_t before, int64_t after, double fill) {
     ENTER(GRAPH_OF(x));
     const Node *node = node_of(g, x);
-    return value_wrap(
-        g, ops_pad_axis(g, node, axis_from(g, node->shape, axis), before, after, number_node(g, node->dtype, fill)));
+    return value_wrap(g, ops_pad_axis(g, node, axis_from(g, node->shape, axis), number_from(g, before),
+                                      number_from(g, after), number_node(g, node->dtype, fill)));
 }
 
 sprat_value *sprat_concat(sprat_value *const *parts, int count, int axis) {
     ENTER(graph_among(parts, count));
     const Node *const *nodes = nodes_of(g, parts, count);
     return value_wrap(g, node_concat(g, nodes, count, axis_from(g, nodes[0]->shape, axis)));
-}
-
-sprat_value *sprat_slice(sprat_value *x, int axis, int64_t start, int64_t end, int64_t step) {
-    ENTER(GRAPH_OF(x));
-    const Node *node = node_of(g, x);
-    axis = axis_from(g, node->shape, axis);
-    REQUIRE(g, step != 0, "the step is 0");
-    int64_t size = node->shape.dims[axis], backward = step < 0;
-    step = clamp64(step, -size - 1, size + 1);
-    start = clamp64(start < 0 ? start + size : start, -backward, size - backward);
-    end = clamp64(end < 0 ? end + size : end, -backward, size - backward);
-    return value_wrap(g, node_slice(g, node, axis, start, max64(ceil_div(end - start, step), 0), step));
-}
-
-sprat_value *sprat_at(sprat_value *x, int axis, int64_t index) {
-    ENTER(GRAPH_OF(x));
-    const Node *node = node_of(g, x);
-    axis = axis_from(g, node->shape, axis);
-    int64_t size = node->shape.dims[axis];
-    REQUIRE(g, index >= -size && index < size, "index %" PRId64 " is outside axis %d of shape %s", index, axis,
-            shape_text(node->shape).text);
-    return value_wrap(g, ops_at(g, node, axis, index < 0 ? index + size : index));
 }
 
 static const Node *indices_of(Graph *g, const sprat_value *indices) {

@@ -14,15 +14,15 @@ static void require_fit(Graph *g, bool fits, const char *role, const Node *part,
             shape_text(x->shape).text);
 }
 
-static int64_t size_from_end(Shape shape, int back) { return shape.dims[max64(shape.rank - back, 0)]; }
+static Size size_from_end(Shape shape, int back) { return shape.dims[max64(shape.rank - back, 0)]; }
 
 sprat_value *sprat_matmul(sprat_value *a, sprat_value *b) {
     ENTER(GRAPH_OF(a, b));
     Shape left = node_of(g, a)->shape, right = node_of(g, b)->shape;
-    bool fits = left.rank && right.rank && size_from_end(left, 1) == size_from_end(right, 2);
+    bool fits = left.rank && right.rank && size_equal(g, size_from_end(left, 1), size_from_end(right, 2));
     for (int back = 3; back <= min64(left.rank, right.rank); back++) {
-        int64_t x = size_from_end(left, back), y = size_from_end(right, back);
-        fits &= x == y || x == 1 || y == 1;
+        Size x = size_from_end(left, back), y = size_from_end(right, back);
+        fits &= size_equal(g, x, y) || size_equal(g, x, 1) || size_equal(g, y, 1);
     }
     REQUIRE(g, fits, "shapes %s and %s do not multiply", shape_text(left).text, shape_text(right).text);
     return value_wrap(g, ops_matmul(g, a->node, b->node));
@@ -36,9 +36,9 @@ sprat_value *sprat_einsum(const char *equation, sprat_value *const *operands, in
 sprat_value *sprat_linear(sprat_value *x, sprat_value *weight, sprat_value *bias) {
     ENTER(GRAPH_OF(x, weight, bias));
     const Node *in = node_of(g, x), *w = node_of(g, weight), *b = node_or_null(g, bias);
-    require_fit(g, w->shape.rank == 2 && in->shape.rank && size_from_end(in->shape, 1) == w->shape.dims[1], "a weight",
-                w, in);
-    REQUIRE(g, !b || shape_equal(b->shape, SHAPE(w->shape.dims[0])),
+    require_fit(g, w->shape.rank == 2 && in->shape.rank && size_equal(g, size_from_end(in->shape, 1), w->shape.dims[1]),
+                "a weight", w, in);
+    REQUIRE(g, !b || shapes_may_match(g, b->shape, SHAPE(w->shape.dims[0])),
             "a bias of shape %s does not fit a weight of shape %s", shape_text(b->shape).text,
             shape_text(w->shape).text);
     return value_wrap(g, accumulate(g, ops_matmul(g, in, ops_transpose(g, w)), b));
@@ -48,18 +48,31 @@ sprat_value *sprat_attention(sprat_value *queries, sprat_value *keys, sprat_valu
                              bool causal, double scale) {
     ENTER(GRAPH_OF(queries, keys, values));
     Shape q = node_of(g, queries)->shape, k = node_of(g, keys)->shape, v = node_of(g, values)->shape;
-    bool fits = q.rank == 4 && shape_equal(k, SHAPE(q.dims[0], k.dims[1], k.dims[2], q.dims[3])) &&
-                shape_equal(v, shape_with(k, 3, v.dims[3])) && k.dims[1] && q.dims[1] % k.dims[1] == 0;
+    Shape key_shape =
+        SHAPE(size_plainer(q.dims[0], k.dims[0]), k.dims[1], k.dims[2], size_plainer(q.dims[3], k.dims[3]));
+    Shape value_shape = shape_with(key_shape, 3, v.dims[3]);
+    Shape query_shape = shape_with(shape_with(key_shape, 1, q.dims[1]), 2, q.dims[2]);
+    bool fits = shapes_may_match(g, q, query_shape) && shapes_may_match(g, k, key_shape) &&
+                shapes_may_match(g, v, value_shape) && k.dims[1] && size_equal(g, size_mod(g, q.dims[1], k.dims[1]), 0);
     REQUIRE(g, fits, "queries %s, keys %s and values %s do not fit [batch, heads, positions, features]",
             shape_text(q).text, shape_text(k).text, shape_text(v).text);
     REQUIRE(g, dtype_is_float(queries->node->dtype), "the queries are %s", dtype_name(queries->node->dtype));
-    Attention options = {.scale = scale != 0 ? scale : 1 / sqrt((double)q.dims[3])};
+    const Node *query_node = node_assume(g, queries->node, query_shape);
+    Size features = key_shape.dims[3];
+    if (scale == 0 && size_varies(features)) {
+        const Node *root = node_unary(g, OP_SQRT, size_as(g, features, DT_F32));
+        query_node = node_binary(g, OP_DIV, query_node, node_cast(g, root, query_node->dtype));
+    }
+    if (scale == 0) scale = size_varies(features) ? 1 : 1 / sqrt((double)features);
+    Attention options = {.scale = scale};
     if (mask) *(node_of(g, mask)->dtype == DT_BOOL ? &options.mask : &options.bias) = mask->node;
     if (causal) {
-        const Node *earlier = ops_causal_mask(g, q.dims[2], k.dims[2], k.dims[2] - q.dims[2]);
+        const Node *earlier = ops_causal_mask(g, q.dims[2], k.dims[2], size_sub(g, k.dims[2], q.dims[2]));
         options.mask = options.mask ? both(g, options.mask, earlier) : earlier;
     }
-    return value_wrap(g, ops_attention(g, queries->node, keys->node, values->node, options).output);
+    const Node *key_node = node_assume(g, keys->node, key_shape),
+               *value_node = node_assume(g, values->node, value_shape);
+    return value_wrap(g, ops_attention(g, query_node, key_node, value_node, options).output);
 }
 
 /* ---- Windows ---- */
@@ -67,7 +80,7 @@ sprat_value *sprat_attention(sprat_value *queries, sprat_value *keys, sprat_valu
 static int64_t setting(Graph *g, const char *name, sprat_ints list, int axis, int rank, int64_t otherwise) {
     REQUIRE(g, list.count == 0 || list.count == 1 || list.count == rank, "the %s %s is not for %d spatial axes", name,
             shape_text(shape_of_ints(g, list)).text, rank);
-    return list.count ? list.at[list.count > 1 ? axis : 0] : otherwise;
+    return list.count ? number_from(g, list.at[list.count > 1 ? axis : 0]) : otherwise;
 }
 
 /* `weight` is NULL for a pool. */
@@ -83,13 +96,15 @@ static Sliding sliding_from(Graph *g, const sprat_window *window, const Node *x,
         s->stride = setting(g, "stride", window->stride, i, rank, 1);
         s->dilation = setting(g, "dilation", window->dilation, i, rank, 1);
         bool uneven = window->padding.count == 2 * rank;
-        s->before = uneven ? window->padding.at[i] : setting(g, "padding", window->padding, i, rank, 0);
-        s->after = uneven ? window->padding.at[rank + i] : s->before;
+        s->before = uneven ? number_from(g, window->padding.at[i]) : setting(g, "padding", window->padding, i, rank, 0);
+        s->after = uneven ? number_from(g, window->padding.at[rank + i]) : s->before;
     }
     return sliding;
 }
 
-static bool splits_into_groups(const Node *x, const Node *weight, int64_t groups) {
+static bool splits_into_groups(Graph *g, const Node *x, const Node *weight, int64_t groups) {
+    size_fixed(g, weight->count, "the shape of a weight");
+    size_fixed(g, x->shape.dims[1], "the number of channels");
     return weight->shape.rank == x->shape.rank && groups > 0 && groups <= INT32_MAX &&
            weight->shape.dims[0] % groups == 0;
 }
@@ -97,7 +112,7 @@ static bool splits_into_groups(const Node *x, const Node *weight, int64_t groups
 sprat_value *sprat_conv(sprat_value *x, sprat_value *weight, sprat_value *bias, sprat_window window, int64_t groups) {
     ENTER(GRAPH_OF(x, weight, bias));
     const Node *in = node_of(g, x), *w = node_of(g, weight);
-    require_fit(g, splits_into_groups(in, w, groups) && w->shape.dims[1] * groups == in->shape.dims[1],
+    require_fit(g, splits_into_groups(g, in, w, groups) && w->shape.dims[1] * groups == in->shape.dims[1],
                 groups == 1 ? "a weight" : job_format(g->job, "with %" PRId64 " groups, a weight", groups), w, in);
     return value_wrap(g, ops_conv(g, in, w, node_or_null(g, bias), groups, sliding_from(g, &window, in, w)));
 }
@@ -106,7 +121,7 @@ sprat_value *sprat_conv_transpose(sprat_value *x, sprat_value *weight, sprat_val
                                   int64_t groups) {
     ENTER(GRAPH_OF(x, weight, bias));
     const Node *in = node_of(g, x), *w = node_of(g, weight);
-    require_fit(g, splits_into_groups(in, w, groups) && w->shape.dims[0] == in->shape.dims[1], "a weight", w, in);
+    require_fit(g, splits_into_groups(g, in, w, groups) && w->shape.dims[0] == in->shape.dims[1], "a weight", w, in);
     return value_wrap(g, ops_conv_transpose(g, in, w, node_or_null(g, bias), groups, sliding_from(g, &window, in, w)));
 }
 

@@ -79,9 +79,10 @@ sprat_value *sprat_log_softmax(sprat_value *x, int axis) {
 static const Node *parameter_along(Graph *g, const Node *x, int axis, const sprat_value *given, double otherwise) {
     Shape wanted = SHAPE(x->shape.dims[axis_from(g, x->shape, axis)]);
     if (!given) return node_expand(g, like(g, x, otherwise), wanted);
-    REQUIRE(g, shape_equal(node_of(g, given)->shape, wanted), "a parameter of shape %s does not fit axis %d of %s",
-            shape_text(given->node->shape).text, axis, shape_text(x->shape).text);
-    return given->node;
+    REQUIRE(g, shapes_may_match(g, node_of(g, given)->shape, wanted),
+            "a parameter of shape %s does not fit axis %d of %s", shape_text(given->node->shape).text, axis,
+            shape_text(x->shape).text);
+    return node_assume(g, given->node, wanted);
 }
 
 static const Node *normalise_rows(Graph *g, const Node *x, const sprat_value *scale, const sprat_value *bias,
@@ -104,9 +105,10 @@ sprat_value *sprat_rms_norm(sprat_value *x, sprat_value *scale, double epsilon) 
 sprat_value *sprat_group_norm(sprat_value *x, sprat_value *scale, sprat_value *bias, int64_t groups, double epsilon) {
     ENTER(GRAPH_OF(x, scale, bias));
     const Node *node = floats_of(g, x), *factors = parameter_along(g, node, 1, scale, 1);
-    REQUIRE(g, groups > 0 && factors->count % groups == 0, "the channels of %s do not make %" PRId64 " groups",
-            shape_text(node->shape).text, groups);
-    return value_wrap(g, ops_group_norm(g, node, factors, parameter_along(g, node, 1, bias, 0), groups, epsilon));
+    REQUIRE(g, groups > 0 && size_fixed(g, factors->count, "the number of channels") % groups == 0,
+            "the channels of %s do not make %" PRId64 " groups", shape_text(node->shape).text, groups);
+    return value_wrap(
+        g, ops_group_norm(g, node, factors, parameter_along(g, node, 1, bias, 0), size_number(groups), epsilon));
 }
 
 sprat_value *sprat_batch_norm(sprat_value *x, sprat_value *scale, sprat_value *bias, sprat_value *mean,

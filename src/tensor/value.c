@@ -32,14 +32,15 @@ void *operation_fail(Graph *g) {
 }
 
 sprat_value *value_wrap(Graph *g, const Node *node) {
-    return job_copy(g->job, &(sprat_value){.graph = g, .node = node}, sizeof(sprat_value));
+    const sprat_loop *loop = owner_of(g)->loop;
+    while (loop && !(node->loops >> loop->depth & 1)) loop = loop->outer;
+    return job_copy(g->job, &(sprat_value){.graph = g, .node = node, .loop = loop}, sizeof(sprat_value));
 }
 
 const Node *node_of(Graph *g, const sprat_value *x) {
     if (!x) job_fail(g->job, SPRAT_INVALID, "an operand is NULL");
     REQUIRE(g, x->graph == g, "an operand belongs to another graph");
-    if (x->node && shape_varies(x->node->shape))
-        job_fail(g->job, SPRAT_UNSUPPORTED, "an operand is sized at run time, and can only be output");
+    REQUIRE(g, !x->loop || !x->loop->has_ended, "an operand belongs to the body of a loop that has ended");
     return x->node;
 }
 
@@ -50,7 +51,7 @@ const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *besid
 
 const Node *node_or_null(Graph *g, const sprat_value *x) { return x ? node_of(g, x) : NULL; }
 
-const Node *const *nodes_of(Graph *g, sprat_value *const *values, int count) {
+const Node **nodes_of(Graph *g, sprat_value *const *values, int count) {
     REQUIRE(g, count >= 0 && (values || !count), "the list of operands is NULL, or of a negative length");
     const Node **nodes = NEW(g->job, const Node *, count);
     for (int i = 0; i < count; i++) nodes[i] = node_of(g, values[i]);
@@ -71,11 +72,16 @@ DType dtype_from(Graph *g, sprat_dtype type) {
     return dtype_holding(type);
 }
 
+int64_t number_from(Graph *g, int64_t number) {
+    if (number == SPRAT_VARIES) job_fail(g->job, SPRAT_UNPINNED, "a size varies at run time, and is given as a number");
+    return size_number(number);
+}
+
 Shape shape_of_ints(Graph *g, sprat_ints ints) {
     REQUIRE(g, ints.count >= 0 && ints.count <= MAX_RANK, "a list has %d numbers; the most is %d", ints.count,
             MAX_RANK);
     Shape shape = {.rank = ints.count};
-    memcpy(shape.dims, ints.at, (size_t)ints.count * sizeof *ints.at);
+    for (int i = 0; i < ints.count; i++) shape.dims[i] = number_from(g, ints.at[i]);
     return shape;
 }
 
@@ -102,9 +108,10 @@ sprat_value *sprat_constant(sprat_graph *graph, const sprat_tensor *tensor) {
     sprat_error err;
     if (tensor_check(tensor, true, &err) != SPRAT_OK) job_raise(g->job, &err);
     DType t = dtype_from(g, tensor->dtype);
-    require_shape(g, tensor_shape(tensor));
-    return value_wrap(
-        g, node_const(g, t, tensor_shape(tensor), job_copy(g->job, tensor->data, sprat_tensor_bytes(tensor))));
+    Shape shape = tensor_shape(tensor);
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = number_from(g, shape.dims[i]);
+    require_shape(g, shape);
+    return value_wrap(g, node_const(g, t, shape, job_copy(g->job, tensor->data, sprat_tensor_bytes(tensor))));
 }
 
 sprat_value *sprat_full(sprat_graph *graph, sprat_dtype dtype, sprat_ints shape, double number) {
@@ -114,21 +121,10 @@ sprat_value *sprat_full(sprat_graph *graph, sprat_dtype dtype, sprat_ints shape,
 
 sprat_value *sprat_arange(sprat_graph *graph, int64_t count) {
     ENTER(graph_in(graph));
-    return value_wrap(g, ops_count(g, count));
+    return value_wrap(g, ops_count(g, number_from(g, count)));
 }
 
 sprat_dtype sprat_dtype_of(const sprat_value *x) { return x ? dtype_info[x->node->dtype].public_type : 0; }
-
-sprat_ints sprat_shape_of(const sprat_value *x) {
-    sprat_ints ints = {.count = x ? x->node->shape.rank : 0};
-    for (int i = 0; i < ints.count; i++) ints.at[i] = x->node->shape.dims[i];
-    return ints;
-}
-
-int64_t sprat_size_of(const sprat_value *x, int axis) {
-    sprat_ints shape = sprat_shape_of(x);
-    return axis < -shape.count || axis >= shape.count ? 0 : shape.at[axis < 0 ? axis + shape.count : axis];
-}
 
 const void *sprat_elements_of(sprat_value *x) {
     ENTER(GRAPH_OF(x));

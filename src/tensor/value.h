@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/function.h"
+#include "graph/size.h"
 #include "sprat/tensor.h"
 #include <stdatomic.h>
 
@@ -17,17 +18,29 @@ struct sprat_graph {
     Function function;     /* without the states and their outputs */
     LIST(GraphState) states;
     Table input_names, output_names;
+    Table axis_names; /* to a Size */
+    sprat_loop *loop; /* the innermost that has not ended */
 
     const char *operation; /* under way */
     jmp_buf escape;
     sprat_error error;
 };
 
+struct sprat_loop {
+    Graph *graph;
+    struct Loop *loop;
+    sprat_loop *outer;
+    int depth;
+    bool has_ended;
+    LIST(const sprat_value *) carried;
+};
+
 struct sprat_value {
     Graph *graph;
     const Node *node;
-    bool is_state;
-    bool is_number; /* `number` is still to be given a type */
+    const sprat_loop *loop; /* the innermost whose trip it depends on */
+    const Node *state;      /* the input, if it is a state */
+    bool is_number;         /* `number` is still to be given a type */
     double number;
 };
 
@@ -58,9 +71,15 @@ sprat_value *value_wrap(Graph *g, const Node *node);
 const Node *node_of(Graph *g, const sprat_value *x);
 const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *beside);
 const Node *node_or_null(Graph *g, const sprat_value *x);
-const Node *const *nodes_of(Graph *g, sprat_value *const *values, int count);
+const Node **nodes_of(Graph *g, sprat_value *const *values, int count);
 const Node *number_node(Graph *g, DType t, double number);
 DType dtype_from(Graph *g, sprat_dtype type);
 Shape shape_of_ints(Graph *g, sprat_ints ints);
+int64_t number_from(Graph *g, int64_t number); /* saturates, so that it is no handle */
+Size size_from(Graph *g, const sprat_value *x);
+Shape shape_of_values(Graph *g, sprat_value *const *sizes, int rank);
 int axis_from(Graph *g, Shape shape, int64_t axis);
 const char *name_from(Graph *g, const char *name); /* a copy */
+
+/* Repeats x along the axes where it has one element or none, as c[p:p + 1] does, and the shape may have more. */
+const Node *node_stretch(Graph *g, const Node *x, Shape towards);

@@ -51,6 +51,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["ref", "cpu", "cuda", "opencl"])
+def any_device(request):
+    """The same, and on the evaluator."""
+    if request.param != "ref":
+        require_device(request.param)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The model that `make demo` uses."""
