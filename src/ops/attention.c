@@ -14,6 +14,10 @@ static const Node *grouped_matmul(Graph *g, const Node *a, const Node *b) {
                         shape);
 }
 
+double attention_scale(Graph *g, const Node *queries) {
+    return 1 / sqrt((double)size_fixed(g, queries->shape.dims[3], "the width of a head"));
+}
+
 const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys, double scale) {
     /* Unscaled products can overflow a half, so there the queries take the nearest power of two first, exactly. */
     double early = dtype_is_half(queries->dtype) && scale > 0 ? fmin(exp2(round(log2(scale))), 1) : 1;
@@ -49,8 +53,8 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
     return r;
 }
 
-const Node *ops_causal_mask(Graph *g, int64_t queries, int64_t keys, int64_t past) {
-    return at_most(g, ops_diagonals(g, queries, keys), node_int(g, DT_I32, past));
+const Node *ops_causal_mask(Graph *g, Size queries, Size keys, Size past) {
+    return at_most(g, ops_diagonals(g, queries, keys), size_as(g, past, DT_I32));
 }
 
 const Node *ops_split_heads(Graph *g, const Node *x, int64_t heads) {
@@ -62,14 +66,14 @@ const Node *ops_join_heads(Graph *g, const Node *x) { return ops_merge_axes(g, o
 const Node *ops_rotate_pairs(Graph *g, const Node *x, const Node *cosines, const Node *sines, bool interleaved) {
     require_axis(g, "rotate", cosines, 0);
     int last = x->shape.rank - 1, step = interleaved ? 2 : 1;
-    int64_t pairs = cosines->shape.dims[cosines->shape.rank - 1];
+    Size pairs = cosines->shape.dims[cosines->shape.rank - 1], rotated = size_mul(g, pairs, 2);
     const Node *a = widen(g, node_slice(g, x, last, 0, pairs, step));
     const Node *b = widen(g, node_slice(g, x, last, interleaved ? 1 : pairs, pairs, step));
     cosines = node_expand(g, node_cast(g, cosines, a->dtype), a->shape);
     sines = node_expand(g, node_cast(g, sines, a->dtype), a->shape);
     const Node *turned[] = {node_cast(g, sub(g, mul(g, cosines, a), mul(g, sines, b)), x->dtype),
                             node_cast(g, add(g, mul(g, sines, a), mul(g, cosines, b)), x->dtype)};
-    const Node *rest = node_slice(g, x, last, 2 * pairs, x->shape.dims[last] - 2 * pairs, 1);
+    const Node *rest = node_slice(g, x, last, rotated, size_sub(g, x->shape.dims[last], rotated), 1);
     if (!interleaved) return CONCAT(g, last, turned[0], turned[1], rest);
     return CONCAT(g, last, ops_merge_axes(g, ops_stack(g, turned, 2, last + 1), last, last + 2), rest);
 }

@@ -17,6 +17,9 @@ typedef struct {
     const Node *output, *scores, *capped, *masked, *weights;
 } AttentionResult;
 
+/* The usual scale: 1 over the root of the number of features, which must be fixed. */
+double attention_scale(Graph *g, const Node *queries);
+
 /* Keys and values may have fewer heads than the queries, each serving several neighbouring ones. */
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options);
 
@@ -25,7 +28,7 @@ const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys
 const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values);
 
 /* bool [queries, keys]: each query sees the first `past` keys, and later ones up to its own position. */
-const Node *ops_causal_mask(Graph *g, int64_t queries, int64_t keys, int64_t past);
+const Node *ops_causal_mask(Graph *g, Size queries, Size keys, Size past);
 
 /* From [batch, positions, heads * features], and back. */
 const Node *ops_split_heads(Graph *g, const Node *x, int64_t heads);

@@ -162,7 +162,9 @@ const Node *ops_decode_gguf(Graph *g, const Node *bytes, const char *format, Sha
         int64_t blocks = shape_count(shape) / formats[i].elements;
         REQUIRE(g, shape.rank > 0 && shape.dims[shape.rank - 1] % formats[i].elements == 0,
                 "the rows of shape %s are not whole blocks of %d", shape_text(shape).text, formats[i].elements);
-        REQUIRE(g, bytes->dtype == DT_U8 && bytes->count == blocks * formats[i].bytes,
+        REQUIRE(g,
+                bytes->dtype == DT_U8 &&
+                    size_fixed(g, bytes->count, "the number of packed bytes") == blocks * formats[i].bytes,
                 "shape %s needs %" PRId64 " bytes of %s, but the input is %s %s", shape_text(shape).text,
                 blocks * formats[i].bytes, format, dtype_name(bytes->dtype), shape_text(bytes->shape).text);
         return node_reshape(g, formats[i].decode(g, node_reshape(g, bytes, SHAPE(blocks, formats[i].bytes))), shape);

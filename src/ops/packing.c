@@ -26,8 +26,8 @@ static Digits digits_of(Graph *g, int64_t radix, int64_t count) {
 /* Both work along the last axis, in uint64. */
 static const Node *join_digits(Graph *g, const Node *x, Digits digits) {
     int last = x->shape.rank - 1;
-    int64_t size = x->shape.dims[last], numbers = ceil_div(size, digits.count);
-    x = ops_pad_axis(g, x, last, 0, numbers * digits.count - size, NULL);
+    Size size = x->shape.dims[last], numbers = size_ceil_div(g, size, digits.count);
+    x = ops_pad_axis(g, x, last, 0, size_sub(g, size_mul(g, numbers, digits.count), size), NULL);
     x = node_reshape(g, x, shape_insert(g, shape_with(x->shape, last, digits.count), last, numbers));
     return ops_squeeze(g, node_reduce(g, OP_ADD, mul(g, x, digits.worths), 2U << last), 2U << last);
 }
@@ -56,8 +56,8 @@ const Node *ops_unpack(Graph *g, const Node *words, int axis, Packing packing, i
     int last = words->shape.rank - 1;
     Digits group = digits_of(g, packing.radix, packing.group), word = bits_of_word(g, words->dtype);
     int64_t used = ceil_div(count, group.count) * group.bits;
-    REQUIRE(g, words->shape.dims[axis] == ceil_div(used, word.count), "axis %d of %s does not hold %" PRId64 " codes",
-            axis, shape_text(words->shape).text, count);
+    REQUIRE(g, size_fixed(g, words->shape.dims[axis], "the number of words to unpack") == ceil_div(used, word.count),
+            "axis %d of %s does not hold %" PRId64 " codes", axis, shape_text(words->shape).text, count);
     const Node *bits = split_digits(g, node_cast(g, ops_move_axis(g, words, axis, last), DT_U64), word);
     const Node *numbers = join_digits(g, node_slice(g, bits, last, 0, used, 1), digits_of(g, 2, group.bits));
     const Node *codes = node_slice(g, split_digits(g, numbers, group), last, 0, count, 1);

@@ -46,9 +46,10 @@ Quantised ops_quantise_to_range(Graph *g, const Node *x) {
 static int64_t largest_sum(Graph *g, Factor w, int first, int end) {
     Shape shape = w.stored->shape, sums = shape;
     for (int i = first; i < end; i++) sums.dims[i] = 1;
-    int64_t depth = shape_span(shape, first, end), inner = shape_span(shape, end, shape.rank), largest = 0;
+    int64_t depth = size_bounds(g, size_span(g, shape, first, end)).high, largest = 0;
     const Node *zero = node_expand(g, w.zero ? w.zero : like(g, w.stored, 0), sums);
     if (!w.stored->constant || !zero->constant || w.stored->count == 0) return 255 * depth;
+    int64_t inner = shape_span(shape, end, shape.rank);
     const void *weights = node_values(g, w.stored), *zeros = node_values(g, zero);
     for (int64_t i = 0; i < zero->count; i++) {
         int64_t sum = 0, start = i / inner * depth * inner + i % inner, centre = scalar_load(zero->dtype, zeros, i).i;

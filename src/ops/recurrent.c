@@ -61,9 +61,9 @@ static void step_lstm(Pass *p, const Node *input) {
 static const Node *parameter(const Pass *p, const char *name, const Node *x, Shape shape) {
     if (!x) return NULL;
     shape = shape_insert(p->g, shape, 0, p->layer->direction == RUN_BOTH_WAYS ? 2 : 1);
-    REQUIRE(p->g, shape_equal(x->shape, shape), "the %s have shape %s, but must have %s", name,
+    REQUIRE(p->g, shapes_may_match(p->g, x->shape, shape), "the %s have shape %s, but must have %s", name,
             shape_text(x->shape).text, shape_text(shape).text);
-    x = node_slice(p->g, widen(p->g, x), 0, p->first, p->count, 1);
+    x = node_slice(p->g, widen(p->g, node_assume(p->g, x, shape)), 0, p->first, p->count, 1);
     return shape.rank == 2 ? ops_unsqueeze(p->g, x, 1) : x;
 }
 
@@ -106,7 +106,9 @@ static const Node *within_lengths(const Pass *p, const Node *x) {
     Graph *g = p->g;
     const Node *lengths = p->layer->lengths;
     Scalar length;
-    if (!lengths || (node_is_uniform(lengths, &length) && length.i >= x->shape.dims[0])) return NULL;
+    if (!lengths ||
+        (node_is_uniform(lengths, &length) && size_at_most(g, x->shape.dims[0], size_number(length.i)) == 1))
+        return NULL;
     lengths = node_reshape(g, node_cast(g, lengths, DT_I32), SHAPE(x->shape.dims[1], 1));
     return flip_reverse_direction(p, less(g, ops_along(g, ops_count(g, x->shape.dims[0]), 4, 1), lengths));
 }
@@ -126,7 +128,11 @@ static Bundle run_step(void *context, Bundle now, Bundle *carried) {
 }
 
 static RecurrentResult run_pass(Graph *g, const Node *x, const Recurrent *layer, int first, int count) {
-    Pass p = {.g = g, .layer = layer, .first = first, .count = count, .size = layer->state_weights->shape.dims[2]};
+    Pass p = {.g = g,
+              .layer = layer,
+              .first = first,
+              .count = count,
+              .size = size_fixed(g, layer->state_weights->shape.dims[2], "the width of the state")};
     p.state_weights = ops_transpose(
         g, parameter(&p, "state weights", layer->state_weights, SHAPE(gate_count(layer->cell) * p.size, p.size)));
     p.peepholes = parameter(&p, "peepholes", layer->peepholes, SHAPE(3 * p.size));

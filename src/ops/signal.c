@@ -12,7 +12,7 @@ typedef struct {
     const Node *real, *imaginary; /* `imaginary` may be NULL */
 } Complex;
 
-static const Node *counting(Graph *g, int64_t count, DType t) { return node_cast(g, ops_count(g, count), t); }
+static const Node *counting(Graph *g, Size count, DType t) { return node_cast(g, ops_count(g, count), t); }
 
 /* exp(sign * 2 pi i * row * column / n) */
 static Complex roots_of_unity(Graph *g, int64_t rows, int64_t columns, int64_t n, double sign, DType t) {
@@ -42,7 +42,8 @@ static Complex regroup(Graph *g, Complex x, Shape from, Shape to) {
 static Complex transform(Graph *g, Complex x, int64_t kept, double sign) {
     Shape shape = x.real->shape;
     int last = shape.rank - 1;
-    int64_t n = shape.dims[last], rows = x.real->count / n, a = (int64_t)sqrt((double)n);
+    int64_t n = shape.dims[last], a = (int64_t)sqrt((double)n);
+    Size rows = size_span(g, shape, 0, last);
     while (n % a) a--;
     if (n <= LONGEST_DIRECT || a == 1)
         return product(g, node_matmul, x, roots_of_unity(g, n, kept, n, sign, x.real->dtype));
@@ -59,22 +60,22 @@ static const Node *rows_of(Graph *g, const Node *x, int part, int64_t length, do
     int last = x->shape.rank - 1;
     x = ops_merge_axes(g, ops_at(g, x, last, part), 0, last - 1);
     int64_t given = mirror != 0 ? length / 2 + 1 : length;
-    x = ops_pad_axis(g, x, 1, 0, given - x->shape.dims[1], NULL);
+    x = ops_pad_axis(g, x, 1, 0, size_sub(g, given, x->shape.dims[1]), NULL);
     return CONCAT(g, 1, x, times(g, node_slice(g, x, 1, length - given, length - given, -1), mirror));
 }
 
 const Node *ops_fourier(Graph *g, const Node *x, int axis, int64_t length, bool inverse, bool one_sided) {
     int last = x->shape.rank - 1;
-    REQUIRE(g,
-            axis >= 0 && axis < last && (x->shape.dims[last] == 1 || x->shape.dims[last] == 2) &&
-                dtype_is_float(x->dtype),
+    int64_t part_count = last < 0 ? 0 : size_fixed(g, x->shape.dims[last], "whether the data is real or complex");
+    REQUIRE(g, axis >= 0 && axis < last && (part_count == 1 || part_count == 2) && dtype_is_float(x->dtype),
             "cannot transform axis %d of %s %s", axis, dtype_name(x->dtype), shape_text(x->shape).text);
+    size_fixed(g, length, "the length of a transform");
     REQUIRE(g, length > 0 && length <= INT32_MAX, "a transform cannot have length %" PRId64, length);
     const Node *moved = ops_move_axis(g, widen(g, x), axis, last - 1);
     bool to_real = inverse && one_sided;
     int64_t kept = one_sided && !inverse ? length / 2 + 1 : length;
     Complex y = {rows_of(g, moved, 0, length, to_real), NULL};
-    if (x->shape.dims[last] == 2) y.imaginary = rows_of(g, moved, 1, length, -to_real);
+    if (part_count == 2) y.imaginary = rows_of(g, moved, 1, length, -to_real);
     y = transform(g, y, kept, inverse ? 1 : -1);
     const Node *parts = ops_stack(g, (const Node *[]){y.real, y.imaginary}, to_real ? 1 : 2, 2);
     parts = node_reshape(g, parts, shape_with(shape_with(moved->shape, last - 1, kept), last, to_real ? 1 : 2));
@@ -82,15 +83,20 @@ const Node *ops_fourier(Graph *g, const Node *x, int axis, int64_t length, bool 
 }
 
 const Node *ops_frames(Graph *g, const Node *x, int64_t length, int64_t step) {
-    const int64_t *in = x->shape.dims;
-    REQUIRE(g, x->shape.rank == 3 && length > 0 && length <= in[1] && step > 0 && step <= INT32_MAX,
+    const Size *in = x->shape.dims;
+    size_fixed(g, length, "the length of a frame");
+    REQUIRE(g,
+            x->shape.rank == 3 && length > 0 && size_at_most(g, size_number(length), in[1]) && step > 0 &&
+                step <= INT32_MAX,
             "cannot cut %s into frames of %" PRId64 " at every %" PRId64, shape_text(x->shape).text, length, step);
-    View view = {.strides = {in[1] * in[2], step * in[2], in[2], 1}};
-    return node_view(g, x, SHAPE(in[0], (in[1] - length) / step + 1, length, in[2]), view);
+    REQUIRE_SIZES(g, x, size_at_most, length, in[1], "a frame of {1} does not fit a signal of {2}");
+    const Stride along[] = {{1, 1U << 0}, {(int32_t)step, 1U << 1}, {1, 1U << 1}, {1, 1U << 2}};
+    return node_arrange(g, x, SHAPE(in[0], size_div(g, size_add(g, in[1], step - length), step), length, in[2]), along,
+                        NULL);
 }
 
-const Node *ops_cosine_window(Graph *g, int64_t size, int64_t period, const double terms[3]) {
-    const Node *angle = times(g, counting(g, size, DT_F64), 2 * M_PI / (double)period);
+const Node *ops_cosine_window(Graph *g, Size size, Size period, const double terms[3]) {
+    const Node *angle = divide(g, times(g, counting(g, size, DT_F64), 2 * M_PI), size_as(g, period, DT_F64));
     const Node *first = times(g, node_unary(g, OP_COS, angle), -terms[1]);
     return plus(g, add(g, first, times(g, node_unary(g, OP_COS, times(g, angle, 2)), terms[2])), terms[0]);
 }

@@ -11,7 +11,7 @@ const Node *ops_fourier(Graph *g, const Node *x, int axis, int64_t length, bool 
 const Node *ops_frames(Graph *g, const Node *x, int64_t length, int64_t step);
 
 /* float64: terms[0] - terms[1] * cos(a) + terms[2] * cos(2a), where a goes once round in `period` elements. */
-const Node *ops_cosine_window(Graph *g, int64_t size, int64_t period, const double terms[3]);
+const Node *ops_cosine_window(Graph *g, Size size, Size period, const double terms[3]);
 
 /* float64 [length / 2 + 1, bands]: triangular filters, evenly spaced in mels, with corners on whole frequency bins. */
 const Node *ops_mel_filters(Graph *g, int64_t bands, int64_t length, double sample_rate, double low_hertz,

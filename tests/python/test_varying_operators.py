@@ -3,9 +3,10 @@
 import itertools
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from helpers import make_model
+from helpers import make_model, run_sprat
 from onnx import helper
 
 import sprat
@@ -32,27 +33,27 @@ class Fed:
         return self.make([sizes.get(size, size) for size in self.shape], sizes)
 
 
-def case(label, operator, inputs, ranges, outputs=1, opset=20, before=(), **attributes):
-    """An input is Fed, a constant, None, or the name of something that the nodes `before` make."""
+def case(label, operator, inputs, ranges, outputs=1, opset=20, **attributes):
+    """An input is Fed, a constant or None."""
     domain, _, kind = operator.rpartition(".")
-    names = [x if isinstance(x, str) else "" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     node = helper.make_node(kind, names, [f"y{i}" for i in range(outputs)], domain=domain, **attributes)
-    CASES[f"{kind}-{label}"] = ([*before, node], dict(zip(names, inputs)), ranges, opset)
+    CASES[f"{kind}-{label}"] = (node, dict(zip(names, inputs)), ranges, opset)
 
 
 def build(name):
-    nodes, inputs, ranges, opset = CASES[name]
+    node, inputs, ranges, opset = CASES[name]
     fed = {key: x for key, x in inputs.items() if isinstance(x, Fed)}
     largest = {key: high for key, (_, high) in ranges.items()}
     ports = [
         helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.at(largest).dtype), x.shape)
         for key, x in fed.items()
     ]
-    outputs = [helper.make_empty_tensor_value_info(output) for output in nodes[-1].output]
+    outputs = [helper.make_empty_tensor_value_info(output) for output in node.output]
     constants = {key: x for key, x in inputs.items() if isinstance(x, np.ndarray)}
-    model = make_model(nodes, ports, outputs, constants, opset)
-    if nodes[-1].domain not in [known.domain for known in model.opset_import]:
-        model.opset_import.append(helper.make_opsetid(nodes[-1].domain, 1))
+    model = make_model([node], ports, outputs, constants, opset)
+    if node.domain not in [known.domain for known in model.opset_import]:
+        model.opset_import.append(helper.make_opsetid(node.domain, 1))
     return model.SerializeToString(), fed, ranges
 
 
@@ -86,7 +87,7 @@ case(
     "scores",
     "Einsum",
     [Fed("n", "t", 2, 4), Fed("n", "t", 2, 4)],
-    IMAGE | ROWS | {"n": (1, 3)},
+    ROWS | {"n": (1, 3)},
     equation="bqhd,bkhd->bhqk",
 )
 case("diagonal", "Einsum", [Fed("h", "h", "w"), Fed("w")], IMAGE, equation="iij,j->i")
@@ -194,14 +195,127 @@ for samples in 0, 2:
     )
 
 
+# ---- Attention, recurrence and signals ----
+
+
+def integers(kind, high):
+    return lambda shape, _: RANDOM.integers(0, high, shape).astype(kind)
+
+
+def lengths(shape, sizes):
+    return RANDOM.integers(1, sizes["t"] + 1, shape).astype(np.int32)
+
+
+TEXT = {"n": (1, 3), "t": (1, 9), "p": (0, 11)}
+WORDS, PAST = Fed("n", "t", 16), Fed("n", 2, "p", 8)
+ANGLES = [np.cos(floats(24, 4)), np.sin(floats(24, 4))]
+case(
+    "past",
+    "Attention",
+    [Fed("n", 4, "t", 8), *[Fed("n", 2, "t", 8)] * 2, None, PAST, PAST],
+    TEXT,
+    outputs=3,
+    opset=23,
+    is_causal=1,
+)
+case("mask", "Attention", [WORDS, WORDS, WORDS, Fed("t", "t")], TEXT, opset=24, q_num_heads=2, kv_num_heads=2)
+case(
+    "ids", "RotaryEmbedding", [WORDS, *ANGLES, Fed("n", "t", make=integers(np.int64, 24))], TEXT, opset=23, num_heads=2
+)
+case(
+    "lengths",
+    "com.microsoft.Attention",
+    [WORDS, floats(16, 48) / 4, floats(48), Fed("n", make=lengths)],
+    TEXT,
+    num_heads=2,
+)
+case(
+    "past",
+    "com.microsoft.MultiHeadAttention",
+    [WORDS, WORDS, WORDS, None, None, None, PAST, PAST],
+    TEXT | {"p": (1, 11)},
+    outputs=3,
+    num_heads=2,
+    unidirectional=1,
+)
+TOTALS = [
+    Fed("n", make=lambda shape, s: np.full(shape, s["p"], np.int32)),
+    Fed(make=lambda _, s: np.array(s["p"] + 1, np.int32)),
+]
+case(
+    "token",
+    "com.microsoft.GroupQueryAttention",
+    [Fed("n", 1, 32), *[Fed("n", 1, 16)] * 2, PAST, PAST, *TOTALS],
+    TEXT,
+    outputs=3,
+    num_heads=4,
+    kv_num_heads=2,
+)
+case(
+    "words",
+    "com.microsoft.EmbedLayerNormalization",
+    [Fed("n", "t", make=integers(np.int32, 7)), None, floats(7, 8), floats(9, 8), None, floats(8), floats(8)],
+    TEXT,
+    outputs=2,
+)
+for kind, gates, states in ("LSTM", 4, 2), ("GRU", 3, 1):
+    layer = [Fed("t", "n", 3), floats(2, gates * 4, 3), floats(2, gates * 4, 4), floats(2, gates * 8)]
+    both = {"outputs": 1 + states, "direction": "bidirectional", "hidden_size": 4}
+    case("plain", kind, layer, TEXT, **both)
+    case("lengths", kind, [*layer, Fed("n", make=lengths), Fed(2, "n", 4)], TEXT, **both)
+case("signal", "STFT", [Fed("n", "s", 1), np.array(3), floats(8)], {"n": (1, 3), "s": (8, 41)})
+case("padded", "DFT", [Fed("n", "t", 2), np.array(8), np.array(1)], TEXT)
+case("data", "HannWindow", [Fed(make=lambda _, s: np.array(s["h"]))], LARGER)
+
+# ---- Quantised and classical ----
+
+case("rows", "DynamicQuantizeLinear", [Fed("n", "t")], TEXT, outputs=3)
+case(
+    "depth",
+    "MatMulInteger",
+    [Fed("n", "t", make=integers(np.uint8, 256)), Fed("t", 5, make=integers(np.uint8, 256)), np.array(3, np.uint8)],
+    TEXT,
+)
+case(
+    "image",
+    "ConvInteger",
+    [
+        Fed("n", 2, "h", "w", make=integers(np.uint8, 256)),
+        np.arange(54, dtype=np.uint8).reshape(3, 2, 3, 3),
+        np.array(9, np.uint8),
+    ],
+    IMAGE,
+    pads=[1] * 4,
+)
+case(
+    "rows",
+    "ai.onnx.ml.LinearClassifier",
+    [Fed("t", 4)],
+    TEXT,
+    outputs=2,
+    coefficients=floats(12).tolist(),
+    intercepts=[0.0, 0.5, 1.0],
+    classlabels_ints=[4, 5, 6],
+)
+
+
+def test_a_size_that_must_be_a_number_is_refused_by_name(tmp_path):
+    x, y = helper.make_tensor_value_info("x", 1, [1, "t", 1]), helper.make_empty_tensor_value_info("y")
+    onnx.save(make_model([helper.make_node("DFT", ["x"], ["y"], name="spectrum")], [x], [y]), tmp_path / "m.onnx")
+    result = run_sprat("compile", tmp_path / "m.onnx", "--dim", "t=1..9", "-o", tmp_path / "m.sprat", status=None)
+    assert result.returncode and "'spectrum'" in result.stderr and "the length of a transform varies" in result.stderr
+
+
 @pytest.mark.parametrize("device", ["ref", "cpu"])
 @pytest.mark.parametrize("name", CASES)
 def test_one_compilation_agrees_with_onnx_runtime_at_each_size(name, device):
     source, fed, ranges = build(name)
     named = {size for x in fed.values() for size in x.shape}
     model = sprat.compile(source, device, dims={key: ranges[key] for key in ranges if key in named}, room=40)
+    assert len(model.plans) == 1
     peer = onnxruntime.InferenceSession(source)
     for sizes in sizes_to_try(ranges):
         feeds = {key: x.at(sizes) for key, x in fed.items()}
         for actual, expected in zip(model(feeds).values(), peer.run(None, feeds), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, strict=True, err_msg=str(sizes))
+    assert len(model.plans) == 1

@@ -23,15 +23,18 @@ static void hide_unless(Graph *g, Attention *options, const Node *visible) {
     options->mask = options->mask ? both(g, options->mask, visible) : visible;
 }
 
-static void read_given_mask(const Call *c, int64_t keys, Attention *options) {
+static void read_given_mask(const Call *c, Size keys, Attention *options) {
     Graph *g = c->g;
     const Node *given = input_from_rank(c, MASK, 1);
     bool is_bool = given->dtype == DT_BOOL;
     int last = given->shape.rank - 1;
     if (!is_bool) given = ops_to_float(g, given);
-    if (c->opset >= 24 && given->shape.dims[last] < keys)
-        given =
-            ops_pad_axis(g, given, last, 0, keys - given->shape.dims[last], is_bool ? NULL : like(g, given, -INFINITY));
+    Size missing = c->opset >= 24 ? size_sub(g, keys, given->shape.dims[last]) : 0;
+    if (size_bounds(g, missing).high > 0) {
+        REQUIRE_SIZES(g, given, size_at_most, given->shape.dims[last], keys,
+                      "a mask of {1} keys is longer than the {2} that there are");
+        given = ops_pad_axis(g, given, last, 0, missing, is_bool ? NULL : like(g, given, -INFINITY));
+    }
     *(is_bool ? &options->mask : &options->bias) = given;
 }
 
@@ -42,15 +45,14 @@ static int64_t window_size(const Call *c, const char *name) {
     return min64(size, INT32_MAX);
 }
 
-static void read_masks(const Call *c, int64_t queries, int64_t keys, Attention *options) {
+static void read_masks(const Call *c, Size queries, Size keys, Attention *options) {
     Graph *g = c->g;
     if (has_input(c, MASK)) read_given_mask(c, keys, options);
-    const Node *first_query =
-        node_int(g, DT_I32, has_input(c, PAST_KEYS) ? input_node(c, PAST_KEYS)->shape.dims[2] : 0);
+    const Node *first_query = size_as(g, has_input(c, PAST_KEYS) ? input_node(c, PAST_KEYS)->shape.dims[2] : 0, DT_I32);
     if (has_input(c, KEY_COUNTS)) {
         const Node *counts = ops_along(g, node_cast(g, input_node(c, KEY_COUNTS), DT_I32), 4, 0);
         hide_unless(g, options, less(g, ops_count(g, keys), counts));
-        if (!has_input(c, PAST_KEYS)) first_query = sub(g, counts, node_int(g, DT_I32, queries));
+        if (!has_input(c, PAST_KEYS)) first_query = sub(g, counts, size_as(g, queries, DT_I32));
     }
     const Node *ahead = sub(g, ops_diagonals(g, queries, keys), first_query);
     int64_t left = window_size(c, "left_window_size"), right = window_size(c, "right_window_size");
@@ -61,7 +63,7 @@ static void read_masks(const Call *c, int64_t queries, int64_t keys, Attention *
 }
 
 static double score_scale(const Call *c, const Node *queries) {
-    return attr_float(c, "scale", 1 / sqrt((double)queries->shape.dims[3]));
+    return attr_find(c, "scale") ? attr_float(c, "scale", 0) : attention_scale(c->g, queries);
 }
 
 static const Node *attention(Call *c) {
@@ -121,7 +123,7 @@ static const Node *linear_attention(Call *c) {
     require_trips(c, queries->shape.dims[1]);
     double scale = attr_float(c, "scale", 0);
     LinearAttention layer = {
-        .queries = times(g, queries, scale != 0 ? scale : 1 / sqrt((double)queries->shape.dims[3])),
+        .queries = times(g, queries, scale != 0 ? scale : attention_scale(g, queries)),
         .keys = spread_heads(c, KEYS, key_heads, heads),
         .values = spread_heads(c, VALUES, heads, heads),
         .decay = rule & GATED ? spread_heads(c, DECAY, heads, heads) : NULL,
@@ -135,7 +137,7 @@ static const Node *linear_attention(Call *c) {
 }
 
 /* [batch, 1, positions, pairs] */
-static const Node *rotation_table(const Call *c, int index, int64_t pairs) {
+static const Node *rotation_table(const Call *c, int index, Size pairs) {
     const Node *table = input_of_rank(c, index, has_input(c, 3) ? 2 : 3);
     if (has_input(c, 3)) table = ops_take(c->g, table, input_of_rank(c, 3, 2), 0);
     return ops_unsqueeze(c->g, node_slice(c->g, table, 2, 0, pairs, 1), 1);
@@ -143,7 +145,8 @@ static const Node *rotation_table(const Call *c, int index, int64_t pairs) {
 
 static const Node *rotary_embedding(Call *c) {
     const Node *x = with_heads(c, 0, "num_heads");
-    int64_t rotated = attr_int(c, "rotary_embedding_dim", 0), pairs = (rotated ? rotated : x->shape.dims[3]) / 2;
+    Size rotated = size_number(attr_int(c, "rotary_embedding_dim", 0)),
+         pairs = size_div(c->g, rotated ? rotated : x->shape.dims[3], 2);
     x = ops_rotate_pairs(c->g, x, rotation_table(c, 1, pairs), rotation_table(c, 2, pairs),
                          attr_int(c, "interleaved", 0));
     return input_node(c, 0)->shape.rank == 3 ? ops_join_heads(c->g, x) : x;

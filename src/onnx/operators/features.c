@@ -70,7 +70,8 @@ static const Node *vectoriser(Call *c) {
     NodeList parts = {0};
     for (int i = 0; i < widths.count; i++) {
         const Node *x = node_cast(g, input_rows(c, i), DT_F32);
-        PUSH(g->job, parts, ops_pad_axis(g, x, 1, 0, max64(widths.items[i], -1) - x->shape.dims[1], NULL));
+        PUSH(g->job, parts,
+             ops_pad_axis(g, x, 1, 0, size_sub(g, clamp64(widths.items[i], -1, SIZE_ENDLESS), x->shape.dims[1]), NULL));
     }
     return node_concat(g, parts.items, parts.count, 1);
 }

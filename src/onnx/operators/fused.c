@@ -5,8 +5,6 @@
 #include "ops/product.h"
 #include "ops/reduction.h"
 
-#include <math.h>
-
 static const Node *apply_named_activation(const Call *c, const Node *x, Floats parameters) {
     if (!*attr_string(c, "activation", "")) return x;
     Activation a = activation_named(c, attr_string(c, "activation", ""), &(int){0});
@@ -80,10 +78,11 @@ static const Node *embed_layer_norm(Call *c) {
 }
 
 /* From the number of real keys in each batch entry, or a mask of [batch, keys] or [batch, queries, keys]. */
-static const Node *visible_keys(const Call *c, const Node *mask, int64_t batch, int64_t keys) {
+static const Node *visible_keys(const Call *c, const Node *mask, Size batch, Size keys) {
     Graph *g = c->g;
-    if (shape_equal(mask->shape, SHAPE(batch)))
-        return less(g, ops_count(g, keys), ops_along(g, node_cast(g, mask, DT_I32), 4, 0));
+    if (shapes_may_match(g, mask->shape, SHAPE(batch)))
+        return less(g, ops_count(g, keys),
+                    ops_along(g, node_cast(g, node_assume(g, mask, SHAPE(batch)), DT_I32), 4, 0));
     if (mask->shape.rank != 2 && mask->shape.rank != 3)
         REFUSE(c, "a mask of shape %s is not supported", shape_text(mask->shape).text);
     while (mask->shape.rank < 4) mask = ops_unsqueeze(g, mask, 1);
@@ -91,17 +90,19 @@ static const Node *visible_keys(const Call *c, const Node *mask, int64_t batch, 
 }
 
 /* q, k and v have their heads split, and k and v start with `past` earlier positions. */
-static const Node *attend(const Call *c, const Node *const qkv[3], const Node *mask, const Node *bias, int64_t past) {
+static const Node *attend(const Call *c, const Node *const qkv[3], const Node *mask, const Node *bias, Size past) {
     Graph *g = c->g;
-    const int64_t *q = qkv[0]->shape.dims, keys = qkv[1]->shape.dims[2];
+    const Size *q = qkv[0]->shape.dims, keys = qkv[1]->shape.dims[2];
     double scale = attr_float(c, "scale", 0);
-    Attention options = {.scale = scale != 0 ? scale : 1 / sqrt((double)q[3]),
+    Attention options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]),
                          .bias = bias ? node_cast(g, bias, DT_F32) : NULL};
     if (mask) {
         const Node *hidden = node_float(g, DT_F32, attr_float(c, "mask_filter_value", -10000));
         options.bias = accumulate(g, options.bias, or_zero(g, invert(g, visible_keys(c, mask, q[0], keys)), hidden));
     }
-    if (attr_int(c, "unidirectional", 0) && q[2] > 1) options.mask = ops_causal_mask(g, q[2], keys, past);
+    Size several = size_less(g, 1, q[2]); /* a single query sees every key */
+    if (attr_int(c, "unidirectional", 0) && several)
+        options.mask = ops_causal_mask(g, q[2], keys, size_select(g, several, past, keys));
     return ops_join_heads(g, ops_attention(g, qkv[0], qkv[1], qkv[2], options).output);
 }
 
@@ -130,12 +131,13 @@ static const Node *multi_head_attention(Call *c) {
     if (!has_input(c, 2) || has_input(c, SHARED_BUFFER_LENGTH))
         REFUSE(c, "packed inputs and shared buffers are not supported");
     const Node *qkv[3];
-    for (int64_t i = 0, start = 0; i < 3; i++) {
-        const Node *x = qkv[i] = input_node(c, (int)i);
+    Size start = 0;
+    for (int i = 0; i < 3; i++) {
+        const Node *x = qkv[i] = input_node(c, i);
         if (i > 0 && x->shape.rank == 4) continue;
-        int64_t width = input_of_rank(c, (int)i, 3)->shape.dims[2];
+        Size width = input_of_rank(c, i, 3)->shape.dims[2];
         if (has_input(c, BIAS)) x = add(g, x, node_slice(g, input_of_rank(c, BIAS, 1), 0, start, width, 1));
-        start += width;
+        start = size_add(g, start, width);
         qkv[i] = ops_split_heads(g, x, attr_count(c, "num_heads", 0));
     }
     for (int i = 1; i < 3; i++) {
@@ -155,19 +157,21 @@ static const Node *rotate_at(const Call *c, const Node *x, const Node *positions
 }
 
 /* [batch or 1, count] */
-static const Node *positions_from(Graph *g, const Node *starts, int64_t count) {
+static const Node *positions_from(Graph *g, const Node *starts, Size count) {
     return add(g, ops_along(g, node_cast(g, starts, DT_I32), 2, 0), ops_count(g, count));
 }
 
 static const Node *rotary_embedding(Call *c) {
     Graph *g = c->g;
     const Node *x = input_from_rank(c, 0, 3), *positions = input_node(c, 1);
-    int64_t pairs = input_of_rank(c, 2, 2)->shape.dims[1], rotated = attr_int(c, "rotary_embedding_dim", 0);
+    int64_t pairs = size_fixed(g, input_of_rank(c, 2, 2)->shape.dims[1], "the width of a table"),
+            rotated = attr_int(c, "rotary_embedding_dim", 0);
     if (attr_int(c, "is_packed_batching", 0) || attr_float(c, "scale", 1) != 1 || (rotated && rotated != 2 * pairs))
         REFUSE(c, "packed batches, a scale, and tables wider than rotary_embedding_dim are not supported");
     bool joined = x->shape.rank == 3;
     if (joined)
-        x = ops_split_heads(g, x, rotated ? attr_count(c, "num_heads", 0) : x->shape.dims[2] / max64(2 * pairs, 1));
+        x = ops_split_heads(
+            g, x, rotated ? attr_count(c, "num_heads", 0) : size_div(g, x->shape.dims[2], max64(2 * pairs, 1)));
     if (positions->count == 1) positions = positions_from(g, positions, x->shape.dims[2]);
     x = rotate_at(c, x, positions, 2, "interleaved");
     return joined ? ops_join_heads(g, x) : x;
@@ -186,6 +190,12 @@ static void require_plain_grouped_attention(const Call *c, int known_inputs) {
     }
 }
 
+/* The past and the new positions bound it, so one that the data decides needs no room of its own. */
+static Size total_length(const Call *c, int index, Size count, Size past) {
+    Size total = size_clamp(c->g, input_size(c, index, 0), 0, INT32_MAX);
+    return size_varies(total) ? size_min(c->g, total, size_add(c->g, past, count)) : total;
+}
+
 static const Node *grouped_query_attention(Call *c) {
     enum { PAST_KEYS = 3, LAST_POSITIONS = 5, TOTAL_LENGTH, COSINES, POSITIONS = 9, INPUT_COUNT };
     Graph *g = c->g;
@@ -198,9 +208,12 @@ static const Node *grouped_query_attention(Call *c) {
                         : ops_split_heads(g, input_of_rank(c, i, 3), heads[i > 0]);
 
     /* A first prompt may be padded on the right. After it, each batch entry goes on from its own length. */
-    int64_t count = qkv[0]->shape.dims[2], total = clamp64(known_int(c, TOTAL_LENGTH, 0), 0, INT32_MAX);
+    Size count = qkv[0]->shape.dims[2],
+         total = total_length(c, TOTAL_LENGTH, count,
+                              has_input(c, PAST_KEYS) ? input_of_rank(c, PAST_KEYS, 4)->shape.dims[2] : 0);
     const Node *last = node_cast(g, input_node(c, LAST_POSITIONS), DT_I32);
-    const Node *starts = count == total ? like(g, last, 0) : plus(g, last, (double)(1 - count));
+    const Node *starts = or_zero(g, invert(g, size_as(g, size_equal(g, count, total), DT_BOOL)),
+                                 plus_size(g, last, size_sub(g, 1, count)));
     const Node *positions = positions_from(g, starts, count);
     for (int i = 0; i < 2 && attr_int(c, "do_rotary", 0); i++)
         qkv[i] = rotate_at(c, qkv[i], has_input(c, POSITIONS) ? input_of_rank(c, POSITIONS, 2) : positions, COSINES,
@@ -208,15 +221,17 @@ static const Node *grouped_query_attention(Call *c) {
     for (int i = 1; i < 3; i++) {
         const Node *past =
             has_input(c, PAST_KEYS) ? input_of_rank(c, PAST_KEYS + i - 1, 4) : node_slice(g, qkv[i], 2, 0, 0, 1);
-        qkv[i] = ops_write_at(g, ops_pad_axis(g, past, 2, 0, max64(total - past->shape.dims[2], 0), NULL), qkv[i],
-                              starts, 2, false);
+        qkv[i] =
+            ops_write_at(g,
+                         ops_pad_axis(g, past, 2, 0,
+                                      size_sub(g, size_max(g, total, past->shape.dims[2]), past->shape.dims[2]), NULL),
+                         qkv[i], starts, 2, false);
         set_output(c, i, qkv[i]);
     }
 
     const Node *key = ops_count(g, qkv[1]->shape.dims[2]), *query = ops_unsqueeze(g, ops_unsqueeze(g, positions, 2), 1);
     double scale = attr_float(c, "scale", 0), window = (double)attr_int(c, "local_window_size", -1);
-    Attention options = {.scale = scale != 0 ? scale : 1 / sqrt((double)qkv[0]->shape.dims[3]),
-                         .cap = attr_float(c, "softcap", 0)};
+    Attention options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]), .cap = attr_float(c, "softcap", 0)};
     query = minimum(g, query, ops_along(g, last, 4, 0));
     options.mask = at_most(g, key, query);
     if (window > 0) options.mask = both(g, options.mask, less(g, plus(g, query, -window), key));

@@ -64,7 +64,10 @@ static const Node *matmul_of_packed_weights(Call *c) {
 
 /* The slices of x that the indices name, or the first where one is out of range. x may have size 1 on the axis. */
 static const Node *take_slices(const Call *c, const Node *x, const Node *indices, int axis) {
-    return ops_take(c->g, x, x->shape.dims[axis] == 1 ? times(c->g, indices, 0) : indices, axis);
+    return ops_take(c->g, x,
+                    size_fixed(c->g, x->shape.dims[axis], "the shape of the scales") == 1 ? times(c->g, indices, 0)
+                                                                                          : indices,
+                    axis);
 }
 
 static const Node *gather_of_quantised_blocks(Call *c) {
@@ -85,7 +88,7 @@ static const Node *gather_of_quantised_blocks(Call *c) {
     if (!zeros) zeros = node_int(g, data->dtype, packed ? 1 << (bits - 1) : 0);
     zeros = node_expand(g, zeros, scales->shape);
 
-    const Node *size = node_int(g, indices->dtype, data->shape.dims[axis]);
+    const Node *size = like_size(g, indices, data->shape.dims[axis]);
     indices = node_select(g, is_negative(g, indices), add(g, indices, size), indices);
     const Node *inside = both(g, invert(g, is_negative(g, indices)), less(g, indices, size));
     const Node *rows = ops_flatten(g, or_zero(g, inside, indices));

@@ -33,7 +33,7 @@ static const Node *features(const Call *c) { return node_cast(c->g, input_rows(c
 /* An attribute that holds rows as long as those of x. */
 static const Node *rows_like(const Call *c, const char *name, const Node *x) {
     const Node *all = attr_vector(c, name, x->dtype);
-    int64_t width = x->shape.dims[1];
+    int64_t width = size_fixed(c->g, x->shape.dims[1], "the number of features");
     REQUIRE(c->g, width && all->count && all->count % width == 0,
             "attribute '%s' has %" PRId64 " values, which are not rows of %" PRId64 " features", name, all->count,
             width);

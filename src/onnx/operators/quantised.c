@@ -44,9 +44,9 @@ static const Node *spread(const Call *c, const Node *parameter, const Node *x) {
     if (parameter->count == 1) return node_reshape(c->g, parameter, SCALAR_SHAPE);
     int axis = attr_axis(c, x->shape.rank > 1, x->shape.rank);
     if (!attr_int(c, "block_size", 0)) return ops_along(c->g, parameter, x->shape.rank, axis);
-    int64_t size = x->shape.dims[axis];
-    return node_slice(c->g, ops_repeat(c->g, parameter, axis, min64(attr_count(c, "block_size", 0), size)), axis, 0,
-                      size, 1);
+    Size size = x->shape.dims[axis];
+    int64_t block = min64(attr_count(c, "block_size", 0), size_bounds(c->g, size).high);
+    return node_slice(c->g, ops_repeat(c->g, parameter, axis, block), axis, 0, size, 1);
 }
 
 static const Node *zero_point(const Call *c) {

@@ -26,7 +26,8 @@ static const Node *crop(Call *c) {
     for (int i = 0; i < 2; i++) {
         int64_t before = clamp64(border.items[TOP - i], -1, INT32_MAX),
                 after = clamp64(border.items[BOTTOM - i], 0, INT32_MAX);
-        x = node_slice(c->g, x, 2 + i, before, size.rank ? size.dims[i] : x->shape.dims[2 + i] - before - after, 1);
+        x = node_slice(c->g, x, 2 + i, before,
+                       size.rank ? size.dims[i] : size_sub(c->g, x->shape.dims[2 + i], before + after), 1);
     }
     return x;
 }

@@ -6,9 +6,8 @@ static const Node *fourier(Call *c) {
     const Node *x = input_from_rank(c, 0, 2);
     int axis = axis_within(c, c->opset < 20 ? attr_int(c, "axis", 1) : known_int(c, 2, -2), x->shape.rank);
     bool inverse = attr_int(c, "inverse", 0), one_sided = attr_int(c, "onesided", 0);
-    int64_t size = x->shape.dims[axis];
-    return ops_fourier(c->g, x, axis, known_int(c, 1, inverse && one_sided ? 2 * (size - 1) : size), inverse,
-                       one_sided);
+    Size size = x->shape.dims[axis], whole = inverse && one_sided ? size_mul(c->g, size_sub(c->g, size, 1), 2) : size;
+    return ops_fourier(c->g, x, axis, known_int(c, 1, whole), inverse, one_sided);
 }
 
 static const Node *short_time_fourier(Call *c) {
@@ -33,8 +32,8 @@ static const Node *window(Call *c) {
     const double *terms = first_terms[c->op->variant];
     const double given[3] = {attr_float(c, "alpha", 0.54F), attr_float(c, "beta", 0.46F)};
     if (c->op->variant == HAMMING && c->opset >= 29) terms = given;
-    int64_t size = max64(known_int(c, 0, -1), -1);
-    return as_requested(c, ops_cosine_window(c->g, size, size - !attr_int(c, "periodic", 1), terms));
+    Size size = size_in_room(c->g, size_max(c->g, input_size(c, 0, -1), -1));
+    return as_requested(c, ops_cosine_window(c->g, size, size_sub(c->g, size, !attr_int(c, "periodic", 1)), terms));
 }
 
 static const Node *mel_filters(Call *c) {

@@ -60,7 +60,8 @@ static TreeNode read_test(const Call *c, int i, int count, int mode) {
     static const char missing[] = "nodes_missing_value_tracks_true";
     bool if_missing = attr_ints(c, missing).count && ints_of_length(c, missing, count)[i];
     int64_t feature = ints_of_length(c, "nodes_featureids", count)[i];
-    return (TreeNode){.feature = below(c, "feature", feature, input_rows(c, 0)->shape.dims[1]),
+    return (TreeNode){.feature = below(c, "feature", feature,
+                                       size_fixed(c->g, input_rows(c, 0)->shape.dims[1], "the number of features")),
                       .holds = modes[mode].holds | (if_missing ? WHEN_MISSING : 0)};
 }
 
