@@ -21,8 +21,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 import zoo
+from numpy.typing import NDArray
 
 PROGRAM = Path(os.environ.get("SPRAT_BUILD", Path(__file__).parents[1] / "build")) / "sprat"
 MODELS = ["resnet50@32", "fcn50", "segformer", "r3d18", "bert", "vit_base_patch16_224@32"]
@@ -34,6 +36,16 @@ def sprat(*arguments: object) -> str:
     if done.returncode:
         raise SystemExit(done.stderr)
     return done.stdout
+
+
+def reference(folder: Path) -> NDArray[np.float32]:
+    """From the exported file: the exporter folds batch norms in float16, which can move PyTorch's own answer by 2%."""
+    onnxruntime.disable_telemetry_events()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = 2, 3
+    session = onnxruntime.InferenceSession(folder / "model.onnx", settings, providers=["CPUExecutionProvider"])
+    outputs = session.run(None, {session.get_inputs()[0].name: np.load(folder / "input_0.npy")})
+    return np.asarray(outputs[0], np.float32)
 
 
 def torch_step(model: torch.nn.Module, x: torch.Tensor) -> Callable[[], None]:
@@ -71,18 +83,17 @@ def compare(name: str, folder: Path, options: argparse.Namespace, parent: Connec
     warnings.simplefilter("ignore")  # the tracing exporter has much to say
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    torch.backends.cudnn.allow_tf32 = False
     model, x = zoo.build(name)
     model, x = model.cuda(), x.cuda()
     zoo.settle(model, x)
     x = x.half() if x.is_floating_point() else x
-    want = model.half().float()(x.float() if x.is_floating_point() else x).cpu().numpy()
     folder.mkdir()
     artifact = folder / "model.sprat"
     torch.onnx.export(model.half(), (x,), folder / "model.onnx", opset_version=20, dynamo=False)
     np.save(folder / "input_0.npy", x.cpu().numpy())
     sprat("compile", folder / "model.onnx", "-o", artifact, "--device", "cuda", "--no-verify")
     sprat("run", artifact, "--input-dir", folder, "--output-dir", folder)
+    want = reference(folder)
     error = float(np.linalg.norm(np.load(folder / "output_0.npy") - want) / np.linalg.norm(want))
     step = torch_step(model, x)
     parent.send("ready")
