@@ -74,7 +74,7 @@ typedef struct Group {
 /* What a target's kernels can do. */
 typedef struct {
     bool widens_halves;          /* keep intermediate halves as float32 */
-    int64_t distant_input_bytes; /* inputs up to this size may be in host memory, to be read once and in order */
+    int64_t distant_input_bytes; /* ports up to this size may be in host memory, to be reached once and in order */
     int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     int most_operands;           /* tensors that one kernel may read; 0 for any number */
     bool reads_shorts;           /* an int32 contraction reads an operand that is a cast of int16 from the int16 */
