@@ -48,8 +48,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
 }
 
 static size_t measure_port(const sprat_port *port, const sprat_tensor *tensor) {
-    size_t bytes = sprat_tensor_bytes(tensor);
-    return strlen(port->name) + (tensor->data && bytes ? ((const unsigned char *)tensor->data)[bytes - 1] : 0);
+    size_t bytes = sprat_tensor_bytes(tensor), names = strlen(port->name);
+    for (int axis = 0; axis < port->rank; axis++) names += port->dim_names[axis] ? strlen(port->dim_names[axis]) : 0;
+    return names + (tensor->data && bytes ? ((const unsigned char *)tensor->data)[bytes - 1] : 0);
 }
 
 /* Reads what a caller would, for the sanitizers to check. */
@@ -61,7 +62,8 @@ static size_t measure(const sprat_model *model) {
     for (int p = 0; (plan = sprat_model_plan(model, p)); p++) {
         total += strlen(plan->target);
         for (int i = 0; i < sprat_model_input_count(model); i++)
-            total += measure_port(sprat_model_input(model, i), &plan->inputs[i]);
+            total += measure_port(sprat_model_input(model, i), &plan->inputs[i]) +
+                     measure_port(sprat_model_input(model, i), &plan->least_inputs[i]);
         for (int i = 0; i < sprat_model_output_count(model); i++)
             total += measure_port(sprat_model_output(model, i), &plan->outputs[i]);
     }

@@ -25,6 +25,8 @@ x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n"]) for name i
 onnx.save(make_model([helper.make_node("Neg", ["x"], ["y"])], [x], [y]), source)
 compile_seed("variants", "--variant", "--dim", "n=2", "--variant", "--dim", "n=3")
 
+compile_seed("ranges", "--dim", "n=0..9")
+
 save_counter(source)
 compile_seed("state", "--state", "next=total")
 

@@ -203,3 +203,33 @@ def test_compiling_stalls_no_other_thread(tmp_path, monkeypatch):
     release.cancel()
     (tmp_path / "hold").unlink()
     thread.join()
+
+
+# ---- Sizes that data decides ----
+
+
+def test_a_value_that_moves_becomes_a_size(device):
+    nodes = [node("Slice", ["x", "start", "end"], ["y"])]
+    inputs = [port("x", [50]), port("start", [1], TensorProto.INT64), port("end", [1], TensorProto.INT64)]
+    model = sprat.compile(make_model(nodes, inputs, [port("y", [None])]).SerializeToString(), device)
+    x = np.arange(50, dtype=np.float32)
+    for start in range(20):
+        np.testing.assert_array_equal(model(x=x, start=[start], end=[2 * start + 3])["y"], x[start : 2 * start + 3])
+    assert len(model.plans) <= 2
+
+
+@pytest.mark.parametrize("room", [None, 8])
+def test_room_grows_by_itself_and_the_state_is_kept(device, room):
+    model = sprat.compile(counting().SerializeToString(), device, state={"next": "steps"}, room=room)
+    for count in 3, 5000, 0, 70, 6000:
+        np.testing.assert_array_equal(model(x=np.float32([count] + [0] * 99))["y"], np.arange(count))
+    assert model.state["steps"] == 5 and len(model.plans) == 2
+
+
+def test_an_artifact_says_how_much_room_it_lacks(tmp_path):
+    onnx.save(counting(), tmp_path / "m.onnx")
+    run_sprat("compile", tmp_path / "m.onnx", "-o", tmp_path / "m.sprat", "--device", "cpu", "--room", 64)
+    model = sprat.load(tmp_path / "m.sprat")
+    with pytest.raises(sprat.LimitError, match="100"):
+        model(x=ones(100), steps=ones(1))
+    assert model(x=ones(100) / 2, steps=ones(1))["y"].shape == (50,)
