@@ -1,103 +1,145 @@
-"""Time a model whose sizes move, through InferenceSession, beside ONNX Runtime on one thread.
+#!/usr/bin/env python3
+"""Time work whose sizes move on one thread, beside ONNX Runtime. The exit status is 1 if their results differ.
 
-    python bench/sizes.py sentences all-MiniLM-L6-v2/onnx/model.onnx
-    python bench/sizes.py tokens distilgpt2/model.onnx
-
-`sentences` gives an encoder 100 inputs of 5 to 59 tokens. `tokens` has a decoder, exported with a past, choose 100
-tokens while its cache is fed back. Each engine has a process of its own, and does the work twice: the first pass
-includes compiling, and the second is the steady state.
+Each engine has a process of its own, so that its memory is its own. A first pass starts from an empty kernel cache, and
+includes opening and compiling. Later passes alternate between the engines, and the table has their median.
 """
 
 import argparse
-import importlib
 import multiprocessing
 import os
+import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from size_jobs import JOBS, Feeds
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is imported
-
-STEPS = 100
-
-
-class Result(NamedTuple):
-    first_seconds: float
-    steady_seconds: float
-    peak_megabytes: float
-    compilations: int
-    answers: NDArray[Any]
+BUILD = Path(__file__).resolve().parents[1] / os.environ.get("SPRAT_BUILD", "build")
+ENGINES = ["sprat", "onnxruntime"]
 
 
-def encode_sentences(session: Any) -> NDArray[Any]:
-    rng = np.random.default_rng(0)
-    means = []
-    for length in rng.integers(5, 60, STEPS):
-        ids = rng.zipf(1.2, (1, length)) % 30000
-        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        means.append(session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})[0].mean(1))
-    return np.concatenate(means)
+class Artifact:
+    def __init__(self, source: Path, flags: tuple[str, ...]) -> None:
+        import sprat
 
-
-def choose_tokens(session: Any) -> NDArray[Any]:
-    pasts = [port for port in session.get_inputs() if port.name.startswith("past")]
-    cache = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in pasts]
-    tokens, seen = list(range(400, 410)), 0
-    for _ in range(STEPS):
-        feed = {
-            "input_ids": np.array([tokens[seen:]]),
-            "position_ids": np.arange(seen, len(tokens))[None],
-            "attention_mask": np.ones((1, len(tokens)), np.int64),
-            **{port.name: past for port, past in zip(pasts, cache)},
-        }
-        logits, *cache = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
-        seen = len(tokens)
-        tokens.append(int(logits[0, -1].argmax()))
-    return np.array(tokens, np.float64)
-
-
-WORKS: dict[str, Callable[[Any], NDArray[Any]]] = {"sentences": encode_sentences, "tokens": choose_tokens}
-
-
-def measure(engine: str, work: str, model: str) -> Result:
-    runtime = importlib.import_module(engine)
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
-    start = time.perf_counter()
-    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    WORKS[work](session)
-    middle = time.perf_counter()
-    answers = WORKS[work](session)
-    end = time.perf_counter()
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    compilations = len(session.model.plans) if engine == "sprat" else 0
-    return Result(middle - start, end - middle, int(peak.split()[1]) * 1024 / 1e6, compilations, answers)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", choices=WORKS)
-    parser.add_argument("model")
-    arguments = parser.parse_args()
-    results = {}
-    for engine in "onnxruntime", "sprat":
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            result = results[engine] = process.submit(measure, engine, arguments.work, arguments.model).result()
-        print(
-            f"{engine:12} first pass {result.first_seconds:6.2f} s, steady {result.steady_seconds:6.2f} s, "
-            f"peak {result.peak_megabytes:5.0f} MB, {result.compilations} compilations"
+        path = source.with_suffix(".sprat")
+        subprocess.run(
+            [BUILD / "sprat", "compile", source, "-o", path, "--device", "cpu", "--no-verify", *flags],
+            check=True,
+            capture_output=True,
         )
-    theirs, ours = results["onnxruntime"], results["sprat"]
-    error = np.linalg.norm(ours.answers - theirs.answers) / np.linalg.norm(theirs.answers)
-    print(f"sprat is {theirs.steady_seconds / ours.steady_seconds:.2f} times as fast, and differs by {error:.1e}")
-    if not error <= 1e-4:
-        raise SystemExit("the answers differ")
+        self.model = sprat.load(path, threads=1)
+
+    def run(self, _: None, feeds: Feeds) -> list[Any]:
+        return [y.copy() for y in self.model(feeds).values()]
+
+
+def compilations(session: Any) -> int:
+    return len(session.model.plans)
+
+
+def peak_megabytes() -> float:
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def serve(name: str, engine: str, folder: Path, pipe: Connection) -> None:
+    """Does a pass each time that it is asked."""
+    sys.path.insert(0, str(BUILD / "python"))
+    module, job, sessions = __import__(engine), JOBS[name], []
+
+    def open_session(file: str) -> Any:
+        if engine == "sprat" and job.artifact:
+            return Artifact(folder / file, job.artifact)
+        options = module.SessionOptions()
+        options.intra_op_num_threads = 1
+        sessions.append(module.InferenceSession(str(folder / file), options, providers=["CPUExecutionProvider"]))
+        return sessions[-1]
+
+    pipe.recv()
+    start = time.perf_counter()
+    work = job.start(folder, open_session)
+    results = work()
+    seconds, peak = time.perf_counter() - start, peak_megabytes()
+    pipe.send((seconds, peak, max(map(compilations, sessions if engine == "sprat" else []), default=1), results))
+    del results
+    while pipe.recv():
+        start = time.perf_counter()
+        work()
+        pipe.send(time.perf_counter() - start)
+
+
+def distance(got: list[Any], want: list[Any]) -> float:
+    """The worst relative error in the 2-norm. Shapes and integers must match."""
+    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in want]:
+        return np.inf
+    errors = [
+        np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)
+        if a.dtype.kind == "f"
+        else 0
+        if np.array_equal(a, b)
+        else np.inf
+        for a, b in zip(got, want, strict=True)
+    ]
+    return float(np.max(errors))
+
+
+def measure(name: str, folder: Path, passes: int) -> bool:
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for engine in ENGINES:
+        ours, theirs = context.Pipe()
+        context.Process(target=serve, args=(name, engine, folder, theirs), daemon=True).start()
+        theirs.close()
+        pipes.append(ours)
+
+    def ask(pipe: Any) -> Any:
+        pipe.send(True)
+        return pipe.recv()
+
+    first = [ask(pipe) for pipe in pipes]
+    later = [
+        statistics.median(times) for times in zip(*([ask(pipe) for pipe in pipes] for _ in range(passes)), strict=True)
+    ]
+    for pipe in pipes:
+        pipe.send(False)
+    error = distance(first[0][3], first[1][3])
+    is_right = error <= JOBS[name].tolerance
+    print(
+        f"| {name} | {first[0][2]} | {first[0][0]:.1f} / {first[1][0]:.1f} | {first[0][1]:.0f} / {first[1][1]:.0f} "
+        f"| {later[0]:.3f} / {later[1]:.3f} | {later[1] / later[0]:.2f} | {error:.0e}{'' if is_right else ' (wrong)'} |",
+        flush=True,
+    )
+    return is_right
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; all by default")
+    parser.add_argument("--folder", type=Path, default=BUILD / "size-jobs", help="for the models and inputs")
+    parser.add_argument("--passes", type=int, default=5)
+    parser.add_argument("--cache", help="a kernel cache to use, in place of an empty one")
+    args = parser.parse_args()
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    names = args.jobs or list(JOBS)
+    for name in names:
+        if not (args.folder / name / "prepared").exists():
+            (args.folder / name).mkdir(parents=True, exist_ok=True)
+            JOBS[name].prepare(args.folder / name)
+            (args.folder / name / "prepared").touch()
+    print("Pairs are sprat / ONNX Runtime.\n")
+    print("| Work | Compilations | First pass, s | Peak memory, MB | Later passes, s | Times faster | Error |")
+    print("|---|---:|---:|---:|---:|---:|---:|")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = args.cache or cache
+        right = [measure(name, args.folder / name, args.passes) for name in names]
+    return 0 if all(right) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
