@@ -96,8 +96,10 @@ static void count_reader(Fitter *f, const Node *node) {
 static void count_readers(Fitter *f, NodeList roots) {
     NodeList nodes = graph_reach(f->g, roots.items, roots.count, NULL);
     for (int i = 0; i < roots.count; i++) count_reader(f, roots.items[i]);
-    for (int i = 0; i < nodes.count; i++)
+    for (int i = 0; i < nodes.count; i++) {
         for (int s = 0; s < nodes.items[i]->source_count; s++) count_reader(f, nodes.items[i]->sources[s]);
+        f->needs_room |= nodes.items[i]->op == OP_BOUND && nodes.items[i]->as.size.is_room;
+    }
 }
 
 static const State *state_with(const Executable *interface, int port, bool is_output) {

@@ -46,6 +46,7 @@ typedef struct {
     Table readers;  /* how many each of its nodes has */
     Size reached;   /* whether this point of the script runs, if the host can tell; else -1 */
     int versions;
+    bool needs_room; /* so a step may be run again with more, and must find its states as they were */
 } Fitter;
 
 /* ---- script.c: sizes, checks and statements ---- */

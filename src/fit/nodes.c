@@ -3,6 +3,8 @@
 
 #include "graph/intern.h"
 
+enum { FEW_CHANNELS = 4 };
+
 static const void *recalled(const Fitter *f, const Node *node) {
     return table_get(&f->fitted, &node->id, sizeof node->id);
 }
@@ -153,9 +155,25 @@ static const Node *without_padding(Fitter *f, const Node *x, Window *window) {
     return x->sources[0];
 }
 
+/* An image of few channels is stored with its padding, so that each row of a window is one run for a tile to read.
+ * Targets do that for fixed sizes, but cannot name the sizes of a padded image that varies. */
+static const Node *with_padding(Fitter *f, const Node *x, Window *window) {
+    Size before[4] = {0}, after[4] = {0};
+    for (int i = 0; i < 2; i++) {
+        before[i + 1] = window->pad_before[i], after[i + 1] = window->pad_after[i];
+        window->pad_before[i] = window->pad_after[i] = 0;
+    }
+    x = node_pad(f->g, x, before, after, (Scalar){0});
+    fit_all(f, &x, 1);
+    return x;
+}
+
 static Fitted fit_conv(Fitter *f, const Node *node) {
     Window window = node->as.window;
-    const Node *source = without_padding(f, node->sources[0], &window), *weights = fitted(f, node->sources[1]).node;
+    const Node *weights = fitted(f, node->sources[1]).node;
+    bool is_narrow =
+        weights->shape.dims[0] == 1 && weights->shape.dims[3] <= FEW_CHANNELS && weights->shape.dims[2] > 1;
+    const Node *source = (is_narrow ? with_padding : without_padding)(f, node->sources[0], &window);
     Fitted x = compact(f, fitted(f, source), 6);
     Layout layout = layout_copy(x.layout);
     for (int i = 0; i < 2; i++) {

@@ -107,6 +107,13 @@ Ints input_sizes(const Call *c, int index) {
     return has_input(c, index) ? sizes_in(c, input_node(c, index)) : (Ints){0};
 }
 
+Shape input_as_shape(const Call *c, int index) {
+    Ints sizes = input_sizes(c, index);
+    Shape shape = SCALAR_SHAPE;
+    for (int i = 0; i < sizes.count; i++) shape = shape_insert(c->g, shape, i, sizes.items[i]);
+    return shape_in_room(c->g, shape);
+}
+
 Size input_size(const Call *c, int index, Size otherwise) {
     return has_input(c, index) ? sizes_in(c, input_scalar(c, index)).items[0] : otherwise;
 }

@@ -98,6 +98,7 @@ double known_float(const Call *c, int index, double otherwise);
 /* The elements of an integer input as Sizes, which may vary. A setting whose value was offered is pinned to it, and so
  * gives numbers. The list is empty if the input is left out. */
 Ints input_sizes(const Call *c, int index);
+Shape input_as_shape(const Call *c, int index);
 Size input_size(const Call *c, int index, Size otherwise);
 
 /* Sizes as a shape. x gets the check that none turns out negative. */

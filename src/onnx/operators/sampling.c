@@ -143,7 +143,7 @@ static const Node *resize(Call *c) {
 
     Ints axes = axes_or_all(c, attr_ints(c, "axes"), x->shape.rank);
     if (has_input(c, 3) && input_node(c, 3)->count)
-        set_sizes(c, &r, axes, shape_from(c->g, input_sizes(c, 3)));
+        set_sizes(c, &r, axes, input_as_shape(c, 3));
     else
         set_scales(c, &r, axes, input_scalars(c, 2));
     NodeList region = r.map == MAP_REGION ? input_scalars(c, 1) : (NodeList){0};
@@ -170,7 +170,7 @@ static const Node *grid_sample(Call *c) {
 }
 
 static const Node *affine_grid(Call *c) {
-    Shape image = shape_from(c->g, input_sizes(c, 1));
+    Shape image = input_as_shape(c, 1);
     REQUIRE(c->g, image.rank > 2, "size %s has no spatial axes", shape_text(image).text);
     return ops_affine_grid(c->g, input_node(c, 0), shape_remove(shape_remove(image, 0), 0),
                            attr_int(c, "align_corners", 0));

@@ -164,7 +164,7 @@ static const Node *max_unpool(Call *c) {
         shape.dims[2 + i] = size_sub(g, size_add(g, size_mul(g, shape.dims[2 + i], s.stride), s.taps - s.stride),
                                      size_add(g, s.before, s.after));
     }
-    Shape wanted = has_input(c, 2) ? shape_from(g, input_sizes(c, 2)) : shape;
+    Shape wanted = has_input(c, 2) ? input_as_shape(c, 2) : shape;
     if (!shapes_may_match(g, wanted, shape))
         REFUSE(c, "output_shape is not the natural %s, and ONNX and its exporters then read the indices differently",
                shape_text(shape).text);
@@ -177,7 +177,7 @@ static const Node *max_unpool(Call *c) {
 }
 
 static const Node *columns_to_image(Call *c) {
-    Shape sizes = shape_from(c->g, input_sizes(c, 1));
+    Shape sizes = input_as_shape(c, 1);
     Sliding sliding = sliding_as_given(c, shape_insert(c->g, shape_insert(c->g, sizes, 0, 1), 0, 1), known_ints(c, 2));
     return ops_fold_columns(c->g, input_node(c, 0), sizes, sliding);
 }
