@@ -19,9 +19,11 @@ from sprat._ranges import Declared, Layout, Shapes, accepts, guess, guessable
 from sprat._size import Size
 from sprat._trace import Capture, Trace, walk
 from sprat._value import Value
-from sprat.errors import InvalidError, UnpinnedError
+from sprat.errors import InvalidError, LimitError, NoMemoryError, UnpinnedError
 from sprat.model import Model, Options, make_options
 from sprat.tensor import Tensor
+
+_GUESSED_MOSTS = (256, 0)  # a generous range, and then a tight one if that is too large
 
 
 def _is_tensor(value: Any) -> bool:
@@ -209,10 +211,16 @@ class Jit:
         if known.step and accepts(known.step.layout, call.shapes) and not known.step.is_stale():
             return known.step
         known.seen.append(call.shapes)
-        try:
-            known.step = _Step(self, call.bound, guess(known.seen), is_guess=True)
-        except Exception:  # if the fault is the function's own, it comes again with exact shapes
-            known.step, known.has_failed = None, True
+        known.step = None
+        for at_least in _GUESSED_MOSTS:
+            try:
+                known.step = _Step(self, call.bound, guess(known.seen, at_least), is_guess=True)
+            except (LimitError, NoMemoryError):
+                continue
+            except Exception:  # if the fault is the function's own, it comes again with exact shapes
+                pass
+            break
+        known.has_failed = not known.step
         return known.step
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

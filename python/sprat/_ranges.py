@@ -11,7 +11,6 @@ Shapes = dict[str, Shape]
 Layout = dict[str, Ranges]
 
 _LEAST_GUESS = 2  # 0 and 1 are special to broadcasting, so each has a step of its own
-_SMALLEST_MOST = 16
 
 
 def accepts(layout: Layout, shapes: Shapes) -> bool:
@@ -23,13 +22,13 @@ def accepts(layout: Layout, shapes: Shapes) -> bool:
     )
 
 
-def guess(seen: list[Shapes]) -> Layout:
+def guess(seen: list[Shapes], at_least: int) -> Layout:
     """Each axis that has moved gets at least twice the room that it has needed. Those that moved as one stay so."""
 
     def axis_range(sizes: tuple[int, ...]) -> tuple[int, int, str | None]:
         if len(set(sizes)) == 1:
             return sizes[0], sizes[0], None
-        return _LEAST_GUESS, max(_SMALLEST_MOST, 2 << (max(sizes) - 1).bit_length()), str(sizes)
+        return _LEAST_GUESS, max(at_least, 2 << (max(sizes) - 1).bit_length()), str(sizes)
 
     return {name: tuple(map(axis_range, zip(*(shapes[name] for shapes in seen)))) for name in seen[0]}
 

@@ -125,11 +125,11 @@ def test_sizes_that_move_get_a_range(any_device):
         rows, columns = x.shape
         return x.reshape(rows, 2, columns // 2).sum(1) * rows, isinstance(rows, int), rows
 
-    for size in (*range(2, 70, 3), 1, 2):
+    for size in (*range(2, 600, 23), 1, 2):
         total, is_int, rows = step(x := normal(size, 4))
         assert_same(total, x.reshape(size, 2, 2).sum(1) * size)
         assert (is_int, rows, type(rows)) == (True, size, int)
-    assert len(traced) <= 5
+    assert len(traced) == 4  # 2 and 1 exactly, and two ranges
     assert step.compile(normal(7, 4)).inputs["x"].shape == (7, 4)
 
 
