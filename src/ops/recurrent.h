@@ -1,4 +1,4 @@
-/* Recurrent layers, unrolled. Weights and gates are laid out as in ONNX. */
+/* Recurrent layers. Weights and gates are laid out as in ONNX. */
 #pragma once
 
 #include "ops/activation.h"

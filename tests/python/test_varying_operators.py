@@ -1,6 +1,10 @@
-"""Operators that compute with their inputs' sizes: compiled once for a range, and run at several sizes in it."""
+"""Operators that compute with their inputs' sizes: compiled once for a range, and run at several sizes in it.
+
+The CPU takes every fifth case, unless $SPRAT_ALL_NODE_TESTS is set.
+"""
 
 import itertools
+import os
 
 import numpy as np
 import onnx
@@ -306,8 +310,11 @@ def test_a_size_that_must_be_a_number_is_refused_by_name(tmp_path):
     assert result.returncode and "'spectrum'" in result.stderr and "the length of a transform varies" in result.stderr
 
 
-@pytest.mark.parametrize("device", ["ref", "cpu"])
-@pytest.mark.parametrize("name", CASES)
+STEP = 1 if os.environ.get("SPRAT_ALL_NODE_TESTS") else 5
+RUNS = [(name, "ref") for name in CASES] + [(name, "cpu") for name in list(CASES)[::STEP]]
+
+
+@pytest.mark.parametrize(("name", "device"), RUNS)
 def test_one_compilation_agrees_with_onnx_runtime_at_each_size(name, device):
     source, fed, ranges = build(name)
     named = {size for x in fed.values() for size in x.shape}

@@ -156,7 +156,7 @@ const Operator onnx_attention_operators[] = {
     {"Attention", attention, .note = "The softmax is at least float32.",
      .attributes = "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
                    "scale softcap softmax_precision"},
-    {"LinearAttention", linear_attention, .note = "Unrolled.",
+    {"LinearAttention", .handler = linear_attention,
      .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads"},
     {"RotaryEmbedding", .handler = rotary_embedding, .attributes = "interleaved num_heads rotary_embedding_dim"},
     {"ai.onnx.preview.FlexAttention", .handler = flex_attention,

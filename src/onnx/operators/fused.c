@@ -190,12 +190,6 @@ static void require_plain_grouped_attention(const Call *c, int known_inputs) {
     }
 }
 
-/* The past and the new positions bound it, so one that the data decides needs no room of its own. */
-static Size total_length(const Call *c, int index, Size count, Size past) {
-    Size total = size_clamp(c->g, input_size(c, index, 0), 0, INT32_MAX);
-    return size_varies(total) ? size_min(c->g, total, size_add(c->g, past, count)) : total;
-}
-
 static const Node *grouped_query_attention(Call *c) {
     enum { PAST_KEYS = 3, LAST_POSITIONS = 5, TOTAL_LENGTH, COSINES, POSITIONS = 9, INPUT_COUNT };
     Graph *g = c->g;
@@ -208,10 +202,13 @@ static const Node *grouped_query_attention(Call *c) {
                         : ops_split_heads(g, input_of_rank(c, i, 3), heads[i > 0]);
 
     /* A first prompt may be padded on the right. After it, each batch entry goes on from its own length. */
-    Size count = qkv[0]->shape.dims[2],
-         total = total_length(c, TOTAL_LENGTH, count,
-                              has_input(c, PAST_KEYS) ? input_of_rank(c, PAST_KEYS, 4)->shape.dims[2] : 0);
+    Size count = qkv[0]->shape.dims[2], total = size_clamp(g, input_size(c, TOTAL_LENGTH, 0), 0, INT32_MAX);
     const Node *last = node_cast(g, input_node(c, LAST_POSITIONS), DT_I32);
+    if (size_varies(total)) { /* the past and the new positions bound it, so it needs no room of its own */
+        Size most = size_add(g, count, has_input(c, PAST_KEYS) ? input_of_rank(c, PAST_KEYS, 4)->shape.dims[2] : 0);
+        REQUIRE_SIZES(g, last, size_at_most, total, most, "total_sequence_length is {1}, and there are {2} positions");
+        total = size_min(g, total, most);
+    }
     const Node *starts = or_zero(g, invert(g, size_as(g, size_equal(g, count, total), DT_BOOL)),
                                  plus_size(g, last, size_sub(g, 1, count)));
     const Node *positions = positions_from(g, starts, count);

@@ -62,16 +62,16 @@ static const Node *lstm_of_quantised_weights(Call *c) {
 }
 
 const Operator onnx_recurrent_operators[] = {
-    {"GRU", recurrent, CELL_GRU, .note = "Unrolled.",
+    {"GRU", recurrent, .variant = CELL_GRU,
      .attributes = "activation_alpha activation_beta activations clip direction hidden_size layout "
                    "linear_before_reset output_sequence"},
-    {"LSTM", recurrent, CELL_LSTM, .note = "Unrolled.",
+    {"LSTM", recurrent, .variant = CELL_LSTM,
      .attributes = "activation_alpha activation_beta activations clip direction hidden_size input_forget layout "
                    "output_sequence"},
-    {"RNN", recurrent, CELL_PLAIN, .note = "Unrolled.",
+    {"RNN", recurrent, .variant = CELL_PLAIN,
      .attributes = "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"},
     {"com.microsoft.DynamicQuantizeLSTM", lstm_of_quantised_weights, CELL_LSTM,
-     .note = "Unrolled. Only the weights are quantised: inputs and states stay float32.",
+     .note = "Only the weights are quantised: inputs and states stay float32.",
      .attributes = "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
     {0},
 };
