@@ -50,9 +50,9 @@ const Node *node_matmul(Graph *g, const Node *a, const Node *b) {
         return node_full(g, a->dtype, result, op_identity(OP_ADD, a->dtype));
 
     /* The primitive is always [batch, M, K] by [batch, K, N]. One matrix on the right makes the batch into rows. */
-    Size count = size_span(g, batch, 0, batch.rank);
+    Size count = size_in_room(g, size_span(g, batch, 0, batch.rank));
     if (size_span(g, right, 0, right.rank) == 1) {
-        m = size_mul(g, m, count);
+        m = size_in_room(g, size_mul(g, m, count));
         count = 1;
     } else {
         a = node_expand(g, a, with_matrix(batch, m, k));
