@@ -52,8 +52,9 @@ def replay(folder: Path, open_session: Open) -> Work:
 def prepare_minilm(folder: Path) -> None:
     from tokenizers import Tokenizer
 
-    download(folder, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "model.onnx")
-    tokenizer = Tokenizer.from_file(str(download(folder, "Xenova/all-MiniLM-L6-v2", "tokenizer.json", "tokenizer.json")))
+    source = "Xenova/all-MiniLM-L6-v2"
+    download(folder, source, "onnx/model.onnx", "model.onnx")
+    tokenizer = Tokenizer.from_file(str(download(folder, source, "tokenizer.json", "tokenizer.json")))
     tokenizer.no_padding()
     texts = sentences(150)
     rows = [np.array([tokenizer.encode(" ".join(texts[i : i + 1 + i % 3])).ids]) for i in range(100)]
@@ -107,7 +108,7 @@ def prepare_maskrcnn(folder: Path) -> None:
     torch.manual_seed(0)
     settings = {"min_size": 320, "max_size": 512, "box_detections_per_img": 20, "rpn_post_nms_top_n_test": 200}
     model = torchvision.models.detection.maskrcnn_resnet50_fpn(weights_backbone=None, num_classes=5, **settings)
-    frames = [torch.nn.functional.interpolate(torch.rand(1, 3, 15, 20), (240, 320), mode="bicubic")[0] for _ in range(3)]
+    frames = list(torch.nn.functional.interpolate(torch.rand(3, 3, 15, 20), (240, 320), mode="bicubic"))
 
     def rescale(layer: Any, _: Any, y: Any) -> Any:
         layer.weight /= y.std()
@@ -119,7 +120,8 @@ def prepare_maskrcnn(folder: Path) -> None:
         model(frames[:1])
     for hook in hooks:
         hook.remove()
-    torch.onnx.export(model, (frames[:1],), folder / "model.onnx", opset_version=17, dynamo=False, input_names=["image"])
+    path = folder / "model.onnx"
+    torch.onnx.export(model, (frames[:1],), path, opset_version=17, dynamo=False, input_names=["image"])
     save_calls(folder, [("model.onnx", {"image": frame.numpy()}) for frame in frames])
 
 

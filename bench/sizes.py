@@ -58,7 +58,7 @@ def serve(name: str, engine: str, folder: Path, pipe: Connection) -> None:
         if engine == "sprat" and job.artifact:
             return Artifact(folder / file, job.artifact)
         options = module.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
         sessions.append(module.InferenceSession(str(folder / file), options, providers=["CPUExecutionProvider"]))
         return sessions[-1]
 
@@ -110,9 +110,10 @@ def measure(name: str, folder: Path, passes: int) -> bool:
         pipe.send(False)
     error = distance(first[0][3], first[1][3])
     is_right = error <= JOBS[name].tolerance
+    verdict = "" if is_right else " (wrong)"
     print(
         f"| {name} | {first[0][2]} | {first[0][0]:.1f} / {first[1][0]:.1f} | {first[0][1]:.0f} / {first[1][1]:.0f} "
-        f"| {later[0]:.3f} / {later[1]:.3f} | {later[1] / later[0]:.2f} | {error:.0e}{'' if is_right else ' (wrong)'} |",
+        f"| {later[0]:.3f} / {later[1]:.3f} | {later[1] / later[0]:.2f} | {error:.0e}{verdict} |",
         flush=True,
     )
     return is_right

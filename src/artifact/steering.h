@@ -33,7 +33,8 @@ typedef struct {
 typedef enum {
     CHECK_BEFORE, /* made before the step, on formulas */
     CHECK_DURING, /* made by a kernel, in report words, which are 0 if it has not run */
-    CHECK_ROOM    /* the same; it fails when a size, `first`, outgrows the room, `second`, that the plan has for it */
+    CHECK_ROOM    /* the same; it fails when a size, `first`, outgrows the room, `second`, that the plan has for it.
+                   * A plan with one only appends to a state in place, so that the step can be run again. */
 } CheckKind;
 
 /* Something that must hold of the sizes. A step that breaks it touches no memory but its own, and its results are

@@ -214,22 +214,6 @@ static sprat_status start_step(sprat_session *s, sprat_error *err) {
     return SPRAT_OK;
 }
 
-/* A step that lacks room runs again, and must then find its states as they were. One that grows is only added to. */
-static bool is_at_risk(const sprat_session *s, const State *state) {
-    const Sizes *sizes = &s->steps[0].sizes;
-    return state->in_place && shape_equal(sizes->inputs[state->input], sizes->outputs[state->output]);
-}
-
-static sprat_status start_undoable_step(sprat_session *s, sprat_error *err) {
-    const Executable *executable = session_executable(s);
-    for (int i = 0; i < executable->states.count; i++)
-        if (is_at_risk(s, &executable->states.items[i])) TRY(state_fetch(s, executable->states.items[i].input, err));
-    sprat_status status = start_step(s, err);
-    for (int i = 0; status && i < executable->states.count; i++)
-        if (is_at_risk(s, &executable->states.items[i])) TRY(state_store(s, &executable->states.items[i], err));
-    return status;
-}
-
 /* After a step has failed: whether it lacked room that another plan could have. *room is what the last one had. */
 static bool asks_for_room(sprat_session *s, int64_t *room) {
     const Check *failed = s->model->specialise && s->steps[0].report.size ? failed_check(s) : NULL;
@@ -248,7 +232,7 @@ sprat_status sprat_session_enqueue(sprat_session *s, sprat_error *err) {
     int64_t room = -1;
     do {
         TRY(session_ready(s, err));
-        status = s->steps[0].plan->uses_room && s->model->specialise ? start_undoable_step(s, err) : start_step(s, err);
+        status = start_step(s, err);
     } while (status == SPRAT_LIMIT && asks_for_room(s, &room));
     return status;
 }

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import sprat
 from helpers import require_device
 from onnx_cases import Builder, floats, ints, on_every_device
+
+import sprat
 
 ENDLESS = np.int64(2**63 - 1)
 
@@ -72,10 +73,10 @@ def test_a_carried_value_grows_within_the_room(m):
     m.input(np.float32(2), "stop")
     y = m.Loop(ENDLESS, np.True_, m.normal_input(2), body=m.subgraph(body, np.int64(0), True, floats(0)))
     m.check_artifact([y], [{"stop": np.float32(n)} for n in (0, 9)], "--room", "12")
-    m.feeds["stop"] = np.float32(10)
+    m.feeds["stop"] = np.array(10, np.float32)
     if m.device != "ref":
         assert "needs room for 13" in m.run_file(m.folder / "model.sprat", status=1)
-    m.feeds["stop"] = np.float32(90)
+    m.feeds["stop"] = np.array(90, np.float32)
     m.check(y)
 
 
