@@ -83,7 +83,18 @@ UNSOUND = {
     r"test_attention_4d_causal(_bf16|_bf16_expanded|_padded_kv_bf16)": functools.partial(judge_attention, causal=True),
     r"test_attention_4d_padded_kv_bf16": functools.partial(judge_attention, causal=False),
 }
-JUDGES = {case: judge for case in CASES for pattern, judge in UNSOUND.items() if re.fullmatch(pattern, case)}
+JUDGES = {case: how for case in CASES for pattern, how in UNSOUND.items() if re.fullmatch(pattern, case)}
+
+
+def judge(case, results):
+    model, data = SUITE / case / "model.onnx", SUITE / case / "test_data_set_0"
+    graph = onnx.load(model).graph
+    outputs, stored = read_outputs(results, graph), read_outputs(data, graph)
+    if case in JUDGES:
+        JUDGES[case]([read_pb(data / f"input_{i}.pb") for i in range(len(graph.input))], outputs, stored)
+        return
+    for got, want in zip(outputs, stored, strict=True):
+        assert_right(got, want, 1e-6 * (np.abs(want).max() if case.startswith(("test_dft", "test_stft")) else 1))
 
 
 def test_the_suite_is_whole_and_few_cases_are_set_aside():
@@ -99,10 +110,4 @@ def test_node(kind, case, tmp_path):
         assert not any(tmp_path.iterdir())
         return
     run_folder(model, data, tmp_path, kind)
-    graph = onnx.load(model).graph
-    outputs, stored = read_outputs(tmp_path, graph), read_outputs(data, graph)
-    if case in JUDGES:
-        JUDGES[case]([read_pb(data / f"input_{i}.pb") for i in range(len(graph.input))], outputs, stored)
-        return
-    for got, want in zip(outputs, stored, strict=True):
-        assert_right(got, want, 1e-6 * (np.abs(want).max() if case.startswith(("test_dft", "test_stft")) else 1))
+    judge(case, tmp_path)
