@@ -103,8 +103,22 @@ static Ints sizes_in(const Call *c, const Node *x) {
     return sizes;
 }
 
+Ints input_limits(const Call *c, int index, const char *name) {
+    if (has_input(c, index)) return sizes_in(c, input_node(c, index));
+    Ints given = attr_ints(c, name), sizes = {0};
+    for (int i = 0; i < given.count; i++) PUSH(c->g->job, sizes, size_number(given.items[i]));
+    return sizes;
+}
+
 Ints input_sizes(const Call *c, int index) {
-    return has_input(c, index) ? sizes_in(c, input_node(c, index)) : (Ints){0};
+    if (!has_input(c, index)) return (Ints){0};
+    const Node *x = input_node(c, index);
+    Ints sizes = sizes_in(c, x);
+    bool lacks_room = false;
+    for (int i = 0; i < sizes.count; i++)
+        lacks_room |= !c->g->room && size_varies(sizes.items[i]) && bounds_need_room(size_bounds(c->g, sizes.items[i]));
+    /* Better to ask for a setting's value than for room. */
+    return lacks_room && could_depend_on_settings(c->im, x) ? sizes_in(c, specialise(c->im, x)) : sizes;
 }
 
 Shape input_as_shape(const Call *c, int index) {
@@ -123,10 +137,7 @@ Ints ints_either_way(const Call *c, int index, const char *name) {
 }
 
 Ints sizes_either_way(const Call *c, int index, const char *name) {
-    if (has_input(c, index)) return input_sizes(c, index);
-    Ints given = attr_ints(c, name), sizes = {0};
-    for (int i = 0; i < given.count; i++) PUSH(c->g->job, sizes, size_number(given.items[i]));
-    return sizes;
+    return has_input(c, index) ? input_sizes(c, index) : input_limits(c, index, name);
 }
 
 Shape checked_shape(Graph *g, const Node **x, Ints sizes) {

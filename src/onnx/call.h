@@ -108,6 +108,9 @@ Shape checked_shape(Graph *g, const Node **x, Ints sizes);
 Ints ints_either_way(const Call *c, int index, const char *name);
 Ints sizes_either_way(const Call *c, int index, const char *name);
 
+/* The same for sizes that the operator clamps, and that therefore need no room. */
+Ints input_limits(const Call *c, int index, const char *name);
+
 /* ---- Attributes ---- */
 
 /* Warns of each attribute that no opset gives the operator, unless `warned` shows that this was done before. */

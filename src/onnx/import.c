@@ -198,6 +198,11 @@ static bool is_state(const Importer *im, const char *input) {
     return false;
 }
 
+bool node_is_state(const Importer *im, const Node *x) {
+    while (x->op == OP_UPDATE || x->op == OP_CHECK) x = x->sources[0];
+    return x->op == OP_INPUT && !im->options->graph && is_state(im, im->function->inputs.items[x->as.input].name);
+}
+
 static const Value *constant_input(Importer *im, const OnnxInput *given, sprat_dtype type) {
     REQUIRE(im->g, given->data || shape_count(given->shape) == 0, "constant '%s' has no data", given->name);
     return value_typed(im, node_const(im->g, dtype_holding(type), given->shape, given->data), type);

@@ -60,6 +60,11 @@ typedef struct {
     int64_t visits;
 } Importer;
 
+/* ---- import.c ---- */
+
+/* Whether x is a state, or one with parts of it overwritten. */
+bool node_is_state(const Importer *im, const Node *x);
+
 /* ---- walk.c ---- */
 
 extern const Value value_nothing;
@@ -98,6 +103,9 @@ const void *offered_value(const Importer *im, const Node *input);
 
 /* Whether a node depends only on offered inputs that look like settings: a few integers or booleans. */
 bool depends_on_settings(Importer *im, const Node *node);
+
+/* Whether it would, if they were offered. */
+bool could_depend_on_settings(Importer *im, const Node *node);
 
 /* A constant if the node depends on settings, or is itself a small input that was offered. Otherwise the node. */
 const Node *pin_if_setting(Importer *im, const Node *node);

@@ -60,16 +60,19 @@ static bool is_small_work(const Node *n) {
     return n->count <= (n->op == OP_INPUT ? SMALL_COUNT : LARGEST_PINNED_RESULT);
 }
 
-bool depends_on_settings(Importer *im, const Node *node) {
+static bool follows_settings(Importer *im, const Node *node, bool must_be_offered) {
     NodeList nodes = unknown_nodes(im, node, LONGEST_CHAIN);
     for (int i = 0; i < nodes.count; i++) {
         const Node *n = nodes.items[i];
         if (follows_sizes(n) || !is_small_work(n)) return false;
         if (n->op != OP_INPUT) continue;
-        if (!offered_value(im, n) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
+        if ((must_be_offered && !offered_value(im, n)) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
     }
     return nodes.count >= 0;
 }
+
+bool depends_on_settings(Importer *im, const Node *node) { return follows_settings(im, node, true); }
+bool could_depend_on_settings(Importer *im, const Node *node) { return follows_settings(im, node, false); }
 
 static void require_offered(Importer *im, const Node *input) {
     if (im->options->graph) job_fail(im->job, SPRAT_UNPINNED, "it needs a constant, and is given a value that varies");

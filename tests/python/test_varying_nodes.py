@@ -55,17 +55,20 @@ def run_open(kind, case, folder):
         pytest.skip("a sequence or optional input has the shapes that it is given")
     names = [declared.name for declared in model.graph.input]
     values = {place: read_pb(data / f"input_{place}.pb") for place in range(len(names))}
-    openings = list(OPENINGS)
+    openings, room = list(OPENINGS), 8
     while True:
         flags = open_shapes(model, values, openings[0])
         for place, name in enumerate(names):
             flags += ["--input" if place in values else "--const", f"{name}={data}/input_{place}.pb"]
         onnx.save(model, folder / "model.onnx")
         # A model with variants is compiled at once, and does not fall back on the shapes and values that it is given.
-        flags += ["--room", 512, "--set", "variant=1"]
+        flags += ["--room", room, "--set", "variant=1"]
         result = run_folder(folder / "model.onnx", folder, folder, kind, *flags, status=None)
         if result.returncode == 0:
             return refusers
+        if (needed := re.search(r"needs room for (\d+)", result.stderr)) and int(needed[1]) > room:
+            room = int(needed[1])
+            continue
         assert result.returncode == 1 and re.search("must be fixed|is fixed|--const", result.stderr), result.stderr
         refusers.add(re.findall(r"node '[^']*' \((\S+)\)", result.stderr)[-1])
         if wanted := re.search(r"--const (\S+)=FILE", result.stderr):

@@ -1,6 +1,7 @@
 /* Operators that pick elements by position, by rank or by a condition. */
 #include "ops/indexing.h"
 #include "onnx/call.h"
+#include "ops/overwrite.h"
 #include "ops/selection.h"
 #include "ops/sizing.h"
 
@@ -48,13 +49,18 @@ static const Node *scatter(Call *c) {
     static const Op combines[] = {OP_SELECT, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
     const Node *x = input_node(c, 0), *updates = input_node(c, 2);
     int reduction = attr_choice(c, "reduction", "none|add|mul|max|min|mean", 0);
+    bool may_overwrite = reduction == 0 && c->op->variant == BY_COORDINATES && node_is_state(c->im, x);
+    const Node *overwritten = may_overwrite ? ops_overwrite_box(c->g, x, input_node(c, 1), updates) : NULL;
+    if (overwritten) return overwritten;
     return reduction < COUNT(combines) ? scatter_into(c, combines[reduction], x, updates) : scatter_mean(c, x, updates);
 }
 
 static const Node *tensor_scatter(Call *c) {
     const Node *starts = has_input(c, 2) ? input_node(c, 2) : node_int(c->g, DT_I64, 0);
     bool wraps = attr_choice(c, "mode", "linear|circular", 0);
-    return ops_write_at(c->g, input_node(c, 0), input_node(c, 1), starts, data_axis(c, -2), wraps);
+    const Node *x = input_node(c, 0), *update = input_node(c, 1), *y = NULL;
+    if (node_is_state(c->im, x)) y = ops_overwrite_at(c->g, x, update, starts, data_axis(c, -2), wraps);
+    return y ? y : ops_write_at(c->g, x, update, starts, data_axis(c, -2), wraps);
 }
 
 static const Node *one_hot(Call *c) {
@@ -126,6 +132,7 @@ static const Node *non_max_suppression(Call *c) {
 
 #define CLAMPS "An index out of range is an error if it is a constant, and is clamped at run time."
 #define DROPS "An index out of range is an error if it is a constant, and its update is dropped at run time."
+#define IN_PLACE "A stretch of a state is written in place, and must then lie inside it."
 #define COUNTED "Sized at run time."
 
 const Operator onnx_indexing_operators[] = {
@@ -139,8 +146,8 @@ const Operator onnx_indexing_operators[] = {
     {"ReverseSequence", reverse_sequence, .flags = MOVES, .attributes = "batch_axis time_axis"},
     {"Scatter", scatter, BY_ELEMENT, .note = DROPS, .attributes = "axis"},
     {"ScatterElements", scatter, BY_ELEMENT, .note = DROPS, .attributes = "axis reduction"},
-    {"ScatterND", scatter, BY_COORDINATES, .note = DROPS, .attributes = "reduction"},
-    {"TensorScatter", tensor_scatter, .flags = MOVES, .attributes = "axis mode"},
+    {"ScatterND", scatter, BY_COORDINATES, .note = DROPS " " IN_PLACE, .attributes = "reduction"},
+    {"TensorScatter", tensor_scatter, .flags = MOVES, .note = IN_PLACE, .attributes = "axis mode"},
     {"TopK", top_k, .note = "Always sorted. Ties go to the lower index, and NaN is the largest value.",
      .attributes = "axis k largest sorted"},
     {"Unique", unique, .note = COUNTED, .attributes = "axis sorted"},

@@ -102,6 +102,21 @@ static const Node *tile(Call *c) {
     return x;
 }
 
+/* Where the data decides that a part is empty, it need not have the others' sizes. */
+static const Node *joinable(Graph *g, const Node *part, Shape others, int axis) {
+    if (part->shape.rank != others.rank || size_bounds(g, part->count).low > 0) return part;
+    Size matches = 1, is_empty = size_equal(g, part->count, 0);
+    bool is_doubtful = false;
+    for (int i = 0; i < others.rank; i++) {
+        if (i == axis || part->shape.dims[i] == others.dims[i]) continue;
+        matches = size_min(g, matches, size_equal(g, part->shape.dims[i], others.dims[i]));
+        is_doubtful |= !size_is_given(g, part->shape.dims[i]);
+    }
+    if (!is_doubtful || !matches) return part;
+    part = node_check(g, part, size_max(g, is_empty, matches), axis, 0, "the shapes may differ only on axis {1}");
+    return node_reshape(g, part, shape_with(others, axis, size_select(g, is_empty, 0, part->shape.dims[axis])));
+}
+
 static const Node *concat(Call *c) {
     NodeList parts = {0};
     for (int i = 0; i < c->inputs.count; i++)
@@ -110,7 +125,12 @@ static const Node *concat(Call *c) {
     for (int i = 0; i < c->inputs.count && (!parts.count || !parts.items[0]->count); i++)
         PUSH(c->g->job, parts, input_node(c, i));
     REQUIRE(c->g, parts.count, "it has no inputs");
-    return node_concat(c->g, parts.items, parts.count, attr_axis(c, 1, parts.items[0]->shape.rank));
+    int axis = attr_axis(c, 1, parts.items[0]->shape.rank);
+    const Node *full = NULL;
+    for (int i = 0; i < parts.count && !full; i++)
+        if (size_bounds(c->g, parts.items[i]->count).low > 0) full = parts.items[i];
+    for (int i = 0; full && i < parts.count; i++) parts.items[i] = joinable(c->g, parts.items[i], full->shape, axis);
+    return node_concat(c->g, parts.items, parts.count, axis);
 }
 
 NodeList split_by_sizes(Graph *g, const Node *x, int axis, Ints sizes) {
@@ -157,7 +177,7 @@ static const Node *split(Call *c) {
 
 const Node *import_slice(Call *c) {
     const Node *x = input_node(c, 0);
-    Ints starts = sizes_either_way(c, 1, "starts"), ends = sizes_either_way(c, 2, "ends");
+    Ints starts = input_limits(c, 1, "starts"), ends = input_limits(c, 2, "ends");
     Ints axes = ints_either_way(c, 3, "axes"), steps = known_ints(c, 4);
     int count = starts.count;
     REQUIRE(c->g, ends.count == count && (!axes.count || axes.count == count) && (!steps.count || steps.count == count),
@@ -230,7 +250,7 @@ const Operator onnx_movement_operators[] = {
     {"Slice", import_slice, .flags = MOVES, .attributes = "axes ends starts"},
     {"SpaceToDepth", space_to_depth, .flags = MOVES, .attributes = "blocksize mode"},
     {"Split", split, .flags = MOVES, .attributes = "axis num_outputs split"},
-    {"Squeeze", squeeze, .flags = MOVES, .attributes = "axes"},
+    {"Squeeze", squeeze, .flags = MOVES, .note = "Without `axes`, a size that varies must not turn out 1, unless it can be no more or only Gather and Reshape follow.", .attributes = "axes"},
     {"Tile", tile, .flags = MOVES, .oldest_opset = 6},
     {"Transpose", transpose, .flags = MOVES, .attributes = "perm"},
     {"Trilu", triangle, .flags = MOVES, .attributes = "upper"},
