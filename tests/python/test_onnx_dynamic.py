@@ -112,7 +112,7 @@ def test_what_is_forgiven_in_fixed_shapes_is_forgiven_in_run_time_ones(m):
 
 
 @on_every_device
-def test_arithmetic_leaves_out_the_padding(m):
+def test_arithmetic_sees_only_the_true_elements(m):
     x, others, at = some_true(m)
     rows = m.Gather(m.normal_input(9, 4), m.Concat(at, ints(0), axis=0))
     outputs = [
@@ -144,11 +144,9 @@ def test_a_second_stage_runs_on_the_regions_that_were_found(m):
 
 
 @on_every_device
-def test_an_operator_that_needs_the_true_size_specialises(m):
-    x, _, at = some_true(m)
-    y = m.Pad(m.Gather(x, at), ints(1, 1), mode="edge")
-    m.check(y)
-    assert f"depends on the value of input '{x}'" in compile_error(m, [y])
+def test_padding_copies_the_true_edge(m):
+    x, others, at = some_true(m)
+    m.check_artifact([m.Pad(m.Gather(x, at), ints(1, 1), mode="edge")], others[1:])
 
 
 @on_every_device
