@@ -5,25 +5,39 @@
 #include "support/harness.h"
 
 static const char *const page_path = SOURCE_FOLDER "/docs/operators.md";
+static const char *const list_path = SOURCE_FOLDER "/tests/python/fixed_operands.txt";
 
-static void write_row(Text *page, const Operator *op) {
-    text_printf(page, "| %s | %s |", op->name, "yes");
+static const char *read_list(Job *job) {
+    MappedFile file;
+    sprat_error err;
+    if (file_map(list_path, &file, &err)) job_raise(job, &err);
+    const char *list = job_format(job, "%.*s", (int)file.size, (const char *)file.data);
+    file_unmap(&file);
+    return list;
+}
+
+static void write_row(Text *page, const Operator *op, const char *list) {
+    const char *line = strstr(list, job_format(page->job, "\n%s ", op->name));
+    const char *fixed = line ? strchr(line, ' ') : "";
+    text_printf(page, "| %s |%.*s |", op->name, (int)strcspn(fixed, "\n"), fixed);
     if (op->oldest_opset) text_printf(page, " From opset %d.", op->oldest_opset);
     text_printf(page, op->note ? " %s |\n" : " |\n", op->note);
 }
 
 static Text make_page(Job *job) {
     Text page = {.job = job};
-    text_printf(&page,
-                "# Operators\n\n"
-                "<!-- Generated from the tables in src/onnx/operators by `build/tests/test_onnx_docs --write`. -->\n\n"
-                "Each operator has its own opset's meaning, up to opset %d. A model that needs any other operator is\n"
-                "refused, in one message that lists them all. \"Run-time sizes\" marks the operators that can take a\n"
-                "tensor whose size the data decides without compiling again; see [ONNX models](onnx.md).\n",
-                NEWEST_OPSET);
+    const char *list = read_list(job);
+    text_printf(
+        &page,
+        "# Operators\n\n"
+        "<!-- Generated from the tables in src/onnx/operators by `build/tests/test_onnx_docs --write`. -->\n\n"
+        "Each operator has its own opset's meaning, up to opset %d. A model that needs any other operator is\n"
+        "refused, in one message that lists them all. Sizes that vary pass through every operator, except as\n"
+        "\"Must be fixed\" says; see [ONNX models](onnx.md). The length of a list of sizes or axes is always fixed.\n",
+        NEWEST_OPSET);
     for (const OperatorFamily *family = onnx_families; family->title; family++) {
-        text_printf(&page, "\n## %s\n\n| Operator | Run-time sizes | Notes |\n|---|---|---|\n", family->title);
-        for (const Operator *op = family->operators; op->name; op++) write_row(&page, op);
+        text_printf(&page, "\n## %s\n\n| Operator | Must be fixed | Notes |\n|---|---|---|\n", family->title);
+        for (const Operator *op = family->operators; op->name; op++) write_row(&page, op, list);
     }
     return page;
 }

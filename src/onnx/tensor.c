@@ -50,8 +50,7 @@ static const void *read_typed(Job *job, const OnnxTensor *tensor, sprat_dtype ty
 
 Shape shape_from(Graph *g, Ints sizes) {
     Shape shape = SCALAR_SHAPE;
-    for (int i = 0; i < sizes.count; i++)
-        shape = shape_insert(g, shape, i, size_varies(sizes.items[i]) ? SIZE_ENDLESS : sizes.items[i]);
+    for (int i = 0; i < sizes.count; i++) shape = shape_insert(g, shape, i, sizes.items[i]);
     require_shape(g, shape);
     return shape;
 }

@@ -18,7 +18,14 @@ from test_node_suite import CASES, REFUSALS, judge
 LISTED = Path(__file__).with_name("fixed_operands.txt").read_text().splitlines()
 FIXED_OPERANDS = dict(line.split(maxsplit=1) for line in LISTED if line and not line.startswith("#"))
 
-ACCEPTED = [case for case in CASES if case not in REFUSALS]
+# These are refused whatever the sizes, once their conditions and counts are not known.
+CONTROL_REFUSALS = {
+    "test_if_opt": "output 'sequence' depends on a condition that varies",
+    "test_if_seq": "output 'res' depends on a condition that varies",
+    "test_loop11": "(Loop): what the trips give may differ in size",
+}
+
+ACCEPTED = [case for case in CASES if case not in REFUSALS | CONTROL_REFUSALS]
 STEP = 1 if os.environ.get("SPRAT_ALL_NODE_TESTS") else 32
 RUNS = [("ref", case) for case in ACCEPTED] + [("cpu", case) for case in ACCEPTED[::STEP]]
 
@@ -69,6 +76,10 @@ def run_open(kind, case, folder):
         if (needed := re.search(r"needs room for (\d+)", result.stderr)) and int(needed[1]) > room:
             room = int(needed[1])
             continue
+        # These compute a size of 1 from the others, and a size that varies does not broadcast.
+        if re.fullmatch("test_linear_attention.*_expanded", case) and "but are 1 and" in result.stderr:
+            del openings[0]
+            continue
         assert result.returncode == 1 and re.search("must be fixed|is fixed|--const", result.stderr), result.stderr
         refusers.add(re.findall(r"node '[^']*' \((\S+)\)", result.stderr)[-1])
         if wanted := re.search(r"--const (\S+)=FILE", result.stderr):
@@ -83,3 +94,12 @@ def test_node(kind, case, tmp_path):
     refusers = run_open(kind, case, tmp_path)
     judge(case, tmp_path)
     assert refusers <= set(FIXED_OPERANDS), f"{refusers - set(FIXED_OPERANDS)} refused"
+
+
+@pytest.mark.parametrize("case", CONTROL_REFUSALS)
+def test_control_flow_that_needs_its_values(case, tmp_path):
+    flags = "--room", 8, "--set", "variant=1"
+    result = run_folder(
+        SUITE / case / "model.onnx", SUITE / case / "test_data_set_0", tmp_path, "ref", *flags, status=1
+    )
+    assert CONTROL_REFUSALS[case] in result.stderr
