@@ -53,6 +53,9 @@ void require_shape(Graph *g, Shape shape) {
 Shape shape_in_room(Graph *g, Shape shape) {
     require_shape(g, shape);
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = size_in_room(g, shape.dims[i]);
+    bool is_too_large = size_bounds(g, size_span(g, shape, 0, shape.rank)).high > INT32_MAX;
+    for (int i = 0; is_too_large && i < shape.rank; i++)
+        if (!size_is_given(g, shape.dims[i])) shape.dims[i] = size_within_room(g, shape.dims[i], graph_room(g));
     return shape;
 }
 

@@ -10,7 +10,8 @@ const Node *node_intern(Graph *g, Op op, DType t, Shape shape, const Attributes 
 /* The same for a node that may have `live` and `counted` too. */
 const Node *node_intern_like(Graph *g, Node like);
 
-/* The shape with every size that nothing bounds given room. */
+/* The shape with every size that nothing bounds given room. So is every size that data decides, if the largest
+ * case is past what a tensor can hold. */
 Shape shape_in_room(Graph *g, Shape shape);
 
 /* Zero in every byte, which an initialiser does not promise for a union. */

@@ -281,7 +281,7 @@ def test_narrowing_halves_the_weights_and_keeps_the_ports(tmp_path):
     assert np.linalg.norm(got - want) < 5e-3 * np.linalg.norm(want)
 
 
-def test_sizes_are_specialised_when_room_for_the_largest_case_is_too_much(ref):
+def test_sizes_take_the_room_when_their_largest_case_is_too_much(ref):
     v = np.zeros(100_000, np.float32)
     v[[5, 70_000]] = 1
     at = ref.NonZero(ref.input(v))

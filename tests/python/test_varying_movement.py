@@ -101,7 +101,7 @@ def test_reshaping_by_data(m):
 def test_expanding_broadcasts_both_ways(m):
     x, shape = rows(m, 1), m.input(ints(1, 1))
     y = m.Expand(x, shape)
-    model, compiled, _ = compile_once(m, [y], room=8)
+    _, compiled, _ = compile_once(m, [y], room=8)
     for n, asked in [(1, (5, 2)), (4, (1, 3)), (4, (4, 1)), (1, (1, 1)), (0, (1, 2)), (3, (3, 0)), (1, (0, 2))]:
         v = m.normal(n, 1)
         assert_right(run(compiled, {x: v, shape: ints(*asked)})[0], v * np.ones(asked, np.float32))
