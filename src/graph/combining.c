@@ -58,6 +58,7 @@ const Node *node_matmul(Graph *g, const Node *a, const Node *b) {
         a = node_expand(g, a, with_matrix(batch, m, k));
         b = node_expand(g, b, with_matrix(batch, k, n));
     }
+    count = size_in_room(g, count), m = size_in_room(g, m);
     const Node *sources[] = {node_reshape(g, a, SHAPE(count, m, k)), node_reshape(g, b, SHAPE(count, k, n))};
     return node_reshape(g, node_intern(g, OP_MATMUL, a->dtype, SHAPE(count, m, n), &no_attributes, sources, 2), result);
 }
