@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import read_pb
+from helpers import read_pb, run_sprat
 from node_cases import SUITE
 from onnx_cases import run_folder
 from test_node_suite import CASES, REFUSALS, judge
@@ -98,8 +98,5 @@ def test_node(kind, case, tmp_path):
 
 @pytest.mark.parametrize("case", CONTROL_REFUSALS)
 def test_control_flow_that_needs_its_values(case, tmp_path):
-    flags = "--room", 8, "--set", "variant=1"
-    result = run_folder(
-        SUITE / case / "model.onnx", SUITE / case / "test_data_set_0", tmp_path, "ref", *flags, status=1
-    )
-    assert CONTROL_REFUSALS[case] in result.stderr
+    flags = "--room", 8, "--device", "cpu", "-o", tmp_path / "model.sprat"
+    assert CONTROL_REFUSALS[case] in run_sprat("compile", SUITE / case / "model.onnx", *flags, status=1).stderr
