@@ -171,7 +171,8 @@ static const Node *split(Call *c) {
             "the number of parts differs from its %d outputs", count);
     if (!sizes.count) sizes = even_sizes(c, &x, x->shape.dims[axis], count);
     NodeList parts = split_by_sizes(c->g, x, axis, sizes);
-    for (int i = 0; i < count; i++) set_output_value(c, i, value_typed(c->im, parts.items[i], input_value(c, 0)->type));
+    for (int i = 0; i < parts.count; i++)
+        set_output_value(c, i, value_typed(c->im, parts.items[i], input_value(c, 0)->type));
     return NULL;
 }
 
@@ -250,7 +251,10 @@ const Operator onnx_movement_operators[] = {
     {"Slice", import_slice, .flags = MOVES, .attributes = "axes ends starts"},
     {"SpaceToDepth", space_to_depth, .flags = MOVES, .attributes = "blocksize mode"},
     {"Split", split, .flags = MOVES, .attributes = "axis num_outputs split"},
-    {"Squeeze", squeeze, .flags = MOVES, .note = "Without `axes`, a size that varies must not turn out 1, unless it can be no more or only Gather and Reshape follow.", .attributes = "axes"},
+    {"Squeeze", squeeze, .flags = MOVES,
+     .note = "Without `axes`, a size that varies must not turn out 1, unless it can be no more or only Gather and "
+             "Reshape follow.",
+     .attributes = "axes"},
     {"Tile", tile, .flags = MOVES, .oldest_opset = 6},
     {"Transpose", transpose, .flags = MOVES, .attributes = "perm"},
     {"Trilu", triangle, .flags = MOVES, .attributes = "upper"},
