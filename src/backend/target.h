@@ -28,6 +28,7 @@ typedef struct {
     bool no_winograd;      /* the CPU computes every convolution directly */
     int images;            /* OpenCL keeps tensors in images: 1, 0, or -1 to leave it to the target */
     bool shares_weights;   /* with other plans, so their packing must not depend on the sizes */
+    bool is_nested;        /* those plans are for narrower and wider ranges of one function */
     bool keeps_source;     /* nothing is compiled: each module has its source as Module.portable */
     void (*progress)(void *context, const char *stage, int done, int total); /* may be NULL */
     void *progress_context;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "compile/adopt.h"
+#include "compile/nesting.h"
 #include "compile/oracle.h"
 #include "compile/tune.h"
 #include "device/cpu/host.h"
@@ -79,7 +80,7 @@ typedef struct {
     void *context;
     bool tries_code; /* no model is about to load it */
     sprat_model *model;
-    bool shares_weights;
+    bool shares_weights, adds_one_plan;
     bool owns_job, is_last_try; /* with both, the graphs are of no more use once they are compiled */
 } Build;
 
@@ -89,8 +90,7 @@ static void name_axes(Port *ports, const FunctionPort *named, int count) {
             if (ports[i].formulas[axis]) ports[i].dim_names[axis] = named[i].dim_names[axis];
 }
 
-static void add_executable(Build *b, int index, const Plan *plan) {
-    const Function *function = b->variants.items[index];
+static void add_executable(Build *b, const Function *function, int index, const Plan *plan) {
     Executable executable = executable_of(function, index, plan);
     name_axes(executable.inputs.items, function->inputs.items, function->inputs.count);
     name_axes(executable.outputs.items, function->outputs.items, function->outputs.count);
@@ -175,25 +175,40 @@ static bool is_repeated(const char *const *targets, int index) {
     return false;
 }
 
+/* A model that may outgrow its room replaces a variant's plan, and so has only one. */
+static Variants ranges_of(const Build *b, int variant, const char *target) {
+    const Function **function = &b->variants.items[variant];
+    const Steering *steering = &function_fit(*function)->steering;
+    bool is_alone = b->adds_one_plan;
+    for (uint32_t i = 0; b->model && i < steering->check_count; i++) is_alone |= steering->checks[i].kind == CHECK_ROOM;
+    return is_alone ? (Variants){.items = function, .count = 1} : nested_ranges(*function, target);
+}
+
+static void compile_variant(Build *b, int variant, const DeviceRequest *request, const char *target) {
+    Variants ranges = ranges_of(b, variant, target);
+    TargetOptions options = target_options(b->job, b->options, target);
+    options.is_nested = ranges.count > 1;
+    options.shares_weights = b->shares_weights || b->variants.count > 1 || options.is_nested;
+    bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
+    for (int i = 0; i < ranges.count; i++) {
+        options.dump_dir = dump_folder(b, target, variant);
+        if (options.dump_dir && i + 1 < ranges.count)
+            options.dump_dir = job_format(b->job, "%s/range-%d", options.dump_dir, i);
+        const Plan *plan = compile_tuned(ranges.items[i], options, request, b->options);
+        if (may_fall_back || (b->tries_code && request->ops->built_binary && !request->target))
+            plan = plan_built_by(b->job, request, plan);
+        add_executable(b, ranges.items[i], variant, plan);
+    }
+}
+
 static void compile_all(void *context) {
     Build *b = context;
     start_artifact(b);
     const char **targets = NEW(b->job, const char *, b->requests.count);
     for (int r = 0; r < b->requests.count; r++) targets[r] = resolve_target(b->job, &b->requests.items[r]);
-    for (int r = 0; r < b->requests.count; r++) {
-        const DeviceRequest *request = &b->requests.items[r];
-        if (is_repeated(targets, r)) continue;
-        TargetOptions options = target_options(b->job, b->options, targets[r]);
-        options.shares_weights = b->shares_weights || b->variants.count > 1;
-        bool may_fall_back = b->tries_code && request->automatic && !request->ops->runs_on_host;
-        for (int v = 0; v < b->variants.count; v++) {
-            options.dump_dir = dump_folder(b, targets[r], v);
-            const Plan *plan = compile_tuned(b->variants.items[v], options, request, b->options);
-            if (may_fall_back || (b->tries_code && request->ops->built_binary && !request->target))
-                plan = plan_built_by(b->job, request, plan);
-            add_executable(b, v, plan);
-        }
-    }
+    for (int r = 0; r < b->requests.count; r++)
+        for (int v = 0; !is_repeated(targets, r) && v < b->variants.count; v++)
+            compile_variant(b, v, &b->requests.items[r], targets[r]);
 }
 
 /* A machine with no driver, or with no OpenCL GPU, has nothing to pass over. */
@@ -237,7 +252,8 @@ static void run_front_end(void *context) {
 static void describe_for_oracle(void *context) {
     Build *b = context;
     start_artifact(b);
-    for (int v = 0; v < b->variants.count; v++) add_executable(b, v, oracle_plan(b->variants.items[v]));
+    for (int v = 0; v < b->variants.count; v++)
+        add_executable(b, b->variants.items[v], v, oracle_plan(b->variants.items[v]));
 }
 
 /* The evaluator runs the graphs as they are. */
@@ -355,6 +371,7 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
                           .model = model,
                           .requests = {.items = &request, .count = 1},
                           .shares_weights = shares_weights,
+                          .adds_one_plan = true,
                           .owns_job = true,
                           .is_last_try = true},
                          variant};

@@ -122,15 +122,35 @@ static void name_axes(FunctionPort *ports, int count, const OnnxPort *declared, 
             if (!strcmp(ports[i].name, declared[d].name)) ports[i].dim_names = declared[d].dim_names;
 }
 
-const Function *source_import(Job *job, const Source *source, int variant) {
+static Function *import_within(Job *job, const Source *source, int variant, const Shape *largest) {
     const OnnxSummary *summary = onnx_summary(source->onnx);
     report_stage(source->options, "importing", variant, (int)max64(source_set_count(source), 1));
     OnnxOptions options = source_options(job, source, variant);
+    options.largest = largest;
     Function *f = onnx_import(job, source->onnx, &options);
     name_axes(f->inputs.items, f->inputs.count, summary->inputs.items, summary->inputs.count);
     name_axes(f->outputs.items, f->outputs.count, summary->outputs.items, summary->outputs.count);
     for (int i = 0; source->path && i < summary->files.count; i++)
         PUSH(job, f->graph->files, (MappedFile){summary->files.items[i].data, summary->files.items[i].size});
+    return f;
+}
+
+typedef struct {
+    Source source;
+    int variant;
+} Imported;
+
+static const Function *import_narrowed(const Function *function, const Shape *largest) {
+    const Imported *imported = function->source;
+    return import_within(function->graph->job, &imported->source, imported->variant, largest);
+}
+
+const Function *source_import(Job *job, const Source *source, int variant) {
+    Function *f = import_within(job, source, variant, NULL);
+    Imported again = {*source, variant};
+    again.source.quiet = true;
+    f->narrowed = import_narrowed;
+    f->source = job_copy(job, &again, sizeof again);
     return f;
 }
 

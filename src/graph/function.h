@@ -24,7 +24,7 @@ typedef struct {
     const char *key, *value;
 } FunctionMetadata;
 
-typedef struct {
+typedef struct Function {
     Graph *graph;
     LIST(FunctionPort) inputs, outputs;
     LIST(FunctionState) states;
@@ -32,4 +32,8 @@ typedef struct {
     int model_node_count;          /* before it became primitives, for reports */
     const struct Listing *listing; /* or NULL; kernels that are compiled in place of the graph */
     const struct Fitting *fitting; /* NULL until it is first compiled */
+
+    /* May be NULL. Makes the function again in the same job, for inputs no larger than these. */
+    const struct Function *(*narrowed)(const struct Function *function, const Shape *largest);
+    const void *source; /* for that */
 } Function;

@@ -185,6 +185,7 @@ static Shape input_shape(Importer *im, const OnnxPort *port, const OnnxInput *gi
         const char *name = symbol == ONNX_BY_NAME && shape.rank == port->shape.rank ? port->dim_names[i] : NULL;
         const char *key = job_format(im->job, "%s %d %s", range_text(im->job, range), symbol, name ? name : "");
         const void **slot = name_slot(im->job, &dims->symbols, key);
+        if (im->options->largest) range.high = im->options->largest[input].dims[i];
         if (!*slot || (symbol == ONNX_BY_NAME && !name))
             *slot = job_copy(im->job, &(Size){size_given(im->g, input, i, range)}, sizeof(Size));
         shape.dims[i] = *(const Size *)*slot;

@@ -89,6 +89,7 @@ typedef struct {
 typedef struct {
     LIST(OnnxInput) inputs;
     LIST(OnnxDim) dims;
+    const Shape *largest;             /* or NULL; cuts the ranges short, for each input of the function */
     LIST(const char *) extra_outputs; /* inner tensors, added after the model's own outputs */
     LIST(OnnxState) states;
 

@@ -68,7 +68,8 @@ static void configure(Program *p) {
                     .units = usual_multiprocessors((int)architecture),
                     .starts_early = architecture >= 90},
                    .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
-                   .tf32 = p->options->tf32};
+                   .tf32 = p->options->tf32,
+                   .is_nested = p->options->is_nested};
     cuda_find_compiler(p, cuda);
     p->traits = (Traits){.distant_input_bytes = p->options->mapped_bytes,
                          .reads_transposed = reads_transposed,

@@ -8,6 +8,7 @@ typedef struct {
     Gpu gpu;
     int64_t shared_bytes; /* the most that a block may use */
     bool tf32, uses_wgmma;
+    bool is_nested; /* with other plans, which read the same weights only if all keep to mma */
     const struct Nvrtc *nvrtc;
 } Cuda;
 
@@ -40,7 +41,9 @@ Part *cuda_large(Program *p, const Kernel *k);
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
 bool is_large_matmul(const Cuda *cuda, const Node *node);
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target);
-static inline bool has_wgmma_for(const Cuda *cuda, DType t) { return cuda->architecture == 90 && dtype_is_half(t); }
+static inline bool has_wgmma_for(const Cuda *cuda, DType t) {
+    return cuda->architecture == 90 && dtype_is_half(t) && !cuda->is_nested;
+}
 
 /* Warps cover a block's tile as [splits of the depth][rows][columns]. */
 typedef struct {

@@ -116,12 +116,12 @@ static void emit_a_loader(Part *part, const Product *p, bool staged) {
 }
 
 /* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand] */
-static const Node *pack_weights(Graph *g, const Product *p, int64_t columns) {
+static const Node *pack_weights(Graph *g, const Product *p, int64_t steps, int64_t columns) {
     const Contraction *c = p->c;
-    const Node *w = node_pad(g, c->weights, (int64_t[]){0, 0, 0},
-                             (int64_t[]){0, padded_depth(p) - c->k.extent, columns - c->n.extent}, (Scalar){0});
-    w = node_reshape(
-        g, w, SHAPE(c->g.extent, p->tile.splits * p->tile.steps, 4, 2, 2, pack_lanes(p) / 4, columns / 16, 2, 8));
+    const Node *w =
+        node_pad(g, c->weights, (int64_t[]){0, 0, 0},
+                 (int64_t[]){0, steps * step_depth(c->dtype) - c->k.extent, columns - c->n.extent}, (Scalar){0});
+    w = node_reshape(g, w, SHAPE(c->g.extent, steps, 4, 2, 2, pack_lanes(p) / 4, columns / 16, 2, 8));
     return node_permute(g, w, (int[]){0, 6, 1, 3, 8, 2, 4, 7, 5});
 }
 
@@ -142,13 +142,15 @@ static void emit_b_loader(Part *part, const Product *p) {
         close_loader(part, emit_operand(part, p, c->b, &s, step));
         return;
     }
-    int64_t panels = ceil_div(c->n.extent, 16);
+    int64_t depth = part->program->options->shares_weights ? c->k.extent : padded_depth(p); /* the same for any tile */
+    int64_t panels = ceil_div(c->n.extent, 16), steps = ceil_div(depth, step_depth(c->dtype));
     Lanes lanes = lanes_create(part, 1, pack_lanes(p));
     const Expr *at = index_scale_add(x, p->group, panels, index_min(x, index_div(x, column, 16), panels - 1));
-    at = index_scale_add(x, index_scale_add(x, at, p->tile.splits * p->tile.steps, step), 2, half);
+    at = index_scale_add(x, index_scale_add(x, at, steps, step), 2, half);
     at = index_scale_add(x, index_scale_add(x, at, 32, index_mod(x, part->thread, 32)), lanes.count, lanes.lane);
-    const Node *packed = pack_weights(part->program->schedule->graph, p, 16 * panels);
-    close_loader(part, render_pack_load(part, &lanes, kernel_load_constant(part->kernel, packed, at)));
+    Schedule *schedule = part->program->schedule;
+    Buffer packed = {schedule_constant(schedule, pack_weights(schedule->graph, p, steps, 16 * panels)), 0};
+    close_loader(part, render_pack_load(part, &lanes, expr_load(x, packed, at, index_below(x, step, steps))));
 }
 
 void emit_loaders(Part *part, const Product *p, bool staged) {
