@@ -1,19 +1,20 @@
 #include "compile/nesting.h"
 
+#include "fit/fit.h"
 #include "graph/size.h"
 #include <string.h>
 
 enum {
-    MOST_NARROWINGS = 5,
-    HALVINGS = 2, /* from one range to the next */
-    SHORT = 16    /* no longer axis is cut below this, since fewer rows take no less time */
+    QUARTERS = 3,         /* how many times the ranges are cut to a quarter for a batch of one, */
+    BATCHED_QUARTERS = 2, /* and for any batch */
+    SHORT = 16            /* a sequence or an image is not cut below this, since fewer rows take no less time */
 };
 
 /* A size that the caller chooses, which several axes may share. */
 typedef struct {
     Size size;
     int64_t least, most;
-    bool is_short;
+    bool is_batch;
 } Range;
 typedef LIST(Range) RangeList;
 
@@ -51,74 +52,97 @@ static Range *range_of(RangeList ranges, Size size) {
     return NULL;
 }
 
-/* A batch may well be 1, and so are a decoder's new tokens. */
+/* A size that first appears as a leading axis is taken for a batch, if there is any other. */
 static RangeList find_ranges(const Function *f) {
     RangeList ranges = {0};
+    bool only_leading = true;
     for (int i = 0; i < f->inputs.count; i++) {
         Shape shape = f->inputs.items[i].node->shape;
-        for (const Size *size = shape.dims; size < shape.dims + shape.rank; size++) {
-            if (!size_varies(*size) || range_of(ranges, *size) || !may_narrow(f, *size)) continue;
-            Bounds bounds = size_bounds(f->graph, *size);
-            bool is_short = bounds.high <= SHORT;
-            int64_t least = max64(bounds.low, is_short || has_growing_state(f) || size == shape.dims ? 1 : SHORT);
-            PUSH(f->graph->job, ranges, (Range){*size, least, bounds.high, is_short});
+        for (int axis = 0; axis < shape.rank; axis++) {
+            Size size = shape.dims[axis];
+            if (!size_varies(size) || range_of(ranges, size) || !may_narrow(f, size)) continue;
+            Bounds bounds = size_bounds(f->graph, size);
+            int64_t least = max64(bounds.low, axis == 0 || has_growing_state(f) ? 1 : SHORT);
+            PUSH(f->graph->job, ranges, (Range){size, least, bounds.high, .is_batch = axis == 0});
+            only_leading &= axis == 0;
         }
     }
+    for (int i = 0; only_leading && i < ranges.count; i++) ranges.items[i].is_batch = false;
     return ranges;
 }
 
-/* Short axes go first: they are mostly batches, and a batch is mostly 1. Then the longest does. */
-static Range *next_to_halve(RangeList ranges) {
-    Range *next = NULL;
+static bool halve_longest(RangeList ranges) {
+    Range *longest = NULL;
     for (Range *r = ranges.items; r < ranges.items + ranges.count; r++)
-        if (r->most > r->least && (!next || (r->is_short == next->is_short ? r->most > next->most : r->is_short)))
-            next = r;
-    return next;
+        if (!r->is_batch && r->most > r->least && (!longest || r->most > longest->most)) longest = r;
+    if (longest) longest->most = max64(ceil_div(longest->most, 2), longest->least);
+    return longest;
 }
 
-static bool narrow(RangeList ranges) {
-    const Range *first = next_to_halve(ranges);
-    for (int i = 0; first && i < HALVINGS; i++) {
-        Range *next = next_to_halve(ranges);
-        if (next && next->is_short == first->is_short) next->most = max64(ceil_div(next->most, 2), next->least);
-    }
-    return first;
+static bool quarter(RangeList ranges) {
+    bool changed = halve_longest(ranges);
+    return halve_longest(ranges) || changed;
+}
+
+static bool drop_batches(RangeList ranges) {
+    bool changed = false;
+    for (Range *r = ranges.items; r < ranges.items + ranges.count; r++)
+        if (r->is_batch && r->most > r->least) r->most = r->least, changed = true;
+    return changed;
 }
 
 typedef struct {
-    const Function *wide, *narrow;
+    const Function *function;
     RangeList ranges;
-} Narrowing;
+    Variants found; /* widest first */
+} Nest;
 
-static void make_narrow(void *context) {
-    Narrowing *n = context;
-    Graph *g = n->wide->graph;
-    Shape *largest = NEW(g->job, Shape, n->wide->inputs.count);
-    for (int i = 0; i < n->wide->inputs.count; i++) {
-        largest[i] = n->wide->inputs.items[i].node->shape;
+static void add_narrowed(void *context) {
+    Nest *nest = context;
+    const Function *f = nest->function;
+    Shape *largest = NEW(f->graph->job, Shape, f->inputs.count);
+    for (int i = 0; i < f->inputs.count; i++) {
+        largest[i] = f->inputs.items[i].node->shape;
         for (Size *size = largest[i].dims; size < largest[i].dims + largest[i].rank; size++) {
-            const Range *range = range_of(n->ranges, *size);
-            *size = range ? range->most : size_bounds(g, *size).high;
+            const Range *range = range_of(nest->ranges, *size);
+            *size = range ? range->most : size_bounds(f->graph, *size).high;
         }
     }
-    n->narrow = n->wide->narrowed(n->wide, largest);
+    const Function *narrowed = f->narrowed(f, largest);
+    function_fit(narrowed);
+    PUSH(f->graph->job, nest->found, narrowed);
+}
+
+/* Ranges may be too small for the model, and then a wider plan answers for them. */
+static void try_ranges(Nest *nest) { job_try(nest->function->graph->job, add_narrowed, nest, &(sprat_error){0}); }
+
+/* A decoder spends most of its steps on one token, so its last range is that. */
+static void add_quarters(Nest *nest, int most) {
+    for (int i = 1; i <= most && quarter(nest->ranges); i++) {
+        while (i == most && has_growing_state(nest->function) && quarter(nest->ranges)) continue;
+        try_ranges(nest);
+    }
 }
 
 static bool is_gpu(const char *target) {
-    return strncmp(target, "cpu", 3) != 0 && strncmp(target, "opencl:cpu", 10) != 0;
+    return strncmp(target, "cpu", strlen("cpu")) != 0 && strncmp(target, "opencl:cpu", strlen("opencl:cpu")) != 0;
 }
 
 Variants nested_ranges(const Function *function, const char *target) {
     Job *job = function->graph->job;
-    const Function **all = NEW(job, const Function *, MOST_NARROWINGS + 1);
-    int first = MOST_NARROWINGS;
-    all[first] = function;
-    Narrowing n = {function};
-    if (function->narrowed && is_gpu(target)) n.ranges = find_ranges(function);
-    while (first > 0 && narrow(n.ranges)) {
-        while (first == 1 && has_growing_state(function) && narrow(n.ranges)) continue;
-        if (job_try(job, make_narrow, &n, &(sprat_error){0}) != SPRAT_OK) break; /* too small for the model */
-        all[--first] = n.narrow;
+    Nest nest = {function};
+    PUSH(job, nest.found, function);
+    if (!function->narrowed || !is_gpu(target)) return nest.found;
+    RangeList alone = find_ranges(function);
+    if (drop_batches(alone)) {
+        nest.ranges = find_ranges(function);
+        add_quarters(&nest, BATCHED_QUARTERS);
+        nest.ranges = alone;
+        try_ranges(&nest);
     }
-    return (Variants){.items = all + first, .count = MOST_NARROWINGS + 1 - first};
+    nest.ranges = alone;
+    add_quarters(&nest, QUARTERS);
+    Variants narrowest_first = {0};
+    for (int i = nest.found.count - 1; i >= 0; i--) PUSH(job, narrowest_first, nest.found.items[i]);
+    return narrowest_first;
 }

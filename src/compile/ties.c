@@ -68,6 +68,7 @@ Ties ties_find(Job *job, const Function *function) {
 const Function *ties_expose(const Ties *ties, const Function *function) {
     Job *job = function->graph->job;
     Function *exposed = job_copy(job, function, sizeof *function);
+    exposed->narrowed = NULL; /* which would not have these outputs */
     exposed->fitting = NULL;
     memset(&exposed->outputs, 0, sizeof exposed->outputs);
     for (int i = 0; i < function->outputs.count; i++) PUSH(job, exposed->outputs, function->outputs.items[i]);

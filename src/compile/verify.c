@@ -304,8 +304,11 @@ static void verify_plans(void *context) {
     c->want = start_oracle(c, c->options);
     require_same_ports(c);
     const ModelPlan *plan;
-    for (int p = 0; (plan = model_plan_from(c->model, p, false)); p++)
+    for (int p = 0; (plan = model_plan_from(c->model, p, false)); p++) {
+        c->got->first_plan = p;
+        c->got->chosen = false;
         if (plan->ready && !plan->superseded) verify_plan(c, plan);
+    }
 }
 
 sprat_status sprat_options_set_sample(sprat_options *options, const char *input, const sprat_tensor *value,

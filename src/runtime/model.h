@@ -86,7 +86,7 @@ Bytes map_for_job(Job *job, const char *path, FileHold hold);
 
 /* The first ready plan that fits the inputs, which is made if need be and if that is possible. The caller uses it until
  * it calls model_leave_plan. */
-sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
+sprat_status model_find_plan(sprat_model *model, int first, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
                              sprat_error *err);
 void model_leave_plan(sprat_model *model, ModelPlan *plan);
 

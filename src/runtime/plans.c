@@ -100,6 +100,7 @@ Fit model_plan_fit(sprat_model *model, ModelPlan *plan, const sprat_tensor *inpu
 
 typedef struct {
     sprat_model *model;
+    int first;
     const sprat_tensor *inputs;
     int64_t step;
     ModelPlan *found;
@@ -108,7 +109,7 @@ typedef struct {
 static bool take_first_fit(Search *search) {
     sprat_model *model = search->model;
     lock_delaying_forks(&model->list_lock);
-    for (int i = 0; !search->found && i < model->plans.count; i++) {
+    for (int i = search->first; !search->found && i < model->plans.count; i++) {
         ModelPlan *plan = model->plans.items[i];
         if (!plan->ready || plan->superseded) continue;
         if (plan_fit(&plan->executable, search->inputs, search->step, plan->trial, NULL)) continue;
@@ -156,9 +157,9 @@ static void specialise(void *context) {
     job_raise(model->job, &err);
 }
 
-sprat_status model_find_plan(sprat_model *model, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
+sprat_status model_find_plan(sprat_model *model, int first, const sprat_tensor *inputs, int64_t step, ModelPlan **plan,
                              sprat_error *err) {
-    Search search = {model, inputs, step, NULL};
+    Search search = {model, first, inputs, step, NULL};
     if (!take_first_fit(&search))
         TRY(model->specialise ? model_try(model, specialise, &search, err) : explain_misfit(&search, err));
     *plan = search.found;

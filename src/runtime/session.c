@@ -103,7 +103,7 @@ static sprat_status choose_plan(sprat_session *s, sprat_error *err) {
     s->sized = s->wired = s->formulas_sent = false;
     session_ask(s);
     ModelPlan *plan;
-    sprat_status status = model_find_plan(s->model, s->asked, s->step_count, &plan, err);
+    sprat_status status = model_find_plan(s->model, s->first_plan, s->asked, s->step_count, &plan, err);
     if ((s->misfit = status != SPRAT_OK)) return status;
     TRY(take_step(s, plan, err));
 

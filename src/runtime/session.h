@@ -45,6 +45,7 @@ struct sprat_session {
     Ports ports[2];         /* by parity */
     DeviceBuffer *port_buffers;
     int parity;
+    int first_plan;     /* those before it are passed over, so that verifying reaches wide plans with small sizes */
     int64_t step_count; /* since the last reset */
 
     /* Each of these is redone, in this order, before the next step when it is false. */
