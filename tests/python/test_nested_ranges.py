@@ -144,3 +144,20 @@ def test_a_state_grows_while_steps_change_plans(target):
         check(model, peer, 1e-5, x=x, past=past, mask=normal(past.shape[1] + new))
         past = np.concatenate([past, x], 1)
     np.testing.assert_array_equal(model.state["past"], past)
+
+
+@pytest.mark.parametrize("target", ["opencl:gpu,units=1,group=16", "cuda"])
+def test_long_lines_stop_at_their_true_length(target):
+    """Threads share a scan of this length, and a sum takes several rounds."""
+    require_device(target)
+    nodes = [
+        node("CumSum", ["x", "axis"], ["running"]),
+        node("ReduceMax", ["running", "axes"], ["peak"]),
+        node("Sub", ["running", "peak"], ["y"]),
+    ]
+    constants = {"axis": np.array(1), "axes": np.array([1])}
+    data = make_model(nodes, [port("x", 3, "n")], [port("y", 3, "n")], constants).SerializeToString()
+    model, peer = sprat.compile(data, target, dims={"n": (600, 2400)}), onnxruntime.InferenceSession(data)
+    model(x=np.full((3, 2400), np.nan, np.float32))
+    for n in (601, 1777, 2400, 600):
+        check(model, peer, 1e-5, x=normal(3, n))
