@@ -126,8 +126,8 @@ def prepare_maskrcnn(folder: Path) -> None:
 
 
 def export(folder: Path, model: str, task: str) -> None:
-    command = [Path(sys.executable).parent / "optimum-cli", "export", "onnx", "-m", model, "--task", task, folder]
-    subprocess.run(command, check=True)
+    program = Path(sys.executable).parent / "optimum-cli"
+    subprocess.run([program, "export", "onnx", "-m", model, "--task", task, folder], check=True)
 
 
 def cache_in(session: Any, outputs: list[Any]) -> Feeds:

@@ -75,19 +75,17 @@ def serve(name: str, engine: str, folder: Path, pipe: Connection) -> None:
         pipe.send(time.perf_counter() - start)
 
 
+def error_of(got: Any, want: Any) -> float:
+    if got.dtype.kind != "f":
+        return 0 if np.array_equal(got, want) else np.inf
+    return float(np.linalg.norm(got - want) / (np.linalg.norm(want) or 1))
+
+
 def distance(got: list[Any], want: list[Any]) -> float:
     """The worst relative error in the 2-norm. Shapes and integers must match."""
     if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in want]:
         return np.inf
-    errors = [
-        np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)
-        if a.dtype.kind == "f"
-        else 0
-        if np.array_equal(a, b)
-        else np.inf
-        for a, b in zip(got, want, strict=True)
-    ]
-    return float(np.max(errors))
+    return float(np.max([error_of(a, b) for a, b in zip(got, want, strict=True)]))
 
 
 def measure(name: str, folder: Path, passes: int) -> bool:
