@@ -36,6 +36,11 @@ const Node *node_check(Graph *g, const Node *x, Size condition, Size first, Size
     return condition == 1 ? x : check_as(g, x, x->shape, (Size[]){condition, first, second}, message);
 }
 
+const Node *node_check_like(Graph *g, const Node *x, const Node *check) {
+    const Node *sources[] = {x, check->sources[1], check->sources[2], check->sources[3]};
+    return node_intern(g, OP_CHECK, x->dtype, x->shape, &check->as, sources, COUNT(sources));
+}
+
 const Node *node_assume(Graph *g, const Node *x, Shape shape) {
     REQUIRE(g, shapes_may_match(g, x->shape, shape), "shapes %s and %s differ", shape_text(x->shape).text,
             shape_text(shape).text);

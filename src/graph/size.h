@@ -98,6 +98,9 @@ const Node *node_settle(Graph *g, const Node *x);
 const Node *node_check(Graph *g, const Node *x, Size condition, Size first, Size second, const char *message);
 #define REQUIRE_SIZES(g, x, test, a, b, message) ((x) = node_check(g, x, test(g, a, b), a, b, message))
 
+/* x, on the condition that another tensor's check has. */
+const Node *node_check_like(Graph *g, const Node *x, const Node *check);
+
 /* x with a shape of the same rank, whose sizes must turn out equal to its own. */
 const Node *node_assume(Graph *g, const Node *x, Shape shape);
 

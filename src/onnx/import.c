@@ -373,6 +373,7 @@ Function *onnx_import(Job *job, const OnnxModel *model, const OnnxOptions *optio
     bind_inputs(im, &scope);
     for (int n = 0; n < graph->nodes.count; n++)
         if (needed[n]) import_node(im, &scope, &graph->nodes.items[n]);
+    keep_checks_behind_shapes(im, &scope, 0);
 
     for (int i = 0; i < graph->outputs.count; i++)
         add_output(im, graph->outputs.items[i].name, scope_lookup(im, &scope, graph->outputs.items[i].name));

@@ -56,6 +56,7 @@ typedef struct {
     Table draws;                /* OnnxNode to the seed that it last drew from */
     const Node *trips;          /* an int64 that tells one trip of the open loops from another; or NULL outside all */
     int64_t inner_trips;        /* the most that any nest of loops in the present body is certain to make */
+    NodeList measured;          /* tensors whose varying shapes were read, in the graphs that are open */
     int depth;
     int64_t visits;
 } Importer;
@@ -85,6 +86,10 @@ void count_visit(Importer *im);
 sprat_status import_try(Importer *im, void (*body)(void *context), void *context, sprat_error *err);
 
 void import_node(Importer *im, Scope *scope, const OnnxNode *node);
+
+/* A shape is right only if the checks behind it hold, and nothing may need the tensor itself. This puts those of
+ * `measured`, from `first` on, before one of the graph's outputs. */
+void keep_checks_behind_shapes(Importer *im, Scope *scope, int first);
 
 /* Imports the nodes of a subgraph or function, given its inputs, and returns its outputs. */
 Values import_graph(Importer *im, Scope scope, Values inputs);

@@ -66,7 +66,8 @@ static bool follows_settings(Importer *im, const Node *node, bool must_be_offere
         const Node *n = nodes.items[i];
         if (follows_sizes(n) || !is_small_work(n)) return false;
         if (n->op != OP_INPUT) continue;
-        if ((must_be_offered && !offered_value(im, n)) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT) return false;
+        if ((must_be_offered && !offered_value(im, n)) || dtype_is_float(n->dtype) || n->count > SETTING_COUNT)
+            return false;
     }
     return nodes.count >= 0;
 }

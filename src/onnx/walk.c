@@ -1,5 +1,5 @@
 /* Walks a graph's nodes, giving each to its operator's handler or its function's body. */
-#include "graph/size.h"
+#include "graph/control.h"
 #include "onnx/branch.h"
 #include "ops/narrow.h"
 
@@ -55,6 +55,30 @@ void scope_bind(Importer *im, Scope *scope, const char *name, const Value *value
     *name_slot(im->job, &scope->values, name) = value ? value : &omitted;
 }
 
+void keep_checks_behind_shapes(Importer *im, Scope *scope, int first) {
+    if (im->measured.count == first) return;
+    NodeList outputs = {0};
+    const char *bearer = NULL;
+    for (int i = scope->graph->outputs.count - 1; i >= 0; i--) {
+        const Value *value = scope_lookup(im, scope, scope->graph->outputs.items[i].name);
+        if (!value || value->kind != VALUE_TENSOR) continue;
+        PUSH(im->job, outputs, value->node);
+        bearer = scope->graph->outputs.items[i].name;
+    }
+    if (!bearer) return;
+    Table run = {0};
+    NodeList needed = graph_reach_outside(im->job, im->g, outputs.items, outputs.count, &run);
+    for (int i = 0; i < needed.count; i++) *table_slot(im->job, &run, &needed.items[i]->id, sizeof(int)) = im;
+    NodeList rest = graph_reach_outside(im->job, im->g, im->measured.items + first, im->measured.count - first, &run);
+    im->measured.count = first;
+
+    const Value *value = scope_lookup(im, scope, bearer);
+    const Node *x = value->node;
+    for (int i = 0; i < rest.count; i++)
+        if (rest.items[i]->op == OP_CHECK) x = node_check_like(im->g, x, rest.items[i]);
+    if (x != value->node) scope_bind(im, scope, bearer, value_typed(im, x, value->type));
+}
+
 Values import_graph(Importer *im, Scope scope, Values inputs) {
     const OnnxGraph *graph = scope.graph;
     if (++im->depth > im->limits.nesting)
@@ -68,7 +92,9 @@ Values import_graph(Importer *im, Scope scope, Values inputs) {
         if (i < inputs.count || !name_get(&graph->initializers, name))
             scope_bind(im, &scope, name, i < inputs.count ? inputs.items[i] : NULL);
     }
+    int measured = im->measured.count;
     for (int i = 0; i < graph->nodes.count; i++) import_node(im, &scope, &graph->nodes.items[i]);
+    if (scope.outer) keep_checks_behind_shapes(im, &scope, measured);
     Values outputs = {0};
     for (int i = 0; i < graph->outputs.count; i++) {
         const Value *value = scope_lookup(im, &scope, graph->outputs.items[i].name);
@@ -178,9 +204,10 @@ void count_visit(Importer *im) {
 }
 
 sprat_status import_try(Importer *im, void (*body)(void *), void *context, sprat_error *err) {
-    int depth = im->depth, loop_depth = im->g->loop_depth;
+    int depth = im->depth, loop_depth = im->g->loop_depth, measured = im->measured.count;
     const Node *trips = im->trips;
     sprat_status status = job_try(im->job, body, context, err);
+    if (status) im->measured.count = measured;
     im->depth = depth, im->g->loop_depth = loop_depth, im->trips = trips;
     return status;
 }

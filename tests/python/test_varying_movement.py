@@ -181,6 +181,14 @@ def test_squeezing_without_axes(m):
     assert "name the axes" in failure(m, m.Squeeze(x), {x: m.normal(1, 1)})
 
 
+def test_a_shape_is_not_given_where_its_tensor_would_have_failed(m):
+    x, y = m.normal_input(3, 1), m.normal_input(3, 1)
+    kept = [m.Compress(each, m.Greater(m.Reshape(each, ints(-1)), floats(0)), axis=0) for each in (x, y)]
+    one, three = floats([1], [-1], [-1]), floats([1], [1], [1])
+    assert "name the axes" in failure(m, m.Shape(m.Squeeze(kept[0])), {x: one})
+    assert "must be equal" in failure(m, m.Shape(m.Add(*kept)), {x: one, y: three})
+
+
 def test_sequences_whose_items_the_data_sizes(m):
     x, counts = m.normal_input(5, 2), m.input(ints(2, 3))
     parts = m.SplitToSequence(x, counts)

@@ -7,14 +7,20 @@ static const Node *identity(Call *c) {
     return NULL;
 }
 
+static const Node *measured(Call *c) {
+    const Node *x = input_node(c, 0);
+    if (shape_varies(x->shape)) PUSH(c->g->job, c->im->measured, x);
+    return x;
+}
+
 static const Node *shape_of(Call *c) {
-    const Shape *shape = &input_node(c, 0)->shape;
+    const Shape *shape = &measured(c)->shape;
     Span span = span_of_slice(c->g, shape->rank, size_number(attr_int(c, "start", 0)),
                               size_number(attr_int(c, "end", MAX_RANK)), 1);
     return node_of_sizes(c->g, shape->dims + (span.count ? span.start : 0), (int)span.count);
 }
 
-static const Node *size_of(Call *c) { return size_node(c->g, input_node(c, 0)->count); }
+static const Node *size_of(Call *c) { return size_node(c->g, measured(c)->count); }
 
 static const Node *reshape(Call *c) {
     const Value *value = input_value(c, 0);
