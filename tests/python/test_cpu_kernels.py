@@ -72,6 +72,26 @@ def test_skipping_zeros_changes_no_bit(compile_in, tmp_path):
     assert sum(summary.startswith("sparse") for summary in summaries(tmp_path)) == target.endswith(("v3", "v4"))
 
 
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+def test_weights_that_are_exactly_halves_are_stored_so_and_change_no_bit(kind, compile_in, tmp_path):
+    def run(weights):
+        model = Model()
+        model.op("MatMul", model.input(1, 300), model.constant(weights))
+        model.save(tmp_path)
+        compile_in(tmp_path)
+        (plan,) = json.loads(run_sprat("info", tmp_path / "m.sprat", "--json").stdout)["targets"]
+        return run_folder(tmp_path, "m.sprat")[0], plan
+
+    exact = Model().values((300, 384), np.float16).astype(np.float32)
+    if kind == "bfloat16":
+        exact = ((exact * 1e20).view(np.uint32) & 0xFFFF0000).view(np.float32)
+    inexact = exact.copy()
+    inexact[-1, -1] = 1.0001
+    (narrow, plan), (wide, wide_plan) = run(exact), run(inexact)
+    np.testing.assert_array_equal(narrow[:, :-1], wide[:, :-1])
+    assert (plan["weight_bytes"] < 0.6 * wide_plan["weight_bytes"]) == plan["target"].endswith(("v3", "v4"))
+
+
 def test_a_scale_inside_an_exponential_costs_only_its_own_rounding(compile_in, tmp_path):
     x = np.concatenate([np.linspace(-300, 300, 20001), [np.inf, -np.inf, np.nan]]).astype(np.float32)
     model = Model()

@@ -42,6 +42,9 @@ bool are_whole_numbers(Graph *g, const Node *weights);
 
 bool are_finite(Graph *g, const Node *weights);
 
+/* float32 weights as halves, if each is one exactly, as in a model that was trained or published in halves. */
+const Node *narrowed_without_loss(Graph *g, const Node *weights);
+
 void cheapen_arithmetic(Kernel *k);
 
 /* t, if an expression is exp(t * ln 2); else NULL. */

@@ -182,6 +182,14 @@ static CpuRoutine *packing_routine(Dense d) {
     return r;
 }
 
+/* One strip reads each weight once, so memory sets the time if they are too many for the cache. Weights that plans
+ * share are packed alike for any number of strips. */
+static bool may_be_bound_by_weights(const Dense *d) {
+    const Node *weights = d->c->weights;
+    return weights->dtype == DT_F32 && weights->count * 4 > CACHE_BUDGET && d->r->target->has_avx2 &&
+           (d->strips == 1 || d->r->program->options->shares_weights);
+}
+
 static void choose_right_operand(Dense *d) {
     Exprs *x = d->r->kernel->exprs;
     Schedule *schedule = d->r->program->schedule;
@@ -189,6 +197,7 @@ static void choose_right_operand(Dense *d) {
     const Tiling *t = &d->tiling;
     if (c->weights) {
         const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
+        if (may_be_bound_by_weights(d)) weights = narrowed_without_loss(schedule->graph, weights);
         weights = pack_panels(d->r, weights, t->width);
         bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
         bool may_widen = !d->r->program->options->shares_weights;

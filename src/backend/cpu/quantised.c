@@ -1,7 +1,7 @@
 /* Finds the contractions whose operands are bytes less a zero point, perhaps times a scale. QLinear operators and
  * dequantised pairs both come to this. The differences fit int16, which x86 multiplies twice as fast as floats. */
-#include "graph/evaluate.h"
 #include "backend/cpu/cpu.h"
+#include "graph/evaluate.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* What can be done to a contraction's weights before it runs. */
-#include "graph/evaluate.h"
 #include "backend/cpu/cpu.h"
+#include "graph/evaluate.h"
 
 #include <math.h>
 
@@ -18,6 +18,20 @@ bool are_finite(Graph *g, const Node *weights) {
     for (int64_t i = 0; i < weights->count; i++)
         if (!isfinite(scalar_load(weights->dtype, values, i).f)) return false;
     return true;
+}
+
+const Node *narrowed_without_loss(Graph *g, const Node *weights) {
+    const void *values = node_values(g, weights);
+    const DType halves[] = {DT_BF16, DT_F16};
+    for (int h = 0; h < COUNT(halves); h++) {
+        int64_t i = 0;
+        for (; i < weights->count; i++) {
+            Scalar value = scalar_load(DT_F32, values, i);
+            if (scalar_narrow(halves[h], value).f != value.f) break;
+        }
+        if (i == weights->count) return node_cast(g, weights, halves[h]);
+    }
+    return weights;
 }
 
 /* The one expression that reads the sum, or NULL. */
