@@ -306,7 +306,8 @@ typedef struct {
 } sprat_named;
 
 /* Makes an ONNX model part of the graph, and gives its outputs. Every input is given, and sets the model's open sizes.
- * Floats are cast to the type that the model declares. */
+ * Floats are cast to the type that the model declares. If the inputs are fixed and the graph has no room set,
+ * sprat_shape_of gives an output's largest shape where the data decides its size. */
 SPRAT_API sprat_dict *sprat_call_onnx(sprat_graph *graph, const char *path, const sprat_named *inputs, int count);
 
 SPRAT_API sprat_value *sprat_get(sprat_dict *dict, const char *name);

@@ -212,8 +212,9 @@ class Graph:
         return self.call(function, *((self.pointer,) if function in _TAKE_THE_GRAPH else ()), *given)
 
     def describe(self, value: int) -> tuple[str, tuple[Any, ...]]:
-        shape = _call("shape_of", value)
-        return NAMES[_call("dtype_of", value)], tuple(None if n == _VARIES else n for n in shape.at[: shape.count])
+        dtype = NAMES[_call("dtype_of", value)]
+        shape = _call("shape_of", self.call("cast", value, dtype))  # call_onnx's own values hide that they vary
+        return dtype, tuple(None if n == _VARIES else n for n in shape.at[: shape.count])
 
     def names_in(self, dictionary: int) -> list[str]:
         names: list[str] = []

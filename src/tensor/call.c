@@ -40,11 +40,12 @@ static void require_known_names(const OnnxCall *call, const OnnxSummary *summary
     }
 }
 
-static void add_result(sprat_dict *results, const FunctionPort *port) {
+static void add_result(sprat_dict *results, const FunctionPort *port, bool has_fixed_inputs) {
     Graph *g = results->graph;
     DictEntry entry = {.name = port->name};
     if (port->type == dtype_info[port->node->dtype].public_type) {
         entry.value = value_wrap(g, port->node);
+        entry.value->shows_most = has_fixed_inputs && !g->room;
     } else {
         entry.unusable = job_format(g->job, "is %s, which a value cannot be", sprat_dtype_name(port->type));
     }
@@ -59,12 +60,14 @@ static void call_model(void *context) {
     require_known_names(call, summary);
 
     OnnxOptions options = {.graph = g, .room = g->room};
+    bool has_fixed_inputs = true;
     for (int i = 0; i < summary->inputs.count; i++) {
         const Node *x = argument_for(call, &summary->inputs.items[i]);
+        has_fixed_inputs &= !shape_varies(x->shape);
         PUSH(g->job, options.inputs, (OnnxInput){summary->inputs.items[i].name, x->shape, ONNX_ARGUMENT, .node = x});
     }
     const Function *f = onnx_import(g->job, model, &options);
-    for (int i = 0; i < f->outputs.count; i++) add_result(call->results, &f->outputs.items[i]);
+    for (int i = 0; i < f->outputs.count; i++) add_result(call->results, &f->outputs.items[i], has_fixed_inputs);
     for (int i = 0; i < f->metadata.count; i++) PUSH(g->job, call->results->metadata, f->metadata.items[i]);
 }
 

@@ -49,8 +49,10 @@ void sprat_graph_set_room(sprat_graph *graph, int64_t room) { set_room(graph, ro
 
 sprat_ints sprat_shape_of(const sprat_value *x) {
     sprat_ints ints = {.count = x ? x->node->shape.rank : 0};
-    for (int i = 0; i < ints.count; i++)
-        ints.at[i] = size_varies(x->node->shape.dims[i]) ? SPRAT_VARIES : x->node->shape.dims[i];
+    for (int i = 0; i < ints.count; i++) {
+        Size size = x->node->shape.dims[i];
+        ints.at[i] = !size_varies(size) ? size : x->shows_most ? size_bounds(x->graph, size).high : SPRAT_VARIES;
+    }
     return ints;
 }
 

@@ -22,7 +22,7 @@ void transplant(Function *function, const Graph *from, bool narrows) {
     Graph *g = function->graph, reader = *from;
     LIST(const Node **) places = {0};
     for (int i = 0; i < function->inputs.count; i++) PUSH(g->job, places, &function->inputs.items[i].node);
-    for (FunctionPort *port = function->outputs.items; port < function->outputs.items + function->outputs.count;
+    for (FunctionPort *port = function->outputs.items; port && port < function->outputs.items + function->outputs.count;
          port++) {
         PUSH(g->job, places, &port->node);
     }

@@ -40,6 +40,7 @@ struct sprat_value {
     const Node *node;
     const sprat_loop *loop; /* the innermost whose trip it depends on */
     const Node *state;      /* the input, if it is a state */
+    bool shows_most;        /* sprat_shape_of gives the most that each size can be */
     bool is_number;         /* `number` is still to be given a type */
     double number;
 };

@@ -11,7 +11,7 @@ from onnx import helper
 from test_tensor import assert_same, normal, operator, softmax, standardise
 
 import sprat
-from sprat import Tensor, nn
+from sprat import Tensor, _graph, nn
 
 ROWS = {"shapes": {"x": ("n", None)}}
 
@@ -194,6 +194,12 @@ def test_a_size_that_a_model_decides_goes_on(any_device, tmp_path):
     for x in (np.float32([1, -1, 2, 3]), np.float32([-1]), abs(normal(9))):
         assert_same(step(x), softmax(x[x > 0]) * int((x > 0).sum()))
     assert sprat.call_onnx(path, x=np.float32([0, 1, 0, 1]))["at"].shape == (1, 2)
+
+    graph = _graph.Graph()
+    x = graph.call("input", graph.pointer, "x", "float32", (4,))
+    found = graph.call("get", graph.call("call_onnx", graph.pointer, str(path), (("x", x),), 1), "at")
+    assert graph.call("shape_of", found).at[:2] == [1, 4], "C programs size their buffers by this"
+    assert graph.describe(found) == ("int64", (1, None))
 
 
 # ---- Caches ----
