@@ -1,11 +1,11 @@
 /* Kernels written as text run on each device, and what --dump writes reads back as the same kernels. */
+#include "backend/target.h"
 #include "base/file.h"
 #include "device/cpu/host.h"
 #include "kernel/listing.h"
 #include "support/harness.h"
 #include "support/random_graph.h"
 #include "support/run_function.h"
-#include "backend/target.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

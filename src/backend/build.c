@@ -1,6 +1,6 @@
 /* Runs a target's compiler over a program's units, on several threads and through the cache. */
-#include "base/file.h"
 #include "backend/program.h"
+#include "base/file.h"
 
 #include <inttypes.h>
 #include <pthread.h>

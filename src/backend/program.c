@@ -87,7 +87,7 @@ static Bytes values_of(Program *p, const Tensor *constant) {
 
 /* What a loop reads from before it must last until its last trip ends. */
 static void extend_over_loops(const Program *p, Lifetime *lifetimes, int count) {
-    for (const Block *loop = p->blocks.items; loop < p->blocks.items + p->blocks.count; loop++) {
+    for (const Block *loop = p->blocks.items; loop && loop < p->blocks.items + p->blocks.count; loop++) {
         int first = INT32_MAX, last = -1;
         for (uint32_t i = 1; (loop->kind == BLOCK_WHILE || loop->kind == BLOCK_REPEAT) && i <= loop->count; i++) {
             if (loop[i].kind != BLOCK_LAUNCHES) continue;

@@ -188,7 +188,7 @@ static Executable copy_executable(Job *job, Executable e) {
     e.inputs.items = copy_ports(job, e.inputs.items, e.inputs.count);
     e.outputs.items = copy_ports(job, e.outputs.items, e.outputs.count);
     e.states.items = COPY(job, e.states.items, e.states.count);
-    for (State *state = e.states.items; state < e.states.items + e.states.count; state++) {
+    for (State *state = e.states.items; state && state < e.states.items + e.states.count; state++) {
         const Port *input = &e.inputs.items[state->input];
         state->initial = copy_value(job, state->initial, shape_bytes(port_least_shape(input), input->type));
     }

@@ -67,7 +67,8 @@ static void list_slots(Export *e) {
         e->slots.items[state->input].state = e->slots.items[p->inputs.count + state->output].state = state;
 }
 
-#define FOR_SLOTS(slot, e) for (const Slot *slot = (e)->slots.items; slot < (e)->slots.items + (e)->slots.count; slot++)
+#define FOR_SLOTS(slot, e) \
+    for (const Slot *slot = (e)->slots.items; slot && slot < (e)->slots.items + (e)->slots.count; slot++)
 
 static const Slot *output_slot(const Export *e, int64_t port) {
     return &e->slots.items[e->executable.inputs.count + port];

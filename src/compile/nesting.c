@@ -73,7 +73,7 @@ static RangeList find_ranges(const Function *f) {
 
 static bool halve_longest(RangeList ranges) {
     Range *longest = NULL;
-    for (Range *r = ranges.items; r < ranges.items + ranges.count; r++)
+    for (Range *r = ranges.items; r && r < ranges.items + ranges.count; r++)
         if (!r->is_batch && r->most > r->least && (!longest || r->most > longest->most)) longest = r;
     if (longest) longest->most = max64(ceil_div(longest->most, 2), longest->least);
     return longest;
@@ -86,7 +86,7 @@ static bool quarter(RangeList ranges) {
 
 static bool drop_batches(RangeList ranges) {
     bool changed = false;
-    for (Range *r = ranges.items; r < ranges.items + ranges.count; r++)
+    for (Range *r = ranges.items; r && r < ranges.items + ranges.count; r++)
         if (r->is_batch && r->most > r->least) r->most = r->least, changed = true;
     return changed;
 }

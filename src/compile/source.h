@@ -19,7 +19,7 @@ typedef struct {
 } Source;
 
 /* A body for the source's job. It also fills in `room`, and spells out the states in `options`. */
-void source_read(void *source);
+void source_read(void *context);
 
 /* How many "variant" options there are. */
 int source_set_count(const Source *source);

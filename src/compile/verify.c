@@ -155,7 +155,7 @@ static double judge_between_ties(Comparison *c, const ModelPlan *plan, sprat_ses
                                  Ties *ties) {
     run_amended(c, evaluator, ties_follow, ties);
     double worst = 0, error;
-    for (const Decider *d = ties->deciders.items; d < ties->deciders.items + ties->deciders.count; d++) {
+    for (const Decider *d = ties->deciders.items; d && d < ties->deciders.items + ties->deciders.count; d++) {
         if (d->distance > tolerance_of(c))
             fail_to_match(c, plan, job_format(c->job, "a value in node '%s'", d->node->origin), d->distance);
         worst = fmax(worst, d->distance);

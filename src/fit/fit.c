@@ -167,7 +167,8 @@ static void fit_varying(Fitter *f, const Function *function, Executable *interfa
     for (int i = 0; i < function->outputs.count; i++) PUSH(f->job, roots, function->outputs.items[i].node);
     count_readers(f, roots);
     add_variable(f, DT_I64, 0);
-    for (State *state = interface->states.items; state < interface->states.items + interface->states.count; state++)
+    for (State *state = interface->states.items; state && state < interface->states.items + interface->states.count;
+         state++)
         state->in_place = state_with(interface, state->output, true) == state &&
                           plan_in_place(f, function->inputs.items[state->input].node, roots.items[state->output]);
     for (int i = 0; i < function->inputs.count; i++) {

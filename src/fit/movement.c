@@ -315,7 +315,8 @@ bool plan_in_place(Fitter *f, const Node *value, const Node *next) {
         if (!appends && !keeps_layout && at->op != OP_UPDATE) return false;
         if (is_in_place(f, at)) return false;
         overwrites |= at->op == OP_UPDATE;
-        if (overwrites && (readers_of(f, at->sources[0]) != 1 || (f->needs_room && value->op == OP_INPUT))) return false;
+        if (overwrites && (readers_of(f, at->sources[0]) != 1 || (f->needs_room && value->op == OP_INPUT)))
+            return false;
     }
     bool changes = false;
     for (const Node *at = next; at != value; at = at->sources[0]) {

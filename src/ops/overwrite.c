@@ -44,7 +44,8 @@ static bool find_box(Graph *g, const Node *indices, int depth, Shape *box) {
     if (size_span(g, *box, 0, depth) != rows) return false;
     for (int64_t row = 0; row < rows; row++)
         for (int axis = 0; axis < depth; axis++)
-            if (offset_of(g, indices, row, axis) != row / shape_span(*box, axis + 1, depth) % box->dims[axis]) return false;
+            if (offset_of(g, indices, row, axis) != row / shape_span(*box, axis + 1, depth) % box->dims[axis])
+                return false;
     return true;
 }
 

@@ -103,7 +103,7 @@ def test_a_file_cut_anywhere_says_so(tmp_path):
 
 
 def test_limits_are_not_called_damage(tmp_path):
-    with pytest.raises(sprat.UnsupportedError, match=r"'a' .* more than 12 axes"):
+    with pytest.warns(UserWarning, match=r"'a' .* more than 12 axes"):
         load(tmp_path, file(b'{"a": %s}' % entry(shape=[1] * 12 + [4])))
     with (tmp_path / "large").open("wb") as sparse:
         sparse.write((10**8 + 1).to_bytes(8, "little") + b"{}")

@@ -19,7 +19,7 @@ static Touch touch_of(Buffer buffer, const Expr *index, int wave) {
 }
 
 static int wave_after(TouchList earlier, Touch touch) {
-    for (const Touch *other = earlier.items; other < earlier.items + earlier.count; other++)
+    for (const Touch *other = earlier.items; other && other < earlier.items + earlier.count; other++)
         if (other->low <= touch.high && touch.low <= other->high) touch.wave = (int)max64(touch.wave, other->wave + 1);
     return touch.wave;
 }

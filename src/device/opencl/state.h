@@ -97,5 +97,5 @@ sprat_status opencl_step_create(void *queue, void *code, Weights weights, void *
 void opencl_step_destroy(void *handle);
 sprat_status opencl_bind(void *handle, const Ports *ports, sprat_error *err);
 sprat_status opencl_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err);
-sprat_status opencl_time_block(void *handle, const Ports *ports, uint32_t block, double *microseconds,
+sprat_status opencl_time_block(void *handle, const Ports *ports, uint32_t index, double *microseconds,
                                sprat_error *err);
