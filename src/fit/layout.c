@@ -4,6 +4,8 @@
 #include "graph/intern.h"
 #include <string.h>
 
+enum { MOST_PRIME = 31 }; /* that a size is searched for as a factor */
+
 Spread spread_of_one(Size size, int64_t room) {
     return (Spread){1, {{size, size_varies(size) ? max64(room, 0) : size}}};
 }
@@ -35,6 +37,16 @@ Shape layout_rooms(Fitter *f, const Layout *layout) {
     return shape;
 }
 
+/* Counts in the largest whole units: batch * heads is a count of batches, and so still says which are live once the
+ * heads have moved elsewhere. */
+static Digit digit_of(Fitter *f, Run run, int64_t stride, int64_t least_room) {
+    Size fewer;
+    for (int64_t unit = 2; least_room > 1 && unit <= MOST_PRIME; unit++)
+        for (; run.room % unit == 0 && run.room > unit && size_divides(f->g, run.size, unit, &fewer); stride *= unit)
+            run = (Run){fewer, run.room / unit};
+    return (Digit){stride, run.room, scalar_of(f, run.size)};
+}
+
 static const Live *digits_of(Fitter *f, const Layout *layout, uint32_t axes, int64_t least_room) {
     const Live *live = NULL;
     int64_t stride = 1;
@@ -45,7 +57,7 @@ static const Live *digits_of(Fitter *f, const Layout *layout, uint32_t axes, int
             if (!(axes >> i & 1) || !size_varies(run.size) || run.room < least_room) continue;
             if (live && live->count == MAX_RANK)
                 job_fail(f->job, SPRAT_LIMIT, "a tensor has more than %d sizes that vary", MAX_RANK);
-            live = live_with(f->g, live, (Digit){stride, run.room, scalar_of(f, run.size)});
+            live = live_with(f->g, live, digit_of(f, run, stride, least_room));
         }
     return live;
 }
