@@ -203,10 +203,11 @@ Values import_trips(const Trips *t) {
     c->im->inner_trips = max64(c->im->inner_trips, beside);
     if (status == SPRAT_OK) return l.is_short ? unroll(t) : l.results;
 
-    /* The body may need each trip's number as a constant, or sizes that only unrolling bounds. */
+    /* The body may need each trip's number as a constant, or sizes that only unrolling bounds. If both ways fail,
+     * one that only lacks room or a value is the one to report, since the caller can supply that. */
     if (status == SPRAT_NO_MEMORY || status == SPRAT_LIMIT || size_varies(t->limit)) job_raise(c->g->job, &as_loop);
     Unrolling u = {t};
     status = import_try(c->im, try_unrolling, &u, &unrolled);
-    if (status != SPRAT_OK) job_raise(c->g->job, status == SPRAT_UNPINNED ? &as_loop : &unrolled);
+    if (status != SPRAT_OK) job_raise(c->g->job, as_loop.status == SPRAT_UNPINNED ? &as_loop : &unrolled);
     return u.results;
 }

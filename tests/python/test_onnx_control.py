@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import require_device
+from helpers import require_device, run_sprat
 from onnx_cases import Builder, floats, ints, on_every_device
 
 import sprat
@@ -166,3 +166,17 @@ def test_random_numbers_are_fresh_at_each_step_and_trip_and_restart_on_reset(m):
     assert abs(rows.mean() - 0.5) < 0.02
     model.reset()
     np.testing.assert_array_equal([model(m.feeds)[y].copy() for _ in range(3)], steps)
+
+
+@on_every_device
+def test_a_loop_that_needs_room_gets_it_when_opened_and_asks_for_it_when_compiled(m):
+    def body(b, _, __, x):
+        longer = b.Concat(x, b.Mul(b.Slice(x, ints(-1), ints(ENDLESS)), floats(2)), axis=0)
+        return b.Less(b.ReduceMax(longer, keepdims=0), np.float32(100)), longer
+
+    growing = m.subgraph(body, np.int64(0), True, floats(0))
+    growing.input[2].type.tensor_type.ClearField("shape")
+    y = m.Loop(ENDLESS, np.True_, m.input(floats(1)), body=growing)
+    np.testing.assert_array_equal(compiled(m, y)(m.feeds)[y], 2.0 ** np.arange(8))
+    result = run_sprat("compile", m.save(m.model(y)), "-o", m.folder / "m.sprat", "--device", "cpu", status=1)
+    assert "--room" in result.stderr
