@@ -87,7 +87,7 @@ def test_a_model_or_an_artifact_that_is_cut_off(affine, tmp_path):
 def test_an_artifact_from_a_newer_version(affine, tmp_path):
     sprat.compile(affine.model, "cpu").save(path := tmp_path / "m.sprat")
     contents = bytearray(path.read_bytes())
-    contents[8:16] = np.uint32([2, 2]).tobytes()  # its format, and the oldest that can read it
+    contents[8:16] = np.uint32([1000, 1000]).tobytes()  # its format, and the oldest that can read it
     path.write_bytes(contents)
     messages = [run_sprat(command, path, status=1).stderr for command in ("run", "bench", "profile", "info")]
     assert_each_has("newer version", messages + python_messages(path, sprat.UnsupportedError), tmp_path)

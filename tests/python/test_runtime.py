@@ -169,6 +169,17 @@ def test_a_version_1_artifact_still_runs(device):
         np.testing.assert_array_equal(results["where"], np.nonzero(x))
 
 
+def test_a_version_2_artifact_still_runs(device):
+    """Nor is this one written again. It appends 1 to 4 rows to a state, and doubles 1 until it reaches their most."""
+    model = sprat.load(ROOT / "tests/data/version-2.sprat", device)
+    rows = np.float32([[1, 0], [2, 3], [0, 40]])
+    for start, end, doubled in (0, 2, 4), (2, 3, 64):
+        results = model(x=rows[start:end])
+        np.testing.assert_array_equal(results["total"], rows[:end].sum(0))
+        np.testing.assert_array_equal(results["where"], np.nonzero(rows[start:end]))
+        assert results["doubled"] == doubled
+
+
 def test_verifying_and_tracing_notice_a_wrong_answer(tmp_path):
     """Narrowing to float16 stands in for a faulty kernel."""
     x = np.random.default_rng(1).standard_normal((2, 256)).astype(np.float32)

@@ -129,7 +129,7 @@ def test_a_damaged_cache_is_mended(place, damage):
 
 
 def test_a_missing_compiler(place):
-    assert "gcc or clang on PATH" in place.refusal(env={"PATH": str(place.out), "SPRAT_CC": ""})
+    assert "gcc or clang on PATH" in place.refusal(env={"PATH": str(place.out), "SPRAT_CC": "", "SPRAT_ZIG": ""})
     assert "SPRAT_CC names 'no-such-cc'" in place.refusal(env={"SPRAT_CC": "no-such-cc"})
     assert "cannot run" in place.refusal(env={"SPRAT_CC": str(place.out)})
 
