@@ -205,8 +205,14 @@ Values import_trips(const Trips *t) {
 
     /* The body may need each trip's number as a constant, or sizes that only unrolling bounds. If both ways fail,
      * one that only lacks room or a value is the one to report, since the caller can supply that. */
-    if (status == SPRAT_NO_MEMORY || status == SPRAT_LIMIT || size_varies(t->limit)) job_raise(c->g->job, &as_loop);
-    Unrolling u = {t};
+    if (status == SPRAT_NO_MEMORY || status == SPRAT_LIMIT) job_raise(c->g->job, &as_loop);
+    Trips fixed = *t;
+    if (size_varies(t->limit)) {
+        if (as_loop.status == SPRAT_UNPINNED && !c->g->room) job_raise(c->g->job, &as_loop);
+        if (!t->given_limit || !could_depend_on_settings(c->im, t->given_limit)) job_raise(c->g->job, &as_loop);
+        fixed.limit = size_of_element(c->g, specialise(c->im, t->given_limit), 0);
+    }
+    Unrolling u = {&fixed};
     status = import_try(c->im, try_unrolling, &u, &unrolled);
     if (status != SPRAT_OK) job_raise(c->g->job, as_loop.status == SPRAT_UNPINNED ? &as_loop : &unrolled);
     return u.results;

@@ -14,7 +14,8 @@ struct Trips {
 
     /* The body's inputs for one trip. */
     Values (*inputs)(const Trips *trips, Size trip, Values carried);
-    Values lines; /* for it */
+    Values lines;            /* for it */
+    const Node *given_limit; /* the input that `limit` was read from, or NULL */
 };
 
 /* The last of each carried value, and then each stack. */

@@ -22,7 +22,7 @@ FIXED_OPERANDS = dict(line.split(maxsplit=1) for line in LISTED if line and not 
 CONTROL_REFUSALS = {
     "test_if_opt": "output 'sequence' depends on a condition that varies",
     "test_if_seq": "output 'res' depends on a condition that varies",
-    "test_loop11": "(Loop): what the trips give may differ in size",
+    "test_loop11": "--const trip_count",
 }
 
 ACCEPTED = [case for case in CASES if case not in REFUSALS | CONTROL_REFUSALS]

@@ -45,6 +45,7 @@ static Values loop_inputs(const Trips *t, Size trip, Values carried) {
 static const Node *loop(Call *c) {
     Trips trips = {c, attr_graph(c, "body"), input_size(c, 0, SIZE_ENDLESS), .first_output = 1, .inputs = loop_inputs};
     trips.carried = inputs_from(c, 2, c->inputs.count);
+    if (has_input(c, 0)) trips.given_limit = input_node(c, 0);
     if (has_input(c, 1)) trips.condition = as_condition(c, input_value(c, 1));
     if (!has_input(c, 0) && !has_input(c, 1))
         REFUSE(c, "it has neither a number of trips nor a condition, and so never ends");
