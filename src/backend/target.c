@@ -79,7 +79,7 @@ static void generate(Program *p, KernelList kernels) {
         if (!statement_opens(statement) && statement->kind != CLOSE) continue;
         int start = done;
         while (done < kernels.count && s->groups.items[done]->statement <= i) done++;
-        generate_run(p, kernels.items + start, done - start);
+        if (done > start) generate_run(p, kernels.items + start, done - start);
         if (statement->kind == CLOSE && open.count) {
             int opened = open.items[--open.count];
             p->blocks.items[opened].count = (uint32_t)(p->blocks.count - opened - 1);
@@ -88,7 +88,7 @@ static void generate(Program *p, KernelList kernels) {
             PUSH(p->job, p->blocks, (Block){kinds[statement->kind], (uint32_t)statement->index});
         }
     }
-    generate_run(p, kernels.items + done, kernels.count - done);
+    if (done < kernels.count) generate_run(p, kernels.items + done, kernels.count - done);
 }
 
 Module target_compile_source(Job *job, const TargetOptions *options, const char *source) {

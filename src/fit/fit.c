@@ -167,10 +167,12 @@ static void fit_varying(Fitter *f, const Function *function, Executable *interfa
     for (int i = 0; i < function->outputs.count; i++) PUSH(f->job, roots, function->outputs.items[i].node);
     count_readers(f, roots);
     add_variable(f, DT_I64, 0);
-    for (State *state = interface->states.items; state && state < interface->states.items + interface->states.count;
-         state++)
+    for (int i = 0; i < interface->states.count; i++) {
+        State *state = &interface->states.items[i];
+        const Node *past = function->inputs.items[state->input].node;
         state->in_place = state_with(interface, state->output, true) == state &&
-                          plan_in_place(f, function->inputs.items[state->input].node, roots.items[state->output]);
+                          plan_in_place(f, past, function->outputs.items[state->output].node);
+    }
     for (int i = 0; i < function->inputs.count; i++) {
         const State *state = state_with(interface, i, false);
         fit_input(f, function->inputs.items[i].node, state && state->in_place);

@@ -136,4 +136,4 @@ bool plan_in_place(Fitter *f, const Node *value, const Node *next);
 
 /* control.c. These return the results, which are variables. */
 const Fitted *fit_branch(Fitter *f, const Node *branch);
-const Fitted *fit_loop(Fitter *f, const Node *loop);
+const Fitted *fit_loop(Fitter *f, const Node *node);

@@ -154,7 +154,7 @@ static void tighten_slice(Arranging *a, int axis) {
     int i = __builtin_ctz(steppers);
     int64_t step = step_along(a->node, i, axis), start = a->starts[axis], room = a->x.node->shape.dims[axis];
     Run *run = a->layout.axes[i].runs;
-    if (steppers == 1U << i && size_varies(run->size) && !size_varies(start) && start >= 0 && start < room)
+    if (step && steppers == 1U << i && size_varies(run->size) && !size_varies(start) && start >= 0 && start < room)
         run->room = min64(run->room, (step > 0 ? (room - 1 - start) / step : start / -step) + 1);
 }
 

@@ -31,8 +31,8 @@ bool loop_changes(const Loop *loop, const Node *node);
  * SIZE_ENDLESS, up to the graph's room. `most` may be NULL. */
 const Node *loop_carry(Loop *loop, const Node *first, const int64_t *most);
 
-/* Takes the next of each carried value, and gives each one's last. Either condition may be NULL for true. */
-void loop_close(Loop *loop, const Node *const *nexts, const Node *next_condition, const Node **results);
+/* Is given the next of each carried value, and gives each one's last. Either condition may be NULL for true. */
+void loop_close(Loop *loop, const Node *const *given, const Node *next_condition, const Node **results);
 
 void loop_abandon(Loop *loop);
 

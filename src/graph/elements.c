@@ -79,8 +79,8 @@ static Fraction of_binary(Graph *g, const Node *x, Op op, Fraction a, Fraction b
     if (op == OP_DIV || op == OP_REM) return of_division(g, x, a, b);
     if (op == OP_MUL) return (Fraction){size_mul(g, a.numerator, b.numerator), a.denominator * b.denominator};
     int64_t common = max64(a.denominator, b.denominator);
-    Size left = size_mul(g, a.numerator, common / a.denominator),
-         right = size_mul(g, b.numerator, common / b.denominator);
+    Size left = size_mul(g, a.numerator, common / max64(a.denominator, 1));
+    Size right = size_mul(g, b.numerator, common / max64(b.denominator, 1));
     switch (op) {
     case OP_ADD: return (Fraction){size_add(g, left, right), common};
     case OP_SUB: return (Fraction){size_sub(g, left, right), common};

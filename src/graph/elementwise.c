@@ -48,6 +48,7 @@ static bool repeats_along(const Node *node, int axis) {
 
 static const Node *make_with(Graph *g, Op op, DType t, const Attributes *as, const Node *const *given) {
     int arity = op_info[op].arity;
+    REQUIRE(g, arity >= 1 && arity <= 3, "%s is not elementwise", op_info[op].name);
     DType operand = given[arity - 1]->dtype;
     int kind = operand == DT_BOOL ? ON_BOOL : dtype_is_float(operand) ? ON_FLOAT : ON_INT;
     REQUIRE(g, op_info[op].accepts & kind, "%s does not take %s", op_info[op].name, dtype_name(operand));

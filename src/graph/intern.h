@@ -8,7 +8,7 @@ const Node *node_intern(Graph *g, Op op, DType t, Shape shape, const Attributes 
                         int source_count);
 
 /* The same for a node that may have `live` and `counted` too. */
-const Node *node_intern_like(Graph *g, Node like);
+const Node *node_intern_like(Graph *g, Node node);
 
 /* The shape with every size that nothing bounds given room. So is every size that data decides, if the largest
  * case is past what a tensor can hold. */

@@ -196,7 +196,7 @@ const Node *node_slice(Graph *g, const Node *x, int axis, Size start, Size count
                           start),
             shape_text(shape).text);
     x = node_check(g, x, fits, count, start, "slice: {1} elements from {2} do not fit their axis");
-    Stride along[MAX_RANK];
+    Stride along[MAX_RANK] = {0};
     for (int i = 0; i < shape.rank; i++)
         along[i] = (Stride){i == axis ? (int32_t)clamp64(step, -INT32_MAX, INT32_MAX) : 1, 1U << i};
     starts[axis] = start;

@@ -40,8 +40,10 @@ static const Expr *add_axes(Lowering *l, AxisList *axes, const Live *live, int64
     AxisList digits = digits_within(l, live, stride, extent);
     const Expr *position = digits.count ? index_const(x, 0) : add_axis(x, axes, extent);
     for (int i = 0; i < digits.count; i++) {
-        position = index_scale_add(x, position, digits.items[i].extent, add_axis(x, axes, digits.items[i].extent));
-        axes->items[axes->count - 1].live = digits.items[i].live;
+        Axis axis = new_axis(x, digits.items[i].extent);
+        axis.live = digits.items[i].live;
+        PUSH(x->job, *axes, axis);
+        position = index_scale_add(x, position, axis.extent, axis.variable);
     }
     return position;
 }
@@ -143,10 +145,10 @@ static void lower_piece(Lowering *l, Kernel *k) {
     const Expr *from = value_of_size(l, piece->from_offset, -INT32_MAX, INT32_MAX);
     const Expr *to = value_of_size(l, piece->to_offset, -INT32_MAX, INT32_MAX);
     k->wanted = expr_binary(x, OP_LT, index_const(x, 0), value_of_size(l, piece->wanted, 0, 1));
-    for (const PieceAxis *axis = piece->axes.items; axis < piece->axes.items + piece->axes.count; axis++) {
+    for (const PieceAxis *axis = piece->axes.items; axis && axis < piece->axes.items + piece->axes.count; axis++) {
         const Expr *position = add_axis(x, &k->outer, axis->extent),
                    *count = value_of_size(l, axis->size, 0, axis->extent);
-        if (axis->extent == 1)
+        if (axis->extent <= 1)
             k->wanted = expr_binary(x, OP_AND, k->wanted, expr_binary(x, OP_LT, index_const(x, 0), count));
         else if (!axis->size->constant)
             k->outer.items[k->outer.count - 1].live = count;

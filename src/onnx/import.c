@@ -135,9 +135,10 @@ static void check_given_shape(Importer *im, const OnnxPort *port, const OnnxInpu
 static Dims find_dims(Importer *im, const Table *given) {
     Dims dims = {0};
     const OnnxSummary *summary = &im->model->summary;
-    for (const OnnxDim *dim = im->options->dims.items; dim && dim < im->options->dims.items + im->options->dims.count;
-         dim++)
+    for (int i = 0; i < im->options->dims.count; i++) {
+        const OnnxDim *dim = &im->options->dims.items[i];
         *name_slot(im->job, &dims.set, dim->name) = job_copy(im->job, &(Bounds){dim->least, dim->size}, sizeof(Bounds));
+    }
     for (int i = 0; i < summary->inputs.count; i++) {
         const OnnxPort *port = &summary->inputs.items[i];
         for (int axis = 0; axis < port->shape.rank; axis++)

@@ -170,7 +170,7 @@ static void import_loop(void *context) {
         int64_t visits = c->im->visits;
         c->im->inner_trips = 1;
         Values outputs = import_one_trip(t, loop_trip(loop), present);
-        l->is_short = t->limit <= MOST_UNROLLED_NODES / (c->im->visits - visits) && is_always(t->condition) &&
+        l->is_short = t->limit <= MOST_UNROLLED_NODES / max64(c->im->visits - visits, 1) && is_always(t->condition) &&
                       (!t->condition || is_always(as_condition(c, outputs.items[0])));
         if (!l->is_short && !note_changes(l, present, outputs.items + t->first_output)) {
             close_loop(l, loop, outputs);

@@ -29,7 +29,7 @@ Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64
 
 /* The panels of a tiling for MANY_ROWS, under so many rows or, if they vary, at most so many. Weights that are packed
  * for it suit every plan of a model. */
-Tiling tiling_for_any_rows(Tiling of_many, int64_t rows, bool vary);
+Tiling tiling_for_any_rows(Tiling t, int64_t rows, bool vary);
 
 /* About how many cycles the whole result takes for each step of the depth. */
 double tiling_cycles(const Tiling *t);

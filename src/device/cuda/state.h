@@ -64,5 +64,5 @@ sprat_status cuda_step_create(void *queue, void *code, Weights weights, void **r
 void cuda_step_destroy(void *handle);
 sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err);
 sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err);
-sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t block, double *microseconds, sprat_error *err);
+sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t index, double *microseconds, sprat_error *err);
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
