@@ -16,9 +16,9 @@ import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
 PROGRAM = Path(os.environ.get("SPRAT_BUILD", Path(__file__).parents[1] / "build")) / "sprat"
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
@@ -49,7 +49,7 @@ def write_bert(path: Path) -> None:
     torch.onnx.export(model, example, path, input_names=INPUTS, dynamic_axes=axes, opset_version=17, dynamo=False)
 
 
-def write_case(folder: Path, shape: str, peer: onnxruntime.InferenceSession) -> None:
+def write_case(folder: Path, shape: str, peer: Any) -> None:
     """The last sentence of a batch ends in padding."""
     size = [int(length) for length in shape.split("x")]
     mask = np.ones(size, np.int64)
@@ -105,7 +105,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each timing")
     options = parser.parse_args()
-    onnxruntime.disable_telemetry_events()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is imported
+    import onnxruntime
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = options.model or folder / "bert.onnx"

@@ -21,7 +21,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 import zoo
 from numpy.typing import NDArray
@@ -40,7 +39,9 @@ def sprat(*arguments: object) -> str:
 
 def reference(folder: Path) -> NDArray[np.float32]:
     """From the exported file: the exporter folds batch norms in float16, which can move PyTorch's own answer by 2%."""
-    onnxruntime.disable_telemetry_events()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is imported
+    import onnxruntime
+
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 2, 3
     session = onnxruntime.InferenceSession(folder / "model.onnx", settings, providers=["CPUExecutionProvider"])
