@@ -1,5 +1,6 @@
 /* Reads the bytes as an ONNX model, imports it, and evaluates it if it is small. */
 #include "graph/evaluate.h"
+#include "graph/size.h"
 #include "onnx/import.h"
 
 enum { MOST_ELEMENTS = 1 << 14 };
@@ -25,16 +26,25 @@ static OnnxInput make_input(const Input *in, const OnnxPort *port) {
     return input;
 }
 
+/* Any number past MOST_ELEMENTS stands for all of those. */
+static int64_t most_elements(const Graph *g, const Node *node) {
+    int64_t count = 1;
+    for (int i = 0; i < node->shape.rank; i++)
+        count = min64(count * clamp64(size_bounds(g, node->shape.dims[i]).high, 0, INT32_MAX), MOST_ELEMENTS + 1);
+    return count;
+}
+
 static void evaluate(Job *job, const Function *function, const OnnxOptions *options) {
     int64_t elements = 0;
-    for (int i = 0; i < function->graph->nodes.count; i++) elements += function->graph->nodes.items[i]->count;
+    const Graph *g = function->graph;
+    for (int i = 0; i < g->nodes.count; i++) elements += most_elements(g, g->nodes.items[i]);
     if (elements > MOST_ELEMENTS) return;
     const void **inputs = NEW(job, const void *, function->inputs.count);
     for (int i = 0; i < options->inputs.count && options->inputs.count == function->inputs.count; i++)
         inputs[i] = options->inputs.items[i].data;
     for (int i = 0; i < function->outputs.count; i++) {
         const Node *node = function->outputs.items[i].node;
-        void *result = job_alloc(job, (size_t)node->count, (size_t)dtype_size(node->dtype));
+        void *result = job_alloc(job, (size_t)most_elements(g, node), (size_t)dtype_size(node->dtype));
         graph_evaluate(job, function->graph, &node, 1, inputs, &result);
     }
 }
@@ -44,6 +54,7 @@ static void import_and_evaluate(void *context) {
     const OnnxModel *model = onnx_parse(in->job, in->data, in->size, DATA_FOLDER);
     const OnnxSummary *summary = onnx_summary(model);
     OnnxOptions options = {.trace = in->size % 7 == 0,
+                           .room = 16,
                            .narrow_to_float16 = in->size % 11 == 0,
                            .limits = {.graph = {.nodes = 5000, .tensor_bytes = 1 << 17, .constant_bytes = 1 << 20},
                                       .loop_trips = 50,

@@ -97,7 +97,9 @@ def main(folder: Path) -> None:
             write_copies(model, folder / case.name, COPIES)
     tests = [Path(__file__).parents[1] / f"python/test_onnx_{name}.py" for name in ("operators", "dynamic")]
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "ref", "--basetemp", scratch, *tests], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "-k", "[ref or ref]", "--basetemp", scratch, *tests], check=True
+        )
         for path in sorted(Path(scratch).glob("test_*[0-9]/model.onnx")):
             write_copies(onnx.load(path), folder / path.parent.name, 20 * COPIES)
 
