@@ -66,8 +66,7 @@ void patience_end(void);
 
 /* ---- graph.c ---- */
 
-PyObject *graph_functions(PyObject *module, PyObject *nothing);
-PyObject *graph_compile(PyObject *module, PyObject *arguments);
+bool graph_add_module(PyObject *parent);
 
 /* ---- session.c ---- */
 

@@ -1,58 +1,94 @@
-/* The tensor API is not on a step's path, so sprat._graph calls it through ctypes, by these addresses. */
-#include "core.h"
-#include "sprat/tensor.h"
+/* The tensor API. Each line of tensor_functions.h becomes a function of the module sprat._core.tensor. */
+#include "tensor_types.h"
 
-/* A signature has a letter for the result and then for each parameter; sprat._graph says what they mean. */
-/* clang-format off */
-#define FUNCTIONS(X) \
-    X(graph_create, "p") X(graph_free, "-p") X(graph_check, "ipp") X(input, "ppstI") X(output, "-psp") \
-    X(state, "ppsp") X(assign, "ppp") X(constant, "ppp") X(full, "pptId") X(arange, "ppl") \
-    X(random_uniform, "ppI") X(random_normal, "ppI") X(dtype_of, "ip") X(shape_of, "Ip") X(elements_of, "pp") \
-    X(cast, "ppt") X(bitcast, "ppt") X(neg, "pp") X(abs, "pp") X(sign, "pp") X(not, "pp") X(floor, "pp") \
-    X(ceil, "pp") X(round, "pp") X(sqrt, "pp") X(exp, "pp") X(log, "pp") X(sin, "pp") X(cos, "pp") X(tanh, "pp") \
-    X(erf, "pp") X(relu, "pp") X(sigmoid, "pp") X(silu, "pp") X(softplus, "pp") X(gelu, "pp") X(gelu_tanh, "pp") \
-    X(add, "ppp") X(sub, "ppp") X(mul, "ppp") X(div, "ppp") X(mod, "ppp") X(pow, "ppp") X(minimum, "ppp") \
-    X(maximum, "ppp") X(and, "ppp") X(or, "ppp") X(xor, "ppp") X(shift_left, "ppp") X(shift_right, "ppp") \
-    X(equal, "ppp") X(less, "ppp") X(less_equal, "ppp") X(where, "pppp") X(reshape, "ppI") X(permute, "ppI") \
-    X(transpose, "ppii") X(unsqueeze, "ppi") X(expand, "ppI") X(pad, "ppilld") X(concat, "pPii") \
-    X(slice, "ppilll") X(at, "ppil") X(take, "ppip") X(gather, "ppip") X(scatter, "ppipp") X(scatter_add, "ppipp") \
-    X(sum, "ppIb") X(product, "ppIb") X(mean, "ppIb") X(min, "ppIb") X(max, "ppIb") X(argmin, "ppib") \
-    X(argmax, "ppib") X(argsort, "ppib") X(cumsum, "ppi") X(matmul, "ppp") X(einsum, "psPi") X(linear, "pppp") \
-    X(conv, "ppppWl") X(conv_transpose, "ppppWl") X(max_pool, "ppW") X(average_pool, "ppWb") X(softmax, "ppi") \
-    X(log_softmax, "ppi") X(layer_norm, "ppppd") X(rms_norm, "pppd") X(group_norm, "ppppld") \
-    X(batch_norm, "ppppppd") X(attention, "pppppbd") X(load_safetensors, "pps") X(call_onnx, "ppsNi") X(get, "pps") \
-    X(dict_name, "spi") X(input_ranged, "ppstAi") X(state_ranged, "ppspA") X(graph_set_room, "-pl") X(size, "ppi") \
-    X(range_of, "ap") X(arange_by, "pp") X(reshape_by, "ppPi") X(expand_by, "ppPi") \
-    X(slice_by, "ppippl") X(with_slice, "ppPPip") X(branch, "-pPPip") X(loop_begin, "pppp") X(loop_trip, "pp") \
-    X(loop_carry, "pppI") X(loop_end, "-ppPip")
-/* clang-format on */
+/* EACH(F, A, B, C) is F(A, 3) F(B, 2) F(C, 1). */
+#define EACH_1(F, T) F(T, 1)
+#define EACH_2(F, T, ...) F(T, 2) EACH_1(F, __VA_ARGS__)
+#define EACH_3(F, T, ...) F(T, 3) EACH_2(F, __VA_ARGS__)
+#define EACH_4(F, T, ...) F(T, 4) EACH_3(F, __VA_ARGS__)
+#define EACH_5(F, T, ...) F(T, 5) EACH_4(F, __VA_ARGS__)
+#define EACH_6(F, T, ...) F(T, 6) EACH_5(F, __VA_ARGS__)
+#define EACH_7(F, T, ...) F(T, 7) EACH_6(F, __VA_ARGS__)
+#define EACH_8(F, T, ...) F(T, 8) EACH_7(F, __VA_ARGS__)
+#define NINTH(a, b, c, d, e, f, g, h, i, ...) i
+#define EACH(F, ...) \
+    NINTH(__VA_ARGS__, EACH_8, EACH_7, EACH_6, EACH_5, EACH_4, EACH_3, EACH_2, EACH_1, )(F, __VA_ARGS__)
 
-PyObject *graph_functions(PyObject *module, PyObject *nothing) {
+#define READ(T, n) T argument_##n = read_##T(&call);
+#define PASS(T, n) , argument_##n
+#define WITHOUT_FIRST(first, ...) __VA_ARGS__
+#define APPLY(macro, ...) macro(__VA_ARGS__)
+
+/* `take` goes before the call, and `give` makes the result. Other threads run meanwhile, since a call may read a file.
+ */
+#define WRAP(Result, name, take, give, ...)                                                     \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(sprat_##name), Result(__VA_ARGS__)), \
+                   "sprat_" #name " has other types in sprat/tensor.h");                        \
+    static PyObject *call_##name(PyObject *module, PyObject *arguments) {                       \
+        (void)module;                                                                           \
+        Call call = {.arguments = arguments};                                                   \
+        EACH(READ, __VA_ARGS__)                                                                 \
+        if (!call_is_ready(&call)) return call_end(&call, NULL);                                \
+        PyThreadState *thread = PyEval_SaveThread();                                            \
+        take sprat_##name(APPLY(WITHOUT_FIRST, EACH(PASS, __VA_ARGS__)));                       \
+        PyEval_RestoreThread(thread);                                                           \
+        return call_end(&call, give);                                                           \
+    }
+#define FUNCTION(Result, name, ...) WRAP(Result, name, Result result =, from_##Result(result), __VA_ARGS__)
+#define PROCEDURE(name, ...) WRAP(void, name, , Py_NewRef(Py_None), __VA_ARGS__)
+#include "tensor_functions.h"
+#undef FUNCTION
+#undef PROCEDURE
+
+static Graph graph_of(PyObject *capsule) { return PyCapsule_GetPointer(capsule, "sprat_graph"); }
+static void free_graph(PyObject *capsule) { sprat_graph_free(graph_of(capsule)); }
+
+static PyObject *graph_create(PyObject *module, PyObject *nothing) {
     (void)module, (void)nothing;
-#define ENTRY(name, signature) {#name, (void *)sprat_##name, signature},
-    static const struct {
-        const char *name;
-        void *address;
-        const char *signature;
-    } table[] = {FUNCTIONS(ENTRY)};
-    PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < sizeof table / sizeof *table; i++)
-        list_take(&list,
-                  Py_BuildValue("(sNs)", table[i].name, PyLong_FromVoidPtr(table[i].address), table[i].signature));
-    return list;
+    Graph graph = sprat_graph_create();
+    sprat_error err;
+    if (sprat_graph_check(graph, &err) != SPRAT_OK) return raise_error(&err);
+    PyObject *capsule = PyCapsule_New(graph, "sprat_graph", free_graph);
+    if (!capsule) sprat_graph_free(graph);
+    return capsule;
 }
 
-PyObject *graph_compile(PyObject *module, PyObject *arguments) {
+static PyObject *graph_check(PyObject *module, PyObject *capsule) {
     (void)module;
-    unsigned long long address;
-    PyObject *pairs;
-    sprat_options *options = PyArg_ParseTuple(arguments, "KO", &address, &pairs) ? options_from(pairs) : NULL;
+    Graph graph = graph_of(capsule);
+    if (!graph) return NULL;
+    sprat_error err;
+    return sprat_graph_check(graph, &err) == SPRAT_OK ? Py_NewRef(Py_None) : raise_error(&err);
+}
+
+static PyObject *graph_compile(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule, *pairs;
+    Graph graph = PyArg_ParseTuple(arguments, "OO", &capsule, &pairs) ? graph_of(capsule) : NULL;
+    sprat_options *options = graph ? options_from(pairs) : NULL;
     if (!options) return NULL;
     sprat_model *model;
     sprat_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    sprat_status status = sprat_graph_compile((sprat_graph *)(uintptr_t)address, options, &model, &err);
+    sprat_status status = sprat_graph_compile(graph, options, &model, &err);
     PyEval_RestoreThread(thread);
     sprat_options_free(options);
     return status == SPRAT_OK ? model_capsule(model, Py_None) : raise_error(&err);
+}
+
+bool graph_add_module(PyObject *parent) {
+#define PROCEDURE(name, ...) {#name, call_##name, METH_VARARGS, NULL},
+#define FUNCTION(Result, name, ...) PROCEDURE(name, )
+    static PyMethodDef functions[] = {
+        {"graph_create", graph_create, METH_NOARGS, NULL},
+        {"graph_check", graph_check, METH_O, NULL},
+        {"graph_compile", graph_compile, METH_VARARGS, NULL},
+#include "tensor_functions.h"
+        {0},
+    };
+    PyObject *module = PyModule_New("sprat._core.tensor");
+    bool is_added =
+        module && PyModule_AddFunctions(module, functions) == 0 && PyModule_AddObjectRef(parent, "tensor", module) == 0;
+    Py_XDECREF(module);
+    return is_added;
 }

@@ -65,8 +65,6 @@ static PyMethodDef functions[] = {
     {"devices", list_devices, METH_NOARGS, NULL},
     {"outline", model_outline, METH_VARARGS, NULL},
     {"read_dlpack", read_dlpack, METH_O, NULL},
-    {"graph_functions", graph_functions, METH_NOARGS, NULL},
-    {"compile_graph", graph_compile, METH_VARARGS, NULL},
     {0},
 };
 
@@ -74,7 +72,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "sprat._core", .m_size = -1,
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition), *session = module ? PyType_FromSpec(&session_spec) : NULL;
-    if (!session || !arrays_start() || PyModule_AddObjectRef(module, "Session", session) < 0 ||
+    if (!session || !arrays_start() || !graph_add_module(module) ||
+        PyModule_AddObjectRef(module, "Session", session) < 0 ||
         PyModule_AddStringConstant(module, "version", sprat_version()) < 0)
         Py_CLEAR(module);
     Py_XDECREF(session);

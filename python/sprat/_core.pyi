@@ -1,3 +1,4 @@
+from types import ModuleType
 from typing import Any, TypedDict
 
 from numpy.typing import NDArray
@@ -18,12 +19,11 @@ class _Description(TypedDict):
     plans: list[tuple[str, int, int, int, int, int]]
 
 version: str
+tensor: ModuleType  # extension/tensor_functions.h lists its functions
 
 def open(source: bytes, is_path: bool, options: _Pairs, /) -> object: ...
 def describe(model: object, /) -> _Description: ...
 def save(model: object, path: bytes, /) -> None: ...
-def graph_functions() -> list[tuple[str, int, str]]: ...  # name, address, signature
-def compile_graph(address: int, options: _Pairs, /) -> object: ...
 def devices() -> list[tuple[str, str | None, str | None, str | None, str | None, int, int]]: ...
 
 # producer, domain, description, graph name and description, version; inputs, outputs, inputs with initializers

@@ -6,108 +6,28 @@ Python keeps its own nodes, so that they are freed as any object is. A C graph l
 import abc
 import contextlib
 import contextvars
-import ctypes
 import dataclasses
-import functools
 import itertools
 import operator
 import os
-import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sprat import _core
-from sprat._arrays import NAMES, NUMBERS, numpy_dtype
-from sprat._hooks import make_error
-from sprat.errors import Error, InvalidError, LimitError
+from sprat._arrays import NUMBERS, numpy_dtype
+from sprat.errors import Error, InvalidError
 from sprat.model import Model, Options
 
 Shape = tuple[int, ...]
 Ranges = tuple[tuple[int, int, str | None], ...]  # for each axis: the least size, the most, and a name
 END = 2**63 - 1
 _MAX_RANK = 12
-_VARIES = -987654321987  # SPRAT_VARIES
 _TAKE_THE_GRAPH = ("full", "arange", "call_onnx", "loop_begin")
 _GIVE_LISTS = ("branch", "loop_end")  # their last argument is the length
 _READ_SIZES = ("arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx")
-
-
-class _Range(ctypes.Structure):
-    _fields_ = (("least", ctypes.c_int64), ("most", ctypes.c_int64), ("name", ctypes.c_char_p))
-
-
-class _Ints(ctypes.Structure):
-    _fields_ = (("count", ctypes.c_int), ("at", ctypes.c_int64 * _MAX_RANK))
-
-
-class _Window(ctypes.Structure):
-    _fields_ = tuple((name, _Ints) for name in ("size", "stride", "padding", "dilation"))
-
-
-class _Named(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("value", ctypes.c_void_p))
-
-
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("dtype", ctypes.c_int), ("rank", ctypes.c_int), ("dims", ctypes.c_int64 * _MAX_RANK),
-        ("data", ctypes.c_void_p), ("memory", ctypes.c_int),
-    )  # fmt: skip
-
-
-class _Error(ctypes.Structure):
-    _fields_ = (("status", ctypes.c_int), ("message", ctypes.c_char * 1020))
-
-
-def _integer(bits: int) -> Callable[[Any], int]:
-    """Saturates, where ctypes would wrap."""
-    most = 2 ** (bits - 1) - 1
-    return lambda number: max(-most, min(operator.index(number), most))
-
-
-def _ints(numbers: Sequence[int]) -> _Ints:
-    if len(numbers) > _MAX_RANK:
-        raise LimitError(f"a tensor has {len(numbers)} axes; the limit is {_MAX_RANK}")
-    return _Ints(len(numbers), tuple(map(_integer(64), numbers)))
-
-
-def _ranges(axes: Ranges) -> Any:
-    return (_Range * len(axes))(*(_Range(*map(_integer(64), ends), name and os.fsencode(name)) for *ends, name in axes))
-
-
-# A signature's letters: the C type, and how a Python value becomes one.
-_LETTERS: dict[str, tuple[Any, Any]] = {
-    "-": (None, None),
-    "p": (ctypes.c_void_p, lambda pointer: pointer),
-    "s": (ctypes.c_char_p, os.fsencode),
-    "b": (ctypes.c_bool, bool),
-    "i": (ctypes.c_int, _integer(32)),
-    "l": (ctypes.c_int64, _integer(64)),
-    "d": (ctypes.c_double, float),
-    "t": (ctypes.c_int, NUMBERS.__getitem__),
-    "I": (_Ints, _ints),
-    "a": (_Range, None),
-    "A": (ctypes.c_void_p, _ranges),
-    "W": (_Window, lambda lists: _Window(*map(_ints, lists))),
-    "P": (ctypes.c_void_p, lambda values: (ctypes.c_void_p * len(values))(*values)),
-    "N": (ctypes.c_void_p, lambda pairs: (_Named * len(pairs))(*(_Named(os.fsencode(k), v) for k, v in pairs))),
-}
-
-
-@functools.cache
-def _functions() -> dict[str, tuple[Any, str]]:
-    return {
-        name: (ctypes.CFUNCTYPE(*(_LETTERS[letter][0] for letter in signature))(address), signature[1:])
-        for name, address, signature in _core.graph_functions()
-    }
-
-
-def _call(name: str, *arguments: Any) -> Any:
-    function, letters = _functions()[name]
-    return function(*(_LETTERS[letter][1](argument) for letter, argument in zip(letters, arguments, strict=True)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -161,16 +81,14 @@ def in_order(
 
 class Graph:
     def __init__(self, room: int | None = None) -> None:
-        self.pointer = _call("graph_create")
-        weakref.finalize(self, _call, "graph_free", self.pointer).atexit = False
+        self.pointer = _core.tensor.graph_create()
         self.values: dict[Node, Any] = {}
         if room is not None:
             self.call("graph_set_room", self.pointer, room)
 
     def call(self, name: str, *arguments: Any) -> Any:
-        result, error = _call(name, *arguments), _Error()
-        if _call("graph_check", self.pointer, ctypes.addressof(error)):
-            raise make_error(error.status, error.message)
+        result = getattr(_core.tensor, name)(*arguments)
+        _core.tensor.graph_check(self.pointer)
         return result
 
     def add_input(self, name: str, node: Node) -> None:
@@ -182,10 +100,8 @@ class Graph:
     def add_output(self, name: str, node: Node) -> None:
         self.call("output", self.pointer, name, self.value(node))
 
-    def constant(self, array: NDArray[Any]) -> int:
-        array = np.require(array, requirements="C")
-        tensor = _Tensor(NUMBERS[array.dtype.name], array.ndim, _ints(array.shape).at, array.ctypes.data, 0)
-        return int(self.call("constant", self.pointer, ctypes.addressof(tensor)))
+    def constant(self, array: NDArray[Any]) -> object:
+        return self.call("constant", self.pointer, array)
 
     def value(self, root: Node) -> Any:
         """Leaves that were not added as inputs become constants."""
@@ -206,25 +122,24 @@ class Graph:
         if function in ("item", "same", "captured"):
             return given[0][given[1]] if function == "item" else given[0]
         if function in _GIVE_LISTS:
-            results = (ctypes.c_void_p * given[-1])()
+            results = [None] * given[-1]
             self.call(function, *given, results)
-            return list(results)
+            return results
         return self.call(function, *((self.pointer,) if function in _TAKE_THE_GRAPH else ()), *given)
 
-    def describe(self, value: int) -> tuple[str, tuple[Any, ...]]:
-        dtype = NAMES[_call("dtype_of", value)]
-        shape = _call("shape_of", self.call("cast", value, dtype))  # call_onnx's own values hide that they vary
-        return dtype, tuple(None if n == _VARIES else n for n in shape.at[: shape.count])
+    def describe(self, value: object) -> tuple[str, tuple[Any, ...]]:
+        dtype = _core.tensor.dtype_of(value)
+        return dtype, _core.tensor.shape_of(self.call("cast", value, dtype))  # call_onnx's values hide that they vary
 
-    def names_in(self, dictionary: int) -> list[str]:
+    def names_in(self, dictionary: object) -> list[str]:
         names: list[str] = []
-        while (name := _call("dict_name", dictionary, len(names))) is not None:
-            names.append(os.fsdecode(name))
+        while (name := _core.tensor.dict_name(dictionary, len(names))) is not None:
+            names.append(name)
         return names
 
     def compile(self, options: Options) -> Model:
         model = object.__new__(Model)
-        model._adopt(_core.compile_graph(self.pointer, options), options)
+        model._adopt(_core.tensor.graph_compile(self.pointer, options), options)
         model._source = None
         return model
 
@@ -279,8 +194,8 @@ class Rehearsal:
 
     def range_of(self, node: Node) -> tuple[int, int]:
         value = self.value(node)
-        found = self.graph.call("range_of", value)
-        return found.least, found.most
+        least, most = self.graph.call("range_of", value)
+        return least, most
 
 
 class Tracer(abc.ABC):

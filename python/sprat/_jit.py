@@ -80,7 +80,7 @@ class _Step(Locked):
         self.edited = {name for name in self.assigned if stand_ins[name]._edits}
         self.results |= {f"{name}.assigned": stand_ins[name]._peek() for name in self.assigned}
 
-    def _add_state(self, name: str, state: Capture) -> int:
+    def _add_state(self, name: str, state: Capture) -> object:
         graph, tensor = self.graph, state.tensor
         if tensor._ranges:
             slot = graph.call("state_ranged", graph.pointer, name, graph.constant(tensor._least), tensor._ranges)
@@ -88,7 +88,7 @@ class _Step(Locked):
             slot = graph.call("state", graph.pointer, name, graph.constant(tensor._array()))
         graph.values[state.first] = graph.call("cast", slot, state.first.dtype)  # which assigning leaves as it is
         self.states.append((tensor, name, functools.partial(self._read_state, name)))
-        return int(slot)
+        return slot
 
     def _add_captures(self, trace: Trace) -> None:
         graph = self.graph

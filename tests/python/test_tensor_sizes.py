@@ -198,7 +198,7 @@ def test_a_size_that_a_model_decides_goes_on(any_device, tmp_path):
     graph = _graph.Graph()
     x = graph.call("input", graph.pointer, "x", "float32", (4,))
     found = graph.call("get", graph.call("call_onnx", graph.pointer, str(path), (("x", x),), 1), "at")
-    assert graph.call("shape_of", found).at[:2] == [1, 4], "C programs size their buffers by this"
+    assert graph.call("shape_of", found) == (1, 4), "C programs size their buffers by this"
     assert graph.describe(found) == ("int64", (1, None))
 
 
