@@ -176,6 +176,27 @@ const char *render_stored(Job *job, DType stored, const char *value) {
     return dtype_is_half(stored) ? job_format(job, "f32_to_%s(%s)", value_type(stored), value) : value;
 }
 
+const char *emit_operation(Emitter *e, Op op, DType t, const char *a, const char *b) {
+    return e->syntax ? e->syntax->operation(e, op, t, a, b) : render_operation(e->exprs->job, op, t, a, b);
+}
+
+const char *emit_literal(Emitter *e, DType t, Scalar value) {
+    return e->syntax ? e->syntax->literal(e, t, value) : render_constant(e->exprs->job, t, value);
+}
+
+const char *emit_element(Emitter *e, Buffer buffer, const char *index) {
+    if (e->syntax) return e->syntax->element(e, buffer, index);
+    return render_loaded(e->exprs->job, buffer.tensor->dtype, FORMAT("%s[%s]", emit_buffer(e, buffer, false), index));
+}
+
+void emit_set_element(Emitter *e, Buffer buffer, const char *index, const char *value) {
+    if (e->syntax)
+        e->syntax->set_element(e, buffer, index, value);
+    else
+        emit_line(e, "%s[%s] = %s;", emit_buffer(e, buffer, true), index,
+                  render_stored(e->exprs->job, buffer.tensor->dtype, value));
+}
+
 static const char *render_conversion(Emitter *e, const Expr *value, const char *a) {
     Job *job = e->exprs->job;
     DType from = value->sources[0]->dtype, to = value->dtype, via = value->via;
@@ -205,6 +226,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a variable outside its loop");
     if (value->op == OP_SUM) return render_sum(e, value);
     const char *special = value->op == OP_LOAD && e->render_load ? e->render_load(e, value) : NULL;
+    if (!special && e->syntax) special = e->syntax->value(e, value);
     if (special) return special;
     const char *a = emit_value(e, value->sources[0]), *b = value->count > 1 ? emit_value(e, value->sources[1]) : "";
     if (is_ordering(value->op) && dtype_is_int(value->sources[0]->dtype) &&
@@ -215,8 +237,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
     case OP_MODULO:
         return FORMAT("(i32)((u32)%s %c %" PRId64 "u)", a, value->op == OP_MODULO ? '%' : '/', value->value.i);
     case OP_LOAD: {
-        const char *loaded =
-            render_loaded(job, value->buffer.tensor->dtype, FORMAT("%s[%s]", emit_buffer(e, value->buffer, false), a));
+        const char *loaded = emit_element(e, value->buffer, a);
         return expr_is_guarded(value) ? FORMAT("%s ? %s : 0", b, loaded) : loaded;
     }
     case OP_SELECT: return FORMAT("%s ? %s : %s", a, b, emit_value(e, value->sources[2]));
@@ -227,7 +248,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
 }
 
 const char *emit_value(Emitter *e, const Expr *value) {
-    if (value->op == OP_CONST) return render_constant(e->exprs->job, value->dtype, value->value);
+    if (value->op == OP_CONST) return emit_literal(e, value->dtype, value->value);
     if (emit_is_named(e, value)) return e->names.items[value->id];
     const char *name = value->variables & e->varying
                            ? e->render_varying(e, value)
@@ -237,7 +258,6 @@ const char *emit_value(Emitter *e, const Expr *value) {
 }
 
 void emit_store(Emitter *e, Buffer buffer, const Expr *index, const Expr *value) {
-    const char *stored = render_stored(e->exprs->job, buffer.tensor->dtype, emit_value(e, value)),
-               *at = emit_value(e, index);
-    emit_line(e, "%s[%s] = %s;", emit_buffer(e, buffer, true), at, stored);
+    const char *stored = emit_value(e, value);
+    emit_set_element(e, buffer, emit_value(e, index), stored);
 }

@@ -15,6 +15,17 @@ typedef struct {
 typedef LIST(Parameter) ParameterList;
 
 typedef struct Emitter Emitter;
+
+/* For a language without C's casts, pointers and narrow integers. Each does the work of the emit_ function of its name.
+ * `value` may give NULL, for what is written as in C. */
+typedef struct {
+    const char *(*value)(Emitter *e, const Expr *value);
+    const char *(*literal)(Emitter *e, DType t, Scalar value);
+    const char *(*operation)(Emitter *e, Op op, DType t, const char *a, const char *b);
+    const char *(*element)(Emitter *e, Buffer buffer, const char *index);
+    void (*set_element)(Emitter *e, Buffer buffer, const char *index, const char *value);
+} Syntax;
+
 struct Emitter {
     Exprs *exprs;
     Text text;
@@ -24,6 +35,7 @@ struct Emitter {
     uint64_t varying;
     const char *(*render_varying)(Emitter *e, const Expr *value);
     const char *(*render_load)(Emitter *e, const Expr *load); /* may be NULL, or give NULL, for the plain way */
+    const Syntax *syntax;                                     /* NULL for C */
     void *dialect;
 
     int depth, temporaries;
@@ -67,7 +79,16 @@ PRINTF_LIKE(3) const char *emit_temporary(Emitter *e, const char *type, const ch
 const char *emit_buffer(Emitter *e, Buffer buffer, bool written);
 void emit_store(Emitter *e, Buffer buffer, const Expr *index, const Expr *value);
 
-/* Source for an elementwise operation on scalars of type `t`, such as a reduction's step. */
+/* For values and indices that are already source. An element is widened as it is read, and narrowed as it is set. */
+const char *emit_element(Emitter *e, Buffer buffer, const char *index);
+void emit_set_element(Emitter *e, Buffer buffer, const char *index, const char *value);
+
+/* Source for an elementwise operation on scalars of type `t`, such as a reduction's step. The operands must need no
+ * brackets. */
+const char *emit_operation(Emitter *e, Op op, DType t, const char *a, const char *b);
+const char *emit_literal(Emitter *e, DType t, Scalar value);
+
+/* Those two as C has them. */
 const char *render_operation(Job *job, Op op, DType t, const char *a, const char *b);
 const char *render_constant(Job *job, DType t, Scalar value);
 const char *render_operator(Op op); /* "+", "<=" and so on, or NULL */

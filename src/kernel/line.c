@@ -7,12 +7,19 @@ const Expr *line_operand(const LineWriter *w, int number, const Expr *position) 
     return expr_replace(w->e->exprs, w->line->operands[number], w->line->position.variable, position);
 }
 
-const char *line_element(const LineWriter *w, const char *position) {
+static const char *index_at(const LineWriter *w, const char *position) {
     const Expr *base;
     int64_t stride;
     index_split(w->e->exprs, w->kernel->index, w->line->position.variable, &base, &stride);
-    const char *buffer = emit_buffer(w->e, w->kernel->target, true);
-    return job_format(w->job, "%s[%s + %s * %" PRId64 "]", buffer, emit_value(w->e, base), position, stride);
+    return job_format(w->job, "%s + %s * %" PRId64, emit_value(w->e, base), position, stride);
+}
+
+const char *line_element(const LineWriter *w, const char *position) {
+    return emit_element(w->e, w->kernel->target, index_at(w, position));
+}
+
+void line_set(const LineWriter *w, const char *position, const char *value) {
+    emit_set_element(w->e, w->kernel->target, index_at(w, position), value);
 }
 
 static void open_line_loop(const LineWriter *w, const char *name, const Expr *counter, const char *end) {
@@ -23,12 +30,12 @@ static void open_line_loop(const LineWriter *w, const char *name, const Expr *co
 static const char *length(const LineWriter *w) { return emit_value(w->e, live_count(w->e->exprs, w->line->position)); }
 
 static void scan(const LineWriter *w) {
-    DType stored = w->kernel->target.tensor->dtype, t = dtype_widened(stored);
-    emit_line(w->e, "%s total = %s;", value_type(t), render_constant(w->job, t, op_identity(w->line->combine, t)));
+    DType t = dtype_widened(w->kernel->target.tensor->dtype);
+    emit_line(w->e, "%s total = %s;", value_type(t), emit_literal(w->e, t, op_identity(w->line->combine, t)));
     open_line_loop(w, "i", w->first, length(w));
     const char *term = emit_value(w->e, line_operand(w, 0, w->first));
-    emit_line(w->e, "total = %s;", render_operation(w->job, w->line->combine, t, "total", term));
-    emit_line(w->e, "%s = %s;", line_element(w, "i"), render_stored(w->job, stored, "total"));
+    emit_line(w->e, "total = %s;", emit_operation(w->e, w->line->combine, t, "total", term));
+    line_set(w, "i", "total");
 }
 
 static void scatter(const LineWriter *w) {
@@ -36,10 +43,9 @@ static void scatter(const LineWriter *w) {
     open_line_loop(w, "i", w->line->step.variable, emit_value(w->e, live_count(w->e->exprs, w->line->step)));
     const char *index = emit_value(w->e, w->line->operands[0]), *update = emit_value(w->e, w->line->operands[1]);
     emit_line(w->e, "if (%s < 0 || %s >= %s) continue;", index, index, length(w));
-    const char *target = line_element(w, index);
     if (w->line->combine != OP_SELECT)
-        update = render_operation(w->job, w->line->combine, stored, render_loaded(w->job, stored, target), update);
-    emit_line(w->e, "%s = %s;", target, render_stored(w->job, stored, update));
+        update = emit_operation(w->e, w->line->combine, stored, line_element(w, index), update);
+    line_set(w, index, update);
 }
 
 /* Ties go by position. */
@@ -68,23 +74,28 @@ static void compare(const LineWriter *w, const char *first, const char *second) 
 static void sort(const LineWriter *w) {
     Emitter *e = w->e;
     const char *top = line_element(w, "0");
-    emit_line(e, "for (i32 i = 0; i < %s; i++) %s = i;", length(w), line_element(w, "i"));
+    emit_open(e, "for (i32 i = 0; i < %s; i++)", length(w));
+    line_set(w, "i", "i");
+    emit_close(e);
     emit_open(e, "for (i32 unbuilt = %s / 2, end = %s; end > 1;)", length(w), length(w));
     emit_line(e, "i32 hole = unbuilt > 0 ? --unbuilt : -1;");
     emit_line(e, "const i32 from = hole < 0 ? --end : hole, moving = %s;", line_element(w, "from"));
-    emit_line(e, "if (hole < 0) %s = %s, hole = 0;", line_element(w, "end"), top);
+    emit_open(e, "if (hole < 0)");
+    line_set(w, "end", top);
+    emit_line(e, "hole = 0;");
+    emit_close(e);
     emit_open(e, "while (hole < end / 2)");
     emit_line(e, "i32 child = 2 * hole + 1;");
-    emit_line(e, "bool before = 0;");
+    emit_line(e, "bool before = %s;", emit_value(e, expr_bool(e->exprs, false)));
     emit_line(e, "if (child + 1 < end)");
     compare(w, line_element(w, "child"), line_element(w, "(child + 1)"));
-    emit_line(e, "child += before;");
+    emit_line(e, "child += before ? 1 : 0;");
     compare(w, "moving", line_element(w, "child"));
     emit_line(e, "if (!before) break;");
-    emit_line(e, "%s = %s;", line_element(w, "hole"), line_element(w, "child"));
+    line_set(w, "hole", line_element(w, "child"));
     emit_line(e, "hole = child;");
     emit_close(e);
-    emit_line(e, "%s = moving;", line_element(w, "hole"));
+    line_set(w, "hole", "moving");
 }
 
 const Expr *line_overlaps(const LineWriter *w) {
@@ -114,19 +125,19 @@ static void suppress(const LineWriter *w) {
     Emitter *e = w->e;
     open_line_loop(w, "i", w->first, length(w));
     const char *eligible = emit_value(e, line_operand(w, 4, w->first));
-    emit_line(e, "%s = %s;", line_element(w, "i"), eligible);
+    line_set(w, "i", eligible);
     emit_close(e);
     emit_line(e, "i32 room = %s;", emit_value(e, w->line->operands[6]));
     open_line_loop(w, "i", w->first, length(w));
-    const char *kept = line_element(w, "i");
-    emit_line(e, "if (room <= 0) %s = 0;", kept);
-    emit_line(e, "if (!%s) continue;", kept);
+    emit_open(e, "if (room <= 0)");
+    line_set(w, "i", emit_value(e, expr_bool(e->exprs, false)));
+    emit_close(e);
+    emit_line(e, "if (!%s) continue;", line_element(w, "i"));
     emit_line(e, "room--;");
     emit_open(e, "for (i32 j = i + 1; j < %s; j++)", length(w));
     emit_bind(e, w->second, "j");
     emit_line(e, "if (!%s) continue;", line_element(w, "j"));
-    const char *struck = emit_value(e, line_overlaps(w));
-    emit_line(e, "%s = !%s;", line_element(w, "j"), struck);
+    line_set(w, "j", emit_value(e, expr_unary(e->exprs, OP_NOT, line_overlaps(w))));
 }
 
 LineWriter line_begin(Emitter *e, const Kernel *k, const Expr *line_number) {

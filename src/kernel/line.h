@@ -18,8 +18,9 @@ LineWriter line_begin(Emitter *e, const Kernel *k, const Expr *line_number);
 
 const Expr *line_operand(const LineWriter *w, int number, const Expr *position);
 
-/* The result's element at a position, as an lvalue. */
+/* Reads and writes the result's element at a position, which must need no brackets. */
 const char *line_element(const LineWriter *w, const char *position);
+void line_set(const LineWriter *w, const char *position, const char *value);
 
 /* Whether `first` sorts ahead of `second`, and whether their boxes overlap too much. */
 const Expr *line_sorts_before(const LineWriter *w);

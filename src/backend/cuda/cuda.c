@@ -79,8 +79,8 @@ static void configure(Program *p) {
                          .target = cuda,
                          .takes_prologue = takes_prologue,
                          .takes_scores = takes_scores};
-    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar, embedded_cuda_pack,
-                            embedded_cuda_mma);
+    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar,
+                            embedded_cuda_pack, embedded_gpu_pointers, embedded_cuda_mma);
 }
 
 static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {

@@ -58,7 +58,7 @@ static Stage plan_stage(Part *part, const Product *p) {
     substitution_set(&stage.s, c->k.variable, stage.rows.element);
     stage.value = without_final_rounding(substitute(&stage.s, c->a), c->dtype);
     stage.value = substitute(&stage.s, zero_past_depth(x, c, stage.value));
-    part_shared(part, "staged", memory_type(c->dtype), height * staged_stride(p) * dtype_size(c->dtype));
+    part_shared(part, "staged", c->dtype, height * staged_stride(p));
     return stage;
 }
 
@@ -128,7 +128,7 @@ Part *cuda_mma(Program *program, const Kernel *k) {
         scores = (Product){"scores", k->scores, scores_tile(k, &tile), p.group, p.first_row, index_const(k->exprs, 0)};
         scores = place_warps(part, scores);
         stage.scores_stride = tile_width(&scores.tile) + 4;
-        part_shared(part, "all_scores", "f32", 4 * tile_height(&tile) * stage.scores_stride);
+        part_shared(part, "all_scores", DT_F32, tile_height(&tile) * stage.scores_stride);
         declare_product(part, &scores, false);
     }
 

@@ -139,7 +139,7 @@ static void emit_step(Part *part, const Tile *tile, const Operands *operands, co
     for (int i = 0; i < operands->a.count; i++) {
         const char *a = emit_value(e, operands->a.items[i]), *b = emit_value(e, operands->b.items[i % tile->unrolled]);
         const char *sum = job_format(job, "sums[%d][lane]", i / (int)tile->unrolled);
-        emit_line(e, "%s = %s;", sum, render_operation(job, OP_ADD, t, sum, render_operation(job, OP_MUL, t, a, b)));
+        emit_line(e, "%s = %s;", sum, emit_operation(e, OP_ADD, t, sum, emit_operation(e, OP_MUL, t, a, b)));
     }
     emit_close(e);
 }
@@ -166,7 +166,7 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     Operands operands = operands_of(part, &tile, index_scale_add(x, part->block, per_block, own), step, &lanes);
     if (single) preload(part, &lanes, operands.b.items, operands.b.count, LOAD_CONSTANTS, 0);
     epilogue_preload(part, &ep, LOAD_CONSTANTS);
-    emit_line(e, "%s sums[%" PRId64 "][%" PRId64 "] = {0};", type, tile.rows, tile.lanes);
+    emit_array(part, "sums", k->product->sum->dtype, tile.rows, tile.lanes, (Scalar){0});
     emit_line(e, "WAIT();");
     epilogue_preload(part, &ep, LOAD_ALL);
     if (!single) {
@@ -180,8 +180,8 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     const char *start =
         emit_value(e, index_sum(x, (const Expr *[]){split, own}, (int64_t[]){tile.rows * columns, tile.lanes}, 2, 0));
     emit_line(e,
-              "UNROLL for (i32 row = 0; row < %" PRId64 "; row++) STORE_PACK(%s, %" PRId64
-              ", partials + %s + row * %" PRId64 ", sums[row]);",
+              "UNROLL for (i32 row = 0; row < %" PRId64 "; row++) STORE_SHARED(%s, %" PRId64
+              ", partials, %s + row * %" PRId64 ", sums[row]);",
               tile.rows, type, tile.lanes, start, columns);
     epilogue_finish(part, &ep, min64(tile.splits, tile.steps));
     return part;

@@ -12,7 +12,7 @@ Epilogue epilogue_begin(Part *part, int64_t splits, int64_t rows, int64_t column
     int64_t threads = part->gpu->threads, used_rows = min64(rows, part->kernel->product->m.extent);
     int64_t wanted = clamp64(used_rows * columns / threads, max64(part->gpu->least_lanes, 1), MOST_LANES);
     int64_t lanes = lanes_dividing(run, lanes_dividing(columns, wanted));
-    part_shared(part, "partials", value_type(t), splits * rows * stride * dtype_size(t));
+    part_shared(part, "partials", t, splits * rows * stride);
     Epilogue ep = {rows, stride, lanes_create(part, ceil_div(used_rows * columns / lanes, threads), lanes),
                    .inside = expr_bool(x, true)};
     const Expr *vector = keep_inside(x, index_scale_add(x, ep.lanes.step, threads, part->thread), NULL,
@@ -43,12 +43,12 @@ void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits) {
     const Expr *start =
         index_scale_add(x, ep->row, ep->stride, expr_replace(x, ep->column, ep->lanes.lane, index_const(x, 0)));
     const char *offset = emit_value(e, start);
-    emit_line(e, "%s total[%d] = {0};", type, ep->lanes.count);
+    emit_array(part, "total", sum->dtype, 0, ep->lanes.count, (Scalar){0});
     emit_open(e, "UNROLL for (i32 split = 0; split < %" PRId64 "; split++)", splits);
-    emit_line(e, "const PACK(%s, %d) more = LOAD_PACK(%s, %d, partials + split * %" PRId64 " + %s, 1);", type,
+    emit_line(e, "const PACK(%s, %d) more = LOAD_SHARED(%s, %d, partials, split * %" PRId64 " + %s);", type,
               ep->lanes.count, type, ep->lanes.count, ep->rows * ep->stride, offset);
     emit_line(e, "UNROLL for (i32 lane = 0; lane < %d; lane++) total[lane] = %s;", ep->lanes.count,
-              render_operation(x->job, OP_ADD, sum->dtype, "total[lane]", "LANE(more, lane)"));
+              emit_operation(e, OP_ADD, sum->dtype, "total[lane]", "LANE(more, lane)"));
     emit_close(e);
     emit_bind(e, sum, "total[lane]");
     emit_lane_store(part, &ep->lanes, ep->index, ep->value, ep->inside);

@@ -48,24 +48,24 @@ static void sort_by_rank(Part *part) {
     emit_value(e, line_operand(&w, 0, w.second));
     emit_line(e, "i32 rank = 0;");
     open_positions(&w, w.first, "other", "0", live_length(&w), 1);
-    emit_line(e, "rank += %s;", emit_value(e, line_sorts_before(&w)));
+    emit_line(e, "rank += %s ? 1 : 0;", emit_value(e, line_sorts_before(&w)));
     emit_close(e);
-    emit_line(e, "%s = %s;", line_element(&w, "rank"), own);
+    line_set(&w, "rank", own);
 }
 
 static void open_running_total(const LineWriter *w, DType t) {
     open_positions(w, w->first, "i", "start", "end", 1);
     const char *term = emit_value(w->e, line_operand(w, 0, w->first));
-    emit_line(w->e, "total = %s;", render_operation(w->job, w->line->combine, t, "total", term));
+    emit_line(w->e, "total = %s;", emit_operation(w->e, w->line->combine, t, "total", term));
 }
 
 /* Each thread totals a stretch, and then runs through it again from the total of the stretches before. */
 static void scan_together(Part *part, const LineWriter *w) {
     Emitter *e = w->e;
-    DType stored = w->kernel->target.tensor->dtype, t = dtype_widened(stored);
+    DType t = dtype_widened(w->kernel->target.tensor->dtype);
     int length = length_of(w->kernel), stretch = (int)ceil_div(length, part->gpu->threads);
-    const char *identity = render_constant(w->job, t, op_identity(w->line->combine, t));
-    part_shared(part, "totals", memory_type(t), (int64_t)part->gpu->threads * dtype_size(t));
+    const char *identity = emit_literal(w->e, t, op_identity(w->line->combine, t));
+    part_shared(part, "totals", t, part->gpu->threads);
     if (w->line->position.live) {
         const char *share = emit_value(e, index_ceil_div(e->exprs, w->line->position.live, part->gpu->threads));
         emit_line(e, "const i32 start = thread * %s, end = min(start + %s, %s);", share, share, live_length(w));
@@ -80,20 +80,21 @@ static void scan_together(Part *part, const LineWriter *w) {
     emit_line(e, "BARRIER();");
     emit_line(e, "total = %s;", identity);
     emit_line(e, "for (i32 i = 0; i < thread; i++) total = %s;",
-              render_operation(w->job, w->line->combine, t, "total", "totals[i]"));
+              emit_operation(w->e, w->line->combine, t, "total", "totals[i]"));
     open_running_total(w, t);
-    emit_line(e, "%s = %s;", line_element(w, "i"), render_stored(w->job, stored, "total"));
+    line_set(w, "i", "total");
 }
 
 /* All threads step through the boxes together, and share the striking out of those that a kept one overlaps. */
 static void suppress_together(Part *part, const LineWriter *w) {
     Emitter *e = w->e;
     int threads = part->gpu->threads;
-    part_shared(part, "ends", "i32", 4LL * threads);
+    part_shared(part, "ends", DT_I32, threads);
+    const char *no = emit_value(e, expr_bool(e->exprs, false));
     emit_line(e, "i32 end = 0, next = 0, room = %s;", emit_value(e, w->line->operands[6]));
     open_positions(w, w->first, "i", "thread", live_length(w), threads);
     const char *eligible = emit_value(e, line_operand(w, 4, w->first));
-    emit_line(e, "%s = %s;", line_element(w, "i"), eligible);
+    line_set(w, "i", eligible);
     emit_line(e, "if (%s) end = i + 1;", eligible);
     emit_close(e);
     emit_line(e, "ends[thread] = end;");
@@ -104,13 +105,14 @@ static void suppress_together(Part *part, const LineWriter *w) {
     emit_line(e, "if (!%s) continue;", line_element(w, "next"));
     emit_line(e, "room--;");
     open_positions(w, w->second, "j", "next + 1 + thread", "end", threads);
-    const char *struck = emit_value(e, line_overlaps(w));
-    emit_line(e, "if (%s) %s = 0;", struck, line_element(w, "j"));
+    emit_open(e, "if (%s)", emit_value(e, line_overlaps(w)));
+    line_set(w, "j", no);
+    emit_close(e);
     emit_close(e);
     emit_line(e, "BUFFER_BARRIER();");
     emit_close(e);
-    const char *surplus = line_element(w, "i");
-    emit_line(e, "for (i32 i = next + thread; i < end; i += %d) %s = 0;", threads, surplus);
+    open_positions(w, w->second, "i", "next + thread", "end", threads);
+    line_set(w, "i", no);
 }
 
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu) {

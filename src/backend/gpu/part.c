@@ -9,6 +9,7 @@ Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
     Part *part = NEW(p->job, Part, 1);
     *part = (Part){.emitter = emitter_create(k->exprs, 1), .program = p, .kernel = k, .gpu = gpu, .blocks = blocks};
     part->emitter.dialect = part;
+    part->emitter.syntax = gpu->syntax;
     part->emitter.render_load = gpu->memory ? gpu->memory->load : NULL;
     part->thread = emit_named_index(&part->emitter, "thread", gpu->threads);
     part->block = emit_named_index(&part->emitter, "block", blocks);
@@ -16,10 +17,22 @@ Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
     return part;
 }
 
-void part_shared(Part *part, const char *name, const char *type, int64_t bytes) {
-    emit_line(&part->emitter, "LOCAL %s *const %s = (LOCAL %s *)(shared + %" PRId64 ");", type, name, type,
-              part->shared_bytes);
-    part->shared_bytes += round_up(bytes, WIDEST_ACCESS);
+/* Without pointers the dialect declares the arrays itself, and no element is narrower than a word. */
+void part_shared(Part *part, const char *name, DType t, int64_t count) {
+    PUSH(part->program->job, part->shared, (SharedArray){name, t, count});
+    if (!part->gpu->syntax)
+        emit_line(&part->emitter, "LOCAL %s *const %s = (LOCAL %s *)(shared + %" PRId64 ");", memory_type(t), name,
+                  memory_type(t), part->shared_bytes);
+    bool is_widened = part->gpu->syntax && !(t == DT_F16 && part->gpu->fragment.rows);
+    part->shared_bytes += round_up(count * max64(dtype_size(t), is_widened ? 4 : 1), WIDEST_ACCESS);
+}
+
+void emit_array(Part *part, const char *name, DType t, int64_t rows, int64_t count, Scalar value) {
+    Emitter *e = &part->emitter;
+    emit_line(e, "%s %s%s[%" PRId64 "];", value_type(t), name, rows ? FORMAT("[%" PRId64 "]", rows) : "", count);
+    emit_line(e, "%sUNROLL for (i32 j = 0; j < %" PRId64 "; j++) %s%s[j] = %s;",
+              rows ? FORMAT("UNROLL for (i32 r = 0; r < %" PRId64 "; r++) ", rows) : "", count, name, rows ? "[r]" : "",
+              emit_literal(e, t, value));
 }
 
 Lanes lanes_create(Part *part, int64_t steps, int64_t count) {
@@ -94,7 +107,8 @@ static void preload_one(Part *part, const Lanes *lanes, const Expr *load) {
     if (per_lane && !packed) open_lanes(part, lanes);
     emit_line(e, "%s = %s;", element, packed ? render_pack_load(part, lanes, load) : emit_value(e, load));
     emit_close_to(e, depth);
-    emit_bind(e, load, packed ? render_loaded(part->program->job, stored, FORMAT("LANE(%s, lane)", element)) : element);
+    if (packed) element = FORMAT("LANE(%s, lane)", element);
+    emit_bind(e, load, packed ? render_loaded(part->program->job, stored, element) : element);
 }
 
 bool is_known_early(const Part *part, const Expr *value) {
@@ -143,8 +157,7 @@ void emit_lane_store(Part *part, const Lanes *lanes, const Expr *index, const Ex
                   emit_buffer(e, target, true), emit_value(e, start), values);
     } else {
         open_lanes(part, lanes);
-        emit_line(e, "%s[%s] = %s;", emit_buffer(e, target, true), emit_value(e, index),
-                  render_stored(part->program->job, stored, FORMAT("%s[lane]", values)));
+        emit_set_element(e, target, emit_value(e, index), FORMAT("%s[lane]", values));
     }
     emit_close_to(e, depth);
 }

@@ -1,16 +1,31 @@
-/* What the GPU back ends share. A part is one kernel as the body of a function that sees `block`, `thread` and
- * `shared` (bytes), and its buffers. Besides the scalar helpers, the target's prelude defines:
+/* What the GPU back ends share. A part is one kernel as the body of a function that sees `block`, `thread`, its buffers
+ * and its shared arrays. It is written in what C, CUDA, OpenCL C and GLSL have in common:
  *
- *   UNROLL, BARRIER(), LOCAL       a pragma; a block-wide barrier; the qualifier of a pointer into `shared`
- *   BUFFER_BARRIER()               a barrier that orders the block's writes to buffers too
- *   WAIT()                         before it a part reads only constants and given sizes, as the launch before may run
- *   SHUFFLE_XOR(value, mask)       only if `warp` is above 1
- *   PACK(T, n), LANE(pack, i)      n elements of memory type T in registers, and one of them
- *   LOAD_PACK(T, n, pointer, if)   an aligned load, or zeros
- *   STORE_PACK(T, n, pointer, a)   an aligned store of an array of n values, narrowed to T */
+ *   - Buffers are reached only through the emitter and the functions below. There are no pointers, and no {} lists.
+ *   - A cast is CAST(T, x), between i32, u32, f32 and bool. Nothing converts by itself but an i32 literal.
+ *   - A condition is a bool, and bools take only !, && and ||.
+ *   - Operators serve i32, u32 and floats, with % only where neither side is negative. Any other type goes through
+ *     emit_operation and emit_literal, as a dialect may hold it in a word or a pair of them.
+ *   - GLSL keeps these names: half, shared, buffer, in, out, input, output, active, filter, sample, flat, common.
+ *
+ * Besides the scalar helpers, the dialect's prelude defines:
+ *
+ *   UNROLL, BARRIER()                 a pragma; a block-wide barrier, which every thread must reach
+ *   BUFFER_BARRIER()                  a barrier that orders the block's writes to buffers too
+ *   WAIT()                            before it a part reads only constants and given sizes, as the launch before may
+ * run SHUFFLE_XOR(value, mask)          only if `warp` is above the mask, and in all of a warp's threads EXACT_SUM(a,
+ * b)                   a sum of floats that the compiler may not regroup dot_i8_i8(a, b, sum), dot_u8_i8   `sum` plus
+ * the products of the four bytes of two u32 PACK(T, n), LANE(pack, i)         1, 2, 4 or 8 elements in registers, and
+ * one of them LOAD_SHARED(T, n, array, at)      initialises a PACK from an aligned run; T is no half STORE_SHARED(T, n,
+ * array, at, a)  stores an array of n values as one
+ *
+ * A dialect with pointers has LOCAL, which qualifies one into `shared` (bytes), and LOAD_PACK(T, n, pointer, if) and
+ * STORE_PACK(T, n, pointer, a), which reach buffers too unless it has a Memory. */
 #pragma once
 
 #include "backend/program.h"
+
+extern const char embedded_gpu_pointers[];
 
 typedef struct Part Part;
 typedef struct Lanes Lanes;
@@ -23,19 +38,40 @@ typedef struct {
     void (*store_run)(Part *part, const Expr *start, int count, const char *values);
 } Memory;
 
+/* The fragments that a warp multiplies in one instruction: float16 [rows, depth] by [depth, columns], into float32.
+ * Which thread holds which element is the device's own affair. With them the prelude defines:
+ *
+ *   LEFT_MATRIX, RIGHT_MATRIX, SUM_MATRIX      their types; ZERO_MATRIX is a value of the last
+ *   LOAD_MATRIX(m, array, at, stride)          from rows in a shared array; LOAD_TURNED_MATRIX, from columns
+ *   MULTIPLY_MATRICES(sum, left, right)        adds to `sum`
+ *   STORE_MATRIX(sum, array, at, stride)
+ *
+ * `at` and `stride` count elements, and are multiples of 16 bytes. */
 typedef struct {
-    int threads;          /* in a block; a power of two */
-    int warp;             /* threads that can exchange registers */
-    int units;            /* multiprocessors that a grid should fill */
-    int least_lanes;      /* where the shape allows them */
-    int most_sums;        /* in a thread's tile, where registers are few; else 0 */
-    bool keeps_rows;      /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
-    bool starts_early;    /* what a part does before WAIT() takes no time */
+    int rows, columns, depth; /* 0 without them */
+} Fragment;
+
+typedef struct {
+    int threads;       /* in a block; a power of two */
+    int warp;          /* neighbouring threads that can exchange registers: any power of two */
+    int units;         /* multiprocessors that a grid should fill */
+    int least_lanes;   /* where the shape allows them */
+    int most_sums;     /* in a thread's tile, where registers are few; else 0 */
+    bool keeps_rows;   /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
+    bool starts_early; /* what a part does before WAIT() takes no time */
+    Fragment fragment;
     const Memory *memory; /* or NULL */
+    const Syntax *syntax; /* NULL for C */
 
     /* May be NULL. Called before a loop over lanes that computes `value`, to compute some of it as whole vectors. */
     void (*before_lanes)(Part *part, const Lanes *lanes, const Expr *value);
 } Gpu;
+
+typedef struct {
+    const char *name;
+    DType dtype;
+    int64_t count;
+} SharedArray;
 
 struct Part {
     Emitter emitter;
@@ -44,6 +80,7 @@ struct Part {
     const Gpu *gpu;
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
+    LIST(SharedArray) shared;
     int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
 };
 
@@ -52,8 +89,11 @@ struct Part {
 
 Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks);
 
-/* Declares a pointer to a new array in shared memory. */
-void part_shared(Part *part, const char *name, const char *type, int64_t bytes);
+/* Declares an array in shared memory, which the source indexes as `name`. Halves are their bits. */
+void part_shared(Part *part, const char *name, DType t, int64_t count);
+
+/* Declares a thread's own name[rows][count], or name[count] if `rows` is 0, with `value` in every element. */
+void emit_array(Part *part, const char *name, DType t, int64_t rows, int64_t count, Scalar value);
 
 /* A thread's share of some work: `steps` vectors of `count` neighbouring elements. Both loops are unrolled. */
 struct Lanes {
@@ -181,8 +221,8 @@ typedef struct {
 } Launcher;
 void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher);
 
-/* `functions` has one for each part. `calls` is the end of an entry point's body, and passes on its p0, p1 and so on,
- * which are `parameters`, and `shared`. */
+/* For a dialect with pointers. `functions` has one for each part. `calls` is the end of an entry point's body, and
+ * passes on its p0, p1 and so on, which are `parameters`, and `shared`. */
 typedef struct {
     const char *functions, *calls;
     const Kernel **kernels;

@@ -62,7 +62,7 @@ static void emit_combine(Part *part, const Reduction *reduction, const char *tot
     Emitter *e = &part->emitter;
     DType t = reduction->result->dtype;
     const char *term = emit_temporary(e, value_type(t), "%s", other);
-    emit_line(e, "%s = %s;", total, render_operation(part->program->job, reduction->combine, t, total, term));
+    emit_line(e, "%s = %s;", total, emit_operation(e, reduction->combine, t, total, term));
 }
 
 static int64_t terms_in_a_round(const Rows *rows, int width) {
@@ -78,9 +78,10 @@ static void bank_totals(Part *part, const Rows *rows, DType t, const char *total
     emit_open(e, "if (pass %% %" PRId64 " == 0)", ceil_div(TERMS_IN_A_BANKING, terms_in_a_round(rows, width)));
     emit_open(e, "%s", each);
     const char *before = emit_temporary(e, value_type(t), "%s_banked[j]", totals);
+    emit_line(e, "%s_banked[j] = EXACT_SUM(%s, %s[j]);", totals, before, totals);
     const char *lost =
-        emit_temporary(e, value_type(t), "%s[j] - ((%s_banked[j] += %s[j]) - %s)", totals, totals, totals, before);
-    emit_line(e, "%s[j] = %s - %s == 0 ? %s : 0;", totals, lost, lost, lost); /* unless it is not finite */
+        emit_temporary(e, value_type(t), "EXACT_SUM(%s[j], -EXACT_SUM(%s_banked[j], -%s))", totals, totals, before);
+    emit_line(e, "%s[j] = EXACT_SUM(%s, -%s) == 0 ? %s : 0;", totals, lost, lost, lost); /* unless it is not finite */
     emit_close_to(e, depth);
     emit_line(e, "%s %s[j] += %s_banked[j];", each, totals, totals);
 }
@@ -106,7 +107,7 @@ static void combine_threads(Part *part, const Rows *rows, const Reduction *reduc
     if (apart == span) return;
     DType t = reduction->result->dtype;
     const char *exchange = FORMAT("%s_shared", totals);
-    part_shared(part, exchange, memory_type(t), threads * width * dtype_size(t));
+    part_shared(part, exchange, t, threads * width);
     emit_line(e, "%s %s[j * %" PRId64 " + thread] = %s;", each, exchange, threads, total);
     emit_line(e, "BARRIER();");
     emit_open(e, "%s", each);
@@ -132,11 +133,10 @@ void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *
                                  : rows->inside;
         const Expr *term = expr_select(k->exprs, counts, substitute(s, reduction->term), identity);
         const char *totals = FORMAT("totals%d", i), *total = FORMAT("%s[%s]", totals, width > 1 ? "lane" : "0");
-        emit_line(e, "%s %s[%d];", value_type(t), totals, width);
-        emit_line(e, "UNROLL for (i32 j = 0; j < %d; j++) %s[j] = %s;", width, totals, emit_value(e, identity));
+        emit_array(part, totals, t, 0, width, identity->value);
         bool banks = reduction->combine == OP_ADD && dtype_is_float(t) &&
                      rows->rounds * terms_in_a_round(rows, width) > MOST_PLAIN_TERMS;
-        if (banks) emit_line(e, "%s %s_banked[%d] = {0};", value_type(t), totals, width);
+        if (banks) emit_array(part, FORMAT("%s_banked", totals), t, 0, width, (Scalar){0});
         open_row_steps(part, rows, term);
         if (bind) bind(part, rows, context);
         if (part->gpu->before_lanes) part->gpu->before_lanes(part, &rows->lanes, term);

@@ -50,7 +50,8 @@ static void configure(Program *p) {
                          .most_operands = most_arguments(cl) - 2,
                          .adapt = adapt,
                          .target = cl};
-    p->prelude = job_format(p->job, "%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar);
+    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar,
+                            embedded_gpu_pointers);
 }
 
 static bool uses_f64(const Kernel *k) {
