@@ -49,6 +49,9 @@ typedef union {
         int64_t low, high;              /* of a size */
     } variable;
     struct {
+        int64_t kind, replaced; /* see schedule/attention.h */
+    } hole;
+    struct {
         Scalar fill;
         int64_t before[MAX_RANK];
     } pad;

@@ -80,8 +80,8 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(UPDATE, update)       \
     X(BRANCH, branch) X(LOOP, loop) X(CARRIED, carried) X(RESULT, result)
 
-/* Only in a fitted graph (script.h), and only in kernels (kernel/expr.h). */
-#define FITTED_OPS(X) X(VARIABLE, variable) X(ASSEMBLE, assemble)
+/* Only in a fitted graph (script.h and schedule/attention.h), and only in kernels (kernel/expr.h). */
+#define FITTED_OPS(X) X(VARIABLE, variable) X(ASSEMBLE, assemble) X(ATTEND, attend) X(HOLE, hole)
 #define KERNEL_OPS(X) \
     X(VAR, var) X(LOAD, load) X(SUM, sum) X(QUOTIENT, quotient) X(MODULO, modulo) X(ROUNDED_MUL, rounded_mul)
 

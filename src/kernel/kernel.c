@@ -35,6 +35,11 @@ static Places places_of(Kernel *k) {
         add_lives(job, &places, contractions[i]->groups.items, contractions[i]->groups.count);
         add_lives(job, &places, contractions[i]->rows.items, contractions[i]->rows.count);
     }
+    Attention *a = k->attention;
+    if (!a) return places;
+    const Expr **const own[] = {&a->queries, &a->keys,       &a->values,     &a->logit,
+                                &a->share,   &a->group.live, &a->query.live, &a->key.live};
+    for (int i = 0; i < COUNT(own); i++) PUSH(job, places, own[i]);
     return places;
 }
 
@@ -67,11 +72,20 @@ void axes_from_flat(Substitution *s, const Axis *axes, int count, const Expr *fl
     }
 }
 
+static const char *attention_summary(Text *text, const Attention *a) {
+    text_append(text, "attention ");
+    if (a->group.extent > 1) text_printf(text, "%" PRId64 "*", a->group.extent);
+    if (a->head.extent > 1) text_printf(text, "%" PRId64 "*", a->head.extent);
+    text_printf(text, "%" PRId64 "x%" PRId64 "x%" PRId64, a->query.extent, a->column.extent, a->key.extent);
+    return text_string(text);
+}
+
 const char *kernel_summary(const Kernel *k) {
     Text text = {.job = k->exprs->job};
     const Contraction *c = k->product;
     if (kernel_varies(k)) text_append(&text, "up to ");
     if (k->manner) text_printf(&text, "%s ", k->manner);
+    if (k->attention) return attention_summary(&text, k->attention);
     if (!c) {
         text_printf(&text, "%s %" PRId64,
                     k->line               ? op_info[k->line->op].name
@@ -97,11 +111,16 @@ static int64_t products_in(const Contraction *c) {
 }
 
 static int64_t points_of(const Kernel *k) {
+    const Attention *a = k->attention;
+    if (a)
+        return a->group.extent * a->head.extent * a->query.extent * a->key.extent *
+               (a->depth.extent + a->column.extent);
     return k->product ? products_in(k->product)
                       : axes_points(k->outer) * (k->line ? k->line->position.extent : axes_points(k->inner));
 }
 
 int64_t kernel_flops(const Kernel *k) {
+    if (k->attention) return 2 * points_of(k);
     if (k->product) return 2 * (products_in(k->product) + products_in(k->scores));
     ExprList all = kernel_expressions(k);
     int64_t operations = k->reductions.count;

@@ -4,7 +4,8 @@
  *
  * Where a size varies, the extent is its largest, and only the first `live` positions of the axis matter. A target
  * skips as many of the others as suits it, since computing them does no harm, with these exceptions: a kernel that has
- * `wanted`; a contraction's k; and the axis of a sort or of a scatter's steps. kernel/live.h has helpers. */
+ * `wanted`; a contraction's k; attention's key; and the axis of a sort or of a scatter's steps. kernel/live.h has
+ * helpers. */
 #pragma once
 
 #include "kernel/index.h"
@@ -43,6 +44,32 @@ typedef struct {
     AxisList groups, rows;
 } Contraction;
 
+/* For each (group, head, query), in one pass over the keys:
+ *
+ *   score(key)  = the total over depth of queries * keys
+ *   weight(key) = exp(logit(key) - top)
+ *   total       = the total over key of weight
+ *   sum(column) = the total over key of share * values
+ *
+ * and then the store, whose value divides `sum` by `total`. `share` is linear in `weight`, and usually is `weight`, so
+ * a target may raise `top` as it goes and scale what it has gathered. `top` is the largest logit that is not NaN, kept
+ * within +-FLT_MAX. With that, masked rows, NaN and infinities need no more care. Logits may be as low as -FLT_MAX, so
+ * top is taken off before any scaling by log2(e).
+ *
+ * `queries`, `keys` and `values` are LOADs with no guard. They are contiguous along depth or column, unless they lie in
+ * a concatenation that cuts their rows. Past a live key they may be anything, NaN too, and so may `logit` and `share`.
+ * kernel/attention.h says which blocks of keys may be skipped. */
+typedef struct {
+    Axis group, head; /* the heads of a group share its keys and values */
+    Axis query, key;
+    Axis depth, column;
+    DType dtype;                              /* of the three operands in the graph; all else is float32 */
+    const Expr *queries;                      /* of group, head, query and depth */
+    const Expr *keys, *values;                /* of group, key, and depth or column */
+    const Expr *score, *weight, *total, *sum; /* variables */
+    const Expr *logit, *share;                /* of group, head, query, key, and `score` or `weight` */
+} Attention;
+
 /* Ordered work on each line of a tensor, done in place in the kernel's buffer. graph.h says what each does.
  *   SCAN, SORT   operands[0] is the element at `position`
  *   SCATTER      operands[0] and [1] are the index and the update at `step`
@@ -57,6 +84,7 @@ typedef struct {
 typedef enum {
     KERNEL_MAP,      /* for each point of `outer`: the reductions over `inner`, then the store */
     KERNEL_CONTRACT, /* the store for each (g, m, n) of `product`; reductions run over k, for `a` to use */
+    KERNEL_ATTEND,   /* the store for each (group, head, query, column) of `attention` */
     KERNEL_LINE,     /* `line` for each point of `outer` */
     KERNEL_CUSTOM    /* a user's: it has only `anchor` and `arguments`, and no back end sees it */
 } KernelKind;
@@ -70,6 +98,7 @@ typedef struct {
     LIST(Reduction) reductions;
     Contraction *product;
     Contraction *scores; /* or NULL; shares g and m with `product`, its n is product's k, and `a` uses its sum */
+    Attention *attention;
     Line *line;
     LIST(const Tensor *) arguments; /* the operands, then the result */
 

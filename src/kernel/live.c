@@ -13,6 +13,8 @@ static bool contraction_varies(const Contraction *c) {
 bool kernel_varies(const Kernel *k) {
     for (int i = 0; i < k->reductions.count; i++)
         if (k->reductions.items[i].counts) return true;
+    const Attention *a = k->attention;
+    if (a) return a->group.live || a->query.live || a->key.live;
     return k->wanted || axes_vary(k->outer) || axes_vary(k->inner) || contraction_varies(k->product) ||
            contraction_varies(k->scores) || (k->line && (k->line->position.live || k->line->step.live));
 }

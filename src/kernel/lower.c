@@ -1,5 +1,7 @@
 /* Turns each of a schedule's groups into a kernel. */
 #include "base/text.h"
+#include "kernel/attention.h"
+#include "kernel/live.h"
 #include "kernel/operate.h"
 #include "kernel/rounding.h"
 #include "kernel/value.h"
@@ -257,6 +259,61 @@ static void lower_conv(Lowering *l, Kernel *k) {
     lower_store(l, k, l->group->anchor_access, flat_of_three(x, m, g, c->n));
 }
 
+/* An axis that is live as far as its last live point. */
+static Axis axis_within(Lowering *l, const Live *live, int64_t stride, int64_t extent) {
+    Axis axis = new_axis(l->exprs, extent);
+    axis.live = digits_joined(l->exprs, digits_within(l, live, stride, extent)).live;
+    return axis;
+}
+
+/* Returns the factor of a row's sums. */
+static const Expr *lower_formulas(const Lowering *outer, Attention *a, const Expr *row) {
+    Exprs *x = outer->exprs;
+    Lowering l = {.schedule = outer->schedule, .group = outer->group, .exprs = x};
+    const Expr *holes[] = {[HOLE_SCORE] = a->score, [HOLE_WEIGHT] = a->weight, [HOLE_TOTAL] = a->total};
+    for (int i = 0; i < l.group->computed.count; i++) {
+        const Node *node = l.group->computed.items[i];
+        *table_slot(x->job, &l.computed, &node->id, sizeof node->id) = node;
+        if (node->op == OP_HOLE) value_bind(&l, node, holes[node->as.hole.kind]);
+    }
+    const Node *const *sources = l.group->anchor->sources;
+    const Expr *point = index_scale_add(x, row, a->key.extent, a->key.variable);
+    a->logit = value_at(&l, sources[ATTEND_LOGIT], point);
+    a->share = value_at(&l, sources[ATTEND_SHARE], point);
+    const Expr *factor = value_at(&l, sources[ATTEND_FACTOR], row);
+    if (!a->key.live) return factor;
+    return expr_select(x, expr_binary(x, OP_LT, index_const(x, 0), a->key.live), factor,
+                       expr_const(x, DT_F32, (Scalar){0}));
+}
+
+static void lower_attention(Lowering *l, Kernel *k) {
+    Exprs *x = l->exprs;
+    const Node *node = l->group->anchor, *queries = node->sources[ATTEND_QUERIES];
+    const Live *live = live_at(l, l->group->anchor_access);
+    AttentionSizes sizes = attention_sizes(node);
+    Attention *a = k->attention = NEW(x->job, Attention, 1);
+    k->kind = KERNEL_ATTEND;
+    a->dtype = sizes.dtype;
+    a->group = axis_within(l, live, node->count / sizes.groups, sizes.groups);
+    a->head = new_axis(x, sizes.heads);
+    a->query = axis_within(l, live, sizes.columns, sizes.queries);
+    a->key = new_axis(x, sizes.keys);
+    a->key.live = live_along(l, node->counted, 1, sizes.keys);
+    a->depth = new_axis(x, sizes.depth);
+    a->column = new_axis(x, sizes.columns);
+    const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum};
+    for (int i = 0; i < COUNT(variables); i++) *variables[i] = expr_variable(x, DT_F32);
+
+    const Expr *row = flat_of_three(x, a->group, a->head, a->query);
+    const Expr *feature = index_scale_add(x, row, sizes.depth, a->depth.variable);
+    a->queries = queries->constant ? kernel_load_constant(k, queries, feature) : value_at(l, queries, feature);
+    a->keys = value_at(l, node->sources[ATTEND_KEYS], flat_of_three(x, a->group, a->key, a->depth));
+    a->values = value_at(l, node->sources[ATTEND_VALUES], flat_of_three(x, a->group, a->key, a->column));
+    value_bind(l, node, expr_binary(x, OP_MUL, a->sum, lower_formulas(l, a, row)));
+    lower_store(l, k, l->group->anchor_access, index_scale_add(x, row, sizes.columns, a->column.variable));
+    attention_simplify(k);
+}
+
 static void lower_line(Lowering *l, Kernel *k) {
     Exprs *x = l->exprs;
     const Node *node = l->group->anchor, *const *sources = node->sources;
@@ -327,6 +384,8 @@ KernelList kernels_lower(Schedule *schedule) {
             lower_map(&l, k);
         } else if (group->anchor->op == OP_CUSTOM) {
             lower_custom(group, k);
+        } else if (group->anchor->op == OP_ATTEND) {
+            lower_attention(&l, k);
         } else {
             k->kind = op_is_line(group->anchor->op) ? KERNEL_LINE : KERNEL_CONTRACT;
             (k->kind == KERNEL_LINE ? lower_line : group->anchor->op == OP_CONV ? lower_conv : lower_matmul)(&l, k);

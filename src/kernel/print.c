@@ -86,6 +86,17 @@ static void print_expression(Printer *p, const Expr *e) {
     text_append(&p->text, "\n");
 }
 
+enum { ATTENTION_NAMES = 15 };
+
+/* In the order of the listing. */
+static const Expr **names_in_attention(Job *job, const Attention *a) {
+    const Expr *names[ATTENTION_NAMES] = {
+        a->group.variable,  a->head.variable, a->query.variable, a->key.variable, a->depth.variable,
+        a->column.variable, a->score,         a->weight,         a->total,        a->sum,
+        a->queries,         a->keys,          a->values,         a->logit,        a->share};
+    return job_copy(job, names, sizeof names);
+}
+
 /* The kernel's expressions, and the variables that none of them uses. */
 static ExprList everything_in(const Kernel *k) {
     Job *job = k->exprs->job;
@@ -99,6 +110,8 @@ static ExprList everything_in(const Kernel *k) {
         const Expr *variables[] = {c->g.variable, c->m.variable, c->n.variable, c->k.variable, c->sum};
         for (int v = 0; v < COUNT(variables); v++) PUSH(job, roots, variables[v]);
     }
+    const Expr **names = k->attention ? names_in_attention(job, k->attention) : NULL;
+    for (int i = 0; names && i < ATTENTION_NAMES; i++) PUSH(job, roots, names[i]);
     if (k->line) PUSH(job, roots, k->line->position.variable);
     if (k->line) PUSH(job, roots, k->line->step.variable);
     return expr_reach(k->exprs, roots.items, roots.count);
@@ -123,6 +136,13 @@ static void print_contraction(Printer *p, const char *role, const Contraction *c
         text_append(&p->text, " weights");
         print_values(p, c->weights);
     }
+    text_append(&p->text, "\n");
+}
+
+static void print_attention(Printer *p, const Attention *a) {
+    if (!a) return;
+    text_printf(&p->text, "  attention %s", value_type(a->dtype));
+    print_names(p, names_in_attention(p->graph->job, a), ATTENTION_NAMES);
     text_append(&p->text, "\n");
 }
 
@@ -156,6 +176,8 @@ static void print_what_varies(Printer *p, const Kernel *k) {
         print_live(p, "n", &k->product->n, 1);
         print_live(p, "k", &k->product->k, 1);
     }
+    if (k->attention)
+        print_live(p, "attention", (Axis[]){k->attention->group, k->attention->query, k->attention->key}, 3);
     if (!k->wanted) return;
     text_append(&p->text, "  wanted");
     PRINT_NAMES(p, k->wanted);
@@ -188,6 +210,7 @@ static void print_kernel(Printer *p, const Kernel *k) {
     }
     print_contraction(p, "product", k->product);
     print_contraction(p, "scores", k->scores);
+    print_attention(p, k->attention);
     print_line(p, k->line);
     print_what_varies(p, k);
     text_append(&p->text, "  store");

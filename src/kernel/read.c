@@ -266,6 +266,21 @@ static Contraction *read_contraction(Reader *r) {
     return c;
 }
 
+static Attention *read_attention(Reader *r) {
+    Attention *a = NEW(r->job, Attention, 1);
+    a->dtype = type(r);
+    Axis *const axes[] = {&a->group, &a->head, &a->query, &a->key, &a->depth, &a->column};
+    const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum};
+    const Expr **const values[] = {&a->queries, &a->keys, &a->values, &a->logit, &a->share};
+    for (int i = 0; i < COUNT(axes); i++) *axes[i] = axis(r);
+    for (int i = 0; i < COUNT(variables); i++) *variables[i] = accumulator(r);
+    for (int i = 0; i < COUNT(values); i++) *values[i] = name_of_type(r, DT_F32);
+    Graph *g = r->schedule->graph;
+    require_shape(g, SHAPE(a->group.extent, a->head.extent, a->query.extent, a->key.extent));
+    require_shape(g, SHAPE(a->group.extent, a->key.extent, max64(a->depth.extent, a->column.extent)));
+    return a;
+}
+
 static Line *read_line(Reader *r) {
     Line *line = NEW(r->job, Line, 1);
     line->op = operation(r);
@@ -287,7 +302,8 @@ static void read_store(Reader *r) {
     if (!k->line) k->value = name_of_type(r, dtype_widened(target->dtype));
     k->stores_inner = accept(r, "inner");
     EXPECT(r, (k->product ? !k->line : !k->scores), "a product, with or without scores, or else a line");
-    k->kind = k->product ? KERNEL_CONTRACT : k->line ? KERNEL_LINE : KERNEL_MAP;
+    EXPECT(r, !k->attention || (!k->product && !k->line), "attention by itself");
+    k->kind = k->attention ? KERNEL_ATTEND : k->product ? KERNEL_CONTRACT : k->line ? KERNEL_LINE : KERNEL_MAP;
     PUSH(r->job, r->kernels, k);
     r->k = NULL;
 }
@@ -313,6 +329,8 @@ static void read_inside_kernel(Reader *r) {
         k->product = read_contraction(r);
     else if (accept(r, "scores"))
         k->scores = read_contraction(r);
+    else if (accept(r, "attention"))
+        k->attention = read_attention(r);
     else if (accept(r, "line"))
         k->line = read_line(r);
     else if (accept(r, "store"))
@@ -342,7 +360,7 @@ KernelList listing_read(Schedule *schedule, const Listing *listing, const char *
     for (r.line = 1; *r.at; r.line++) {
         if (peek(&r)) (r.k ? read_inside_kernel : read_outside_kernel)(&r);
         EXPECT(&r, !peek(&r), "the end of the line");
-        if (r.k && r.k->product && target && strcmp(r.target, target) != 0)
+        if (r.k && (r.k->product || r.k->attention) && target && strcmp(r.target, target) != 0)
             job_fail(r.job, SPRAT_UNSUPPORTED, "line %d: this product was lowered for '%.80s', not '%s'", r.line,
                      r.target, target);
         r.at += strcspn(r.at, "\n");

@@ -23,6 +23,7 @@ static bool is_difference_of_products(const Expr *e) {
 static Use *find_uses(const Kernel *k, ExprList all) {
     Use *uses = NEW(k->exprs->job, Use, k->exprs->count);
     for (int i = 0; i < k->reductions.count; i++) uses[k->reductions.items[i].term->id].readers++;
+    if (k->attention) uses[k->attention->logit->id].may_cancel = true; /* with the top, which is a logit too */
     for (int i = all.count - 1; i >= 0; i--) {
         const Expr *e = all.items[i];
         Use *use = &uses[e->id];

@@ -132,11 +132,12 @@ static const Expr *lower_constant(Lowering *l, const Node *node, Position at) {
 }
 
 static const Expr *compute(Lowering *l, const Node *node, Position at) {
-    if (node->constant) return lower_constant(l, node, at);
+    bool is_computed = table_get(&l->computed, &node->id, sizeof node->id);
+    if (node->constant && !is_computed) return lower_constant(l, node, at);
     const Expr *bound = table_get(&l->bound, &node->id, sizeof node->id);
     if (bound) return bound;
     const Home *home = l->schedule->homes[node->id];
-    if (home && (node != l->group->root || l->group->copies)) return load(l, home, at);
+    if (home && !is_computed && (node != l->group->root || l->group->copies)) return load(l, home, at);
     switch (node->op) {
     case OP_CUSTOM:
     case OP_INPUT: return load(l, &(Home){.tensor = l->schedule->inputs[node->id]}, at);

@@ -7,8 +7,9 @@ typedef struct {
     Schedule *schedule;
     const Group *group;
     Exprs *exprs;
-    Table bound;  /* node id to the variable that holds its value: the kernel's contractions and reductions */
-    Table values; /* what value_at has answered */
+    Table bound;    /* node id to the variable that holds its value: the kernel's contractions and reductions */
+    Table computed; /* the ids of nodes to compute even if they are constant or stored */
+    Table values;   /* what value_at has answered */
 } Lowering;
 
 void value_bind(Lowering *l, const Node *node, const Expr *variable);

@@ -15,8 +15,20 @@ static uint64_t variables_of_axes(const Axis *axes, int count) {
 
 static bool uses_only(const Expr *e, uint64_t variables) { return !e || !(e->variables & ~variables); }
 
+static bool attention_is_in_scope(const Kernel *k) {
+    const Attention *a = k->attention;
+    uint64_t row = variables_of_axes((Axis[]){a->group, a->head, a->query}, 3);
+    uint64_t key = variables_of_axes((Axis[]){a->group, a->key}, 2);
+    uint64_t depth = a->depth.variable->variables, column = a->column.variable->variables;
+    return uses_only(a->queries, row | depth) && uses_only(a->keys, key | depth) &&
+           uses_only(a->values, key | column) && uses_only(a->logit, row | key | a->score->variables) &&
+           uses_only(a->share, row | key | a->weight->variables) && uses_only(k->index, row | column) &&
+           uses_only(k->value, row | column | a->sum->variables | a->total->variables);
+}
+
 /* Each part sees its own axes, and what was worked out before it. */
 static bool variables_are_in_scope(const Kernel *k) {
+    if (k->attention) return attention_is_in_scope(k);
     const Contraction *c = k->product, *scores = k->scores;
     uint64_t row = c ? variables_of_axes((Axis[]){c->g, c->m}, 2) : variables_of_axes(k->outer.items, k->outer.count);
     uint64_t along = c         ? c->k.variable->variables | (scores ? scores->sum->variables : 0)

@@ -29,13 +29,14 @@ const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values)
 }
 
 /* bool, for each query. This reads only the masks, so the softmax between the two products still fuses. */
-static const Node *sees_a_key(Graph *g, Attention options) {
+static const Node *sees_a_key(Graph *g, AttentionOptions options) {
     const Node *visible = options.mask ? options.mask : node_int(g, DT_BOOL, 1);
     if (options.bias) visible = both(g, visible, invert(g, equal(g, options.bias, like(g, options.bias, -INFINITY))));
     return visible->shape.rank ? node_reduce(g, OP_MAX, visible, 1U << (visible->shape.rank - 1)) : visible;
 }
 
-AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options) {
+AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
+                              AttentionOptions options) {
     AttentionResult r;
     r.capped = r.scores = ops_attention_scores(g, queries, keys, options.scale);
     Shape shape = r.scores->shape;

@@ -10,7 +10,7 @@ typedef struct {
     const Node *mask;   /* bool, true where a query may see a key; may be NULL */
     bool zero_if_blind; /* a query that may see no key gives zeros rather than NaN */
     bool in_float64;    /* the softmax, which is otherwise at least float32 */
-} Attention;
+} AttentionOptions;
 
 /* The stages of [batch, heads, queries, keys] are in the order that they are computed. */
 typedef struct {
@@ -21,7 +21,8 @@ typedef struct {
 double attention_scale(Graph *g, const Node *queries);
 
 /* Keys and values may have fewer heads than the queries, each serving several neighbouring ones. */
-AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values, Attention options);
+AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
+                              AttentionOptions options);
 
 /* Its two products: scores of at least float32, and the values summed by the weights that the scores became. */
 const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys, double scale);

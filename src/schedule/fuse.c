@@ -40,6 +40,8 @@ typedef struct {
 
 static Facts *facts_of(const Fuser *f, const Node *node) { return &f->facts[node->id]; }
 
+static bool sums_products(Op op) { return op_is_contraction(op) || op == OP_ATTEND; }
+
 static void gather_facts(Fuser *f, const Node *node) {
     Facts *facts = facts_of(f, node);
     bool passes_through = op_is_elementwise(node->op) || (node->op == OP_VIEW && view_is_dense(node));
@@ -52,7 +54,7 @@ static void gather_facts(Fuser *f, const Node *node) {
         }
         facts->follows |= passes_through && source->follows && source->newest == facts->newest;
     }
-    if (op_is_contraction(node->op) || op_is_line(node->op) || node->op == OP_REDUCE) {
+    if (sums_products(node->op) || op_is_line(node->op) || node->op == OP_REDUCE) {
         facts->newest = node;
         facts->follows = true;
     }
@@ -60,7 +62,7 @@ static void gather_facts(Fuser *f, const Node *node) {
 
 static bool is_epilogue(const Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
-    return facts->follows && op_is_contraction(facts->newest->op);
+    return facts->follows && sums_products(facts->newest->op);
 }
 
 /* ---- Accesses and groups ---- */
@@ -153,6 +155,30 @@ static bool could_be_scores(const Fuser *f, const Group *group, const Node *node
            f->traits->takes_scores(group->anchor, node, f->traits->target);
 }
 
+/* ---- Attention ---- */
+
+/* An input is read as it is, since a cache of halves is too large to widen first. */
+static void store_rows(Fuser *f, const Node *operand, int64_t width) {
+    int last = operand->shape.rank - 1;
+    bool direct = operand->op == OP_VIEW && operand->shape.dims[last] % width == 0 && steps_by_one(operand, last);
+    const Node *stored = direct ? operand->sources[0] : operand;
+    facts_of(f, stored)->must_store |= stored->op != OP_INPUT;
+    facts_of(f, stored)->reread = true;
+}
+
+static void join_attention(Fuser *f, const Node *node, const Access *access) {
+    Group *group = access->group;
+    Formulas formulas = attention_formulas(f->schedule->graph, node);
+    AttentionSizes sizes = attention_sizes(node);
+    group->anchor = node;
+    group->anchor_access = access;
+    group->computed = formulas.computed;
+    for (int i = 0; i < formulas.computed.count; i++) PUSH(f->job, group->members, formulas.computed.items[i]);
+    for (int i = 0; i < formulas.read.count; i++) use(f, formulas.read.items[i], new_access(f, group, REACH_REPEATED));
+    for (int s = ATTEND_QUERIES; s < ATTEND_SOURCES; s++)
+        store_rows(f, node->sources[s], s == ATTEND_VALUES ? sizes.columns : sizes.depth);
+}
+
 /* ---- Reductions ---- */
 
 /* Whether a group may reduce over `domain`, with the elements of a row read at `access`. */
@@ -237,7 +263,7 @@ static bool joins_prologue(const Fuser *f, const Node *node, const Access *acces
 
 /* A contraction's sums are not stored as halves on their way to a wider type. */
 static bool needs_whole_sums(const Fuser *f, const Node *node) {
-    return node->op == OP_CAST && is_free(node) && op_is_contraction(node->sources[0]->op) &&
+    return node->op == OP_CAST && is_free(node) && sums_products(node->sources[0]->op) &&
            facts_of(f, node->sources[0])->readers == 1;
 }
 
@@ -256,7 +282,7 @@ static bool joins(const Fuser *f, const Node *node, const Access *access) {
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
     if (access->reach == REACH_PROLOGUE) return joins_prologue(f, node, access);
-    if (op_is_contraction(node->op) || node->op == OP_REDUCE) return takes_anchor(access);
+    if (sums_products(node->op) || node->op == OP_REDUCE) return takes_anchor(access);
     if (is_free(node)) return true;
     if (access->reach == REACH_REPEATED) return access->is_index && is_integer_arithmetic(node);
     if (node->op == OP_CONCAT) return !group->only_reshapes && concat_is_worth_inlining(f, node);
@@ -280,6 +306,8 @@ static void join(Fuser *f, const Node *node, const Access *access) {
         use(f, node->sources[0], view_access(f, node, access));
     } else if (node->op == OP_REDUCE) {
         join_reduction(f, node, access);
+    } else if (node->op == OP_ATTEND) {
+        join_attention(f, node, access);
     } else if (op_is_contraction(node->op)) {
         *(group->anchor ? &group->scores : &group->anchor) = node;
         if (node == group->anchor) group->anchor_access = access;
@@ -484,7 +512,7 @@ static void place(Fuser *f, const Node *node) {
     } else if (node->op == OP_CUSTOM) {
         place_custom(f, node);
     } else if (!stored && !facts->access) {
-        return; /* a view that only contractions read through */
+        return; /* a view that only contractions read through, or a formula of attention */
     } else if (!stored && facts->shared && is_free(node) && facts->free_depth < MOST_MEMBERS) {
         repeat_everywhere(f, node);
     } else if (!stored && !facts->shared && joins(f, node, facts->access)) {
@@ -540,7 +568,7 @@ static void place_all(Fuser *f, NodeList nodes) {
 
 Schedule *schedule_create(Script script, const Traits *traits) {
     Graph *g = script.graph;
-    NodeList nodes = rewrite_script(&script, traits->adapt, traits->target);
+    NodeList nodes = rewrite_script(&script, traits->takes_attention, traits->adapt, traits->target);
     Schedule *s = NEW(g->job, Schedule, 1);
     *s = (Schedule){.graph = g, .traits = traits, .script = script};
     s->homes = NEW(g->job, const Home *, g->nodes.count);

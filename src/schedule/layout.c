@@ -136,10 +136,42 @@ static const Node *simplest_matmul(Graph *g, const Node *a, const Node *b) {
     return node_cast(g, node_binary(g, OP_MUL, wide, node_float(g, wide->dtype, scale)), a->dtype);
 }
 
+/* Cuts a view's axes where they cross from one of its source's into the next. NULL if that takes too many. */
+static const Node *cut_at_source_axes(Graph *g, const Node *x) {
+    View places = view_identity(x->sources[0]->shape), view = {x->as.view.offset};
+    Shape shape = {0};
+    for (int i = 0; i < x->shape.rank; i++) {
+        int64_t extent = x->shape.dims[i], stride = x->as.view.strides[i];
+        for (int j = 0; j <= x->sources[0]->shape.rank; j++) {
+            bool is_rest = j == x->sources[0]->shape.rank;
+            int64_t steps = is_rest                                         ? 1
+                            : stride > 0 && places.strides[j] % stride == 0 ? places.strides[j] / stride
+                                                                            : 0;
+            if (!is_rest && steps <= 1) continue;
+            if (extent % steps || (extent == steps && !(is_rest && i == x->shape.rank - 1))) continue;
+            if (shape.rank == MAX_RANK) return NULL;
+            view.strides[shape.rank] = stride * steps;
+            shape.dims[shape.rank++] = extent / steps;
+            extent = steps;
+        }
+    }
+    return node_view(g, x->sources[0], shape, view);
+}
+
+const Node *as_one_view(Graph *g, const Node *x) {
+    while (x->op == OP_VIEW && x->sources[0]->op == OP_VIEW) {
+        const Node *cut = cut_at_source_axes(g, x);
+        if (!cut || (cut->op == OP_VIEW && cut->sources[0] == x->sources[0])) break;
+        x = cut;
+    }
+    return x;
+}
+
 static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     Op op = node->op;
     if (op == OP_MATMUL && !node->counted) return simplest_matmul(g, sources[0], sources[1]);
     if (op == OP_CONV) return simplest_conv(g, node, sources[0], sources[1]);
+    for (int s = ATTEND_QUERIES; op == OP_ATTEND && s < ATTEND_SOURCES; s++) sources[s] = as_one_view(g, sources[s]);
     bool takes_any_order =
         op_is_elementwise(op) || op == OP_PAD || op == OP_REDUCE || op == OP_CONCAT || op == OP_GATHER;
     const Node *lead = takes_any_order ? leading_operand(node, sources) : NULL;

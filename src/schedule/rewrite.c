@@ -3,7 +3,7 @@
 #include "graph/verify.h"
 #include "schedule/order.h"
 
-NodeList rewrite_script(Script *script, Adapter *adapt, const void *target) {
+NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapter *adapt, const void *target) {
     Graph *g = script->graph;
     Statement *statements = script->statements.items =
         job_copy(g->job, script->statements.items, (size_t)script->statements.count * sizeof(Statement));
@@ -15,6 +15,8 @@ NodeList rewrite_script(Script *script, Adapter *adapt, const void *target) {
     graph_verify(g, roots.items, roots.count, true, "fitting");
     trim_unread_rows(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "trimming");
+    if (takes_attention) find_attention(g, roots.items, roots.count, takes_attention, target);
+    graph_verify_rewrite(g, given, roots.items, roots.count, "finding attention");
     choose_layouts(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "layout");
     if (adapt) adapt_nodes(g, roots.items, roots.count, adapt, target);

@@ -1,7 +1,7 @@
 /* A schedule says which nodes are stored, where, and which nodes each kernel computes. */
 #pragma once
 
-#include "graph/script.h"
+#include "schedule/attention.h"
 #include "schedule/rewrite.h"
 
 typedef enum { TENSOR_SCRATCH, TENSOR_CONSTANT, TENSOR_INPUT, TENSOR_OUTPUT } TensorKind;
@@ -57,9 +57,10 @@ typedef struct Group {
     const Piece *piece; /* or NULL; only this much of the root goes to the home */
     int statement;      /* of the script, at or just before which it runs */
 
-    const Node *anchor;          /* a contraction, a line operation or a custom kernel, or NULL */
+    const Node *anchor;          /* a contraction, attention, a line operation or a custom kernel, or NULL */
     const Node *scores;          /* a matmul inside the anchor's left operand, as in attention, or NULL */
     const Access *anchor_access; /* leads from the anchor to the root */
+    NodeList computed;           /* for an attention's formulas */
 
     NodeList reductions; /* last first; all over `domain` */
     Domain domain;
@@ -85,6 +86,8 @@ typedef struct {
      * compute `scores`, a matmul of that operand's shape. NULL means never. */
     bool (*takes_prologue)(const Node *matmul, const void *target);
     bool (*takes_scores)(const Node *matmul, const Node *scores, const void *target);
+
+    AttentionFilter *takes_attention; /* or NULL for never */
 
     /* Whether a matmul's operand (0 or 1) may be contiguous along either axis. NULL means only along the last. */
     bool (*reads_transposed)(const Node *matmul, int operand, const void *target);

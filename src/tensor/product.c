@@ -64,7 +64,7 @@ sprat_value *sprat_attention(sprat_value *queries, sprat_value *keys, sprat_valu
         query_node = node_binary(g, OP_DIV, query_node, node_cast(g, root, query_node->dtype));
     }
     if (scale == 0) scale = size_varies(features) ? 1 : 1 / sqrt((double)features);
-    Attention options = {.scale = scale};
+    AttentionOptions options = {.scale = scale};
     if (mask) *(node_of(g, mask)->dtype == DT_BOOL ? &options.mask : &options.bias) = mask->node;
     if (causal) {
         const Node *earlier = ops_causal_mask(g, q.dims[2], k.dims[2], size_sub(g, k.dims[2], q.dims[2]));

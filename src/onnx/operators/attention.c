@@ -19,11 +19,11 @@ static const Node *after_past(const Call *c, int past, const Node *x) {
 
 enum { MASK = 3, PAST_KEYS, PAST_VALUES, KEY_COUNTS };
 
-static void hide_unless(Graph *g, Attention *options, const Node *visible) {
+static void hide_unless(Graph *g, AttentionOptions *options, const Node *visible) {
     options->mask = options->mask ? both(g, options->mask, visible) : visible;
 }
 
-static void read_given_mask(const Call *c, Size keys, Attention *options) {
+static void read_given_mask(const Call *c, Size keys, AttentionOptions *options) {
     Graph *g = c->g;
     const Node *given = input_from_rank(c, MASK, 1);
     bool is_bool = given->dtype == DT_BOOL;
@@ -45,7 +45,7 @@ static int64_t window_size(const Call *c, const char *name) {
     return min64(size, INT32_MAX);
 }
 
-static void read_masks(const Call *c, Size queries, Size keys, Attention *options) {
+static void read_masks(const Call *c, Size queries, Size keys, AttentionOptions *options) {
     Graph *g = c->g;
     if (has_input(c, MASK)) read_given_mask(c, keys, options);
     const Node *first_query = size_as(g, has_input(c, PAST_KEYS) ? input_node(c, PAST_KEYS)->shape.dims[2] : 0, DT_I32);
@@ -70,9 +70,9 @@ static const Node *attention(Call *c) {
     const Node *queries = with_heads(c, 0, "q_num_heads");
     const Node *keys = after_past(c, PAST_KEYS, with_heads(c, 1, "kv_num_heads"));
     const Node *values = after_past(c, PAST_VALUES, with_heads(c, 2, "kv_num_heads"));
-    Attention options = {.scale = score_scale(c, queries),
-                         .cap = attr_float(c, "softcap", 0),
-                         .in_float64 = attr_type(c, "softmax_precision", SPRAT_FLOAT32) == SPRAT_FLOAT64};
+    AttentionOptions options = {.scale = score_scale(c, queries),
+                                .cap = attr_float(c, "softcap", 0),
+                                .in_float64 = attr_type(c, "softmax_precision", SPRAT_FLOAT32) == SPRAT_FLOAT64};
     read_masks(c, queries->shape.dims[2], keys->shape.dims[2], &options);
     AttentionResult r = ops_attention(c->g, queries, keys, values, options);
     set_output(c, 1, keys);

@@ -94,8 +94,8 @@ static const Node *attend(const Call *c, const Node *const qkv[3], const Node *m
     Graph *g = c->g;
     const Size *q = qkv[0]->shape.dims, keys = qkv[1]->shape.dims[2];
     double scale = attr_float(c, "scale", 0);
-    Attention options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]),
-                         .bias = bias ? node_cast(g, bias, DT_F32) : NULL};
+    AttentionOptions options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]),
+                                .bias = bias ? node_cast(g, bias, DT_F32) : NULL};
     if (mask) {
         const Node *hidden = node_float(g, DT_F32, attr_float(c, "mask_filter_value", -10000));
         options.bias = accumulate(g, options.bias, or_zero(g, invert(g, visible_keys(c, mask, q[0], keys)), hidden));
@@ -228,7 +228,8 @@ static const Node *grouped_query_attention(Call *c) {
 
     const Node *key = ops_count(g, qkv[1]->shape.dims[2]), *query = ops_unsqueeze(g, ops_unsqueeze(g, positions, 2), 1);
     double scale = attr_float(c, "scale", 0), window = (double)attr_int(c, "local_window_size", -1);
-    Attention options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]), .cap = attr_float(c, "softcap", 0)};
+    AttentionOptions options = {.scale = scale != 0 ? scale : attention_scale(g, qkv[0]),
+                                .cap = attr_float(c, "softcap", 0)};
     query = minimum(g, query, ops_along(g, last, 4, 0));
     options.mask = at_most(g, key, query);
     if (window > 0) options.mask = both(g, options.mask, less(g, plus(g, query, -window), key));

@@ -1,0 +1,189 @@
+/* What the attention templates call. Sizes are constants, but for counts of keys. */
+
+#define LARGEST_FLOAT 0x1.fffffep127f
+
+/* The lanes of the first or second halves of a and b, in turn. */
+#if LANES == 16
+#define zip_low(a, b) shuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+#define zip_high(a, b) shuffle(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+#elif LANES == 8
+#define zip_low(a, b) shuffle(a, b, 0, 8, 1, 9, 2, 10, 3, 11)
+#define zip_high(a, b) shuffle(a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+#else
+#define zip_low(a, b) shuffle(a, b, 0, 4, 1, 5)
+#define zip_high(a, b) shuffle(a, b, 2, 6, 3, 7)
+#endif
+
+/* `from` has down * LANES rows of `across` vectors. Pitches are in vectors. */
+static __attribute__((noinline)) void transpose(v_f32 *to, i32 to_pitch, const v_f32 *from, i32 from_pitch, i32 down,
+                                                i32 across) {
+    for (i32 y = 0; y < down; y++)
+        for (i32 x = 0; x < across; x++) {
+            v_f32 rows[LANES], next[LANES];
+            UNROLL for (i32 i = 0; i < LANES; i++) rows[i] = from[(y * LANES + i) * from_pitch + x];
+            UNROLL for (i32 round = 0; round < __builtin_ctz(LANES); round++) {
+                UNROLL for (i32 i = 0; i < LANES / 2; i++) {
+                    next[2 * i] = zip_low(rows[i], rows[i + LANES / 2]);
+                    next[2 * i + 1] = zip_high(rows[i], rows[i + LANES / 2]);
+                }
+                UNROLL for (i32 i = 0; i < LANES; i++) rows[i] = next[i];
+            }
+            UNROLL for (i32 i = 0; i < LANES; i++) to[(x * LANES + i) * to_pitch + y] = rows[i];
+        }
+}
+
+INLINE void fill(v_f32 *to, i32 count, f32 value) {
+    for (i32 i = 0; i < count; i++) {
+        to[i] = splat_f32(value);
+        __asm__ volatile(""); /* or this becomes a call to memset */
+    }
+}
+
+/* Passes over a NaN in x. */
+#if NEON
+INLINE v_f32 raised(v_f32 top, v_f32 x) { return select_f32(x > top, x, top); }
+#else
+#define raised at_least
+#endif
+
+/* The largest size of any element, which is NaN if one is. */
+INLINE f32 largest_in(const v_f32 *rows, i32 count, i32 pitch, i32 vectors) {
+    v_i32 most = {0};
+    for (i32 row = 0; row < count; row++)
+        UNROLL for (i32 v = 0; v < vectors; v++) most = v_max_i32(most, (v_i32)v_abs(rows[row * pitch + v]));
+    UNROLL for (i32 n = LANES; n > 1; n /= 2) most = v_max_i32(zip_low(most, most), zip_high(most, most));
+    return ((v_f32)most)[0];
+}
+
+/* exp(logit - top), with v_exp2's polynomial. A logit is above the top only if it is infinite, and then gives NaN. */
+INLINE v_f32 weight_of(v_f32 logit, v_f32 top) {
+    const v_f32 x = at_least(logit - top, splat_f32(-87.5f)), shifted = x * 1.44269504f + (0x1.8p23f + 126);
+    const v_f32 r = x * 1.44269504f - (shifted - (0x1.8p23f + 126));
+    const v_f32 twice =
+        ((((r * 0.00265294942f + 0.0193430636f) * r + 0.111014682f) * r + 0.480444824f) * r + 1.38629395f) * r + 2.0f;
+    return twice * (v_f32)((v_u32)shifted << 23);
+}
+
+#if AVX512 || AVX2
+#define add_product(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define add_product(sum, a, b) multiply_add_f32(0, sum, a, b)
+#endif
+
+/* Element (row, step) of the left operand of a product is at[row * down + step * along]. */
+typedef struct {
+    const f32 *at;
+    i64 down, along;
+} Scalars;
+
+/* sums = left * right, or with `scales`, sums * scales + left * right. */
+INLINE void multiply_tile(v_f32 *sums, i32 pitch, i32 rows, i32 vectors, Scalars left, const f32 *right, i64 right_step,
+                          i32 steps, const v_f32 *scales) {
+    v_f32 tile[8][8];
+    UNROLL for (i32 i = 0; i < rows; i++) UNROLL for (i32 v = 0; v < vectors; v++) tile[i][v] = (v_f32){0};
+    _Pragma("GCC unroll 2") for (i32 step = 0; step < steps; step++, left.at += left.along, right += right_step) {
+        v_f32 b[8];
+        UNROLL for (i32 v = 0; v < vectors; v++) b[v] = load_f32(right + v * LANES);
+        UNROLL for (i32 i = 0; i < rows; i++) {
+            const v_f32 a = splat_f32(left.at[i * left.down]);
+            UNROLL for (i32 v = 0; v < vectors; v++) add_product(tile[i][v], a, b[v]);
+        }
+    }
+    UNROLL for (i32 i = 0; i < rows; i++) UNROLL for (i32 v = 0; v < vectors; v++) sums[i * pitch + v] =
+        scales ? sums[i * pitch + v] * scales[v] + tile[i][v] : tile[i][v];
+}
+
+/* ---- A query in each lane. A panel has a row of `vectors` for each feature, key or column. ---- */
+
+/* The same for a whole panel, in tiles of this height. Both have room for `rows` rounded up to that. */
+INLINE void multiply_panel(v_f32 *sums, i32 rows, i32 height, i32 vectors, Scalars left, const v_f32 *right, i32 steps,
+                           const v_f32 *scales) {
+    ROLL for (i32 row = 0; row < rows; row += height, left.at += height * left.down) multiply_tile(
+        sums + row * vectors, vectors, height, vectors, left, (const f32 *)right, vectors * LANES, steps, scales);
+}
+
+/* Turns logits into weights, and gives the scales for what was summed under the old tops. */
+INLINE void weigh_panel(v_f32 *logits, i32 keys, i32 vectors, v_f32 *tops, v_f32 *totals, v_f32 *scales) {
+    v_f32 top[4], total[4];
+    UNROLL for (i32 v = 0; v < vectors; v++) top[v] = tops[v], total[v] = (v_f32){0};
+    for (i32 key = 0; key < keys; key++)
+        UNROLL for (i32 v = 0; v < vectors; v++) top[v] = raised(top[v], logits[key * vectors + v]);
+    UNROLL for (i32 v = 0; v < vectors; v++) {
+        top[v] = at_most(top[v], splat_f32(LARGEST_FLOAT));
+        scales[v] = weight_of(tops[v], top[v]);
+        tops[v] = top[v];
+    }
+    ROLL for (i32 key = 0; key < keys; key++, logits += vectors) UNROLL for (i32 v = 0; v < vectors; v++) total[v] +=
+        logits[v] = weight_of(logits[v], top[v]);
+    UNROLL for (i32 v = 0; v < vectors; v++) totals[v] = totals[v] * scales[v] + total[v];
+}
+
+/* ---- A feature or a key in each lane. A query's partial result is its sums, then its top, then its totals. ---- */
+
+/* Lane i is the sum of the lanes of parts[i]. */
+INLINE v_f32 sum_each(v_f32 *parts) {
+    UNROLL for (i32 round = 1; round <= __builtin_ctz(LANES); round++) UNROLL for (i32 i = 0; i < LANES >> round; i++) {
+        const v_f32 a = parts[i], b = parts[i + (LANES >> round)];
+        parts[i] = zip_low(a, b) + zip_high(a, b);
+    }
+    return parts[0];
+}
+
+/* Lanes past the last key repeat it. */
+INLINE void score_keys(v_f32 *scores, const v_f32 *query, i32 vectors, const f32 *keys, i64 step, i32 count) {
+    ROLL for (; count > 0; count -= LANES) {
+        v_f32 parts[LANES];
+        UNROLL for (i32 i = 0; i < LANES; i++) {
+            parts[i] = query[0] * load_f32(keys);
+            UNROLL for (i32 v = 1; v < vectors; v++) parts[i] += query[v] * load_f32(keys + v * LANES);
+            keys += i + 1 < count ? step : 0;
+        }
+        *scores++ = sum_each(parts);
+    }
+}
+
+INLINE void start_partial(v_f32 *partial, i32 vectors) {
+    fill(partial, vectors + 2, 0);
+    partial[vectors] = splat_f32(-LARGEST_FLOAT);
+}
+
+/* Turns logits into weights, and scales what was summed under the old top. */
+INLINE void weigh_keys(v_f32 *logits, i32 count, v_f32 *partial, i32 vectors) {
+    const i32 last = (count - 1) / LANES;
+    logits[last] = select_f32(lane_numbers < count - last * LANES, logits[last], splat_f32(-INFINITE));
+    v_f32 top = partial[vectors], total = {0};
+    for (i32 i = 0; i <= last; i++) top = raised(top, logits[i]);
+    UNROLL for (i32 n = LANES; n > 1; n /= 2) top = raised(zip_low(top, top), zip_high(top, top));
+    top = at_most(top, splat_f32(LARGEST_FLOAT));
+    const v_f32 scale = weight_of(partial[vectors], top);
+    for (i32 i = 0; i <= last; i++) total += logits[i] = weight_of(logits[i], top);
+    for (i32 v = 0; v < vectors; v++) partial[v] *= scale;
+    partial[vectors] = top;
+    partial[vectors + 1] = partial[vectors + 1] * scale + total;
+}
+
+/* Adds to the partial results of `rows` queries, `width` vectors at a time. */
+INLINE void add_values(v_f32 *partials, i32 rows, i32 vectors, i32 width, Scalars shares, const f32 *values, i64 step,
+                       i32 count) {
+    v_f32 ones[8];
+    UNROLL for (i32 v = 0; v < 8; v++) ones[v] = splat_f32(1);
+    const i32 whole = vectors / width * width;
+    ROLL for (i32 v = 0; v < whole; v += width)
+        multiply_tile(partials + v, vectors + 2, rows, width, shares, values + v * LANES, step, count, ones);
+    multiply_tile(partials + whole, vectors + 2, rows, vectors - whole, shares, values + whole * LANES, step, count,
+                  ones);
+}
+
+/* Joins one query's partial results, which lie `step` apart, and returns its total. */
+INLINE f32 join_partials(v_f32 *sums, i32 vectors, const v_f32 *partial, i64 step, i32 count) {
+    v_f32 top = partial[vectors], total = {0};
+    for (i32 i = 1; i < count; i++) top = raised(top, partial[i * step + vectors]);
+    fill(sums, vectors, 0);
+    for (i32 i = 0; i < count; i++, partial += step) {
+        const v_f32 scale = weight_of(partial[vectors], top);
+        for (i32 v = 0; v < vectors; v++) sums[v] += partial[v] * scale;
+        total += partial[vectors + 1] * scale;
+    }
+    UNROLL for (i32 n = LANES; n > 1; n /= 2) total = zip_low(total, total) + zip_high(total, total);
+    return total[0];
+}
