@@ -81,8 +81,8 @@ target_include_directories(compiler_objects PRIVATE include src)
 add_sprat_library(sprat SHARED $<TARGET_OBJECTS:compiler_objects>)
 add_sprat_library(sprat-static STATIC $<TARGET_OBJECTS:compiler_objects>)
 
-# All of libsprat as one object in which only the public names can be seen. The program and the Python extension link
-# it, and so stand alone yet can use nothing private.
+# All of libsprat as one object in which only the public names can be seen. The Python extension links it, and so stands
+# alone yet can use nothing private.
 set(sealed "${PROJECT_BINARY_DIR}/sealed.o")
 add_custom_command(OUTPUT "${sealed}" DEPENDS sprat-static VERBATIM
   COMMAND "${CMAKE_LINKER}" -r --whole-archive $<TARGET_FILE:sprat-static> -o "${sealed}"

@@ -1,8 +1,8 @@
 # The fuzz targets share the code for arrays.
 file(GLOB array_sources CONFIGURE_DEPENDS arrays/*.c support/*.c)
 add_library(cli_arrays STATIC ${array_sources})
-target_include_directories(cli_arrays PUBLIC .)
-target_link_libraries(cli_arrays PUBLIC sprat-sealed "${LIBRARY_zip}")
+target_include_directories(cli_arrays PUBLIC . "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(cli_arrays PUBLIC sprat-static ${system_libraries} "${LIBRARY_zip}")
 
 file(GLOB program_sources CONFIGURE_DEPENDS *.c commands/*.c download/*.c profile/*.c)
 embed_file(program_sources "${CMAKE_CURRENT_SOURCE_DIR}/profile/page.html" embedded_page)

@@ -26,8 +26,8 @@ const char *flag_spelling(Flag flag) { return flags[flag].spelling; }
 const char *flag_library_key(Flag flag) { return flags[flag].library_key; }
 
 const char *flag_value(const Arguments *arguments, Flag flag) {
-    for (int i = arguments->setting_count - 1; i >= 0; i--)
-        if (arguments->settings[i].flag == flag) return arguments->settings[i].value;
+    for (int i = arguments->settings.count - 1; i >= 0; i--)
+        if (arguments->settings.items[i].flag == flag) return arguments->settings.items[i].value;
     return NULL;
 }
 
@@ -38,7 +38,7 @@ double flag_number(const Arguments *arguments, Flag flag, double otherwise) {
 
 int flag_count(const Arguments *arguments, Flag flag) {
     int count = 0;
-    for (int i = 0; i < arguments->setting_count; i++) count += arguments->settings[i].flag == flag;
+    for (int i = 0; i < arguments->settings.count; i++) count += arguments->settings.items[i].flag == flag;
     return count;
 }
 
@@ -77,59 +77,55 @@ static Flag find_flag(Command command, const char *word, size_t length) {
 }
 
 /* Leaves *words at the last word that the flag takes. */
-static bool parse_flag(char ***words, Arguments *arguments, sprat_error *err) {
+static void parse_flag(Job *job, char ***words, Arguments *arguments) {
     const char *word = **words;
     int length = (int)strcspn(word, "=");
     Flag flag = find_flag(arguments->command, word, (size_t)length);
-    if (flag == FLAG_COUNT) return MISUSE(arguments, err, "unknown option '%.*s'", length, word);
+    if (flag == FLAG_COUNT) MISUSE(job, arguments, "unknown option '%.*s'", length, word);
     const char *value = word[length] ? word + length + 1 : NULL, *value_name = flags[flag].value_name;
-    if (!value_name && value) return MISUSE(arguments, err, "%s takes no value", flags[flag].spelling);
+    if (!value_name && value) MISUSE(job, arguments, "%s takes no value", flags[flag].spelling);
     if (!value) value = value_name ? *++*words : "1";
-    if (!value) return MISUSE(arguments, err, "%s needs a value: %s", word, value_name);
+    if (!value) MISUSE(job, arguments, "%s needs a value: %s", word, value_name);
     const char *expected = expected_value(flag, value);
-    if (expected) return MISUSE(arguments, err, "%s takes %s, not '%s'", flags[flag].spelling, expected, value);
-    arguments->settings[arguments->setting_count++] = (Setting){flag, value};
-    return true;
+    if (expected) MISUSE(job, arguments, "%s takes %s, not '%s'", flags[flag].spelling, expected, value);
+    PUSH(job, arguments->settings, {flag, value});
 }
 
-static bool check_operands(Arguments *arguments, sprat_error *err) {
+static void check_operands(Job *job, Arguments *arguments) {
     Operands operands = commands[arguments->command].operands;
     const char *usage = commands[arguments->command].usage;
     int most = operands == NO_OPERAND ? 0 : operands == ONE_OPERAND ? 1 : INT_MAX;
-    if (arguments->operand_count > most)
-        return MISUSE(arguments, err, "unexpected argument '%s'", arguments->operands[most]);
-    if (most > 0 && arguments->operand_count == 0)
-        return MISUSE(arguments, err, "%.*s is missing", (int)strcspn(usage, ". "), usage);
-    return true;
+    if (arguments->operands.count > most)
+        MISUSE(job, arguments, "unexpected argument '%s'", arguments->operands.items[most]);
+    if (most > 0 && arguments->operands.count == 0)
+        MISUSE(job, arguments, "%.*s is missing", (int)strcspn(usage, ". "), usage);
 }
 
 static bool is_help(const char *word) { return is_one_of(word, "--help|-h"); }
 
-bool arguments_parse(Pool *pool, int argc, char **argv, Arguments *arguments, sprat_error *err) {
-    *arguments = (Arguments){.command = COMMAND_COUNT,
-                             .settings = POOL_NEW(pool, Setting, argc),
-                             .operands = POOL_NEW(pool, const char *, argc)};
-    if (argc < 2) return MISUSE(arguments, err, "a command is missing");
+void arguments_parse(Job *job, Arguments *arguments) {
+    char **argv = arguments->argv;
+    if (!argv[0] || !argv[1]) MISUSE(job, arguments, "a command is missing");
     char **words = argv + 1;
     arguments->wants_version = strcmp(*words, "--version") == 0;
     arguments->wants_help = is_help(*words) || strcmp(*words, "help") == 0;
-    if (arguments->wants_version || (arguments->wants_help && !*++words)) return true;
+    if (arguments->wants_version || (arguments->wants_help && !*++words)) return;
 
     for (Command command = 0; command < COMMAND_COUNT; command++)
         if (strcmp(*words, commands[command].name) == 0) arguments->command = command;
-    if (arguments->command == COMMAND_COUNT) return MISUSE(arguments, err, "unknown command '%s'", *words);
+    if (arguments->command == COMMAND_COUNT) MISUSE(job, arguments, "unknown command '%s'", *words);
     for (char **word = ++words; *word && strcmp(*word, "--") != 0; word++) arguments->wants_help |= is_help(*word);
-    if (arguments->wants_help) return true;
+    if (arguments->wants_help) return;
 
     for (bool flags_ended = false; *words; words++) {
         if (flags_ended || **words != '-')
-            arguments->operands[arguments->operand_count++] = *words;
+            PUSH(job, arguments->operands, *words);
         else if (strcmp(*words, "--") == 0)
             flags_ended = true;
-        else if (!parse_flag(&words, arguments, err))
-            return false;
+        else
+            parse_flag(job, &words, arguments);
     }
-    return check_operands(arguments, err);
+    check_operands(job, arguments);
 }
 
 static void print_row(FILE *stream, const char *name, const char *value_name, const char *help) {

@@ -1,7 +1,7 @@
 /* The commands and their flags. Parsing and --help both follow these tables. */
 #pragma once
 
-#include "support/pool.h"
+#include "support/files.h"
 #include <stdio.h>
 
 typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
@@ -83,15 +83,15 @@ typedef struct {
 } Setting;
 
 typedef struct {
+    char **argv;
     Command command; /* COMMAND_COUNT if none was given */
     bool wants_help, wants_version;
     bool is_misused; /* the failure is in the command line itself */
-    Setting *settings;
-    const char **operands;
-    int setting_count, operand_count;
+    LIST(Setting) settings;
+    LIST(const char *) operands;
 } Arguments;
 
-bool arguments_parse(Pool *pool, int argc, char **argv, Arguments *arguments, sprat_error *err);
+void arguments_parse(Job *job, Arguments *arguments);
 void arguments_print_help(FILE *stream, Command command);
 
 const char *command_name(Command command);
@@ -103,4 +103,4 @@ const char *flag_value(const Arguments *arguments, Flag flag);
 double flag_number(const Arguments *arguments, Flag flag, double otherwise);
 int flag_count(const Arguments *arguments, Flag flag);
 
-#define MISUSE(arguments, err, ...) ((arguments)->is_misused = true, FAIL(err, SPRAT_INVALID, __VA_ARGS__))
+#define MISUSE(job, arguments, ...) ((arguments)->is_misused = true, job_fail(job, SPRAT_INVALID, __VA_ARGS__))

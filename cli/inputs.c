@@ -5,65 +5,63 @@
 #include <stdlib.h>
 #include <string.h>
 
-sprat_tensor *inputs_create(Pool *pool, const sprat_model *model) {
-    return POOL_NEW(pool, sprat_tensor, sprat_model_input_count(model));
+static sprat_tensor *inputs_create(Job *job, const sprat_model *model) {
+    return NEW(job, sprat_tensor, sprat_model_input_count(model));
 }
 
-static const char *describe_inputs(Pool *pool, const sprat_model *model) {
+static const char *describe_inputs(Job *job, const sprat_model *model) {
     const char *text = "";
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(model, i)) && strlen(text) < sizeof(sprat_error); i++)
-        text = pool_format(pool, "%s%s'%s' %s", text, i ? ", " : "", port->name, port_text(pool, port));
+        text = job_format(job, "%s%s'%s' %s", text, i ? ", " : "", port->name, port_text(job, port));
     return *text ? text : "no inputs";
 }
 
-static bool read_input(Pool *pool, const sprat_model *model, int index, const char *path, sprat_tensor *inputs,
-                       sprat_error *err) {
-    Arrays arrays = {0};
-    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
-    const Array *array = arrays_choose(&arrays, sprat_model_input(model, index)->name, err);
-    if (array) inputs[index] = array->tensor;
-    return array || FAIL_IN(err, "%s", path);
+static sprat_tensor read_input(Job *job, const sprat_model *model, int index, const char *path) {
+    return *arrays_choose(job, path, arrays_read(job, path, NULL), sprat_model_input(model, index)->name);
 }
 
-static bool inputs_by_number(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs,
-                             sprat_error *err) {
+static void take_numbered(Job *job, const Runner *runner, const char *folder, sprat_tensor *inputs) {
     const sprat_model *model = runner->model;
-    Arrays arrays = {0};
-    if (!arrays_read_numbered(pool, folder, "input", runner->inputs, &arrays, err)) return false;
+    Arrays arrays = arrays_read_numbered(job, folder, "input", runner->inputs);
     int count = sprat_model_input_count(model);
     if (arrays.count > count || (arrays.count == 0 && count > 0))
-        return FAIL(err, SPRAT_INVALID,
-                    "%s has %d inputs in files named NAME.npy, input_N.npy or input_N.pb; the model has %s", folder,
-                    arrays.count, describe_inputs(pool, model));
+        job_fail(job, SPRAT_INVALID,
+                 "%s has %d inputs in files named NAME.npy, input_N.npy or input_N.pb; the model has %s", folder,
+                 arrays.count, describe_inputs(job, model));
     for (int i = 0; i < arrays.count; i++) {
         int index = sprat_model_find_input(model, arrays.items[i].name);
         if (index < 0) index = i;
         if (inputs[index].data)
-            return FAIL(err, SPRAT_INVALID, "%s has two files for input '%s'", folder,
-                        sprat_model_input(model, index)->name);
+            job_fail(job, SPRAT_INVALID, "%s has two files for input '%s'", folder,
+                     sprat_model_input(model, index)->name);
         inputs[index] = arrays.items[i].tensor;
     }
-    return true;
 }
 
-/* Keras names its inputs input_1 and so on, so names count only if all are there, or if the numbers do not start at 0.
- */
-bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err) {
+/* Keras names its inputs input_1 and so on, so names count only if all are there, or if no numbers start at 0. */
+static void take_folder(Job *job, const Runner *runner, const char *folder, sprat_tensor *inputs) {
     int count = sprat_model_input_count(runner->model), found = 0, lacking = 0;
-    const char **paths = POOL_NEW(pool, const char *, count);
+    const char **paths = NEW(job, const char *, count);
     for (int i = 0; i < count; i++) {
         const sprat_port *port = sprat_model_input(runner->model, i);
-        const char *path = pool_format(pool, "%s/%s.npy", folder, port->name);
+        const char *path = job_format(job, "%s/%s.npy", folder, port->name);
         if (path_exists(path)) paths[i] = path, found++;
         lacking += !paths[i] && port->state < 0;
     }
-    bool is_numbered = path_exists(pool_format(pool, "%s/input_0.pb", folder)) ||
-                       path_exists(pool_format(pool, "%s/input_0.npy", folder));
-    if (!found || (lacking && is_numbered)) return inputs_by_number(pool, runner, folder, inputs, err);
-    for (int i = 0; i < count; i++)
-        if (paths[i] && !read_input(pool, runner->model, i, paths[i], inputs, err)) return false;
-    return true;
+    bool is_numbered =
+        path_exists(job_format(job, "%s/input_0.pb", folder)) || path_exists(job_format(job, "%s/input_0.npy", folder));
+    if (!found || (lacking && is_numbered))
+        take_numbered(job, runner, folder, inputs);
+    else
+        for (int i = 0; i < count; i++)
+            if (paths[i]) inputs[i] = read_input(job, runner->model, i, paths[i]);
+}
+
+sprat_tensor *inputs_from_folder(Job *job, const Runner *runner, const char *folder) {
+    sprat_tensor *inputs = inputs_create(job, runner->model);
+    if (folder) take_folder(job, runner, folder, inputs);
+    return inputs;
 }
 
 /* The input that an array is for, or -1. numpy.savez calls those that it is given without names arr_0, arr_1... */
@@ -75,32 +73,30 @@ static int input_for(const sprat_model *model, const Arrays *arrays, const char 
     return position >= 0 && position < count && !*end ? (int)position : -1;
 }
 
-static bool inputs_from_file(Pool *pool, const sprat_model *model, const char *path, sprat_tensor *inputs,
-                             sprat_error *err) {
-    Arrays arrays = {0};
-    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
-    const Array **taken = POOL_NEW(pool, const Array *, sprat_model_input_count(model));
-    int taken_count = 0;
+static void take_file(Job *job, const sprat_model *model, const char *path, sprat_tensor *inputs) {
+    Arrays arrays = arrays_read(job, path, NULL);
+    const Array **taken = NEW(job, const Array *, sprat_model_input_count(model));
+    bool took_any = false;
     for (const Array *array = arrays.items; array && array < arrays.items + arrays.count; array++) {
         int index = input_for(model, &arrays, array->name);
         if (index < 0 && *array->name) notice("%s: passing over '%s', which names no input", path, array->name);
         if (index < 0) continue;
         if (taken[index])
-            return FAIL(err, SPRAT_INVALID, "%s: both '%s' and '%s' are input '%s'", path, taken[index]->name,
-                        array->name, sprat_model_input(model, index)->name);
-        if (!array_is_usable(array, err)) return FAIL_IN(err, "%s", path);
-        inputs[index] = array->tensor;
+            job_fail(job, SPRAT_INVALID, "%s: both '%s' and '%s' are input '%s'", path, taken[index]->name, array->name,
+                     sprat_model_input(model, index)->name);
+        inputs[index] = *array_tensor(job, path, array);
         taken[index] = array;
-        taken_count++;
+        took_any = true;
     }
-    return taken_count > 0 || FAIL(err, SPRAT_INVALID, "say which input %s is, as NAME=FILE; the model has %s", path,
-                                   describe_inputs(pool, model));
+    if (!took_any)
+        job_fail(job, SPRAT_INVALID, "say which input %s is, as NAME=FILE; the model has %s", path,
+                 describe_inputs(job, model));
 }
 
 /* The input that NAME=FILE names, or -1. Both a name and a path may hold '='. */
-static int named_input(Pool *pool, const sprat_model *model, const char *text, const char **path) {
+static int named_input(Job *job, const sprat_model *model, const char *text, const char **path) {
     for (const char *equals = strchr(text, '='); equals; equals = strchr(equals + 1, '=')) {
-        int index = sprat_model_find_input(model, pool_format(pool, "%.*s", (int)(equals - text), text));
+        int index = sprat_model_find_input(model, job_format(job, "%.*s", (int)(equals - text), text));
         if (index < 0) continue;
         *path = equals + 1;
         return index;
@@ -108,38 +104,34 @@ static int named_input(Pool *pool, const sprat_model *model, const char *text, c
     return -1;
 }
 
-static bool inputs_from_flag(Pool *pool, const Runner *runner, const char *text, sprat_tensor *inputs,
-                             sprat_error *err) {
-    const char *path;
-    int index = named_input(pool, runner->model, text, &path);
-    if (index >= 0) return read_input(pool, runner->model, index, path, inputs, err);
-    if (strchr(text, '=') && !path_exists(text))
-        return FAIL(err, SPRAT_INVALID, "no input is named '%.*s'; the model has %s", (int)strcspn(text, "="), text,
-                    describe_inputs(pool, runner->model));
-    return is_folder(text) ? inputs_from_folder(pool, runner, text, inputs, err)
-                           : inputs_from_file(pool, runner->model, text, inputs, err);
+sprat_tensor *inputs_from_flags(Job *job, const Arguments *arguments, const Runner *runner) {
+    sprat_tensor *inputs = inputs_from_folder(job, runner, flag_value(arguments, FLAG_INPUT_DIR));
+    for (int i = 0; i < arguments->settings.count; i++) {
+        if (arguments->settings.items[i].flag != FLAG_INPUT) continue;
+        const char *text = arguments->settings.items[i].value, *path;
+        int index = named_input(job, runner->model, text, &path);
+        if (index >= 0)
+            inputs[index] = read_input(job, runner->model, index, path);
+        else if (strchr(text, '=') && !path_exists(text))
+            job_fail(job, SPRAT_INVALID, "no input is named '%.*s'; the model has %s", (int)strcspn(text, "="), text,
+                     describe_inputs(job, runner->model));
+        else if (is_folder(text))
+            take_folder(job, runner, text, inputs);
+        else
+            take_file(job, runner->model, text, inputs);
+    }
+    return inputs;
 }
 
-bool inputs_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, sprat_tensor *inputs,
-                       sprat_error *err) {
-    const char *folder = flag_value(arguments, FLAG_INPUT_DIR);
-    bool ok = !folder || inputs_from_folder(pool, runner, folder, inputs, err);
-    for (int i = 0; ok && i < arguments->setting_count; i++)
-        if (arguments->settings[i].flag == FLAG_INPUT)
-            ok = inputs_from_flag(pool, runner, arguments->settings[i].value, inputs, err);
-    return ok;
-}
-
-bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err) {
+void inputs_give(Job *job, const Runner *runner, const sprat_tensor *inputs) {
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
-        if (!inputs[i].data && port->state >= 0) continue;
-        if (!inputs[i].data)
-            return FAIL(err, SPRAT_INVALID, "input '%s' is missing; the model has %s", port->name,
-                        describe_inputs(pool, runner->model));
-        if (sprat_session_set_input(runner->session, i, &inputs[i], err)) return false;
+        if (inputs[i].data)
+            MUST(job, sprat_session_set_input, runner->session, i, &inputs[i]);
+        else if (port->state < 0)
+            job_fail(job, SPRAT_INVALID, "input '%s' is missing; the model has %s", port->name,
+                     describe_inputs(job, runner->model));
     }
-    return true;
 }
 
 static void fill_randomly(const sprat_tensor *tensor, uint64_t state) {
@@ -161,9 +153,9 @@ static void fill_randomly(const sprat_tensor *tensor, uint64_t state) {
 /* What follows "NAME=" in the last use of a flag for that name, or NULL. */
 static const char *flag_for(const Arguments *arguments, Flag flag, const char *name) {
     const char *found = NULL;
-    for (int i = 0; name && i < arguments->setting_count; i++) {
-        const char *value = arguments->settings[i].value;
-        if (arguments->settings[i].flag == flag && strrchr(value, '=') - value == (long)strlen(name) &&
+    for (int i = 0; name && i < arguments->settings.count; i++) {
+        const char *value = arguments->settings.items[i].value;
+        if (arguments->settings.items[i].flag == flag && strrchr(value, '=') - value == (long)strlen(name) &&
             has_prefix(value, name))
             found = value + strlen(name) + 1;
     }
@@ -201,59 +193,45 @@ static const sprat_plan *usual_plan(const sprat_model *model) {
 }
 
 /* A state keeps its first value unless the flags give it a size. */
-static bool invent_input(Pool *pool, const Arguments *arguments, const sprat_model *model, int index,
-                         sprat_tensor *tensor, sprat_error *err) {
+static sprat_tensor invent_input(Job *job, const Arguments *arguments, const sprat_model *model, int index) {
     const sprat_port *port = sprat_model_input(model, index);
     const sprat_plan *plan = usual_plan(model);
-    if (plan && plan->inputs[index].data) {
-        *tensor = plan->inputs[index];
-        return true;
-    }
-    *tensor = (sprat_tensor){.dtype = port->dtype, .rank = plan ? plan->inputs[index].rank : port->rank};
-    memcpy(tensor->dims, plan ? plan->inputs[index].dims : port->dims, sizeof tensor->dims);
-    if (plan && port->state >= 0) memcpy(tensor->dims, plan->least_inputs[index].dims, sizeof tensor->dims);
-    if (!(plan && take_sizes(arguments, port, tensor)) && port->state >= 0) return true;
-    if (tensor->rank < 0 || tensor_count(tensor) < 0)
-        return FAIL(err, SPRAT_UNPINNED,
-                    "input '%s' is %s: give its sizes with --shape or --dim, or a file with --input", port->name,
-                    port_text(pool, port));
-    if (type_is_float(port->dtype) && type_bits(port->dtype) == 16) tensor->dtype = SPRAT_FLOAT32;
-    tensor_allocate(pool, tensor);
-    fill_randomly(tensor, (uint64_t)index);
-    return true;
+    if (plan && plan->inputs[index].data) return plan->inputs[index];
+    sprat_tensor tensor = {.dtype = port->dtype, .rank = plan ? plan->inputs[index].rank : port->rank};
+    memcpy(tensor.dims, plan ? plan->inputs[index].dims : port->dims, sizeof tensor.dims);
+    if (plan && port->state >= 0) memcpy(tensor.dims, plan->least_inputs[index].dims, sizeof tensor.dims);
+    if (!(plan && take_sizes(arguments, port, &tensor)) && port->state >= 0) return tensor;
+    if (tensor.rank < 0 || tensor_count(&tensor) < 0)
+        job_fail(job, SPRAT_UNPINNED, "input '%s' is %s: give its sizes with --shape or --dim, or a file with --input",
+                 port->name, port_text(job, port));
+    if (type_is_float(port->dtype) && type_bits(port->dtype) == 16) tensor.dtype = SPRAT_FLOAT32;
+    tensor_allocate(job, &tensor);
+    fill_randomly(&tensor, (uint64_t)index);
+    return tensor;
 }
 
-bool states_note(Pool *pool, const Runner *runner, sprat_tensor **states, sprat_error *err) {
-    *states = inputs_create(pool, runner->model);
+sprat_tensor *inputs_invent(Job *job, const Arguments *arguments, const Runner *runner) {
+    sprat_tensor *inputs = inputs_from_flags(job, arguments, runner);
+    for (int i = 0; i < sprat_model_input_count(runner->model); i++)
+        if (!inputs[i].data) inputs[i] = invent_input(job, arguments, runner->model, i);
+    return inputs;
+}
+
+sprat_tensor *states_note(Job *job, const Runner *runner) {
+    sprat_tensor *states = inputs_create(job, runner->model);
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
         bool may_grow = port->rank < 0;
         for (int axis = 0; axis < port->rank; axis++) may_grow |= port->dims[axis] < 0;
         if (port->state < 0 || !may_grow) continue;
-        sprat_tensor present, *noted = &(*states)[i];
-        if (sprat_session_input(runner->session, i, SPRAT_HOST, &present, err)) return false;
-        *noted = present;
-        tensor_allocate(pool, noted);
-        memcpy(noted->data, present.data, sprat_tensor_bytes(&present));
+        MUST(job, sprat_session_input, runner->session, i, SPRAT_HOST, &states[i]);
+        states[i] = tensor_copy(job, states[i]);
     }
-    return true;
+    return states;
 }
 
-bool states_restore(const Runner *runner, const sprat_tensor *states, sprat_error *err) {
+void states_restore(Job *job, const Runner *runner, const sprat_tensor *states) {
     for (int i = 0; i < sprat_model_input_count(runner->model); i++)
-        if (states[i].dtype && sprat_session_set_input(runner->session, i, &states[i], err)) return false;
-    return !sprat_session_prepare(runner->session, err);
-}
-
-bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, bool invent,
-                            sprat_error *err) {
-    const sprat_model *model = runner->model;
-    Pool files = {0};
-    sprat_tensor *inputs = inputs_create(pool, model);
-    bool ok = inputs_from_flags(&files, arguments, runner, inputs, err);
-    for (int i = 0; ok && invent && i < sprat_model_input_count(model); i++)
-        if (!inputs[i].data) ok = invent_input(&files, arguments, model, i, &inputs[i], err);
-    ok = ok && inputs_give(pool, runner, inputs, err);
-    pool_clear(&files);
-    return ok;
+        if (states[i].dtype) MUST(job, sprat_session_set_input, runner->session, i, &states[i]);
+    MUST(job, sprat_session_prepare, runner->session);
 }

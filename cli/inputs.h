@@ -5,22 +5,18 @@
 #include "arrays/array.h"
 #include "model.h"
 
-sprat_tensor *inputs_create(Pool *pool, const sprat_model *model);
-
 /* NAME.npy, or else input_N.pb or .npy, which go by the names that they hold or else by their numbers. */
-bool inputs_from_folder(Pool *pool, const Runner *runner, const char *folder, sprat_tensor *inputs, sprat_error *err);
+sprat_tensor *inputs_from_folder(Job *job, const Runner *runner, const char *folder);
 
 /* What --input-dir and --input name. */
-bool inputs_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, sprat_tensor *inputs,
-                       sprat_error *err);
+sprat_tensor *inputs_from_flags(Job *job, const Arguments *arguments, const Runner *runner);
+
+/* The same, and the rest random and not zero. */
+sprat_tensor *inputs_invent(Job *job, const Arguments *arguments, const Runner *runner);
 
 /* Copies the inputs to the session. Only states may be missing. */
-bool inputs_give(Pool *pool, const Runner *runner, const sprat_tensor *inputs, sprat_error *err);
+void inputs_give(Job *job, const Runner *runner, const sprat_tensor *inputs);
 
 /* Copies the states that may grow, and puts them back, so that steps can be timed at one size. */
-bool states_note(Pool *pool, const Runner *runner, sprat_tensor **states, sprat_error *err);
-bool states_restore(const Runner *runner, const sprat_tensor *states, sprat_error *err);
-
-/* Gives the session what --input-dir and --input name. With `invent`, the rest are random and not zero. */
-bool inputs_give_from_flags(Pool *pool, const Arguments *arguments, const Runner *runner, bool invent,
-                            sprat_error *err);
+sprat_tensor *states_note(Job *job, const Runner *runner);
+void states_restore(Job *job, const Runner *runner, const sprat_tensor *states);

@@ -11,31 +11,29 @@
 enum { EXIT_MISUSE = 2 };
 
 #define COMMAND_FUNCTION(id, name, ...) command_##name,
-static bool (*const functions[])(Pool *, Arguments *, sprat_error *) = {COMMANDS(COMMAND_FUNCTION)};
+static void (*const functions[])(Job *, Arguments *) = {COMMANDS(COMMAND_FUNCTION)};
 
-static bool dispatch(Pool *pool, Arguments *arguments, sprat_error *err) {
+static void dispatch(Job *job, void *context) {
+    Arguments *arguments = context;
+    arguments_parse(job, arguments);
     if (arguments->wants_version)
         printf("sprat %s\n", sprat_version());
     else if (arguments->wants_help)
         arguments_print_help(stdout, arguments->command);
-    else if (!functions[arguments->command](pool, arguments, err))
-        return false;
-    return (fflush(stdout) == 0 && !ferror(stdout)) ||
-           FAIL(err, SPRAT_IO, "cannot write the results: %s", strerror(errno));
+    else
+        functions[arguments->command](job, arguments);
+    if (fflush(stdout) || ferror(stdout)) job_fail(job, SPRAT_IO, "cannot write the results: %s", strerror(errno));
 }
 
-int main(int argc, char **argv) {
+int main(int argc UNUSED, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, 0);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
     temporary_begin();
-    Pool pool = {0};
-    Arguments arguments;
-    sprat_error err = {0};
-    bool ok = arguments_parse(&pool, argc, argv, &arguments, &err) && dispatch(&pool, &arguments, &err);
-    progress_clear();
-    pool_clear(&pool);
+    Arguments arguments = {.argv = argv, .command = COMMAND_COUNT};
+    sprat_error err;
+    sprat_status status = attempt(dispatch, &arguments, &err);
     temporary_end();
-    if (ok) return EXIT_SUCCESS;
+    if (status == SPRAT_OK) return EXIT_SUCCESS;
     notice("%s", err.message);
     if (!arguments.is_misused) return EXIT_FAILURE;
     if (arguments.command == COMMAND_COUNT)

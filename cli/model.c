@@ -3,6 +3,7 @@
 #include "download/fetch.h"
 #include "support/console.h"
 
+#include <limits.h>
 #include <string.h>
 
 static void free_options(void *options) { sprat_options_free(options); }
@@ -20,40 +21,37 @@ static void on_progress(void *context, const char *stage, int done, int total) {
     progress_show(stage, done, total, arguments->command == COMMAND_COMPILE);
 }
 
-static bool set_constant(Pool *pool, sprat_options *options, const char *name, const char *path, sprat_error *err) {
-    Arrays arrays = {0};
-    if (!arrays_read(pool, path, NULL, &arrays, err)) return false;
-    const Array *array = arrays_choose(&arrays, name, err);
-    return array ? !sprat_options_set_constant(options, name, &array->tensor, err) : FAIL_IN(err, "%s", path);
-}
-
-static bool apply(Pool *pool, Arguments *arguments, Setting setting, sprat_options *options, sprat_error *err) {
+static void apply(Job *job, Arguments *arguments, Setting setting, sprat_options *options) {
     const char *key = flag_library_key(setting.flag), *value = setting.value;
     if (setting.flag == FLAG_VARIANT) key = "variant", value = "";
     if (setting.flag == FLAG_NO_WINOGRAD) value = "0";
     if (setting.flag == FLAG_SET || setting.flag == FLAG_CONST) {
-        key = pool_format(pool, "%.*s", (int)strcspn(value, "="), value);
+        key = job_format(job, "%.*s", (int)strcspn(value, "="), value);
         value += strlen(key) + 1;
     }
-    if (setting.flag == FLAG_CONST) return set_constant(pool, options, key, value, err);
-    if (!key || sprat_options_set(options, key, value, err) == SPRAT_OK) return true;
-    arguments->is_misused = err->status == SPRAT_INVALID;
-    return FAIL_IN(err, "%s", flag_spelling(setting.flag));
+    sprat_error err;
+    if (setting.flag == FLAG_CONST) {
+        MUST(job, sprat_options_set_constant, options, key,
+             arrays_choose(job, value, arrays_read(job, value, NULL), key));
+    } else if (key && sprat_options_set(options, key, value, &err)) {
+        arguments->is_misused = err.status == SPRAT_INVALID;
+        fail_in(job, flag_spelling(setting.flag), &err);
+    }
 }
 
-bool make_options(Pool *pool, Arguments *arguments, const char *device, sprat_options **options, sprat_error *err) {
-    *options = sprat_options_create();
-    if (!*options) return FAIL(err, SPRAT_NO_MEMORY, "out of memory");
-    pool_own(pool, free_options, *options);
+sprat_options *make_options(Job *job, Arguments *arguments, const char *device) {
+    sprat_options *options = or_exit(sprat_options_create());
+    job_defer(job, free_options, options);
     bool keeps_a_model = !(1 << arguments->command & (COMPILE | INFO));
-    if (!keeps_a_model && sprat_options_set(*options, "mmap", "1", err)) return false;
-    sprat_options_set_log(*options, on_log, NULL);
-    sprat_options_set_progress(*options, on_progress, arguments);
-    for (int i = 0; i < arguments->setting_count; i++) {
-        Setting setting = arguments->settings[i];
-        if (!(device && setting.flag == FLAG_DEVICE) && !apply(pool, arguments, setting, *options, err)) return false;
+    if (!keeps_a_model) MUST(job, sprat_options_set, options, "mmap", "1");
+    sprat_options_set_log(options, on_log, NULL);
+    sprat_options_set_progress(options, on_progress, arguments);
+    for (int i = 0; i < arguments->settings.count; i++) {
+        Setting setting = arguments->settings.items[i];
+        if (!device || setting.flag != FLAG_DEVICE) apply(job, arguments, setting, options);
     }
-    return !device || apply(pool, arguments, (Setting){FLAG_DEVICE, device}, *options, err);
+    if (device) apply(job, arguments, (Setting){FLAG_DEVICE, device}, options);
+    return options;
 }
 
 /* A command may open its model several times, and must find the same file each time. */
@@ -62,43 +60,44 @@ static struct {
     char path[PATH_MAX];
 } fetched;
 
-bool locate_model(Pool *pool, const char *source, const char **path, sprat_error *err) {
-    *path = source == fetched.source ? fetched.path : source;
-    if (!is_url(*path)) return true;
-    if (!fetch(pool, source, path, err)) return false;
+const char *locate_model(Job *job, const char *source) {
+    if (!is_url(source)) return source;
+    if (source != fetched.source) snprintf(fetched.path, sizeof fetched.path, "%s", fetch(job, source));
     fetched.source = source;
-    snprintf(fetched.path, sizeof fetched.path, "%s", *path);
-    return true;
+    return fetched.path;
 }
 
-bool reject_model(Pool *pool, const char *source, sprat_error *err) {
-    if (err->status != SPRAT_DAMAGED) return false;
-    if (is_url(source)) fetch_forget(pool, source);
+void reject_model(Job *job, const char *source, const sprat_error *err) {
+    if (err->status != SPRAT_DAMAGED) job_raise(job, err);
+    if (is_url(source)) fetch_forget(job, source);
     fetched.source = NULL;
-    return !strstr(err->message, source) && FAIL_IN(err, "%s", source);
+    fail_in(job, strstr(err->message, source) ? NULL : source, err);
 }
 
-void own_model(Pool *pool, sprat_model *model) { pool_own(pool, free_model, model); }
-
-bool open_model(Pool *pool, const char *source, const sprat_options *options, sprat_model **model, sprat_error *err) {
-    const char *path;
-    if (!locate_model(pool, source, &path, err)) return false;
-    if (sprat_model_open(path, options, model, err)) return reject_model(pool, source, err);
-    own_model(pool, *model);
+sprat_model *own_model(Job *job, sprat_model *model) {
+    job_defer(job, free_model, model);
     progress_clear();
-    return true;
+    return model;
 }
 
-bool start_session(Pool *pool, const sprat_options *options, Runner *runner, sprat_error *err) {
-    if (sprat_session_create(runner->model, options, &runner->session, err)) return false;
-    pool_own(pool, free_session, runner->session);
-    return true;
+sprat_model *open_model(Job *job, const char *source, const sprat_options *options) {
+    sprat_model *model;
+    sprat_error err;
+    if (sprat_model_open(locate_model(job, source), options, &model, &err)) reject_model(job, source, &err);
+    return own_model(job, model);
 }
 
-const sprat_outline *read_outline(Pool *pool, const char *path) {
+sprat_session *start_session(Job *job, sprat_model *model, const sprat_options *options) {
+    sprat_session *session;
+    MUST(job, sprat_session_create, model, options, &session);
+    job_defer(job, free_session, session);
+    return session;
+}
+
+const sprat_outline *read_outline(Job *job, const char *path) {
     sprat_outline *outline;
     sprat_outline_read(path, &outline, NULL);
-    pool_own(pool, free_outline, outline);
+    job_defer(job, free_outline, outline);
     return outline;
 }
 
@@ -107,24 +106,19 @@ static bool has_container(const sprat_declared *const *declared) {
     return *declared;
 }
 
-/* The number of ports that a sequence becomes, and whether an optional is one, follow from the inputs. */
-static bool pin_inputs(Pool *pool, const Runner *runner, const char *folder, sprat_options *options, sprat_error *err) {
-    Arrays arrays = {0};
-    if (!arrays_read_numbered(pool, folder, "input", runner->inputs, &arrays, err)) return false;
-    for (int i = 0; i < arrays.count; i++)
-        if (sprat_options_pin(options, arrays.items[i].name, &arrays.items[i].tensor, err)) return false;
-    return true;
-}
-
-bool open_runner(Pool *pool, const char *source, const char *input_folder, sprat_options *options, Runner *runner,
-                 sprat_error *err) {
-    const char *path;
-    if (!locate_model(pool, source, &path, err)) return false;
-    const sprat_outline *outline = read_outline(pool, path);
+Runner open_runner(Job *job, const char *source, const char *input_folder, sprat_options *options) {
+    const sprat_outline *outline = read_outline(job, locate_model(job, source));
     bool has_containers = outline && (has_container(outline->inputs) || has_container(outline->outputs));
-    *runner = has_containers ? (Runner){.inputs = outline->inputs, .outputs = outline->outputs} : (Runner){0};
-    if (has_containers && input_folder && !pin_inputs(pool, runner, input_folder, options, err)) return false;
-    return open_model(pool, source, options, &runner->model, err) && start_session(pool, options, runner, err);
+    Runner runner = has_containers ? (Runner){.inputs = outline->inputs, .outputs = outline->outputs} : (Runner){0};
+
+    /* The number of ports that a sequence becomes, and whether an optional is one, follow from the inputs. */
+    Arrays pins =
+        has_containers && input_folder ? arrays_read_numbered(job, input_folder, "input", runner.inputs) : (Arrays){0};
+    for (int i = 0; i < pins.count; i++)
+        MUST(job, sprat_options_pin, options, pins.items[i].name, &pins.items[i].tensor);
+    runner.model = open_model(job, source, options);
+    runner.session = start_session(job, runner.model, options);
+    return runner;
 }
 
 void print_plan(const sprat_plan *plan) {

@@ -1,4 +1,5 @@
 #include "peaks.h"
+#include "base/file.h"
 #include "inputs.h"
 #include "sprat/tensor.h"
 #include "support/console.h"
@@ -20,54 +21,55 @@ typedef struct {
     int64_t rows, columns;
 } Probe;
 
-static bool compile_probe(Pool *pool, const Probe *probe, const sprat_options *options, sprat_model **model,
-                          sprat_error *err) {
+static void free_graph(void *graph) { sprat_graph_free(graph); }
+
+static sprat_model *compile_probe(Job *job, const Probe *probe, const sprat_options *options) {
     sprat_graph *graph = sprat_graph_create();
+    job_defer(job, free_graph, graph);
     sprat_value *x = sprat_input(graph, "x", probe->dtype, SPRAT_INTS(probe->rows, probe->columns));
     sprat_tensor w = {probe->dtype, 2, {probe->columns, probe->multiplies ? probe->columns : 0}};
-    tensor_allocate(pool, &w);
+    tensor_allocate(job, &w);
     for (size_t i = 0, size = sprat_tensor_bytes(&w); i < size; i++)
         ((uint8_t *)w.data)[i] = i % 2 ? 0x3c : i % 251; /* small in any float */
     sprat_output(graph, "y", probe->multiplies ? sprat_matmul(x, sprat_constant(graph, &w)) : sprat_relu(x));
-    sprat_status status = sprat_graph_compile(graph, options, model, err);
-    sprat_graph_free(graph);
-    return status == SPRAT_OK;
+    sprat_model *model;
+    MUST(job, sprat_graph_compile, graph, options, &model);
+    return own_model(job, model);
 }
 
 typedef enum { ON_HOST = 0, INPUT_ON_DEVICE = 1, OUTPUT_ON_DEVICE = 2, ON_DEVICE = 3 } Placement;
 
 typedef struct {
-    const Arguments *arguments;
-    const sprat_options *options;
-    sprat_error *err;
+    Job *job;
+    Arguments *arguments;
+    const char *device;
     char target[64];
-    bool failed;
+    Peaks *peaks;
+    Probe probe; /* the one that is running */
+    Placement placement;
+    double microseconds;
 } Bench;
 
-static bool run_probe(Pool *pool, Bench *bench, const Probe *probe, Placement placement, Timing *timing) {
-    sprat_error *err = bench->err;
-    Runner runner = {0};
-    if (!compile_probe(pool, probe, bench->options, &runner.model, err)) return false;
-    own_model(pool, runner.model);
+static void run_probe(Job *job, void *context) {
+    Bench *bench = context;
+    const sprat_options *options = make_options(job, bench->arguments, bench->device);
+    Runner runner = {.model = compile_probe(job, &bench->probe, options)};
+    runner.session = start_session(job, runner.model, options);
+    inputs_give(job, &runner, inputs_invent(job, bench->arguments, &runner));
+    sprat_tensor input, output = {.memory = bench->placement & OUTPUT_ON_DEVICE ? SPRAT_DEVICE : SPRAT_HOST};
+    MUST(job, sprat_session_run, runner.session);
+    MUST(job, sprat_session_input, runner.session, 0, bench->placement & INPUT_ON_DEVICE ? SPRAT_DEVICE : SPRAT_HOST,
+         &input);
+    MUST(job, sprat_session_bind_output, runner.session, 0, &output);
+    bench->microseconds = time_steps(job, &runner, (Schedule){.seconds = 0.2}).p50;
     snprintf(bench->target, sizeof bench->target, "%s", sprat_model_target(runner.model));
-    if (!start_session(pool, bench->options, &runner, err) ||
-        !inputs_give_from_flags(pool, bench->arguments, &runner, true, err))
-        return false;
-    sprat_tensor input, output = {.memory = placement & OUTPUT_ON_DEVICE ? SPRAT_DEVICE : SPRAT_HOST};
-    return !sprat_session_run(runner.session, err) &&
-           !sprat_session_input(runner.session, 0, placement & INPUT_ON_DEVICE ? SPRAT_DEVICE : SPRAT_HOST, &input,
-                                err) &&
-           !sprat_session_bind_output(runner.session, 0, &output, err) &&
-           time_steps(pool, &runner, (Schedule){.seconds = 0.2}, timing, err);
 }
 
-/* The median step in microseconds, or NaN once any probe has failed. */
+/* The median step in microseconds. */
 static double measure(Bench *bench, Probe probe, Placement placement) {
-    Pool pool = {0};
-    Timing timing;
-    bench->failed = bench->failed || !run_probe(&pool, bench, &probe, placement, &timing);
-    pool_clear(&pool);
-    return bench->failed ? NAN : timing.p50;
+    bench->probe = probe, bench->placement = placement;
+    MUST(bench->job, attempt, run_probe, bench);
+    return bench->microseconds;
 }
 
 /* Doubles the matrices until a step is long enough that the launch does not count. */
@@ -80,7 +82,11 @@ static double measure_gflops(Bench *bench, sprat_dtype dtype) {
     return best;
 }
 
-static void measure_all(Bench *bench, bool is_cpu, Peaks *peaks) {
+static void measure_all(Job *job, void *context) {
+    Bench *bench = context;
+    Peaks *peaks = bench->peaks;
+    bool is_cpu = strcmp(bench->device, "cpu") == 0;
+    bench->job = job;
     Probe large = {false, SPRAT_FLOAT32, 8192, 4096};
     double kilobytes = 4e-3 * (double)(large.rows * large.columns), in_place = measure(bench, large, ON_DEVICE);
     peaks->launch_us = measure(bench, (Probe){false, SPRAT_FLOAT32, 1, 1}, ON_HOST);
@@ -95,43 +101,35 @@ static void measure_all(Bench *bench, bool is_cpu, Peaks *peaks) {
 
 /* ---- Keeping ---- */
 
-static bool peaks_path(Pool *pool, const Arguments *arguments, const char *device, char path[PATH_MAX],
-                       sprat_error *err) {
+static const char *peaks_path(Job *job, const Arguments *arguments, const char *device) {
     int threads = strcmp(device, "cpu") == 0 ? (int)flag_number(arguments, FLAG_THREADS, 0) : 0;
-    return cache_path(pool_format(pool, "peaks/%s-%d.txt", device, threads), path, err);
+    return cache_path(job, job_format(job, "peaks/%s-%d.txt", device, threads));
 }
 
-static bool keep(Pool *pool, const Bench *bench, const char *device, const Peaks *peaks, sprat_error *err) {
-    char path[PATH_MAX];
-    Draft *draft = pool_draft(pool);
-    if (!peaks_path(pool, bench->arguments, device, path, err) || !make_parents(path, err) ||
-        !draft_open(draft, path, err))
-        return false;
+static void keep(Job *job, void *context) {
+    const Bench *bench = context;
+    const char *path = peaks_path(job, bench->arguments, bench->device);
+    make_parents(job, path);
+    Draft *draft = draft_open(job, path);
     double figures[PEAK_COUNT];
-    memcpy(figures, peaks, sizeof figures);
+    memcpy(figures, bench->peaks, sizeof figures);
     fprintf(draft->stream, PEAKS_HEADING " %s\n", bench->target);
     for (int i = 0; i < PEAK_COUNT; i++) fprintf(draft->stream, "%g\n", figures[i]);
-    return draft_publish(draft, err);
+    draft_publish(job, draft);
 }
 
-bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks, sprat_error *err) {
-    Pool pool = {0};
-    sprat_options *options;
-    bool ok = make_options(&pool, arguments, device, &options, err);
-    Bench bench = {.arguments = arguments, .options = options, .err = err, .failed = !ok};
-    measure_all(&bench, strcmp(device, "cpu") == 0, peaks);
-    progress_clear();
-    if (!bench.failed && !keep(&pool, &bench, device, peaks, err)) notice("%s", err->message);
-    pool_clear(&pool);
-    return !bench.failed || FAIL_IN(err, "measuring %s", device);
+bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks) {
+    Bench bench = {.arguments = arguments, .device = device, .peaks = peaks};
+    sprat_error err;
+    if (attempt(measure_all, &bench, &err)) return notice("measuring %s: %s", device, err.message), false;
+    if (attempt(keep, &bench, &err)) notice("%s", err.message);
+    return true;
 }
 
-bool peaks_recall(Pool *pool, const Arguments *arguments, const sprat_model *model, Peaks *peaks) {
-    char path[PATH_MAX];
-    sprat_error ignored;
-    if (!peaks_path(pool, arguments, sprat_model_device(model), path, &ignored)) return false;
-    char *text = pool_read_text(pool, path);
-    const char *heading = pool_format(pool, PEAKS_HEADING " %s\n", sprat_model_target(model));
+bool peaks_recall(Job *job, const Arguments *arguments, const sprat_model *model, Peaks *peaks) {
+    char *text =
+        default_cache_folder(job) ? read_text(job, peaks_path(job, arguments, sprat_model_device(model))) : NULL;
+    const char *heading = job_format(job, PEAKS_HEADING " %s\n", sprat_model_target(model));
     if (!text || strncmp(text, heading, strlen(heading)) != 0) return false;
     text += strlen(heading);
     double figures[PEAK_COUNT];

@@ -10,10 +10,11 @@ typedef struct {
     double memory_gbs, float32_gflops, float16_gflops;
 } Peaks;
 
-/* Also keeps them in the cache folder, under the device's name and the --threads given. */
-bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks, sprat_error *err);
+/* Also keeps them in the cache folder, under the device's name and the --threads given. False, with a
+ * notice, if they could not be measured. */
+bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks);
 
 /* False if none were kept for the model's device. */
-bool peaks_recall(Pool *pool, const Arguments *arguments, const sprat_model *model, Peaks *peaks);
+bool peaks_recall(Job *job, const Arguments *arguments, const sprat_model *model, Peaks *peaks);
 
 json_t *json_peaks(const Peaks *peaks);

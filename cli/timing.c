@@ -24,33 +24,32 @@ static void sleep_until(double microseconds) {
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) continue;
 }
 
-bool time_steps(Pool *pool, const Runner *runner, Schedule schedule, Timing *timing, sprat_error *err) {
+Timing time_steps(Job *job, const Runner *runner, Schedule schedule) {
     sprat_session *session = runner->session;
-    sprat_tensor *states;
-    if (!states_note(pool, runner, &states, err)) return false;
+    const sprat_tensor *states = states_note(job, runner);
     double warm_until = now_microseconds() + schedule.seconds * 1e5;
     do {
-        if (sprat_session_run(session, err) || !states_restore(runner, states, err)) return false;
+        MUST(job, sprat_session_run, session);
+        states_restore(job, runner, states);
     } while (now_microseconds() < warm_until);
 
     int most = schedule.steps ? schedule.steps : MOST_STEPS, count = 0;
-    double *enqueues = POOL_NEW(pool, double, most), *steps = POOL_NEW(pool, double, most);
+    double *enqueues = NEW(job, double, most), *steps = NEW(job, double, most);
     for (double first = now_microseconds(), end = first; count < most; count++) {
         if (!schedule.steps && count >= FEWEST_STEPS && end - first >= schedule.seconds * 1e6) break;
         if (schedule.rate > 0) sleep_until(first + (count + 1) * 1e6 / schedule.rate);
         double start = now_microseconds();
-        if (sprat_session_enqueue(session, err)) return false;
+        MUST(job, sprat_session_enqueue, session);
         double enqueued = now_microseconds();
-        if (sprat_session_wait(session, err)) return false;
+        MUST(job, sprat_session_wait, session);
         end = now_microseconds();
         enqueues[count] = enqueued - start;
         steps[count] = end - start;
-        if (!states_restore(runner, states, err)) return false;
+        states_restore(job, runner, states);
     }
-    *timing = (Timing){.steps = count,
-                       .enqueue = percentile(enqueues, count, 0.5),
-                       .p50 = percentile(steps, count, 0.5),
-                       .p99 = percentile(steps, count, 0.99),
-                       .max = percentile(steps, count, 1)};
-    return true;
+    return (Timing){.steps = count,
+                    .enqueue = percentile(enqueues, count, 0.5),
+                    .p50 = percentile(steps, count, 0.5),
+                    .p99 = percentile(steps, count, 0.99),
+                    .max = percentile(steps, count, 1)};
 }

@@ -15,4 +15,4 @@ typedef struct {
     double enqueue, p50, p99, max;
 } Timing;
 
-bool time_steps(Pool *pool, const Runner *runner, Schedule schedule, Timing *timing, sprat_error *err);
+Timing time_steps(Job *job, const Runner *runner, Schedule schedule);

@@ -46,19 +46,19 @@ static double finite_magnitude(const sprat_tensor *tensor, int64_t i) {
     return isfinite(value) ? fabs(value) : 0;
 }
 
-static const char *position_text(Pool *pool, const sprat_tensor *tensor, int64_t index) {
+static const char *position_text(Job *job, const sprat_tensor *tensor, int64_t index) {
     const char *text = "";
     for (int axis = tensor->rank - 1; axis >= 0; index /= tensor->dims[axis--])
-        text = pool_format(pool, "%s%" PRId64 "%s", axis ? ", " : "", index % tensor->dims[axis], text);
+        text = job_format(job, "%s%" PRId64 "%s", axis ? ", " : "", index % tensor->dims[axis], text);
     return text;
 }
 
-bool tensor_compare(Pool *pool, const sprat_tensor *got, const sprat_tensor *want, const Criterion *criterion,
-                    double *error, sprat_error *err) {
+sprat_status tensor_compare(Job *job, const sprat_tensor *got, const sprat_tensor *want, const Criterion *criterion,
+                            double *error, sprat_error *err) {
     *error = INFINITY;
     if (got->dtype != want->dtype || got->rank != want->rank ||
         memcmp(got->dims, want->dims, (size_t)want->rank * sizeof *want->dims) != 0)
-        return FAIL(err, SPRAT_MISMATCH, "got %s, want %s", tensor_text(pool, got), tensor_text(pool, want));
+        return error_set(err, SPRAT_MISMATCH, "got %s, want %s", tensor_text(job, got), tensor_text(job, want));
 
     int64_t count = tensor_count(want), worst_at = 0;
     double tolerance = criterion_tolerance(criterion, want->dtype), largest = 0;
@@ -77,8 +77,8 @@ bool tensor_compare(Pool *pool, const sprat_tensor *got, const sprat_tensor *wan
         if (figure > worst) worst = figure, worst_at = i;
     }
     *error = criterion->by_element || worst == 0 ? worst : sqrt(difference_squared / want_squared);
-    if (*error <= tolerance) return true;
-    return FAIL(err, SPRAT_MISMATCH, "error %.2g is past %.2g; at [%s] got %s, want %s", *error, tolerance,
-                position_text(pool, want, worst_at), element_text(pool, got, worst_at),
-                element_text(pool, want, worst_at));
+    if (*error <= tolerance) return SPRAT_OK;
+    return error_set(err, SPRAT_MISMATCH, "error %.2g is past %.2g; at [%s] got %s, want %s", *error, tolerance,
+                     position_text(job, want, worst_at), element_text(job, got, worst_at),
+                     element_text(job, want, worst_at));
 }

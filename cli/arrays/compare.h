@@ -16,5 +16,5 @@ Criterion criterion_for_model(const sprat_outline *outline);
 double criterion_tolerance(const Criterion *criterion, sprat_dtype output);
 
 /* Gives SPRAT_MISMATCH past the tolerance. *error is the figure to which the tolerance applies. */
-bool tensor_compare(Pool *pool, const sprat_tensor *got, const sprat_tensor *want, const Criterion *criterion,
-                    double *error, sprat_error *err);
+sprat_status tensor_compare(Job *job, const sprat_tensor *got, const sprat_tensor *want, const Criterion *criterion,
+                            double *error, sprat_error *err);

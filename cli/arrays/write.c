@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are written as they lie in memory");
+
 void npy_write(FILE *stream, const Array *array) {
     enum { PREAMBLE_SIZE = 10, HEADER_ALIGNMENT = 64 };
     const sprat_tensor *tensor = &array->tensor;

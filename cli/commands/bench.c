@@ -20,39 +20,33 @@ static void print_text(const sprat_model *model, int kernels, double load, const
 }
 
 /* An input that was only set could stay on a GPU between steps. One in the session's host buffer has to travel. */
-static bool keep_inputs_on_host(const Runner *runner, sprat_error *err) {
+static void keep_inputs_on_host(Job *job, const Runner *runner) {
     sprat_tensor buffer;
     for (int i = 0; i < sprat_model_input_count(runner->model); i++)
-        if (sprat_model_input(runner->model, i)->state < 0 &&
-            sprat_session_input(runner->session, i, SPRAT_HOST, &buffer, err))
-            return false;
-    return true;
+        if (sprat_model_input(runner->model, i)->state < 0)
+            MUST(job, sprat_session_input, runner->session, i, SPRAT_HOST, &buffer);
 }
 
-bool command_bench(Pool *pool, Arguments *arguments, sprat_error *err) {
-    sprat_options *options;
-    const char *path;
-    if (!make_options(pool, arguments, NULL, &options, err) || !locate_model(pool, arguments->operands[0], &path, err))
-        return false;
+void command_bench(Job *job, Arguments *arguments) {
+    const char *source = arguments->operands.items[0];
+    sprat_options *options = make_options(job, arguments, NULL);
+    locate_model(job, source);
 
     /* Loading counts neither the download nor the reading of inputs, which a model may need before it can compile. */
-    Runner runner;
     double load = -now_microseconds();
-    if (!open_runner(pool, arguments->operands[0], flag_value(arguments, FLAG_INPUT_DIR), options, &runner, err))
-        return false;
+    Runner runner = open_runner(job, source, flag_value(arguments, FLAG_INPUT_DIR), options);
     load += now_microseconds();
-    if (!inputs_give_from_flags(pool, arguments, &runner, true, err)) return false;
+    inputs_give(job, &runner, inputs_invent(job, arguments, &runner));
     load -= now_microseconds();
-    if (sprat_session_prepare(runner.session, err)) return false;
+    MUST(job, sprat_session_prepare, runner.session);
     load += now_microseconds();
     progress_clear();
 
     Schedule schedule = {.steps = (int)flag_number(arguments, FLAG_STEPS, 0),
                          .rate = flag_number(arguments, FLAG_RATE, 0)};
     schedule.seconds = flag_number(arguments, FLAG_SECONDS, schedule.rate > 0 ? 3 : 1);
-    Timing timing;
-    if (!keep_inputs_on_host(&runner, err) || !time_steps(pool, &runner, schedule, &timing, err)) return false;
+    keep_inputs_on_host(job, &runner);
+    Timing timing = time_steps(job, &runner, schedule);
     const sprat_plan *plan = sprat_session_plan(runner.session);
     (flag_value(arguments, FLAG_JSON) ? print_json : print_text)(runner.model, plan ? plan->kernels : 0, load, &timing);
-    return true;
 }

@@ -13,10 +13,11 @@
 typedef enum { PASSED, REFUSED, FAILED, VERDICT_COUNT } Verdict;
 
 typedef struct {
-    Pool pool;
+    Job *job;
     Arguments *arguments;
     sprat_options *options;
-    const char *source, *onnx_path;
+    const char *folder, *source, *onnx_path;
+    char device[64], data_set[256]; /* for the verdict, which outlives the job */
     Runner runner;
     Criterion criterion;
     double error, tolerance; /* of the output that came nearest to failing */
@@ -34,84 +35,81 @@ static Criterion choose_criterion(const Arguments *arguments, const sprat_outlin
     return criterion;
 }
 
-static bool compare_outputs(Case *c, const Arrays *expected, sprat_error *err) {
-    for (int i = 0; i < expected->count; i++) {
-        const char *name = sprat_model_output(c->runner.model, i)->name, *wanted = expected->items[i].name;
+static void compare_outputs(Case *c, Arrays expected) {
+    for (int i = 0; i < expected.count; i++) {
+        const char *name = sprat_model_output(c->runner.model, i)->name, *wanted = expected.items[i].name;
         if (c->runner.outputs && strcmp(name, wanted) != 0)
-            return FAIL(err, SPRAT_MISMATCH, "got output '%s', want '%s'", name, wanted);
+            job_fail(c->job, SPRAT_MISMATCH, "got output '%s', want '%s'", name, wanted);
         sprat_tensor got;
-        if (sprat_session_output(c->runner.session, i, &got, err)) return false;
+        MUST(c->job, sprat_session_output, c->runner.session, i, &got);
         double error, tolerance = criterion_tolerance(&c->criterion, got.dtype);
-        bool ok = tensor_compare(&c->pool, &got, &expected->items[i].tensor, &c->criterion, &error, err);
-        if (!ok || (tolerance > 0 && error * c->tolerance >= c->error * tolerance))
+        sprat_error err;
+        bool is_wrong = tensor_compare(c->job, &got, &expected.items[i].tensor, &c->criterion, &error, &err);
+        if (is_wrong || (tolerance > 0 && error * c->tolerance >= c->error * tolerance))
             c->error = error, c->tolerance = tolerance;
-        if (!ok) return FAIL_IN(err, "output '%s'", name);
+        if (is_wrong) fail_in(c->job, job_format(c->job, "output '%s'", name), &err);
     }
-    return true;
 }
 
-static bool check_data_set(Case *c, const char *folder, sprat_error *err) {
-    bool must_open = !c->runner.model || c->runner.outputs;
-    if (must_open && (!make_options(&c->pool, c->arguments, NULL, &c->options, err) ||
-                      !open_runner(&c->pool, c->source, folder, c->options, &c->runner, err)))
-        return false;
+static void check_data_set(Job *job, Case *c, const char *folder) {
+    if (!c->runner.model || c->runner.outputs) {
+        c->options = make_options(job, c->arguments, NULL);
+        c->runner = open_runner(job, c->source, folder, c->options);
+    }
     const sprat_model *model = c->runner.model;
-    sprat_tensor *inputs = inputs_create(&c->pool, model);
-    if (!inputs_from_folder(&c->pool, &c->runner, folder, inputs, err) ||
-        !inputs_give(&c->pool, &c->runner, inputs, err))
-        return false;
+    snprintf(c->device, sizeof c->device, "%s", sprat_model_device(model));
+    const sprat_tensor *inputs = inputs_from_folder(job, &c->runner, folder);
+    inputs_give(job, &c->runner, inputs);
     bool traces = flag_value(c->arguments, FLAG_TRACE);
-    if (traces &&
-        sprat_trace(c->onnx_path, c->options, inputs, sprat_model_input_count(model), c->criterion.tolerance, err))
-        return false;
-    Arrays expected = {0};
-    if (sprat_session_run(c->runner.session, err) ||
-        !arrays_read_numbered(&c->pool, folder, "output", c->runner.outputs, &expected, err))
-        return false;
+    if (traces)
+        MUST(job, sprat_trace, c->onnx_path, c->options, inputs, sprat_model_input_count(model),
+             c->criterion.tolerance);
+    MUST(job, sprat_session_run, c->runner.session);
+    Arrays expected = arrays_read_numbered(job, folder, "output", c->runner.outputs);
     int count = sprat_model_output_count(model), fewest = traces ? 0 : count - flag_count(c->arguments, FLAG_OUTPUT);
     if (expected.count < fewest || expected.count > count)
-        return FAIL(err, SPRAT_INVALID, "%s has %d expected outputs, and the model gives %d", folder, expected.count,
-                    count);
-    return compare_outputs(c, &expected, err);
+        job_fail(job, SPRAT_INVALID, "%s has %d expected outputs, and the model gives %d", folder, expected.count,
+                 count);
+    compare_outputs(c, expected);
 }
 
 static int is_data_set(const struct dirent *entry) { return strncmp(entry->d_name, "test_data_set_", 14) == 0; }
 
-static bool check_case(Case *c, const char *folder, sprat_error *err) {
+static void check_case(Job *job, void *context) {
+    Case *c = context;
+    c->job = job;
     struct dirent **entries;
-    int count = scandir(folder, &entries, is_data_set, versionsort);
-    if (count < 0) return FAIL(err, SPRAT_IO, "no such folder");
-    pool_own(&c->pool, free, entries);
-    for (int i = 0; i < count; i++) pool_own(&c->pool, free, entries[i]);
-    if (count == 0) return FAIL(err, SPRAT_INVALID, "this is no case: it has no folder test_data_set_0");
+    int count = scandir(c->folder, &entries, is_data_set, versionsort);
+    if (count < 0) job_fail(job, SPRAT_IO, "no such folder");
+    job_defer(job, free, entries);
+    for (int i = 0; i < count; i++) job_defer(job, free, entries[i]);
+    if (count == 0) job_fail(job, SPRAT_INVALID, "this is no case: it has no folder test_data_set_0");
 
-    const char *artifact = pool_format(&c->pool, "%s/model.sprat", folder);
-    c->onnx_path = pool_format(&c->pool, "%s/model.onnx", folder);
+    const char *artifact = job_format(job, "%s/model.sprat", c->folder);
+    c->onnx_path = job_format(job, "%s/model.onnx", c->folder);
     c->source = flag_value(c->arguments, FLAG_MODEL);
     if (!c->source) c->source = !path_exists(c->onnx_path) && path_exists(artifact) ? artifact : c->onnx_path;
-    c->criterion = choose_criterion(c->arguments, read_outline(&c->pool, c->onnx_path));
+    c->criterion = choose_criterion(c->arguments, read_outline(job, c->onnx_path));
     for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        if (!check_data_set(c, pool_format(&c->pool, "%s/%s", folder, name), err))
-            return count > 1 && FAIL_IN(err, "%s", name);
+        if (count > 1) snprintf(c->data_set, sizeof c->data_set, "%s", entries[i]->d_name);
+        check_data_set(job, c, job_format(job, "%s/%s", c->folder, entries[i]->d_name));
     }
-    return true;
 }
 
-static json_t *json_case(const char *folder, const Case *c, Verdict verdict, const sprat_error *err) {
+static json_t *json_case(const Case *c, Verdict verdict, const sprat_error *err) {
     static const char *const names[] = {"passed", "refused", "failed"};
     bool was_compared = verdict == PASSED || c->error > c->tolerance;
     const char *compare = c->criterion.by_element ? "element" : "norm";
-    return json_pack("{so ss ss? ss? so so so}", "case", json_text(folder), "result", names[verdict], "device",
-                     c->runner.model ? sprat_model_device(c->runner.model) : NULL, "compare",
-                     was_compared ? compare : NULL, "error", json_figure(was_compared ? c->error : NAN), "tolerance",
+    return json_pack("{so ss ss? ss? so so so}", "case", json_text(c->folder), "result", names[verdict], "device",
+                     *c->device ? c->device : NULL, "compare", was_compared ? compare : NULL, "error",
+                     json_figure(was_compared ? c->error : NAN), "tolerance",
                      json_figure(was_compared ? c->tolerance : NAN), "message",
                      json_text(verdict == PASSED ? NULL : err->message));
 }
 
-static void print_line(const char *folder, const Case *c, Verdict verdict, sprat_error *err) {
+static void print_line(const Case *c, Verdict verdict, sprat_error *err) {
     static const char *const names[] = {"ok", "REFUSED", "FAIL"};
-    printf("%-8s%s  ", names[verdict], folder);
+    printf("%-8s%s  ", names[verdict], c->folder);
     for (char *newline; verdict != PASSED && (newline = strchr(err->message, '\n'));) *newline = ' ';
     if (verdict != PASSED)
         print_clean(stdout, err->message, 0);
@@ -123,28 +121,27 @@ static void print_line(const char *folder, const Case *c, Verdict verdict, sprat
     putchar('\n');
 }
 
-bool command_check(Pool *pool, Arguments *arguments, sprat_error *err) {
-    sprat_options *options;
-    if (!make_options(pool, arguments, NULL, &options, err)) return false; /* a bad flag is no failure of a case */
+void command_check(Job *job, Arguments *arguments) {
+    make_options(job, arguments, NULL); /* a bad flag is no failure of a case */
     json_t *json = flag_value(arguments, FLAG_JSON) ? json_array() : NULL;
 
     int tally[VERDICT_COUNT] = {0};
-    for (int i = 0; i < arguments->operand_count; i++) {
-        const char *folder = arguments->operands[i];
-        if (arguments->operand_count > 1 && path_exists(folder) && !is_folder(folder)) {
+    for (int i = 0; i < arguments->operands.count; i++) {
+        const char *folder = arguments->operands.items[i];
+        if (arguments->operands.count > 1 && path_exists(folder) && !is_folder(folder)) {
             notice("skipping %s, which is no folder", folder); /* a shell pattern matches notes too */
             continue;
         }
-        Case c = {.arguments = arguments};
-        Verdict verdict = check_case(&c, folder, err) ? PASSED : err->status == SPRAT_UNSUPPORTED ? REFUSED : FAILED;
+        Case c = {.arguments = arguments, .folder = folder};
+        sprat_error err;
+        Verdict verdict = !attempt(check_case, &c, &err) ? PASSED : err.status == SPRAT_UNSUPPORTED ? REFUSED : FAILED;
+        if (verdict != PASSED && *c.data_set) error_prefix(&err, err.status, "%s", c.data_set);
         tally[verdict]++;
-        progress_clear();
         if (json)
-            json_array_append_new(json, json_case(folder, &c, verdict, err));
+            json_array_append_new(json, json_case(&c, verdict, &err));
         else
-            print_line(folder, &c, verdict, err);
+            print_line(&c, verdict, &err);
         fflush(stdout);
-        pool_clear(&c.pool);
     }
 
     if (json)
@@ -152,6 +149,6 @@ bool command_check(Pool *pool, Arguments *arguments, sprat_error *err) {
     else
         printf("%d passed, %d refused, %d failed\n", tally[PASSED], tally[REFUSED], tally[FAILED]);
     int bad = tally[REFUSED] + tally[FAILED];
-    if (bad) return FAIL(err, SPRAT_MISMATCH, "%d of %d cases did not pass", bad, bad + tally[PASSED]);
-    return tally[PASSED] > 0 || FAIL(err, SPRAT_INVALID, "no case was given");
+    if (bad) job_fail(job, SPRAT_MISMATCH, "%d of %d cases did not pass", bad, bad + tally[PASSED]);
+    if (!tally[PASSED]) job_fail(job, SPRAT_INVALID, "no case was given");
 }

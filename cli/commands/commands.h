@@ -3,5 +3,5 @@
 
 #include "arguments.h"
 
-#define COMMAND_DECLARATION(id, name, ...) bool command_##name(Pool *pool, Arguments *arguments, sprat_error *err);
+#define COMMAND_DECLARATION(id, name, ...) void command_##name(Job *job, Arguments *arguments);
 COMMANDS(COMMAND_DECLARATION)

@@ -6,25 +6,24 @@
 
 #include <string.h>
 
-typedef struct Device {
+typedef struct {
     sprat_device_info info;
     const char *cannot_compile; /* why a GPU can only run artifacts, or NULL */
     bool is_measured;
     Peaks peaks;
-    struct Device *next;
 } Device;
 
 typedef struct {
-    Pool *pool;
+    Job *job;
     const Arguments *arguments;
-    Device *first, **end;
+    LIST(Device) devices;
 } Listing;
 
 /* "cuda" asks for "cuda:0" and "cuda:1". */
 static bool is_asked_for(const Arguments *arguments, const char *name) {
-    for (int i = 0; i < arguments->setting_count; i++) {
-        const char *asked = arguments->settings[i].value;
-        if (arguments->settings[i].flag == FLAG_DEVICE && strncmp(name, asked, strlen(asked)) == 0 &&
+    for (int i = 0; i < arguments->settings.count; i++) {
+        const char *asked = arguments->settings.items[i].value;
+        if (arguments->settings.items[i].flag == FLAG_DEVICE && strncmp(name, asked, strlen(asked)) == 0 &&
             strchr(":", name[strlen(asked)]))
             return true;
     }
@@ -34,36 +33,33 @@ static bool is_asked_for(const Arguments *arguments, const char *name) {
 static void collect(void *context, const sprat_device_info *info) {
     Listing *listing = context;
     if (!is_asked_for(listing->arguments, info->name)) return;
-    Device *device = POOL_NEW(listing->pool, Device, 1);
-    sprat_device_info *copy = &device->info;
-    *copy = *info;
+    PUSH(listing->job, listing->devices, {*info});
+    sprat_device_info *copy = &listing->devices.items[listing->devices.count - 1].info;
     const char **strings[] = {&copy->name, &copy->missing, &copy->description, &copy->target, &copy->abilities};
     for (int i = 0; i < COUNT(strings); i++)
-        if (*strings[i]) *strings[i] = pool_format(listing->pool, "%s", *strings[i]);
-    *listing->end = device;
-    listing->end = &device->next;
+        if (*strings[i]) *strings[i] = job_format(listing->job, "%s", *strings[i]);
 }
 
 /* A GPU's compiler comes apart from its driver. Compiling for the target, not the device, makes no context on it. */
-static const char *try_compiling(Pool *pool, const sprat_device_info *info) {
+static const char *try_compiling(Job *job, const sprat_device_info *info) {
     if (info->missing || !strstr(info->abilities, "gpu") || !temporary_folder()) return NULL;
     sprat_graph *graph = sprat_graph_create();
     sprat_options *options = or_exit(sprat_options_create());
     sprat_error err;
     sprat_output(graph, "y", sprat_relu(sprat_input(graph, "x", SPRAT_FLOAT32, SPRAT_INTS(1))));
     bool failed = sprat_options_set(options, "device", info->target, &err) ||
-                  sprat_graph_save(graph, pool_format(pool, "%s/trial.sprat", temporary_folder()), options, &err);
+                  sprat_graph_save(graph, job_format(job, "%s/trial.sprat", temporary_folder()), options, &err);
     sprat_options_free(options);
     sprat_graph_free(graph);
-    return failed ? pool_format(pool, "%s", err.message) : NULL;
+    return failed ? job_format(job, "%s", err.message) : NULL;
 }
 
-static json_t *json_device(Pool *pool, const Device *device) {
+static json_t *json_device(Job *job, const Device *device) {
     const sprat_device_info *info = &device->info;
     if (info->missing)
         return json_pack("{ss sb so}", "name", info->name, "available", false, "reason", json_text(info->missing));
     json_t *abilities = json_array();
-    for (char *rest = pool_format(pool, "%s", info->abilities), *word; (word = strsep(&rest, " "));)
+    for (char *rest = job_format(job, "%s", info->abilities), *word; (word = strsep(&rest, " "));)
         if (*word) json_array_append_new(abilities, json_text(word));
     return json_pack("{ss sb so ss so si sI so* so*}", "name", info->name, "available", true, "description",
                      json_text(info->description), "target", info->target, "abilities", abilities, "units", info->units,
@@ -90,26 +86,25 @@ static void print_device(const Device *device) {
                peaks->from_device_gbs);
 }
 
-bool command_devices(Pool *pool, Arguments *arguments, sprat_error *err) {
-    Listing listing = {.pool = pool, .arguments = arguments, .end = &listing.first};
+void command_devices(Job *job, Arguments *arguments) {
+    Listing listing = {.job = job, .arguments = arguments};
     sprat_devices_visit(collect, &listing);
-    if (!listing.first)
-        return FAIL(err, SPRAT_UNAVAILABLE, "no device is named '%s'", flag_value(arguments, FLAG_DEVICE));
+    if (!listing.devices.count)
+        job_fail(job, SPRAT_UNAVAILABLE, "no device is named '%s'", flag_value(arguments, FLAG_DEVICE));
 
     bool ok = true;
     json_t *json = flag_value(arguments, FLAG_JSON) ? json_array() : NULL;
-    for (Device *device = listing.first; device; device = device->next) {
-        device->cannot_compile = try_compiling(pool, &device->info);
+    for (Device *device = listing.devices.items; device < listing.devices.items + listing.devices.count; device++) {
+        device->cannot_compile = try_compiling(job, &device->info);
         if (flag_value(arguments, FLAG_MEASURE) && !device->info.missing && strcmp(device->info.name, "ref") != 0) {
-            device->is_measured = peaks_measure(arguments, device->info.name, &device->peaks, err);
-            if (!device->is_measured) notice("%s", err->message);
+            device->is_measured = peaks_measure(arguments, device->info.name, &device->peaks);
             ok &= device->is_measured;
         }
         if (json)
-            json_array_append_new(json, json_device(pool, device));
+            json_array_append_new(json, json_device(job, device));
         else
             print_device(device);
     }
     if (json) json_print(stdout, json);
-    return ok || FAIL(err, SPRAT_DEVICE_FAILED, "not every device could be measured");
+    if (!ok) job_fail(job, SPRAT_DEVICE_FAILED, "not every device could be measured");
 }

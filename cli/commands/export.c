@@ -2,14 +2,13 @@
 #include "model.h"
 #include "support/console.h"
 
-bool command_export(Pool *pool, Arguments *arguments, sprat_error *err) {
-    const char *source = arguments->operands[0], *folder = flag_value(arguments, FLAG_FOLDER), *path;
+void command_export(Job *job, Arguments *arguments) {
+    const char *source = arguments->operands.items[0], *folder = flag_value(arguments, FLAG_FOLDER);
     const char *name = flag_value(arguments, FLAG_NAME) ? flag_value(arguments, FLAG_NAME) : "model";
-    if (!folder) return MISUSE(arguments, err, "-o DIR is missing");
-    sprat_options *options;
-    if (!make_options(pool, arguments, NULL, &options, err) || !locate_model(pool, source, &path, err)) return false;
-    if (sprat_export(path, folder, name, options, err)) return reject_model(pool, source, err);
+    if (!folder) MISUSE(job, arguments, "-o DIR is missing");
+    const sprat_options *options = make_options(job, arguments, NULL);
+    sprat_error err;
+    if (sprat_export(locate_model(job, source), folder, name, options, &err)) reject_model(job, source, &err);
     progress_clear();
     printf("wrote %s/%s.h and its sources; the header says how to build them\n", folder, name);
-    return true;
 }

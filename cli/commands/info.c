@@ -73,26 +73,26 @@ static void print_item(const char *text) {
     putchar('\n');
 }
 
-static void print_ports(Pool *pool, const char *title, const sprat_model *model, PortAt *port_at, PortAt *other_end) {
+static void print_ports(Job *job, const char *title, const sprat_model *model, PortAt *port_at, PortAt *other_end) {
     puts(title);
     const sprat_port *port;
     for (int i = 0; (port = port_at(model, i)); i++) {
         const char *state =
-            port->state < 0 ? "" : pool_format(pool, "  state, with %s", other_end(model, port->state)->name);
-        print_item(pool_format(pool, "%s  %s%s", port->name, port_text(pool, port), state));
+            port->state < 0 ? "" : job_format(job, "  state, with %s", other_end(model, port->state)->name);
+        print_item(job_format(job, "%s  %s%s", port->name, port_text(job, port), state));
     }
 }
 
-static const char *ranges_text(Pool *pool, const sprat_tensor *least, const sprat_tensor *largest) {
+static const char *ranges_text(Job *job, const sprat_tensor *least, const sprat_tensor *largest) {
     sprat_port port = {.dtype = largest->dtype, .rank = largest->rank};
     for (int axis = 0; axis < port.rank; axis++) {
         port.dims[axis] = least->dims[axis] < largest->dims[axis] ? -1 : largest->dims[axis];
-        port.dim_names[axis] = pool_format(pool, "%" PRId64 "..%" PRId64, least->dims[axis], largest->dims[axis]);
+        port.dim_names[axis] = job_format(job, "%" PRId64 "..%" PRId64, least->dims[axis], largest->dims[axis]);
     }
-    return port_text(pool, &port);
+    return port_text(job, &port);
 }
 
-static void print_plans(Pool *pool, const sprat_model *model) {
+static void print_plans(Job *job, const sprat_model *model) {
     const sprat_plan *plan;
     for (int i = 0; (plan = sprat_model_plan(model, i)); i++) {
         fputs(i == 0 ? "targets\n  " : "  ", stdout);
@@ -104,25 +104,25 @@ static void print_plans(Pool *pool, const sprat_model *model) {
             for (int axis = 0; axis < port->rank; axis++) is_fixed &= port->dims[axis] >= 0;
             if (is_fixed && !input->data) continue;
             const char *value = !input->data               ? ""
-                                : tensor_count(input) == 1 ? pool_format(pool, " = %s", element_text(pool, input, 0))
+                                : tensor_count(input) == 1 ? job_format(job, " = %s", element_text(job, input, 0))
                                                            : ", pinned to one value";
-            print_item(pool_format(pool, "  for %s %s%s", port->name, ranges_text(pool, &plan->least_inputs[j], input),
-                                   value));
+            print_item(
+                job_format(job, "  for %s %s%s", port->name, ranges_text(job, &plan->least_inputs[j], input), value));
         }
     }
 }
 
-static void print_text(Pool *pool, const Description *description) {
+static void print_text(Job *job, const Description *description) {
     const sprat_model *model = description->model;
-    print_ports(pool, "inputs", model, sprat_model_input, sprat_model_output);
-    print_ports(pool, "outputs", model, sprat_model_output, sprat_model_input);
+    print_ports(job, "inputs", model, sprat_model_input, sprat_model_output);
+    print_ports(job, "outputs", model, sprat_model_output, sprat_model_input);
     const char *key;
     for (int i = 0; (key = sprat_model_metadata_key(model, i)); i++) {
         fputs(i == 0 ? "metadata\n  " : "  ", stdout);
-        print_clean(stdout, pool_format(pool, "%s  %s", key, sprat_model_metadata(model, key)), VALUE_WIDTH);
+        print_clean(stdout, job_format(job, "%s  %s", key, sprat_model_metadata(model, key)), VALUE_WIDTH);
         putchar('\n');
     }
-    print_plans(pool, model);
+    print_plans(job, model);
     if (description->loaded)
         printf("device\n  %s (%s)\n", sprat_model_device(description->loaded), sprat_model_target(description->loaded));
     if (description->not_ready.status) {
@@ -131,19 +131,17 @@ static void print_text(Pool *pool, const Description *description) {
     }
 }
 
-bool command_info(Pool *pool, Arguments *arguments, sprat_error *err) {
-    const char *source = arguments->operands[0];
-    sprat_options *describing, *running;
-    Description description = {0};
-    if (!make_options(pool, arguments, "none", &describing, err) ||
-        !make_options(pool, arguments, NULL, &running, err) ||
-        !open_model(pool, source, describing, &description.model, err))
-        return false;
+void command_info(Job *job, Arguments *arguments) {
+    const char *source = arguments->operands.items[0];
+    const sprat_options *describing = make_options(job, arguments, "none"),
+                        *running = make_options(job, arguments, NULL);
+    Description description = {.model = open_model(job, source, describing)};
     bool is_artifact = sprat_model_plan(description.model, 0);
-    if (is_artifact) open_model(pool, source, running, &description.loaded, &description.not_ready);
+    if (is_artifact &&
+        !sprat_model_open(locate_model(job, source), running, &description.loaded, &description.not_ready))
+        own_model(job, description.loaded);
     if (flag_value(arguments, FLAG_JSON))
         json_print(stdout, json_description(&description));
     else
-        print_text(pool, &description);
-    return true;
+        print_text(job, &description);
 }

@@ -4,6 +4,7 @@
 #include "sprat/files.h"
 #include "support/console.h"
 
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,9 +12,10 @@ enum { LONGEST_FILE_NAME = 200, HTTP_NOT_FOUND = 404 };
 
 /* A folder on a server, whose files lie side by side in the cache too. */
 typedef struct {
-    Pool *pool;
+    Job *job;
     const char *url, *files, *tags;   /* each ends in a slash; `tags` has each file's ETag under its name */
     const char *file_url, *file_name; /* the one that was asked for */
+    const char *external;             /* the file of its data that is on its way, or NULL */
     bool can_move, is_offline;
 } Folder;
 
@@ -22,35 +24,35 @@ bool is_url(const char *source) {
 }
 
 /* Different texts give different names, so no URL can stand in for another. A long one spans several folders. */
-static const char *file_name_for(Pool *pool, const char *text, size_t length) {
+static const char *file_name_for(Job *job, const char *text, size_t length) {
     const char *name = "";
     for (size_t i = 0, start = 0; i < length; i++) {
-        name = pool_format(pool, "%s%s", name, percent_encode(pool, text + i, 1, i == 0 ? "_-" : "._-"));
-        if (strlen(name) - start >= LONGEST_FILE_NAME) start = strlen(name = pool_format(pool, "%s+/+", name));
+        name = job_format(job, "%s%s", name, percent_encode(job, text + i, 1, i == 0 ? "_-" : "._-"));
+        if (strlen(name) - start >= LONGEST_FILE_NAME) start = strlen(name = job_format(job, "%s+/+", name));
     }
     return name;
 }
 
-static bool locate(Pool *pool, const char *source, Folder *folder, sprat_error *err) {
-    *folder = (Folder){.pool = pool, .file_url = source, .is_offline = has_prefix(source, "hf://") && hub_is_offline()};
-    if (has_prefix(source, "hf://") &&
-        !hub_resolve(pool, source + strlen("hf://"), &folder->file_url, &folder->can_move, err))
-        return false;
+static void locate(void *context) {
+    Folder *folder = context;
+    Job *job = folder->job;
+    if (has_prefix(folder->file_url, "hf://")) {
+        folder->is_offline = hub_is_offline();
+        folder->file_url = hub_resolve(job, folder->file_url + strlen("hf://"), &folder->can_move);
+    }
     const char *url = folder->file_url, *name = (const char *)memrchr(url, '/', strcspn(url, "?#")) + 1;
-    if (strlen(url) >= PATH_MAX) return FAIL(err, SPRAT_LIMIT, "the address is too long");
-    if (!*name || name <= url + strlen("https://")) return FAIL(err, SPRAT_INVALID, "the address names no file");
-    char cache[PATH_MAX];
-    if (!cache_path("", cache, err)) return false;
-    const char *place = file_name_for(pool, url, (size_t)(name - url));
-    folder->url = pool_format(pool, "%.*s", (int)(name - url), url);
-    folder->files = pool_format(pool, "%sdownloads/%s/", cache, place);
-    folder->tags = pool_format(pool, "%stags/%s/", cache, place);
-    folder->file_name = file_name_for(pool, name, strlen(name));
-    return true;
+    if (strlen(url) >= PATH_MAX) job_fail(job, SPRAT_LIMIT, "the address is too long");
+    if (!*name || name <= url + strlen("https://")) job_fail(job, SPRAT_INVALID, "the address names no file");
+    const char *cache = cache_path(job, "");
+    const char *place = file_name_for(job, url, (size_t)(name - url));
+    folder->url = job_format(job, "%.*s", (int)(name - url), url);
+    folder->files = job_format(job, "%sdownloads/%s/", cache, place);
+    folder->tags = job_format(job, "%stags/%s/", cache, place);
+    folder->file_name = file_name_for(job, name, strlen(name));
 }
 
 static const char *path_in(const Folder *folder, const char *name) {
-    return pool_format(folder->pool, "%s%s", folder->files, name);
+    return job_format(folder->job, "%s%s", folder->files, name);
 }
 
 /* The cached model's files of external data. Any that is outside its folder is left for the importer to refuse. */
@@ -59,11 +61,11 @@ static const char *const *external_files(const Folder *folder) {
     int count = 0, kept = 0;
     sprat_outline_read(path_in(folder, folder->file_name), &outline, NULL);
     while (outline && outline->external_files[count]) count++;
-    const char **names = POOL_NEW(folder->pool, const char *, count + 1);
+    const char **names = NEW(folder->job, const char *, count + 1);
     for (int i = 0; i < count; i++) {
         const char *name = outline->external_files[i];
-        if (*name && *name != '/' && !strstr(pool_format(folder->pool, "/%s/", name), "/../"))
-            names[kept++] = pool_format(folder->pool, "%s", name);
+        if (*name && *name != '/' && !strstr(job_format(folder->job, "/%s/", name), "/../"))
+            names[kept++] = job_format(folder->job, "%s", name);
     }
     sprat_outline_free(outline);
     return names;
@@ -74,54 +76,56 @@ static void remove_model(const Folder *folder) {
     unlink(path_in(folder, folder->file_name));
 }
 
-static bool download(const Folder *folder, const char *url, const char *name, sprat_error *err) {
-    Pool *pool = folder->pool;
-    const char *path = path_in(folder, name), *tag_path = pool_format(pool, "%s%s", folder->tags, name);
+static void download(const Folder *folder, const char *url, const char *name) {
+    Job *job = folder->job;
+    const char *path = path_in(folder, name), *tag_path = job_format(job, "%s%s", folder->tags, name);
     bool is_kept = path_exists(path);
-    if (is_kept && (!folder->can_move || folder->is_offline)) return true;
-    if (folder->is_offline) return FAIL(err, SPRAT_IO, "it is not in the cache, and HF_HUB_OFFLINE is set");
+    if (is_kept && (!folder->can_move || folder->is_offline)) return;
+    if (folder->is_offline) job_fail(job, SPRAT_IO, "it is not in the cache, and HF_HUB_OFFLINE is set");
+    if (is_kept && access(folder->files, W_OK) != 0) return; /* a newer file could not be kept */
 
-    Request request = {url, hub_token(pool), hub_endpoint(pool), is_kept ? pool_read_text(pool, tag_path) : NULL,
+    Request request = {url, hub_token(job), hub_endpoint(job), is_kept ? read_text(job, tag_path) : NULL,
                        folder->can_move};
-    Response response = {0};
-    Draft *file = pool_draft(pool), *tag = pool_draft(pool);
-    if (!make_parents(path, err) || !draft_open(file, path, err) ||
-        !http_get(pool, &request, file->stream, &response, err)) {
-        if (file->stream && ferror(file->stream)) draft_close(file, err); /* a full disk says more than the transfer */
-        if (!is_kept || response.code == HTTP_NOT_FOUND) return false;
-        notice("using the cached %s: %s", name, err->message);
-        return true;
+    Response response;
+    sprat_error err;
+    make_parents(job, path);
+    Draft *file = draft_open(job, path);
+    if (http_get(job, &request, file->stream, &response, &err)) {
+        if (!is_kept) draft_close(job, file); /* a full disk says more than the transfer */
+        if (!is_kept || response.code == HTTP_NOT_FOUND) job_raise(job, &err);
+        notice("using the cached %s: %s", name, err.message);
+        return;
     }
-    if (response.is_unchanged) return true;
+    if (response.is_unchanged) return;
     if (name == folder->file_name) remove_model(folder); /* a new graph must never meet the old one's weights */
     unlink(tag_path);
-    if (!draft_publish(file, err)) return false;
-    if (!folder->can_move || !response.tag) return true;
-    if (!make_parents(tag_path, err) || !draft_open(tag, tag_path, err)) return false;
+    draft_publish(job, file);
+    if (!folder->can_move || !response.tag) return;
+    make_parents(job, tag_path);
+    Draft *tag = draft_open(job, tag_path);
     fputs(response.tag, tag->stream);
-    return draft_publish(tag, err);
+    draft_publish(job, tag);
 }
 
-static bool download_model(const Folder *folder, sprat_error *err) {
-    if (!download(folder, folder->file_url, folder->file_name, err)) return false;
-    for (const char *const *name = external_files(folder); *name; name++) {
-        const char *encoded = percent_encode(folder->pool, *name, strlen(*name), "/._-~");
-        if (!download(folder, pool_format(folder->pool, "%s%s", folder->url, encoded), *name, err))
-            return FAIL_IN(err, "external data '%s'", *name);
+static void download_model(void *context) {
+    Folder *folder = context;
+    locate(folder);
+    download(folder, folder->file_url, folder->file_name);
+    for (const char *const *name = external_files(folder); (folder->external = *name); name++) {
+        const char *encoded = percent_encode(folder->job, *name, strlen(*name), "/._-~");
+        download(folder, job_format(folder->job, "%s%s", folder->url, encoded), *name);
     }
-    return true;
 }
 
-bool fetch(Pool *pool, const char *url, const char **path, sprat_error *err) {
-    Pool own = {0};
-    Folder folder;
-    bool ok = locate(&own, url, &folder, err) && download_model(&folder, err);
-    if (ok) *path = pool_format(pool, "%s", path_in(&folder, folder.file_name));
-    pool_clear(&own);
-    return ok || FAIL_IN(err, "%s", url);
+const char *fetch(Job *job, const char *url) {
+    Folder folder = {.job = job, .file_url = url};
+    sprat_error err;
+    if (job_try(job, download_model, &folder, &err))
+        fail_in(job, folder.external ? job_format(job, "%s: external data '%s'", url, folder.external) : url, &err);
+    return path_in(&folder, folder.file_name);
 }
 
-void fetch_forget(Pool *pool, const char *url) {
-    Folder folder;
-    if (locate(pool, url, &folder, &(sprat_error){0})) remove_model(&folder);
+void fetch_forget(Job *job, const char *url) {
+    Folder folder = {.job = job, .file_url = url};
+    if (job_try(job, locate, &folder, NULL) == SPRAT_OK) remove_model(&folder);
 }

@@ -10,7 +10,7 @@ enum { MOST_REDIRECTS = 10, MOST_RETRIES = 5, PATIENCE_SECONDS = 30, LONGEST_WAI
 enum { HTTP_OK = 200, HTTP_NOT_MODIFIED = 304, HTTP_TOO_MANY_REQUESTS = 429 };
 
 typedef struct {
-    Pool *pool;
+    Job *job;
     const Request *request;
     Response *response;
     CURL *curl;
@@ -23,7 +23,7 @@ static size_t on_header(char *data, size_t size, size_t count, void *context) {
     const Transfer *t = context;
     Response *response = t->response;
     curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &response->code);
-    char *line = pool_string(t->pool, (Span){(const uint8_t *)data, size * count});
+    char *line = job_format(t->job, "%.*s", (int)(size * count), data);
     line[strcspn(line, "\r\n")] = '\0';
     bool is_tag = has_prefix(line, "x-linked-etag:") || (has_prefix(line, "etag:") && response->code == HTTP_OK);
     if (is_tag && (!response->tag || has_prefix(line, "x-")))
@@ -62,73 +62,77 @@ static void configure(Transfer *t) {
     if (certificates) curl_easy_setopt(t->curl, CURLOPT_CAINFO, certificates);
 }
 
-static bool ask(Transfer *t, const char *url, sprat_error *err) {
+static void ask(Transfer *t, const char *url) {
     const Request *request = t->request;
     struct curl_slist *headers = NULL;
     if (request->token && has_prefix(url, request->token_prefix))
-        headers = curl_slist_append(headers, pool_format(t->pool, "Authorization: Bearer %s", request->token));
+        headers = curl_slist_append(headers, job_format(t->job, "Authorization: Bearer %s", request->token));
     if (request->known_tag)
-        headers = curl_slist_append(headers, pool_format(t->pool, "If-None-Match: %s", request->known_tag));
+        headers = curl_slist_append(headers, job_format(t->job, "If-None-Match: %s", request->known_tag));
     curl_easy_setopt(t->curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(t->curl, CURLOPT_URL, url);
     CURLcode code = curl_easy_perform(t->curl);
     curl_slist_free_all(headers);
-    return code == CURLE_OK || t->response->is_unchanged ||
-           FAIL(err, SPRAT_IO, "the download failed: %s", t->message[0] ? t->message : curl_easy_strerror(code));
+    if (code != CURLE_OK && !t->response->is_unchanged)
+        job_fail(t->job, SPRAT_IO, "the download failed: %s", t->message[0] ? t->message : curl_easy_strerror(code));
 }
 
-static bool ask_patiently(Transfer *t, const char *url, sprat_error *err) {
-    for (int retries = 0; ask(t, url, err); retries++) {
+static void ask_patiently(Transfer *t, const char *url) {
+    for (int retries = 0;; retries++) {
+        ask(t, url);
         curl_off_t seconds = 0;
         curl_easy_getinfo(t->curl, CURLINFO_RETRY_AFTER, &seconds);
         if (seconds <= 0) seconds = 1 << retries;
         if (t->response->code != HTTP_TOO_MANY_REQUESTS || retries == MOST_RETRIES || seconds > LONGEST_WAIT_SECONDS)
-            return true;
+            return;
         notice("the server has too many requests; trying again in %d s", (int)seconds);
         sleep((unsigned)seconds);
     }
-    return false;
 }
 
-static bool check_response(const Transfer *t, sprat_error *err) {
+static void check_response(const Transfer *t) {
     long code = t->response->code;
     bool may_be_private =
         (code == 401 || code == 403) && !t->request->token && has_prefix(t->request->url, t->request->token_prefix);
     if (code != HTTP_OK)
-        return FAIL(err, SPRAT_IO, "the server answered HTTP %ld%s", code,
-                    may_be_private ? "; a private repository needs `hf auth login` or HF_TOKEN" : "");
+        job_fail(t->job, SPRAT_IO, "the server answered HTTP %ld%s", code,
+                 may_be_private ? "; a private repository needs `hf auth login` or HF_TOKEN" : "");
     const char *type = NULL;
     curl_easy_getinfo(t->curl, CURLINFO_CONTENT_TYPE, &type);
     if (type && has_prefix(type, "text/html"))
-        return FAIL(err, SPRAT_DAMAGED, "the server sent an HTML page; use the address of the file itself");
-    return ftell(t->stream) > 0 || FAIL(err, SPRAT_DAMAGED, "the download is empty");
+        job_fail(t->job, SPRAT_DAMAGED, "the server sent an HTML page; use the address of the file itself");
+    if (ftell(t->stream) <= 0) job_fail(t->job, SPRAT_DAMAGED, "the download is empty");
 }
 
 /* Redirects are followed here, not by libcurl, whose older versions pass a token on to other ports of a host. */
-static bool follow(Transfer *t, sprat_error *err) {
-    Response *response = t->response;
+static void follow(Transfer *t) {
     const char *url = t->request->url;
     for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
         bool is_secure = has_prefix(url, "https://");
-        if (!ask_patiently(t, url, err)) return false;
-        if (response->is_unchanged) return true;
+        ask_patiently(t, url);
         curl_easy_getinfo(t->curl, CURLINFO_REDIRECT_URL, &url);
-        if (!url || response->code / 100 != 3) return true;
+        if (t->response->is_unchanged || !url || t->response->code / 100 != 3) return;
         if (!has_prefix(url, "https://") && (is_secure || !has_prefix(url, "http://")))
-            return FAIL(err, SPRAT_IO, "refused a redirect to %s, which is not HTTPS", url);
-        url = pool_format(t->pool, "%s", url); /* libcurl's lasts until the next request */
+            job_fail(t->job, SPRAT_IO, "refused a redirect to %s, which is not HTTPS", url);
+        url = job_format(t->job, "%s", url); /* libcurl's lasts until the next request */
     }
-    return FAIL(err, SPRAT_IO, "more than %d redirects", MOST_REDIRECTS);
+    job_fail(t->job, SPRAT_IO, "more than %d redirects", MOST_REDIRECTS);
 }
 
-bool http_get(Pool *pool, const Request *request, FILE *stream, Response *response, sprat_error *err) {
-    Transfer *t = POOL_NEW(pool, Transfer, 1);
-    *t = (Transfer){pool, request, response, or_exit(curl_easy_init()), stream};
-    *response = (Response){0};
-    pool_own(pool, curl_easy_cleanup, t->curl);
-    configure(t);
+static void transfer(void *context) {
+    Transfer *t = context;
     curl_easy_setopt(t->curl, CURLOPT_NOBODY, 1L);
-    if (request->wants_tag && !follow(t, err)) return false;
+    if (t->request->wants_tag) follow(t);
     curl_easy_setopt(t->curl, CURLOPT_HTTPGET, 1L);
-    return response->is_unchanged || (follow(t, err) && (response->is_unchanged || check_response(t, err)));
+    if (!t->response->is_unchanged) follow(t);
+    if (!t->response->is_unchanged) check_response(t);
+}
+
+sprat_status http_get(Job *job, const Request *request, FILE *stream, Response *response, sprat_error *err) {
+    Transfer t = {job, request, response, or_exit(curl_easy_init()), stream};
+    *response = (Response){0};
+    configure(&t);
+    sprat_status status = job_try(job, transfer, &t, err);
+    curl_easy_cleanup(t.curl);
+    return status;
 }

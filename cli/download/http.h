@@ -1,7 +1,7 @@
 /* One HTTP or HTTPS download. */
 #pragma once
 
-#include "support/pool.h"
+#include "support/files.h"
 
 typedef struct {
     const char *url;
@@ -19,4 +19,4 @@ typedef struct {
 
 /* Follows redirects, but never from HTTPS to HTTP, and waits when the server asks. Fails unless the file is unchanged,
  * or else all of it, and no web page, came back. */
-bool http_get(Pool *pool, const Request *request, FILE *stream, Response *response, sprat_error *err);
+sprat_status http_get(Job *job, const Request *request, FILE *stream, Response *response, sprat_error *err);

@@ -6,8 +6,8 @@
 
 enum { COMMIT_HASH_LENGTH = 40 };
 
-char *percent_encode(Pool *pool, const char *text, size_t length, const char *kept) {
-    char *encoded = pool_alloc(pool, 3 * length + 1, 1), *end = encoded;
+char *percent_encode(Job *job, const char *text, size_t length, const char *kept) {
+    char *encoded = job_alloc(job, 3 * length + 1, 1), *end = encoded;
     for (const unsigned char *c = (const unsigned char *)text; length--; c++)
         end += sprintf(end, isalnum(*c) || strchr(kept, *c) ? "%c" : "%%%02X", *c);
     return encoded;
@@ -21,31 +21,30 @@ static bool is_set(const char *name) {
 
 bool hub_is_offline(void) { return is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE"); }
 
-const char *hub_endpoint(Pool *pool) {
+const char *hub_endpoint(Job *job) {
     const char *endpoint = setting("HF_ENDPOINT") ? setting("HF_ENDPOINT") : "https://huggingface.co";
     int length = (int)strlen(endpoint);
     while (length > 0 && endpoint[length - 1] == '/') length--;
-    return pool_format(pool, "%.*s/", length, endpoint);
+    return job_format(job, "%.*s/", length, endpoint);
 }
 
 /* What `hf auth login` saved, or NULL. */
-static const char *saved_token(Pool *pool) {
+static const char *saved_token(Job *job) {
     static const char *const places[][2] = {{"HF_TOKEN_PATH", ""},
                                             {"HF_HOME", "/token"},
                                             {"XDG_CACHE_HOME", "/huggingface/token"},
                                             {"HOME", "/.cache/huggingface/token"}};
     for (int i = 0; i < COUNT(places); i++)
-        if (setting(places[i][0]))
-            return pool_read_text(pool, pool_format(pool, "%s%s", setting(places[i][0]), places[i][1]));
+        if (setting(places[i][0])) return read_text(job, job_format(job, "%s%s", setting(places[i][0]), places[i][1]));
     return NULL;
 }
 
-const char *hub_token(Pool *pool) {
+const char *hub_token(Job *job) {
     const char *token = setting("HF_TOKEN") ? setting("HF_TOKEN") : setting("HUGGING_FACE_HUB_TOKEN");
-    if (!token) token = saved_token(pool);
+    if (!token) token = saved_token(job);
     if (!token || is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return NULL;
     token += strspn(token, " \t\r\n");
-    return *token ? pool_format(pool, "%.*s", (int)strcspn(token, " \t\r\n"), token) : NULL;
+    return *token ? job_format(job, "%.*s", (int)strcspn(token, " \t\r\n"), token) : NULL;
 }
 
 /* The slash or the NUL that ends the first `count` parts of a path. */
@@ -54,18 +53,18 @@ static const char *after_parts(const char *path, int count) {
     return count > 1 && *end ? after_parts(end + 1, count - 1) : end;
 }
 
-bool hub_resolve(Pool *pool, const char *name, const char **url, bool *can_move, sprat_error *err) {
+const char *hub_resolve(Job *job, const char *name, bool *can_move) {
     if (has_prefix(name, "models/")) name += strlen("models/");
     const char *file = after_parts(name, has_prefix(name, "datasets/") || has_prefix(name, "spaces/") ? 3 : 2);
     const char *at = memchr(name, '@', (size_t)(file - name)), *repo_end = at ? at : file;
     if (at && (has_prefix(at, "@refs/pr/") || has_prefix(at, "@refs/convert/"))) file = after_parts(at, 3);
     if (!*file || !file[1] || strchr("/@", *name) || repo_end[-1] == '/' || (at && at + 1 == file))
-        return FAIL(err, SPRAT_INVALID, "the form is hf://[datasets/]owner/repo[@revision]/file");
-    const char *revision = at ? percent_encode(pool, at + 1, (size_t)(file - at - 1), "._-~%") : "main";
+        job_fail(job, SPRAT_INVALID, "the form is hf://[datasets/]owner/repo[@revision]/file");
+    const char *revision = at ? percent_encode(job, at + 1, (size_t)(file - at - 1), "._-~%") : "main";
     *can_move = strlen(revision) != COMMIT_HASH_LENGTH || revision[strspn(revision, "0123456789abcdef")];
-    *url = pool_format(pool, "%s%s/resolve/%s%s", hub_endpoint(pool),
-                       percent_encode(pool, name, (size_t)(repo_end - name), "/._-~"), revision,
-                       percent_encode(pool, file, strlen(file), "/._-~"));
-    return has_prefix(*url, "https://") || has_prefix(*url, "http://") ||
-           FAIL(err, SPRAT_INVALID, "HF_ENDPOINT must start with https:// or http://");
+    if (!has_prefix(hub_endpoint(job), "https://") && !has_prefix(hub_endpoint(job), "http://"))
+        job_fail(job, SPRAT_INVALID, "HF_ENDPOINT must start with https:// or http://");
+    return job_format(job, "%s%s/resolve/%s%s", hub_endpoint(job),
+                      percent_encode(job, name, (size_t)(repo_end - name), "/._-~"), revision,
+                      percent_encode(job, file, strlen(file), "/._-~"));
 }

@@ -1,17 +1,17 @@
 /* The Hugging Face hub's addresses and settings, as huggingface_hub has them. */
 #pragma once
 
-#include "support/pool.h"
+#include "support/files.h"
 
 /* Ends in one slash. */
-const char *hub_endpoint(Pool *pool);
+const char *hub_endpoint(Job *job);
 
 /* NULL if there is none. */
-const char *hub_token(Pool *pool);
+const char *hub_token(Job *job);
 bool hub_is_offline(void);
 
-/* From what follows hf://. Any revision but a commit's hash can move. */
-bool hub_resolve(Pool *pool, const char *name, const char **url, bool *can_move, sprat_error *err);
+/* The URL, from what follows hf://. Any revision but a commit's hash can move. */
+const char *hub_resolve(Job *job, const char *name, bool *can_move);
 
 /* With %XX for all but letters, digits and the characters in `kept`. */
-char *percent_encode(Pool *pool, const char *text, size_t length, const char *kept);
+char *percent_encode(Job *job, const char *text, size_t length, const char *kept);

@@ -1,5 +1,5 @@
 #include "profile/modules.h"
-#include "support/pool.h"
+#include "support/failure.h"
 
 #include <stdlib.h>
 #include <string.h>

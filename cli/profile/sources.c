@@ -16,36 +16,36 @@ static const char *find_name(const char *source, const char *name, const char *f
 }
 
 /* From the blank line before the kernel's first helper, NAME_something, to the brace that closes the kernel. */
-static const char *definition(Pool *pool, const char *source, const char *name) {
+static const char *definition(Job *job, const char *source, const char *name) {
     const char *start = find_name(source, name, "_("), *entry = find_name(source, name, "(");
     if (!start || !entry) return NULL;
     const char *end = strchrnul(entry, '\n');
     if (end[-1] != '}' && (end = strstr(end, "\n}"))) end += 2;
     while (start > source && !(start - source >= 2 && strncmp(start - 2, "\n\n", 2) == 0)) start--;
-    return end ? pool_string(pool, (Span){(const uint8_t *)start, (size_t)(end - start)}) : NULL;
+    return end ? job_format(job, "%.*s", (int)(end - start), start) : NULL;
 }
 
-static void search_file(Pool *pool, const char *path, Report *report) {
-    const char *source = pool_read_text(pool, path);
+static void search_file(Job *job, const char *path, Report *report) {
+    const char *source = read_text(job, path);
     for (int i = 0; source && i < report->kernel_count; i++)
         if (!report->sources[i])
-            report->sources[i] = definition(pool, source, sprat_session_kernel(report->runner.session, i)->name);
+            report->sources[i] = definition(job, source, sprat_session_kernel(report->runner.session, i)->name);
 }
 
-static void search_folder(Pool *pool, const char *path, Report *report) {
+static void search_folder(Job *job, const char *path, Report *report) {
     DIR *folder = opendir(path);
     if (!folder) return;
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *inner = pool_format(pool, "%s/%s", path, entry->d_name);
+        const char *inner = job_format(job, "%s/%s", path, entry->d_name);
         if (has_suffix(inner, ".c") || has_suffix(inner, ".cu") || has_suffix(inner, ".cl"))
-            search_file(pool, inner, report);
+            search_file(job, inner, report);
         else if (entry->d_name[0] != '.' && entry->d_type != DT_LNK)
-            search_folder(pool, inner, report);
+            search_folder(job, inner, report);
     }
     closedir(folder);
 }
 
-void find_sources(Pool *pool, const char *dump_folder, Report *report) {
-    report->sources = POOL_NEW(pool, const char *, report->kernel_count);
-    search_folder(pool, dump_folder, report);
+void find_sources(Job *job, const char *dump_folder, Report *report) {
+    report->sources = NEW(job, const char *, report->kernel_count);
+    search_folder(job, dump_folder, report);
 }

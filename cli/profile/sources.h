@@ -4,4 +4,4 @@
 #include "profile/report.h"
 
 /* Fills in report->sources. */
-void find_sources(Pool *pool, const char *dump_folder, Report *report);
+void find_sources(Job *job, const char *dump_folder, Report *report);

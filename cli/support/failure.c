@@ -1,23 +1,29 @@
 #include "support/failure.h"
+#include "support/console.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-void failure_set(sprat_error *err, sprat_status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(err->message, sizeof err->message, format, arguments);
-    va_end(arguments);
-    err->status = status;
+void fail_in(Job *job, const char *subject, const sprat_error *err) {
+    job_fail(job, err->status, "%s%s%s", subject ? subject : "", subject ? ": " : "", err->message);
 }
 
-void failure_prefix(sprat_error *err, const char *format, ...) {
-    char prefix[sizeof err->message], cause[sizeof err->message];
-    memcpy(cause, err->message, sizeof cause);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(prefix, sizeof prefix, format, arguments);
-    va_end(arguments);
-    failure_set(err, err->status, "%s: %s", prefix, cause);
+sprat_status attempt(void (*body)(Job *job, void *context), void *context, sprat_error *err) {
+    Job *job = or_exit(job_create());
+    jmp_buf escape;
+    job_escape_to(job, &escape);
+    if (setjmp(escape)) {
+        *err = *job_error(job);
+    } else {
+        body(job, context);
+        err->status = SPRAT_OK;
+    }
+    progress_clear();
+    job_destroy(job);
+    return err->status;
+}
+
+void *or_exit(void *memory) {
+    if (memory) return memory;
+    notice("out of memory");
+    exit(EXIT_FAILURE);
 }

@@ -1,17 +1,20 @@
-/* Reporting a failure in a sprat_error, as the library does. */
+/* A command is a job, as a run of the compiler is: it owns what the command opens, and a failure jumps out of it. */
 #pragma once
 
-#include "sprat/types.h"
-#include <stdbool.h>
+#include "base/job.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
-#define FORMATTED(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+/* Calls a function that takes a sprat_error last, and fails the job if it fails. MUST_IN names what was being done. */
+#define MUST(job, function, ...) MUST_IN(job, NULL, function, __VA_ARGS__)
+#define MUST_IN(job, subject, function, ...)                                        \
+    do {                                                                            \
+        sprat_error must_error;                                                     \
+        if (function(__VA_ARGS__, &must_error)) fail_in(job, subject, &must_error); \
+    } while (0)
 
-FORMATTED(3) void failure_set(sprat_error *err, sprat_status status, const char *format, ...);
+_Noreturn void fail_in(Job *job, const char *subject, const sprat_error *err);
 
-/* Puts text and ": " before the message. */
-FORMATTED(2) void failure_prefix(sprat_error *err, const char *format, ...);
+/* Runs the body as a job of its own, whose failure ends only that. */
+sprat_status attempt(void (*body)(Job *job, void *context), void *context, sprat_error *err);
 
-/* Both are false, the result of a function that failed. As macros, they let the static analyser see that. */
-#define FAIL(...) (failure_set(__VA_ARGS__), false)
-#define FAIL_IN(...) (failure_prefix(__VA_ARGS__), false)
+/* Returns what an allocation outside any job returned, or else ends the program with a message. */
+__attribute__((returns_nonnull)) void *or_exit(void *memory);

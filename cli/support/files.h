@@ -2,7 +2,6 @@
 #pragma once
 
 #include "support/failure.h"
-#include <limits.h>
 #include <stdio.h>
 
 typedef struct {
@@ -10,14 +9,16 @@ typedef struct {
     size_t size;
 } Span;
 
-/* Reads pipes too. The caller frees contents->data. */
-bool read_whole_file(const char *path, Span *contents, sprat_error *err);
+/* Reads pipes too, and puts a NUL after the contents, which job_return may give back. No data, and errno, on failure.
+ */
+Span read_file(Job *job, const char *path);
+static inline char *read_text(Job *job, const char *path) { return (char *)read_file(job, path).data; }
 
 /* A variable of the environment, or NULL if it is unset or empty. */
 const char *setting(const char *name);
 
 /* $XDG_CACHE_HOME/sprat/NAME. It is not made. */
-bool cache_path(const char *name, char path[PATH_MAX], sprat_error *err);
+const char *cache_path(Job *job, const char *name);
 
 bool is_folder(const char *path);
 bool path_exists(const char *path);
@@ -25,26 +26,20 @@ bool has_prefix(const char *text, const char *prefix); /* in either case */
 bool has_suffix(const char *text, const char *suffix);
 
 /* Makes each missing folder of the path, up to its last slash. */
-bool make_parents(const char *path, sprat_error *err);
+void make_parents(Job *job, const char *path);
 
-/* A file that is written under another name until it is complete. It must stay in place until it is published or
- * discarded. */
+/* A file that is written under another name until it is published. Otherwise it goes with its job. */
 typedef struct Draft {
     FILE *stream;
-    char path[PATH_MAX], temporary[PATH_MAX];
+    const char *path, *temporary; /* a device or a pipe has no temporary */
     struct Draft *older;
 } Draft;
 
-bool draft_open(Draft *draft, const char *path, sprat_error *err);
+Draft *draft_open(Job *job, const char *path);
 
-/* Closes the stream, and reports any write that failed. */
-bool draft_close(Draft *draft, sprat_error *err);
+/* Closes the stream, and fails if any write did. */
+void draft_close(Job *job, Draft *draft);
+void draft_publish(Job *job, Draft *draft);
 
-/* Closes the file and gives it its name, or else removes it. */
-bool draft_publish(Draft *draft, sprat_error *err);
-
-/* Harmless on a draft that is zero or published. */
-void draft_discard(Draft *draft);
-
-/* Removes every draft that is open. For a signal handler. */
+/* Removes every draft that is not published. For a signal handler. */
 void drafts_abandon(void);

@@ -1,5 +1,5 @@
 #include "support/json.h"
-#include "support/pool.h"
+#include "support/failure.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -203,6 +203,12 @@ sprat_status file_write(const char *path, const void *data, size_t size, sprat_e
     return status;
 }
 
+const char *default_cache_folder(Job *job) {
+    const char *base = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    if (base && *base == '/') return job_format(job, "%s/sprat", base);
+    return home && *home ? job_format(job, "%s/.cache/sprat", home) : NULL;
+}
+
 sprat_status make_directories(const char *path, sprat_error *err) {
     char prefix[PATH_MAX];
     size_t length = strlen(path);

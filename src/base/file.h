@@ -37,6 +37,9 @@ void file_abandon(NewFile *file);
 /* All three steps, without waiting for the disk. */
 sprat_status file_write(const char *path, const void *data, size_t size, sprat_error *err);
 
+/* $XDG_CACHE_HOME/sprat or ~/.cache/sprat, which is not made; NULL if neither variable is set. */
+const char *default_cache_folder(Job *job);
+
 /* Like mkdir -p. */
 sprat_status make_directories(const char *path, sprat_error *err);
 

@@ -32,10 +32,7 @@ void report_stage(const sprat_options *options, const char *stage, int done, int
 /* ---- One function for one target ---- */
 
 static const char *cache_folder(Job *job, const sprat_options *options) {
-    const char *folder = option_text(options, OPTION_CACHE, NULL);
-    const char *base = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
-    if (!folder && base && *base == '/') folder = job_format(job, "%s/sprat", base);
-    if (!folder && home && *home) folder = job_format(job, "%s/.cache/sprat", home);
+    const char *folder = option_text(options, OPTION_CACHE, default_cache_folder(job));
     if (!folder || !*folder) return NULL;
     sprat_error err;
     if (make_directories(folder, &err) == SPRAT_OK) return folder;

@@ -3,53 +3,15 @@
 #include "ops/indexing.h"
 #include <math.h>
 
-/* Codes leave out the sign. A format without NaN or infinity has its largest code in their place. */
-typedef struct {
-    sprat_dtype type;
-    int fraction_bits, bias;
-    int sign, largest, infinity, nan;
-} Format;
-
-static const Format formats[] = {
-    {SPRAT_FLOAT8_E4M3FN, 3, 7, 0x80, 0x7e, 0x7f, 0x7f}, {SPRAT_FLOAT8_E4M3FNUZ, 3, 8, 0x80, 0x7f, 0x80, 0x80},
-    {SPRAT_FLOAT8_E5M2, 2, 15, 0x80, 0x7b, 0x7c, 0x7e},  {SPRAT_FLOAT8_E5M2FNUZ, 2, 16, 0x80, 0x7f, 0x80, 0x80},
-    {SPRAT_FLOAT4_E2M1, 1, 1, 0x8, 0x7, 0x7, 0x8},
-};
-
-static const Format *format_of(sprat_dtype type) {
-    for (int i = 0; i < COUNT(formats); i++)
-        if (formats[i].type == type) return &formats[i];
-    return NULL;
-}
-
-/* The "unsigned zero" formats spend the code of -0 on NaN. */
-static bool has_negative_zero(const Format *f) { return f->nan != 0x80; }
-
-bool type_is_narrow_float(sprat_dtype type) { return format_of(type) || type == SPRAT_FLOAT8_E8M0; }
-
-int type_bits(sprat_dtype type) {
-    if (type == SPRAT_INT4 || type == SPRAT_UINT4 || type == SPRAT_FLOAT4_E2M1) return 4;
-    return type == SPRAT_INT2 || type == SPRAT_UINT2 ? 2 : 8 * (int)sprat_dtype_size(type);
-}
-
 IntegerRange integer_range(sprat_dtype type) {
     double count = ldexp(1, type_bits(type)), low = dtype_is_signed(dtype_holding(type)) ? -count / 2 : 0;
     return (IntegerRange){low, low + count - 1};
 }
 
-static double value_of_code(const Format *f, int code) {
-    if (!f) return code == 0xff ? NAN : ldexp(1, code - 127);
-    int rest = code & (f->sign - 1), exponent = rest >> f->fraction_bits, unit = 1 << f->fraction_bits;
-    double size = ldexp(rest % unit + (exponent ? unit : 0), (exponent ? exponent : 1) - f->bias - f->fraction_bits);
-    if (rest > f->largest) size = rest == f->infinity && rest != f->nan ? INFINITY : NAN;
-    if (code == f->nan && !has_negative_zero(f)) return NAN;
-    return code & f->sign ? -size : size;
-}
-
 const Node *ops_decode(Graph *g, const Node *x, sprat_dtype type) {
     if (!type_is_narrow_float(type)) return x;
     float *values = NEW(g->job, float, 256);
-    for (int code = 0; code < 256; code++) values[code] = (float)value_of_code(format_of(type), code);
+    for (int code = 0; code < 256; code++) values[code] = (float)narrow_float_value(type, code);
     const Node *codes = ops_flatten(g, node_cast(g, x, DT_I32));
     return node_reshape(g, node_gather(g, node_const(g, DT_F32, SHAPE(256), values), codes, 0), x->shape);
 }
@@ -58,7 +20,7 @@ static const Node *word(Graph *g, int value) { return node_int(g, DT_I32, value)
 static const Node *exponent_field(Graph *g, const Node *bits) { return node_binary(g, OP_SHR, bits, word(g, 23)); }
 
 /* Scaling by a power of two puts the format's last place at 1, where rounding to a whole number does the work. */
-static const Node *encode_float(Graph *g, const Node *x, const Format *f, bool saturate) {
+static const Node *encode_float(Graph *g, const Node *x, const NarrowFormat *f, bool saturate) {
     const Node *size = minimum(g, node_unary(g, OP_ABS, x), like(g, x, 0x1p30));
     int lowest = 128 - f->bias;
     const Node *exponent = maximum(g, exponent_field(g, node_bitcast(g, size, DT_I32)), word(g, lowest));
@@ -87,8 +49,8 @@ const Node *ops_encode(Graph *g, const Node *x, sprat_dtype type, Narrowing narr
     DType holder = dtype_holding(type);
     if (!type_is_narrow(type)) return node_cast(g, x, holder);
     if (type == SPRAT_FLOAT8_E8M0) return node_cast(g, encode_power(g, node_cast(g, x, DT_F32), narrowing), holder);
-    if (format_of(type))
-        return node_cast(g, encode_float(g, node_cast(g, x, DT_F32), format_of(type), narrowing.saturate), holder);
+    if (narrow_format(type))
+        return node_cast(g, encode_float(g, node_cast(g, x, DT_F32), narrow_format(type), narrowing.saturate), holder);
     return ops_keep_low_bits(g, node_cast(g, node_cast(g, x, DT_I32), holder), type_bits(type));
 }
 

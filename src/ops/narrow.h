@@ -1,11 +1,8 @@
-/* The types narrower than 16 bits. They live in bytes: integers as their values, and floats as their bits. */
+/* Decoding and encoding the types narrower than 16 bits. */
 #pragma once
 
+#include "base/narrow.h"
 #include "graph/graph.h"
-
-static inline bool type_is_narrow(sprat_dtype type) { return dtype_info[dtype_holding(type)].public_type != type; }
-bool type_is_narrow_float(sprat_dtype type);
-int type_bits(sprat_dtype type);
 
 /* The values of an integer type. */
 typedef struct {

@@ -42,4 +42,5 @@ def test_the_library_follows_the_table():
 def test_clients_use_the_public_headers_only(client):
     found = list(includes(ROOT / client))
     assert PUBLIC in {first for _, first in found}
-    assert [each for each in found if each[1] in {*allowed_uses(), "src", ".."}] == []
+    forbidden = {*allowed_uses(), "src", ".."} - ({"base"} if client == "cli" else set())
+    assert [each for each in found if each[1] in forbidden] == []
