@@ -45,8 +45,8 @@ GRAPH_TEST(contractions_sum_products) {
 
 GRAPH_TEST(ordered_work_follows_the_axis) {
     const Node *x = node_const(g, DT_F32, SHAPE(4), (float[]){2, NAN, 2, -1});
-    EXPECT(node_sort(g, x, 0, false), 3, 0, 2, 1);
-    EXPECT(node_sort(g, x, 0, true), 1, 0, 2, 3);
+    EXPECT(node_sort(g, x, 0, false, 4), 3, 0, 2, 1);
+    EXPECT(node_sort(g, x, 0, true, 4), 1, 0, 2, 3);
     EXPECT(node_scan(g, OP_ADD, counting(g, SHAPE(2, 2)), 0), 0, 1, 2, 4);
     const Node *indices = node_const(g, DT_I32, SHAPE(3), (int32_t[]){1, 9, 1});
     EXPECT(node_scatter(g, OP_ADD, counting(g, SHAPE(2)), indices, counting(g, SHAPE(3)), 0), 0, 3);

@@ -199,25 +199,27 @@ static Fitted fit_line(Fitter *f, const Node *node) {
         sources[1] = counted.node;
         sources[2] = convert(f, fitted(f, node->sources[2]), counted.layout).node;
         if (!counted.node->count) return x;
+    } else if (node->op == OP_SORT) {
+        sources[1] = scalar_of(f, size_in(f, node->sources[1]));
     }
     const Live *length = node->op == OP_SCAN ? NULL : layout_counted(f, counted.layout, 1U << axis);
     return fitted_as(f, with_counted(f, node, sources, x.layout, length), x.layout);
 }
 
-/* Only earlier boxes suppress later ones, so dead ones do no harm. */
 static Fitted fit_suppress(Fitter *f, const Node *node) {
-    Fitted eligible = compact(f, fitted(f, node->sources[1]), 2);
-    Layout layout = layout_copy(eligible.layout);
-    layout.axes[layout.rank++] = spread_of_one(4, 4);
-    const Node *sources[] = {convert(f, fitted(f, node->sources[0]), &layout).node, eligible.node,
-                             fitted(f, node->sources[2]).node, fitted(f, node->sources[3]).node};
-    return fitted_as(f, with_counted(f, node, sources, eligible.layout, NULL), eligible.layout);
+    Fitted scores = compact(f, fitted(f, node->sources[0]), 1U << 2);
+    const Layout *layout = scores.layout, boxes = {3, {layout->axes[0], layout->axes[2], spread_of_one(4, 4)}};
+    const Node *sources[] = {scores.node, scalar_of(f, size_in(f, node->sources[1])),
+                             convert(f, fitted(f, node->sources[2]), &boxes).node, fitted(f, node->sources[3]).node,
+                             fitted(f, node->sources[4]).node};
+    return fitted_as(f, with_counted(f, node, sources, layout, layout_counted(f, layout, 1U << 2)), layout);
 }
 
 /* ---- Any node ---- */
 
 static bool is_plain(const Node *node) {
     bool plain = !op_is_varying(node->op) && !shape_varies(node->shape);
+    if (node->op == OP_SORT || node->op == OP_SUPPRESS) plain &= node->sources[1]->constant;
     for (int s = 0; s < node->source_count; s++) plain &= !shape_varies(node->sources[s]->shape);
     return plain;
 }

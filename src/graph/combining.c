@@ -113,25 +113,25 @@ const Node *node_scan(Graph *g, Op combine, const Node *x, int axis) {
     return x->shape.dims[axis] == 1 ? x : node_intern(g, OP_SCAN, x->dtype, x->shape, &as, &x, 1);
 }
 
-const Node *node_sort(Graph *g, const Node *x, int axis, bool descending) {
+const Node *node_sort(Graph *g, const Node *x, int axis, bool descending, Size wanted) {
     require_axis(g, "sort", x, axis);
-    if (x->dtype == DT_BOOL) x = node_cast(g, x, DT_U8);
     Attributes as = no_attributes;
     as.axis = axis;
     as.descending = descending;
-    return node_intern(g, OP_SORT, DT_I32, x->shape, &as, &x, 1);
+    return node_intern(g, OP_SORT, DT_I32, x->shape, &as, (const Node *[]){x, size_node(g, wanted)}, 2);
 }
 
-const Node *node_suppress(Graph *g, const Node *boxes, const Node *eligible, const Node *overlap, const Node *limit) {
-    Shape shape = eligible->shape;
-    REQUIRE(g, shape.rank == 2 && shapes_may_match(g, boxes->shape, SHAPE(shape.dims[0], shape.dims[1], 4)),
-            "suppress: boxes %s do not match %s", shape_text(boxes->shape).text, shape_text(shape).text);
-    REQUIRE(g,
-            boxes->dtype == DT_F32 && eligible->dtype == DT_BOOL && overlap->dtype == DT_F32 && limit->dtype == DT_I32,
+const Node *node_suppress(Graph *g, const Node *scores, Size wanted, const Node *boxes, const Node *lowest,
+                          const Node *overlap) {
+    Shape expected = SHAPE(scores->shape.dims[0], scores->shape.dims[2], 4);
+    REQUIRE(g, scores->shape.rank == 3 && shapes_may_match(g, boxes->shape, expected),
+            "suppress: boxes %s do not match %s", shape_text(boxes->shape).text, shape_text(scores->shape).text);
+    REQUIRE(g, scores->dtype == DT_F32 && boxes->dtype == DT_F32 && lowest->dtype == DT_F32 && overlap->dtype == DT_F32,
             "suppress: an operand has the wrong type");
     Attributes as = no_attributes;
-    as.axis = 1;
-    const Node *sources[] = {node_assume(g, boxes, SHAPE(shape.dims[0], shape.dims[1], 4)), eligible,
-                             node_reshape(g, overlap, SCALAR_SHAPE), node_reshape(g, limit, SCALAR_SHAPE)};
-    return node_intern(g, OP_SUPPRESS, DT_BOOL, shape, &as, sources, 4);
+    as.axis = 2;
+    as.descending = true;
+    const Node *sources[] = {scores, size_node(g, wanted), node_assume(g, boxes, expected),
+                             node_reshape(g, lowest, SCALAR_SHAPE), node_reshape(g, overlap, SCALAR_SHAPE)};
+    return node_intern(g, OP_SUPPRESS, DT_I32, scores->shape, &as, sources, COUNT(sources));
 }

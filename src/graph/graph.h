@@ -205,10 +205,14 @@ const Node *node_scatter(Graph *g, Op combine, const Node *x, const Node *indice
 /* Running ADD, MUL, MIN or MAX that includes the element itself. */
 const Node *node_scan(Graph *g, Op combine, const Node *x, int axis);
 
-/* The int32 positions that sort x. Equal elements keep their order, and NaN is the largest value. */
-const Node *node_sort(Graph *g, const Node *x, int axis, bool descending);
+/* The int32 positions that sort x. Equal elements keep their order, and NaN is the largest value. Only the first
+ * `wanted` of each line are worked out, and the rest hold anything. */
+const Node *node_sort(Graph *g, const Node *x, int axis, bool descending, Size wanted);
 
-/* Greedy non-maximum suppression. `boxes` is float32 [lines, n, 4], best first, as (low y, low x, high y, high x).
- * The result, bool [lines, n], keeps a box that is `eligible` (bool [lines, n]) unless its intersection over union
- * with an earlier kept one exceeds `overlap` (a float32 scalar), until a line has `limit` (an int32 scalar). */
-const Node *node_suppress(Graph *g, const Node *boxes, const Node *eligible, const Node *overlap, const Node *limit);
+/* Greedy non-maximum suppression, in float32. `scores` is [batch, classes, n], and `boxes` is [batch, n, 4], as
+ * (low y, low x, high y, high x). The scalar `lowest` rules out scores up to it, or none if it is NaN; a NaN score is
+ * always out. The other boxes are taken best first, and each is kept unless its intersection over union with a kept one
+ * exceeds the scalar `overlap`. The result is int32 [batch, classes, n]. The first `wanted` of each line are the kept
+ * positions and then -1s, and the rest hold anything. */
+const Node *node_suppress(Graph *g, const Node *scores, Size wanted, const Node *boxes, const Node *lowest,
+                          const Node *overlap);

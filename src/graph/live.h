@@ -2,7 +2,7 @@
  * are dead: a kernel may skip them or fill them with anything, so a Live that says too little only costs time.
  *
  * `Node.counted` has the same form, but is binding. It says which elements of the first source a REDUCE combines, a
- * MATMUL multiplies or a SORT orders, and which of its updates a SCATTER makes. */
+ * MATMUL multiplies or a SORT or a SUPPRESS orders, and which of its updates a SCATTER makes. */
 #pragma once
 
 #include "graph/graph.h"

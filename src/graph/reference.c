@@ -257,11 +257,9 @@ static bool sorts_before(const Step *step, Line line, int32_t first, int32_t sec
     return op_apply(OP_LT, t, DT_BOOL, pair).i;
 }
 
-static void sort(const Step *step, Line line, int64_t number) {
-    (void)number;
-    int64_t n = line.length;
-    int32_t *memory = job_borrow(step->job, 2 * (size_t)n * sizeof *memory), *from = memory, *to = memory + n;
-    for (int32_t j = 0; j < n; j++) from[j] = j;
+/* Sorts the first n of `memory`, which has room for twice that, and returns where in it they end up. */
+static int32_t *sort_positions(const Step *step, Line line, int32_t *memory, int64_t n) {
+    int32_t *from = memory, *to = memory + n;
     for (int64_t width = 1; width < n; width *= 2) {
         for (int64_t start = 0; start < n; start += 2 * width) {
             int64_t middle = min64(start + width, n), end = min64(middle + width, n), left = start, right = middle;
@@ -274,29 +272,49 @@ static void sort(const Step *step, Line line, int64_t number) {
         to = from;
         from = merged;
     }
-    for (int64_t j = 0; j < n; j++) set_result(step, at(line, j), (Scalar){.i = from[j]});
+    return from;
+}
+
+/* What nobody wants is -1, so that a test notices if it is used. */
+static void set_positions(const Step *step, Line line, const int32_t *positions, int64_t count) {
+    count = min64(count, source_at(step, 1, 0).i);
+    for (int64_t j = 0; j < line.length; j++)
+        set_result(step, at(line, j), (Scalar){.i = j < count ? positions[j] : -1});
+}
+
+static void sort(const Step *step, Line line, int64_t number) {
+    (void)number;
+    int32_t *memory = job_borrow(step->job, 2 * (size_t)line.length * sizeof *memory);
+    for (int32_t j = 0; j < line.length; j++) memory[j] = j;
+    set_positions(step, line, sort_positions(step, line, memory, line.length), line.length);
     job_return(step->job, memory);
 }
 
 /* In float32, as kernels are, since the answer feeds a comparison. */
 static bool overlaps(const Step *step, int64_t first, int64_t second) {
     float a[4], b[4];
-    memcpy(a, (const char *)step->sources[0] + first * (int64_t)sizeof a, sizeof a);
-    memcpy(b, (const char *)step->sources[0] + second * (int64_t)sizeof b, sizeof b);
+    memcpy(a, (const char *)step->sources[2] + first * (int64_t)sizeof a, sizeof a);
+    memcpy(b, (const char *)step->sources[2] + second * (int64_t)sizeof b, sizeof b);
     float height = fminf(a[2], b[2]) - fmaxf(a[0], b[0]), width = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
     float both = height * width, either = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - both;
-    return height > 0 && width > 0 && both / either > (float)source_at(step, 2, 0).f;
+    return height > 0 && width > 0 && both / either > (float)source_at(step, 4, 0).f;
 }
 
 static void suppress(const Step *step, Line line, int64_t number) {
-    (void)number;
-    uint8_t *kept = step->result;
-    int64_t room = source_at(step, 3, 0).i;
-    for (int64_t i = line.start; i < line.start + line.length; i++) {
-        kept[i] = room > 0 && source_at(step, 1, i).i;
-        for (int64_t j = line.start; kept[i] && j < i; j++) kept[i] = !kept[j] || !overlaps(step, i, j);
-        room -= kept[i];
+    int32_t *memory = job_borrow(step->job, 2 * (size_t)line.length * sizeof *memory);
+    int64_t count = 0, kept = 0, boxes = number / step->node->shape.dims[1] * line.length;
+    for (int32_t j = 0; j < line.length; j++) {
+        double score = source_at(step, 0, at(line, j)).f;
+        if (!isnan(score) && !(score <= source_at(step, 3, 0).f)) memory[count++] = j;
     }
+    int32_t *order = sort_positions(step, line, memory, count);
+    for (int64_t i = 0; i < count && kept < source_at(step, 1, 0).i; i++) {
+        int64_t j = 0;
+        while (j < kept && !overlaps(step, boxes + order[i], boxes + order[j])) j++;
+        if (j == kept) order[kept++] = order[i];
+    }
+    set_positions(step, line, order, kept);
+    job_return(step->job, memory);
 }
 
 static void each_line(const Step *step, void (*work)(const Step *, Line, int64_t number)) {

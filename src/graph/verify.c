@@ -62,6 +62,7 @@ static bool shapes_fit(const Node *node) {
         return shape_equal(sources[0]->shape, node->shape) && shape_equal(sources[1]->shape, sources[2]->shape);
     case OP_SCAN:
     case OP_SORT:
+    case OP_SUPPRESS:
     case OP_UPDATE: return shape_equal(sources[0]->shape, node->shape);
     default: return true;
     }

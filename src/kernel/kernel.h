@@ -71,14 +71,15 @@ typedef struct {
 } Attention;
 
 /* Ordered work on each line of a tensor, done in place in the kernel's buffer. graph.h says what each does.
- *   SCAN, SORT   operands[0] is the element at `position`
- *   SCATTER      operands[0] and [1] are the index and the update at `step`
- *   SUPPRESS     operands[0] to [3] are the box at `position`, [4] its eligibility, [5] the overlap, [6] the limit */
+ *   SCAN       operands[0] is the element at `position`
+ *   SORT       the same, and [1] is how many are wanted
+ *   SCATTER    operands[0] and [1] are the index and the update at `step`
+ *   SUPPRESS   as SORT, of the scores; [2] is whether one passes, [3] the overlap, and [4] to [7] are the box */
 typedef struct {
     Op op, combine;
     bool descending;
     Axis position, step;
-    const Expr *operands[7];
+    const Expr *operands[8];
 } Line;
 
 typedef enum {

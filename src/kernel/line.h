@@ -3,10 +3,7 @@
 
 #include "kernel/emit.h"
 
-/* The whole of a line kernel for one of its lines, in order, on one thread. */
-void emit_line_work(Emitter *e, const Kernel *k, const Expr *line_number);
-
-/* The pieces of that, for a target that shares a line between threads. */
+/* Writes the source for one line of a kernel. */
 typedef struct {
     Emitter *e;
     Job *job;
@@ -16,12 +13,30 @@ typedef struct {
 } LineWriter;
 LineWriter line_begin(Emitter *e, const Kernel *k, const Expr *line_number);
 
+/* The whole of the work, in order, on one thread, with no memory besides the result. */
+void emit_line_work(const LineWriter *w);
+
 const Expr *line_operand(const LineWriter *w, int number, const Expr *position);
+
+/* Source for the number of live positions, and for how many of them a sort or a suppression must give. */
+const char *line_length(const LineWriter *w);
+const char *line_wanted(const LineWriter *w);
 
 /* Reads and writes the result's element at a position, which must need no brackets. */
 const char *line_element(const LineWriter *w, const char *position);
 void line_set(const LineWriter *w, const char *position, const char *value);
 
-/* Whether `first` sorts ahead of `second`, and whether their boxes overlap too much. */
+/* A u32 or a u64 that rises in the order of the sort. Boxes that do not pass come last. */
+const Expr *line_key(const LineWriter *w, const Expr *position);
+
+/* Whether `first` sorts ahead of `second`. */
 const Expr *line_sorts_before(const LineWriter *w);
-const Expr *line_overlaps(const LineWriter *w);
+
+typedef struct {
+    const Expr *edges[4];
+} Box;
+Box line_box(const LineWriter *w, const Expr *position);
+
+/* Whether they share any area, and whether they share too much. */
+const Expr *boxes_meet(const LineWriter *w, Box a, Box b);
+const Expr *boxes_overlap(const LineWriter *w, Box a, Box b);

@@ -314,6 +314,18 @@ static void lower_attention(Lowering *l, Kernel *k) {
     attention_simplify(k);
 }
 
+static void lower_boxes(Lowering *l, Line *line, const Expr *image) {
+    Exprs *x = l->exprs;
+    const Node *const *sources = l->group->anchor->sources;
+    const Expr *score = line->operands[0], *zero = index_const(x, 0);
+    const Expr *is_low = expr_binary(x, OP_LE, score, value_at(l, sources[3], zero));
+    line->operands[2] = expr_binary(x, OP_AND, expr_binary(x, OP_EQ, score, score), expr_unary(x, OP_NOT, is_low));
+    line->operands[3] = value_at(l, sources[4], zero);
+    const Expr *box = index_scale_add(x, image, line->position.extent, line->position.variable);
+    for (int i = 0; i < 4; i++)
+        line->operands[4 + i] = value_at(l, sources[2], index_scale_add(x, box, 4, index_const(x, i)));
+}
+
 static void lower_line(Lowering *l, Kernel *k) {
     Exprs *x = l->exprs;
     const Node *node = l->group->anchor, *const *sources = node->sources;
@@ -330,20 +342,19 @@ static void lower_line(Lowering *l, Kernel *k) {
         line->step.live = live_along(l, node->counted, after.extent, line->step.extent);
     else
         line->position.live =
-            live_along(l, node->op == OP_SORT ? node->counted : node->live, after.extent, line->position.extent);
+            live_along(l, node->op == OP_SCAN ? node->live : node->counted, after.extent, line->position.extent);
     const Expr *flat = flat_of_three(x, before, line->position, after);
     k->index = home_address(l, l->group->home, flat, &k->target);
     if (node->op == OP_SCATTER) {
         for (int i = 0; i < 2; i++)
             line->operands[i] = value_at(l, sources[i + 1], flat_of_three(x, before, line->step, after));
-    } else if (node->op == OP_SUPPRESS) {
-        for (int i = 0; i < 4; i++)
-            line->operands[i] = value_at(l, sources[0], index_scale_add(x, flat, 4, index_const(x, i)));
-        for (int i = 1; i < 4; i++) line->operands[3 + i] = value_at(l, sources[i], i == 1 ? flat : index_const(x, 0));
-    } else {
-        line->operands[0] = value_at(l, sources[0], flat);
-        if (node->op == OP_SORT) line->operands[0] = as_stored(x, line->operands[0], sources[0]->dtype);
+        return;
     }
+    line->operands[0] = value_at(l, sources[0], flat);
+    if (node->op == OP_SCAN) return;
+    line->operands[0] = as_stored(x, line->operands[0], sources[0]->dtype);
+    line->operands[1] = value_of_size(l, sources[1], 0, line->position.extent);
+    if (node->op == OP_SUPPRESS) lower_boxes(l, line, index_div(x, before.variable, node->shape.dims[1]));
 }
 
 static void lower_custom(const Group *group, Kernel *k) {

@@ -289,7 +289,7 @@ static Line *read_line(Reader *r) {
     line->descending = accept(r, "descending");
     line->position = axis(r);
     line->step = axis(r);
-    int count = line->op == OP_SUPPRESS ? COUNT(line->operands) : line->op == OP_SCATTER ? 2 : 1;
+    int count = line->op == OP_SUPPRESS ? COUNT(line->operands) : line->op == OP_SCAN ? 1 : 2;
     for (int i = 0; i < count; i++) line->operands[i] = name(r);
     return line;
 }

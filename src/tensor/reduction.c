@@ -48,7 +48,7 @@ sprat_value *sprat_argmax(sprat_value *x, int axis, bool keep) {
 sprat_value *sprat_argsort(sprat_value *x, int axis, bool descending) {
     ENTER(GRAPH_OF(x));
     axis = axis_from(g, node_of(g, x)->shape, axis);
-    return value_wrap(g, node_sort(g, x->node, axis, descending));
+    return value_wrap(g, node_sort(g, x->node, axis, descending, x->node->shape.dims[axis]));
 }
 
 sprat_value *sprat_cumsum(sprat_value *x, int axis) {

@@ -269,8 +269,10 @@ static const Node *along_a_line(Maker *m, const Node *x) {
     if (BELOW(3) == 0)
         return scaled(m, node_scan(m->g, ONE_OF(Op, OP_ADD, OP_MAX), x, axis), 1 / (double)x->shape.dims[axis]);
     if (BELOW(2) == 0)
-        return node_gather(
-            m->g, x, node_sort(m->g, dtype_is_float(m->type) ? input(m, m->type, x->shape) : x, axis, BELOW(2)), axis);
+        return node_gather(m->g, x,
+                           node_sort(m->g, dtype_is_float(m->type) ? input(m, m->type, x->shape) : x, axis, BELOW(2),
+                                     x->shape.dims[axis]),
+                           axis);
     const Node *indices = indices_for(m, x, axis);
     return node_scatter(m->g, ONE_OF(Op, OP_SELECT, OP_ADD, OP_MIN), x, indices, operand(m, indices->shape), axis);
 }

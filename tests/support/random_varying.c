@@ -204,7 +204,7 @@ static const Node *along_a_line(Maker *m, const Node *x) {
     switch (most_of(m, size) > 1000 ? 0 : BELOW(4)) {
     case 0: return node_gather(g, x, indices_for(m, x, axis, some), axis);
     case 1: return per_term(m, node_scan(g, ONE_OF(Op, OP_ADD, OP_MAX), x, axis), size);
-    case 2: return node_gather(g, x, node_sort(g, indices_for(m, x, axis, size), axis, BELOW(2)), axis);
+    case 2: return node_gather(g, x, node_sort(g, indices_for(m, x, axis, size), axis, BELOW(2), size), axis);
     default: break;
     }
     const Node *indices = indices_for(m, x, axis, some);

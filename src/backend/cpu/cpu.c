@@ -4,7 +4,7 @@
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_steps[], embedded_cpu_chain[];
+    embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[];
 
 static const CpuTarget targets[] = {
     {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, true, 10, false},
@@ -25,8 +25,9 @@ static void configure(Program *p) {
                          .argument_alignment = 1,
                          .adapt = cpu_adapt,
                          .target = cpu};
-    const char *const parts[] = {embedded_cpu_types,    embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math,
-                                 embedded_cpu_products, embedded_cpu_steps,     embedded_cpu_chain};
+    const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
+                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_steps,
+                                 embedded_cpu_order, embedded_cpu_chain};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }

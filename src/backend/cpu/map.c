@@ -1,6 +1,5 @@
-/* Elementwise work, reductions and line kernels. The lanes run along whichever axis is most nearly contiguous. */
+/* Elementwise work and reductions. The lanes run along whichever axis is most nearly contiguous. */
 #include "backend/cpu/vector.h"
-#include "kernel/line.h"
 
 enum {
     BLOCKS_IN_AN_ITEM = 256,
@@ -396,13 +395,5 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
         emit_store(e, k->target, index, value);
     else
         emit_vector_store(r, k->target, substitute(&s, index), substitute(&s, value));
-    return r;
-}
-
-CpuRoutine *cpu_line(Program *p, const Kernel *k) {
-    CpuRoutine *r = routine_begin(p, k);
-    const Expr *item =
-        open_live_items(r, live_points(k->exprs, k->outer), 16 * (k->line->position.extent + k->line->step.extent));
-    emit_line_work(&r->emitter, k, live_position(k->exprs, k->outer, item));
     return r;
 }

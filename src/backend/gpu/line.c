@@ -1,137 +1,274 @@
-/* Line kernels. A thread takes a whole line if there are many. A detector has a few long ones, which threads share. */
-#include "kernel/line.h"
-
-#include "backend/gpu/part.h"
-#include "kernel/live.h"
+/* Line kernels. A thread takes a whole line if there are many. A detector has a few long ones, which threads share.
+ * Nothing is atomic, so results are the same on every run. */
+#include "backend/gpu/line.h"
 
 enum {
     MOST_SHARED_LINES = 4096,
     LEAST_SHARED_SCAN = 512,
-    MOST_RANKED_ELEMENTS = 4 << 20 /* past this, ranking's extra comparisons cost more than its threads gain */
+    LEAST_STRETCH = 16, /* of a scan that several blocks share, for each thread */
+    LEAST_SHARED_STEPS = 128
 };
 
-static int length_of(const Kernel *k) { return (int)k->line->position.extent; }
-
-static const char *live_length(const LineWriter *w) {
-    return emit_value(w->e, live_count(w->e->exprs, w->line->position));
-}
-
-/* Opens a block that one thread runs for each live point of some axes, and returns the point's position. */
-static const Expr *open_item(Part *part, AxisList axes) {
+static LineWriter open_line(Part *part) {
     Emitter *e = &part->emitter;
-    int64_t count = axes_points(axes);
-    emit_line(e, "WAIT();");
-    emit_line(e, "const i32 item = block * %d + thread;", part->gpu->threads);
-    emit_open(e, "if (item < %d)", (int)count);
-    const Expr *item = emit_named_index(e, "item", count);
-    if (axes_vary(axes)) emit_open(e, "if (%s)", emit_value(e, position_is_live(e->exprs, axes, item)));
-    return item;
+    const Kernel *k = part->kernel;
+    const Expr *line = emit_named_index(e, "line", axes_points(k->outer));
+    if (axes_vary(k->outer)) emit_open(e, "if (%s)", emit_value(e, position_is_live(e->exprs, k->outer, line)));
+    return line_begin(e, k, line);
 }
 
-static void open_positions(const LineWriter *w, const Expr *position, const char *name, const char *from,
-                           const char *end, int step) {
+Part *part_of_items(Program *p, const Kernel *k, const Gpu *gpu, int64_t count, bool across_lines, LineWriter *w) {
+    int64_t lines = axes_points(k->outer);
+    if (lines * count > INT32_MAX - gpu->threads) refuse_kernel(p, k, "its lines have too many elements");
+    Part *part = part_begin(p, k, gpu, ceil_div(lines * count, gpu->threads));
+    Emitter *e = &part->emitter;
+    int inner = (int)(across_lines ? lines : count);
+    emit_line(e, "WAIT();");
+    emit_line(e, "const i32 number = block * %d + thread;", gpu->threads);
+    emit_open(e, "if (number < %d)", (int)(lines * count));
+    emit_line(e, "const i32 %s = number / %d, %s = number %% %d;", across_lines ? "item" : "line", inner,
+              across_lines ? "line" : "item", inner);
+    *w = open_line(part);
+    return part;
+}
+
+Part *part_of_chunks(Program *p, const Kernel *k, const Gpu *gpu, int64_t count, LineWriter *w) {
+    Part *part = part_begin(p, k, gpu, axes_points(k->outer) * count);
+    emit_line(&part->emitter, "WAIT();");
+    emit_line(&part->emitter, "const i32 line = block / %d, chunk = block %% %d;", (int)count, (int)count);
+    *w = open_line(part);
+    return part;
+}
+
+void open_positions(const LineWriter *w, const Expr *position, const char *name, const char *from, const char *end,
+                    int step) {
     emit_open(w->e, "for (i32 %s = %s; %s < %s; %s += %d)", name, from, name, end, name, step);
     emit_bind(w->e, position, name);
 }
 
-/* Each element counts those that sort before it, which is its place. */
-static void sort_by_rank(Part *part) {
-    Emitter *e = &part->emitter;
-    int length = length_of(part->kernel);
-    AxisList elements = {0};
-    for (int i = 0; i < part->kernel->outer.count; i++) PUSH(e->exprs->job, elements, part->kernel->outer.items[i]);
-    PUSH(e->exprs->job, elements, part->kernel->line->position);
-    const Expr *item = open_item(part, elements);
-    LineWriter w = line_begin(e, part->kernel, index_div(e->exprs, item, length));
-    const char *own = emit_value(e, index_mod(e->exprs, item, length));
-    emit_bind(e, w.second, own);
-    emit_value(e, line_operand(&w, 0, w.second));
-    emit_line(e, "i32 rank = 0;");
-    open_positions(&w, w.first, "other", "0", live_length(&w), 1);
-    emit_line(e, "rank += %s ? 1 : 0;", emit_value(e, line_sorts_before(&w)));
-    emit_close(e);
-    line_set(&w, "rank", own);
+Buffer line_scratch(const Kernel *k, DType t, int64_t count) {
+    return (Buffer){schedule_scratch(k->schedule, t, count)};
 }
 
-static void open_running_total(const LineWriter *w, DType t) {
+/* ---- Scans. A sort of bools is one too: it counts those that go first. ---- */
+
+typedef struct {
+    Op combine;
+    DType dtype;
+    int chunks;    /* blocks that share a line */
+    Buffer totals; /* of each of them, if there are several */
+} Scan;
+
+static const Expr *goes_first(const LineWriter *w) {
+    const Expr *flag = line_operand(w, 0, w->first);
+    return w->line->descending ? flag : expr_unary(w->e->exprs, OP_NOT, flag);
+}
+
+static void open_running_total(const LineWriter *w, const Scan *scan) {
     open_positions(w, w->first, "i", "start", "end", 1);
-    const char *term = emit_value(w->e, line_operand(w, 0, w->first));
-    emit_line(w->e, "total = %s;", emit_operation(w->e, w->line->combine, t, "total", term));
+    const Expr *term = w->line->op == OP_SCAN ? line_operand(w, 0, w->first)
+                                              : expr_convert(w->e->exprs, OP_CAST, goes_first(w), DT_I32, DT_I32);
+    emit_line(w->e, "total = %s;", emit_operation(w->e, scan->combine, scan->dtype, "total", emit_value(w->e, term)));
 }
 
-/* Each thread totals a stretch, and then runs through it again from the total of the stretches before. */
-static void scan_together(Part *part, const LineWriter *w) {
+/* Declares `name` as the total of the line's first chunks, and then of this block's first threads. */
+static void emit_total(const LineWriter *w, const Scan *scan, const char *name, const char *chunks,
+                       const char *threads) {
     Emitter *e = w->e;
-    DType t = dtype_widened(w->kernel->target.tensor->dtype);
-    int length = length_of(w->kernel), stretch = (int)ceil_div(length, part->gpu->threads);
-    const char *identity = emit_literal(w->e, t, op_identity(w->line->combine, t));
-    part_shared(part, "totals", t, part->gpu->threads);
-    if (w->line->position.live) {
-        const char *share = emit_value(e, index_ceil_div(e->exprs, w->line->position.live, part->gpu->threads));
-        emit_line(e, "const i32 start = thread * %s, end = min(start + %s, %s);", share, share, live_length(w));
-    } else {
-        emit_line(e, "const i32 start = thread * %d, end = start < %d ? start + %d : %d;", stretch, length - stretch,
-                  stretch, length);
+    emit_line(e, "%s = %s;", name, emit_literal(e, scan->dtype, op_identity(scan->combine, scan->dtype)));
+    const char *ends[] = {scan->chunks > 1 ? chunks : NULL, threads};
+    for (int i = 0; i < COUNT(ends); i++) {
+        if (!ends[i]) continue;
+        const char *term =
+            i ? "totals[j]" : emit_element(e, scan->totals, job_format(w->job, "line * %d + j", scan->chunks));
+        emit_line(e, "for (i32 j = 0; j < %s; j++) %s = %s;", ends[i], name,
+                  emit_operation(e, scan->combine, scan->dtype, name, term));
     }
-    emit_line(e, "%s total = %s;", value_type(t), identity);
-    open_running_total(w, t);
+}
+
+/* Each thread totals a stretch of its block's chunk. */
+static Part *total_stretches(Program *p, const Kernel *k, const Gpu *gpu, const Scan *scan, LineWriter *w) {
+    Part *part = part_of_chunks(p, k, gpu, scan->chunks, w);
+    Emitter *e = w->e;
+    part_shared(part, "totals", scan->dtype, gpu->threads);
+    const Expr *length = live_count(e->exprs, k->line->position);
+    const char *share = emit_value(e, index_ceil_div(e->exprs, length, (int64_t)scan->chunks * gpu->threads));
+    emit_line(e, "const i32 start = (chunk * %d + thread) * %s, end = min(start + %s, %s);", gpu->threads, share, share,
+              line_length(w));
+    emit_line(e, "%s total = %s;", value_type(scan->dtype),
+              emit_literal(e, scan->dtype, op_identity(scan->combine, scan->dtype)));
+    open_running_total(w, scan);
     emit_close(e);
     emit_line(e, "totals[thread] = total;");
     emit_line(e, "BARRIER();");
-    emit_line(e, "total = %s;", identity);
-    emit_line(e, "for (i32 i = 0; i < thread; i++) total = %s;",
-              emit_operation(w->e, w->line->combine, t, "total", "totals[i]"));
-    open_running_total(w, t);
-    line_set(w, "i", "total");
+    return part;
 }
 
-/* All threads step through the boxes together, and share the striking out of those that a kept one overlaps. */
-static void suppress_together(Part *part, const LineWriter *w) {
-    Emitter *e = w->e;
-    int threads = part->gpu->threads;
-    part_shared(part, "ends", DT_I32, threads);
-    const char *no = emit_value(e, expr_bool(e->exprs, false));
-    emit_line(e, "i32 end = 0, next = 0, room = %s;", emit_value(e, w->line->operands[6]));
-    open_positions(w, w->first, "i", "thread", live_length(w), threads);
-    const char *eligible = emit_value(e, line_operand(w, 4, w->first));
-    line_set(w, "i", eligible);
-    emit_line(e, "if (%s) end = i + 1;", eligible);
+static Part *total_chunks(Program *p, const Kernel *k, const Gpu *gpu, const Scan *scan) {
+    LineWriter w;
+    Part *part = total_stretches(p, k, gpu, scan, &w);
+    emit_open(w.e, "if (thread == 0)");
+    emit_total(&w, scan, "total", NULL, FORMAT("%d", gpu->threads));
+    emit_set_element(w.e, scan->totals, "block", "total");
+    emit_close_to(w.e, 1);
+    return part;
+}
+
+/* Each thread runs through its stretch again, from the total of all before it. */
+static Part *scan_together(Program *p, const Kernel *k, const Gpu *gpu) {
+    bool sorts = k->line->op == OP_SORT;
+    int64_t lines = axes_points(k->outer), chunks = k->line->position.extent / LEAST_STRETCH / gpu->threads;
+    Scan scan = {sorts ? OP_ADD : k->line->combine, dtype_widened(k->target.tensor->dtype),
+                 (int)max64(min64(chunks, 2 * gpu->units / lines), 1)};
+    if (scan.chunks > 1) scan.totals = line_scratch(k, scan.dtype, lines * scan.chunks);
+    LineWriter w;
+    Part *part = total_stretches(p, k, gpu, &scan, &w);
+    emit_total(&w, &scan, "total", "chunk", "thread");
+    if (sorts) {
+        emit_line(w.e, "i32 ahead;");
+        emit_total(&w, &scan, "ahead", FORMAT("%d", scan.chunks), scan.chunks > 1 ? NULL : FORMAT("%d", gpu->threads));
+    }
+    open_running_total(&w, &scan);
+    if (sorts) {
+        emit_line(w.e, "const i32 rank = %s ? total - 1 : ahead + i - total;", emit_value(w.e, goes_first(&w)));
+        emit_open(w.e, "if (rank < %s)", line_wanted(&w));
+    }
+    line_set(&w, sorts ? "rank" : "i", sorts ? "i" : "total");
+    emit_close_to(w.e, 1);
+    if (scan.chunks > 1) part->preparation = total_chunks(p, k, gpu, &scan);
+    return part;
+}
+
+/* ---- Work that sorts first ---- */
+
+/* A kernel that sorts the whole of an axis by the first operand, once for all the lines that share it. */
+static const Kernel *sorting_of(const Kernel *k, Axis along) {
+    Exprs *x = k->exprs;
+    Kernel *sort = job_copy(x->job, k, sizeof *k);
+    const Expr *const *operands = k->line->operands, *line = index_const(x, 0);
+    sort->line = NEW(x->job, Line, 1);
+    *sort->line = (Line){OP_SORT,
+                         .descending = k->line->descending,
+                         along,
+                         {index_const(x, 0), 1},
+                         {operands[0], index_const(x, along.extent), operands[2]}};
+    sort->outer = (AxisList){0};
+    for (int i = 0; i < k->outer.count; i++) {
+        Axis axis = k->outer.items[i];
+        if (!expr_depends(operands[0], axis.variable)) continue;
+        PUSH(x->job, sort->outer, axis);
+        line = index_scale_add(x, line, axis.extent, axis.variable);
+    }
+    sort->target = line_scratch(k, DT_I32, axes_points(sort->outer) * along.extent);
+    sort->index = index_scale_add(x, line, along.extent, along.variable);
+    return sort;
+}
+
+/* Binds `position` to the one that a sorting put in this place. */
+static const char *emit_sorted(const LineWriter *w, const Kernel *sort, const Expr *position, const char *place) {
+    LineWriter sorted = {w->e, w->job, sort, sort->line};
+    const char *name = emit_temporary(w->e, "i32", "%s", line_element(&sorted, place));
+    emit_bind(w->e, position, name);
+    return name;
+}
+
+/* The index of the update that a sorting put in this place. */
+static const char *emit_sorted_index(const LineWriter *w, const Kernel *sort, const Expr *step, const char *place) {
+    emit_sorted(w, sort, step, place);
+    return emit_value(w->e, expr_replace(w->e->exprs, w->line->operands[0], w->line->step.variable, step));
+}
+
+/* Sorted by their indices, the updates of one element lie together and in order, and one thread makes them all. Where
+ * each replaces the one before, it makes only the last. */
+static Part *scatter_together(Program *p, const Kernel *k, const Gpu *gpu) {
+    const Line *line = k->line;
+    const Kernel *sort = sorting_of(k, line->step);
+    LineWriter w;
+    Part *part = part_of_items(p, k, gpu, line->step.extent, true, &w);
+    Emitter *e = w.e;
+    DType t = k->target.tensor->dtype;
+    bool replaces = line->combine == OP_SELECT;
+    const Expr *other = index_variable(e->exprs, line->step.extent);
+    emit_line(e, "const i32 steps = %s, beside = item %c 1;", emit_value(e, live_count(e->exprs, line->step)),
+              replaces ? '+' : '-');
+    emit_open(e, "if (item < steps)");
+    const char *index = emit_sorted_index(&w, sort, line->step.variable, "item");
+    emit_line(e, "bool leads = %s >= 0 && %s < %d;", index, index, (int)line->position.extent);
+    emit_open(e, "if (beside >= 0 && beside < steps)");
+    emit_line(e, "leads = leads && %s != %s;", emit_sorted_index(&w, sort, other, "beside"), index);
     emit_close(e);
-    emit_line(e, "ends[thread] = end;");
+    emit_open(e, "if (leads)");
+    const Expr *update = line->operands[1];
+    if (!replaces) {
+        emit_open(e, "for (i32 i = item; i < steps; i++)");
+        emit_line(e, "if (%s != %s) break;", emit_sorted_index(&w, sort, other, "i"), index);
+        update = expr_replace(e->exprs, update, line->step.variable, other);
+    }
+    const char *value = emit_value(e, update);
+    line_set(&w, index, replaces ? value : emit_operation(e, line->combine, t, line_element(&w, index), value));
+    emit_close_to(e, 1);
+    part->preparation = gpu_sort(p, sort, gpu);
+    return part;
+}
+
+/* A block takes the boxes best first, one for each thread. Each meets those kept in earlier rounds, and then the
+ * survivors take turns to strike out the later ones. */
+static Part *suppress_together(Program *p, const Kernel *k, const Gpu *gpu) {
+    const Kernel *sort = sorting_of(k, k->line->position);
+    LineWriter w;
+    Part *part = part_of_chunks(p, k, gpu, 1, &w);
+    Emitter *e = w.e;
+    const Expr *overlap = boxes_overlap(&w, line_box(&w, w.first), line_box(&w, w.second));
+    const char *length = line_length(&w);
+    part_shared(part, "survivors", DT_I32, gpu->threads);
+    emit_line(e, "const i32 wanted = %s;", line_wanted(&w));
+    emit_line(e, "i32 kept = 0;");
+    emit_open(e, "for (i32 start = 0; start < %s && kept < wanted; start += %d)", length, gpu->threads);
+    emit_open(e, "%s", "");
+    emit_sorted(&w, sort, w.second, "start");
+    emit_line(e, "if (!%s) break;", emit_value(e, line_operand(&w, 2, w.second)));
+    emit_close(e);
+    const char *own = emit_sorted(&w, sort, w.first, FORMAT("min(start + thread, %s - 1)", length));
+    emit_line(e, "bool survives = start + thread < %s && %s;", length, emit_value(e, line_operand(&w, 2, w.first)));
+    for (int i = 0; i < 4; i++) emit_value(e, line_box(&w, w.first).edges[i]);
+    emit_open(e, "for (i32 i = 0; i < kept && survives; i++)");
+    emit_bind(e, w.second, emit_temporary(e, "i32", "%s", line_element(&w, "i")));
+    emit_line(e, "survives = !%s;", emit_value(e, overlap));
+    emit_close(e);
+    emit_line(e, "survivors[thread] = survives ? %s : -1;", own);
+    emit_line(e, "BARRIER();");
+
+    emit_open(e, "for (i32 turn = 0; turn < %d && kept < wanted; turn++)", gpu->threads);
+    emit_line(e, "const i32 best = survivors[turn];");
+    emit_line(e, "if (best < 0) continue;");
+    emit_bind(e, w.second, "best");
+    emit_line(e, "if (thread > turn && %s) survivors[thread] = -1;", emit_value(e, overlap));
+    emit_open(e, "if (thread == turn)");
+    line_set(&w, "kept", "best");
+    emit_close(e);
+    emit_line(e, "kept++;");
+    emit_line(e, "BARRIER();");
+    emit_close(e);
     emit_line(e, "BUFFER_BARRIER();");
-    emit_line(e, "for (i32 i = 0; i < %d; i++) end = ends[i] > end ? ends[i] : end;", threads);
-    emit_open(e, "for (; next < end && room > 0; next++)");
-    emit_bind(e, w->first, "next");
-    emit_line(e, "if (!%s) continue;", line_element(w, "next"));
-    emit_line(e, "room--;");
-    open_positions(w, w->second, "j", "next + 1 + thread", "end", threads);
-    emit_open(e, "if (%s)", emit_value(e, line_overlaps(w)));
-    line_set(w, "j", no);
     emit_close(e);
-    emit_close(e);
-    emit_line(e, "BUFFER_BARRIER();");
-    emit_close(e);
-    open_positions(w, w->second, "i", "next + thread", "end", threads);
-    line_set(w, "i", no);
+    open_positions(&w, w.second, "i", "kept + thread", "wanted", gpu->threads);
+    line_set(&w, "i", "-1");
+    emit_close_to(e, 1);
+    part->preparation = gpu_sort(p, sort, gpu);
+    return part;
 }
 
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu) {
-    int64_t lines = axes_points(k->outer), elements = lines * length_of(k);
-    Op op = k->line->op;
-    bool shares = !gpu->keeps_rows && lines <= MOST_SHARED_LINES;
-    bool ranks = !gpu->keeps_rows && op == OP_SORT && elements <= MOST_RANKED_ELEMENTS;
-    bool together = shares && (op == OP_SUPPRESS || (op == OP_SCAN && length_of(k) >= LEAST_SHARED_SCAN));
-    Part *part = part_begin(p, k, gpu, together ? lines : ceil_div(ranks ? elements : lines, gpu->threads));
-    if (together) {
-        skip_block_unless(part, position_is_live(k->exprs, k->outer, part->block));
-        emit_line(&part->emitter, "WAIT();");
-        LineWriter w = line_begin(&part->emitter, k, part->block);
-        (op == OP_SCAN ? scan_together : suppress_together)(part, &w);
-    } else if (ranks) {
-        sort_by_rank(part);
-    } else {
-        emit_line_work(&part->emitter, k, open_item(part, k->outer));
-    }
-    emit_close_to(&part->emitter, 1);
+    const Line *line = k->line;
+    bool shares = !gpu->keeps_rows && axes_points(k->outer) <= MOST_SHARED_LINES;
+    bool scans = line->op == OP_SCAN || (line->op == OP_SORT && line->operands[0]->dtype == DT_BOOL);
+    if (shares && scans && line->position.extent >= LEAST_SHARED_SCAN) return scan_together(p, k, gpu);
+    if (shares && line->op == OP_SCATTER && line->step.extent >= LEAST_SHARED_STEPS) return scatter_together(p, k, gpu);
+    if (shares && line->op == OP_SUPPRESS) return suppress_together(p, k, gpu);
+    if (!gpu->keeps_rows && line->op == OP_SORT) return gpu_sort(p, k, gpu);
+    LineWriter w;
+    Part *part = part_of_items(p, k, gpu, 1, true, &w);
+    emit_line_work(&w);
+    emit_close_to(w.e, 1);
     return part;
 }

@@ -81,6 +81,7 @@ struct Part {
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
     LIST(SharedArray) shared;
+    const Part *preparation; /* runs in an earlier launch, or NULL */
     int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
 };
 

@@ -58,35 +58,45 @@ void refuse_kernel(Program *p, const Kernel *k, const char *reason) {
 Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
     for (;;) {
         Part *part = (k->product ? gpu_contract : k->line ? gpu_line : gpu_map)(p, k, gpu);
-        if (part->shared_bytes <= room) return part;
+        int64_t bytes = 0;
+        for (const Part *each = part; each; each = each->preparation) bytes = max64(bytes, each->shared_bytes);
+        if (bytes <= room) return part;
         if (gpu->threads == gpu->warp) refuse_kernel(p, k, "it needs more local memory than this device has");
-        for (int64_t bytes = part->shared_bytes; bytes > room && gpu->threads > gpu->warp; bytes /= 2)
-            gpu->threads /= 2;
+        for (; bytes > room && gpu->threads > gpu->warp; bytes /= 2) gpu->threads /= 2;
     }
+}
+
+/* Launches the parts' preparations, which share launches as they do, and then the parts. */
+static void launch_parts(Program *p, PartList all, const Launcher *launcher) {
+    PartList preparations = {0}, parts = {0};
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i]->preparation) PUSH(p->job, preparations, all.items[i]->preparation);
+    if (preparations.count) launch_parts(p, preparations, launcher);
+    for (int i = 0, parameters = 0; i < all.count; i++) {
+        const Part *part = all.items[i];
+        int more = part->emitter.parameters.count;
+        if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
+                            part->own_threads || parts.items[0]->own_threads || p->options->launches_alone ||
+                            part->gpu->threads != parts.items[0]->gpu->threads)) {
+            launcher->add_launch(p, parts);
+            parts.count = parameters = 0;
+        }
+        PUSH(p->job, parts, part);
+        parameters += more;
+    }
+    if (parts.count) launcher->add_launch(p, parts);
 }
 
 void launch_in_waves(Program *p, KernelList kernels, const Launcher *launcher) {
     WaveList waves = group_into_waves(p, kernels);
     for (int w = 0; w < waves.count; w++) {
         PartList parts = {0};
-        int parameters = 0;
         for (int i = 0; i < waves.items[w].count; i++) {
             if (launcher->launch_apart && launcher->launch_apart(p, &waves.items[w], i)) continue;
             const Part *part = launcher->part_for(p, waves.items[w].items[i]);
-            int more = part->emitter.parameters.count;
-            if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
-                                part->own_threads || parts.items[0]->own_threads ||
-                                part->gpu->threads != parts.items[0]->gpu->threads)) {
-                launcher->add_launch(p, parts);
-                parts.count = parameters = 0;
-            }
             PUSH(p->job, parts, part);
-            parameters += more;
-            if (!p->options->launches_alone) continue;
-            launcher->add_launch(p, parts);
-            parts.count = parameters = 0;
         }
-        if (parts.count) launcher->add_launch(p, parts);
+        launch_parts(p, parts, launcher);
     }
 }
 

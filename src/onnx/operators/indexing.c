@@ -84,7 +84,7 @@ static const Node *top_k(Call *c) {
     Size k = input_size(c, 1, size_number(attr_int(c, "k", -1)));
     REQUIRE(c->g, k >= 0 && size_at_most(c->g, k, x->shape.dims[axis]), "%s axis %d of %s",
             check_message(c->g->job, "cannot take {1} from", k, 0), axis, shape_text(x->shape).text);
-    const Node *order = ops_slice(c->g, node_sort(c->g, x, axis, attr_int(c, "largest", 1)), axis, 0, k);
+    const Node *order = ops_slice(c->g, node_sort(c->g, x, axis, attr_int(c, "largest", 1), k), axis, 0, k);
     set_output(c, 1, node_cast(c->g, order, DT_I64));
     return node_gather(c->g, x, order, axis);
 }
