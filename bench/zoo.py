@@ -3,7 +3,8 @@
 
 usage: zoo.py OUT_DIR [NAME...]      needs torch, timm, torchvision, transformers, onnx
 
-NAME is any of timm's, or decode, bert, whisper-enc, segformer, fcn50, deeplab-mobile or r3d18. NAME@N sets the batch.
+NAME is any of timm's, or decode, bert, whisper-enc, segformer, fcn50, deeplab-mobile, r3d18, ssdlite or fasterrcnn.
+NAME@N sets the batch.
 Each gives OUT_DIR/NAME in float32, with PyTorch's output as the reference.
 """
 
@@ -64,6 +65,36 @@ class DecoderLayer(nn.Module):
         return x + self.down(nn.functional.silu(self.gate(normed)) * self.up(normed))
 
 
+@torch.no_grad()
+def detector(name: str) -> tuple[nn.Module, Tensor]:
+    """Its layers are scaled so that the scores lie apart. It gives a row for each detection: box, score and label."""
+    from torchvision.models import detection
+
+    if name == "ssdlite":
+        network = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
+    else:
+        network = detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None)
+    x = nn.functional.interpolate(torch.rand(1, 3, 20, 20), (320, 320), mode="bicubic")
+
+    def rescale(layer: Any, _: Any, y: Tensor) -> Tensor:
+        for parameter in layer.parameters():
+            parameter /= y.std()
+        return y / y.std()
+
+    layers = [
+        m for key, m in network.named_modules() if isinstance(m, nn.Conv2d | nn.Linear) and "bbox_pred" not in key
+    ]
+    hooks = [layer.register_forward_hook(rescale) for layer in layers]
+    network.eval()(x)
+    for hook in hooks:
+        hook.remove()
+
+    def rows(found: Any) -> Tensor:
+        return torch.cat([found[0]["boxes"], found[0]["scores"][:, None], found[0]["labels"][:, None].float()], 1)
+
+    return Picked(network, rows), x
+
+
 def make(name: str, batch: int) -> tuple[nn.Module, Tensor]:
     if name == "decode":  # 0.6 billion weights
         layers = Picked(nn.Sequential(*(DecoderLayer() for _ in range(28))), rms_norm)
@@ -89,6 +120,8 @@ def make(name: str, batch: int) -> tuple[nn.Module, Tensor]:
         network = fcn_resnet50 if name == "fcn50" else deeplabv3_mobilenet_v3_large
         segmenter = network(weights=None, weights_backbone=None, num_classes=2)
         return Picked(segmenter, lambda out: out["out"]), torch.randn(batch, 3, 512, 512)
+    if name in ("ssdlite", "fasterrcnn"):
+        return detector(name)
     if name == "r3d18":
         from torchvision.models.video import r3d_18
 
