@@ -25,7 +25,7 @@ const Expr *expr_intern(Exprs *x, Expr like) {
     key[words++] = like.op | like.dtype << 8 | like.via << 16;
     key[words++] = like.value.i;
     key[words++] = like.buffer.tensor ? like.buffer.tensor->id : 0;
-    key[words++] = like.buffer.base;
+    key[words++] = like.op == OP_VAR ? like.high : like.buffer.base; /* a variable's number may be used again */
     for (int s = 0; s < like.count; s++) {
         key[words++] = like.sources[s]->id;
         key[words++] = like.scales ? like.scales[s] : 0;

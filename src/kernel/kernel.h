@@ -68,6 +68,11 @@ typedef struct {
     const Expr *keys, *values;                /* of group, key, and depth or column */
     const Expr *score, *weight, *total, *sum; /* variables */
     const Expr *logit, *share;                /* of group, head, query, key, and `score` or `weight` */
+
+    /* A target may split the keys. The kernel then stores each split's `sum` as it is, its top at `top_index`, and its
+     * total after that. */
+    Axis split;
+    const Expr *top_index; /* NULL unless there are several */
 } Attention;
 
 /* Ordered work on each line of a tensor, done in place in the kernel's buffer. graph.h says what each does.

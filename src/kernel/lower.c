@@ -299,6 +299,7 @@ static void lower_attention(Lowering *l, Kernel *k) {
     a->query = axis_within(l, live, sizes.columns, sizes.queries);
     a->key = new_axis(x, sizes.keys);
     a->key.live = live_along(l, node->counted, 1, sizes.keys);
+    a->split = new_axis(x, 1);
     a->depth = new_axis(x, sizes.depth);
     a->column = new_axis(x, sizes.columns);
     const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum};

@@ -269,6 +269,7 @@ static Contraction *read_contraction(Reader *r) {
 static Attention *read_attention(Reader *r) {
     Attention *a = NEW(r->job, Attention, 1);
     a->dtype = type(r);
+    a->split = (Axis){index_const(r->k->exprs, 0), 1};
     Axis *const axes[] = {&a->group, &a->head, &a->query, &a->key, &a->depth, &a->column};
     const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum};
     const Expr **const values[] = {&a->queries, &a->keys, &a->values, &a->logit, &a->share};

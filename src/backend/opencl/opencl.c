@@ -1,6 +1,7 @@
 /* Describes the device to the scheduler, and writes each launch's entry point. */
 #include "backend/opencl/opencl.h"
 
+#include "backend/gpu/attention/attention.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@ extern const char embedded_opencl_types[];
 
 enum {
     MOST_PARTS = 8, /* every device lets a kernel write this many images */
+    MOST_LOOPED_SCORES = 16 << 20,
     HANDLE_BYTES = 8,
     OFFSET_BYTES = 4
 };
@@ -26,6 +28,12 @@ static const char *math_names(Program *p) {
 
 static const Node *adapt(Graph *g, const Node *node, const void *target) {
     return node->op == OP_REDUCE ? split_long_rows(g, node, &((const Opencl *)target)->gpu) : node;
+}
+
+/* As loops, the products are quicker apart, until the scores take too much memory. */
+static bool takes_attention(AttentionSizes sizes, const void *target) {
+    int64_t scores = sizes.groups * sizes.heads * sizes.queries * sizes.keys;
+    return gpu_takes_attention(sizes) && (!((const Opencl *)target)->runs_as_loops || scores > MOST_LOOPED_SCORES);
 }
 
 static void configure(Program *p) {
@@ -49,6 +57,7 @@ static void configure(Program *p) {
                          .argument_alignment = OPENCL_OFFSET_UNIT,
                          .most_operands = most_arguments(cl) - 2,
                          .adapt = adapt,
+                         .takes_attention = takes_attention,
                          .target = cl};
     p->prelude = job_format(p->job, "%s\n%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar,
                             embedded_gpu_pointers);
@@ -68,9 +77,9 @@ static Part *part_for(Program *p, const Kernel *given) {
     KernelSetting *setting = job_copy(p->job, &(KernelSetting){.gpu = cl->gpu}, sizeof *setting);
     Kernel *k = job_copy(p->job, given, sizeof *k);
     if (k->product) pad_with_sampler(p, k, setting);
-    if (cl->runs_as_loops && (k->product || k->reductions.count)) setting->gpu.threads = 1;
+    if (cl->runs_as_loops && (k->product || k->attention || k->reductions.count)) setting->gpu.threads = 1;
     if (cl->runs_as_loops && k->product) return opencl_contract_in_registers(p, k, &setting->gpu);
-    return gpu_part(p, k, &setting->gpu, cl->target.limits[LIMIT_LOCAL]);
+    return (k->attention ? gpu_attention : gpu_part)(p, k, &setting->gpu, cl->target.limits[LIMIT_LOCAL]);
 }
 
 static bool is_image(Parameter parameter) { return parameter.buffer.base < 0; }
@@ -172,6 +181,7 @@ static void generate(Program *p, KernelList kernels) {
     Opencl *cl = opencl_of(p);
     const Program before = *p;
     if (kernels.count < p->kernels.count) cl->uses_images = false; /* a user's kernels take buffers */
+    kernels = split_attention(p, kernels, &cl->gpu);
     propose_operand_images(p, kernels);
     do {
         *p = before;
