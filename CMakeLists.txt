@@ -57,7 +57,7 @@ if(SPRAT_RUNTIME_ONLY)
   return()
 endif()
 
-glob_sources(compiler_sources graph fit ops onnx schedule kernel backend compile tensor custom files)
+glob_sources(compiler_sources graph fit ops gradient onnx schedule kernel backend compile tensor custom files)
 list(PREPEND system_libraries "${LIBRARY_jansson}")
 
 # Adds to the list `sources` a generated file that defines the string `symbol` as the contents of `file`.

@@ -109,6 +109,13 @@ FUNCTION(Value, group_norm, Value, Value, Value, Int64, Double)
 FUNCTION(Value, batch_norm, Value, Value, Value, Value, Value, Double)
 FUNCTION(Value, attention, Value, Value, Value, Value, Bool, Double)
 
+FUNCTION(Value, variable, Value)
+FUNCTION(Value, detach, Value)
+FUNCTION(Value, with_gradient_of, Value, Value)
+PROCEDURE(gradient, Value, Values, Int, Results)
+FUNCTION(Value, standardise, Value, Ints, Double)
+FUNCTION(Dict, load_onnx_weights, Graph, Name)
+
 FUNCTION(Dict, load_safetensors, Graph, Name)
 FUNCTION(Dict, call_onnx, Graph, Name, NamedValues, Int)
 FUNCTION(Value, get, Dict, Name)

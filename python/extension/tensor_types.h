@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core.h"
-#include "sprat/tensor.h"
+#include "sprat/training.h"
 
 typedef sprat_graph *Graph;
 typedef sprat_value *Value; /* a handle is a capsule that is named after its type, or None */

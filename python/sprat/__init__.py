@@ -10,6 +10,7 @@ import os
 from types import ModuleType
 
 from sprat import nn
+from sprat._autograd import Context, enable_grad, no_grad
 from sprat._control import cond, loop
 from sprat._core import version as __version__
 from sprat._jit import jit
@@ -51,6 +52,7 @@ from sprat.model import Device, Model, Plan, Port, compile, devices, load
 from sprat.tensor import Tensor, call_onnx
 
 __all__ = [
+    "Context",
     "DamagedError",
     "Device",
     "DeviceError",
@@ -83,6 +85,7 @@ __all__ = [
     "cond",
     "devices",
     "disable_telemetry_events",
+    "enable_grad",
     "enable_telemetry_events",
     "fetch",
     "get_all_providers",
@@ -92,6 +95,7 @@ __all__ = [
     "load",
     "loop",
     "nn",
+    "no_grad",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

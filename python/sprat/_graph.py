@@ -10,8 +10,8 @@ import dataclasses
 import itertools
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,15 @@ from sprat._arrays import NUMBERS, numpy_dtype
 from sprat.errors import Error, InvalidError
 from sprat.model import Model, Options
 
+if TYPE_CHECKING:
+    from sprat._trace import Trace
+
 Shape = tuple[int, ...]
 Ranges = tuple[tuple[int, int, str | None], ...]  # for each axis: the least size, the most, and a name
 END = 2**63 - 1
 _MAX_RANK = 12
 _TAKE_THE_GRAPH = ("full", "arange", "call_onnx", "loop_begin")
-_GIVE_LISTS = ("branch", "loop_end")  # their last argument is the length
+_GIVE_LISTS = ("branch", "loop_end", "gradient")  # their last argument is the length
 _READ_SIZES = ("arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx")
 
 
@@ -36,6 +39,7 @@ class Node:
     stands for an argument of a function that is being traced. The shape has None for a size that varies.
 
     Three functions are Python's own: "item" picks from a list, and "same" and "captured" give their first argument.
+    One that has been computed, and keeps its history for a gradient, is "same" with an array.
     """
 
     dtype: str
@@ -44,7 +48,19 @@ class Node:
     arguments: tuple[Any, ...] = ()
     array: NDArray[Any] | None = None
     ranges: Ranges | None = None  # of an argument or a state
-    serial: int = dataclasses.field(default_factory=itertools.count().__next__)
+    serial: int = dataclasses.field(default_factory=itertools.count().__next__, init=False)
+    tracks: bool = dataclasses.field(default=False, init=False)  # a gradient can pass from it to a variable
+
+    def __post_init__(self) -> None:
+        if self.function == "variable" or (self.passes_gradients and any(x.tracks for x in _operands(self.arguments))):
+            object.__setattr__(self, "tracks", True)
+
+    @property
+    def passes_gradients(self) -> bool:
+        return self.function not in ("", "detach") and ("float" in self.dtype or not self.dtype)
+
+    def with_arguments(self, arguments: tuple[Any, ...]) -> "Node":
+        return dataclasses.replace(self, arguments=arguments)
 
 
 def varying_shape(ranges: Ranges) -> tuple[int | None, ...]:
@@ -151,7 +167,7 @@ def untraced_error() -> InvalidError:
 
 
 def _may_set_a_shape(node: Node) -> bool:
-    return node.array is not None and node.array.size <= _MAX_RANK
+    return not node.function and node.array is not None and node.array.size <= _MAX_RANK
 
 
 def _stands_in(node: Node) -> bool:
@@ -202,6 +218,7 @@ class Tracer(abc.ABC):
     """Is told what a function does while sprat.jit runs it. `tensor` is one from before then."""
 
     rehearsal: Rehearsal
+    trace: "Trace"  # the outermost
 
     @abc.abstractmethod
     def read(self, tensor: Any) -> Node: ...
@@ -273,38 +290,55 @@ _MOST_MODELS = 64
 
 
 def compute(root: Node) -> NDArray[Any]:
+    return compute_all([root])[0]
+
+
+def _at_hand(node: Node) -> NDArray[Any] | None:
+    if node.function == "full":
+        return np.full(node.shape, node.arguments[-1], numpy_dtype(NUMBERS[node.dtype]))
+    return _at_hand(node.arguments[0]) if node.function in ("variable", "detach") else node.array
+
+
+def compute_all(roots: Sequence[Node]) -> list[NDArray[Any]]:
+    arrays = {root: _at_hand(root) for root in roots}
+    if pending := [root for root, array in arrays.items() if array is None]:
+        arrays.update(zip(pending, _compute(pending)))
+    return [np.asarray(arrays[root]) for root in roots]
+
+
+def _compute(roots: list[Node]) -> list[NDArray[Any]]:
     """The leaves are inputs, so expressions of one form share a model."""
-    if root.array is not None:
-        return root.array
-    if root.function == "full":
-        return np.full(root.shape, root.arguments[-1], numpy_dtype(NUMBERS[root.dtype]))
-    nodes = in_order([root])
+    nodes = in_order(roots, is_leaf=lambda node: node.array is not None)
+    needs_history = any(node.function == "gradient" for node in nodes)
+    nodes = in_order(roots) if needs_history else nodes
     numbers = {node: number for number, node in enumerate(nodes)}
-    leaves = {str(numbers[node]): node for node in nodes if not node.function}
-    if any(node.array is None for node in leaves.values()):
-        raise untraced_error()
-    if any(node.ranges for node in nodes):
+    given = {n for n in nodes if not n.function or (n.array is not None and not needs_history)}
+    leaves = {str(numbers[node]): node for node in nodes if node in given}
+    if any(node.array is None for node in given) or any(node.ranges for node in nodes):
         raise untraced_error()
     if any(node.function == "call_onnx" for node in nodes):  # its file may change, and its arguments may set shapes
         large = {name: node for name, node in leaves.items() if not _may_set_a_shape(node)}
-        return _run(_compile(root, large), large)
-    form = [(n.dtype, n.shape, n.function, substitute(n.arguments, lambda x: [numbers[x]])) for n in nodes]
-    key = repr((os.environ.get("SPRAT_DEVICE"), form))
+        return _run(_compile(roots, large), large)
+    form = [
+        (n.dtype, n.shape, n in given or (n.function, substitute(n.arguments, lambda x: [numbers[x]]))) for n in nodes
+    ]
+    key = repr((os.environ.get("SPRAT_DEVICE"), form, [numbers[root] for root in roots]))
     known = _models.pop(key, None)
-    model = _models[key] = known or _compile(root, leaves)
+    model = _models[key] = known or _compile(roots, leaves)
     for oldest in list(_models)[:-_MOST_MODELS]:
         with contextlib.suppress(KeyError):  # another thread took it
             del _models[oldest]
     return _run(model, leaves)
 
 
-def _compile(root: Node, leaves: dict[str, Node]) -> Model:
+def _compile(roots: list[Node], leaves: dict[str, Node]) -> Model:
     graph = Graph()
     for name, node in leaves.items():
         graph.add_input(name, node)
-    graph.add_output("result", root)
+    for number, root in enumerate(roots):
+        graph.add_output(f"result.{number}", root)
     return graph.compile([])
 
 
-def _run(model: Model, leaves: dict[str, Node]) -> NDArray[Any]:
-    return np.asarray(model({name: node.array for name, node in leaves.items()})["result"])
+def _run(model: Model, leaves: dict[str, Node]) -> list[NDArray[Any]]:
+    return list(model({name: node.array for name, node in leaves.items()}).values())

@@ -11,6 +11,7 @@ from sprat._graph import Node, Rehearsal, Tracer, compute, in_order, tracer, var
 from sprat._value import Value
 
 Self = TypeVar("Self", bound="_Scope")
+Settings = dict[tuple[int, str], tuple[Any, str, Any]]  # attributes, by their owner's id and their name
 
 
 def walk(tree: Any, name: str, visit: Callable[[str, Any], Any]) -> Any:
@@ -50,7 +51,9 @@ class _Scope(Tracer):
 
 class Trace(_Scope):
     def __init__(self, room: int | None) -> None:
-        self.rehearsal = Rehearsal(room)
+        self.rehearsal, self.trace = Rehearsal(room), self
+        self.settings: Settings = {}  # as the function found them
+        self.written: Settings = {}  # and as it left them
         self.captures: dict[int, Capture] = {}
         self.computed: set[Node] = set()  # whose values Python has seen
         self._sizes: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -74,6 +77,11 @@ class Trace(_Scope):
         self.computed.update(in_order([node]))
         return compute(node)
 
+    def note_read(self, owner: object, name: str, value: Any) -> None:
+        is_own = isinstance(owner, Value) and owner._tracer is not None
+        if not is_own and (id(owner), name) not in self.written:
+            self.settings.setdefault((id(owner), name), (owner, name, value))
+
     def note_size(self, size: Any) -> None:
         self._sizes[id(size)] = size
 
@@ -89,7 +97,7 @@ class Block(_Scope):
     """An arm of a branch, or the body of a loop. What it assigns to tensors from outside is kept aside."""
 
     def __init__(self, outer: Tracer) -> None:
-        self.rehearsal, self._outer = outer.rehearsal, outer
+        self.rehearsal, self.trace, self._outer = outer.rehearsal, outer.trace, outer
         self.assigned: dict[int, Value] = {}
         self._values: dict[int, Node] = {}
 

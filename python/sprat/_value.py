@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat._arrays import NUMBERS, Memory, as_array, numpy_dtype
+from sprat._autograd import Cleared, Variable, detached, recording, variable
 from sprat._graph import Node, Ranges, Shape, Tracer, compute, leaf, make_node, tracer
 from sprat._size import Size, shape_of
 from sprat.errors import UnsupportedError
@@ -59,6 +60,20 @@ def is_number(value: Any) -> bool:
     return type(value) in (bool, int, float, Size)
 
 
+def settled(node: Node, array: NDArray[Any]) -> Node:
+    """What stands for a node once it has been computed."""
+    if node.array is not None or isinstance(node, Cleared):
+        return node
+    return Node(node.dtype, node.shape, "same", (node,), array) if node.tracks else leaf(array)
+
+
+_live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def live_tensors() -> list[Any]:
+    return [tensor for reference in _live.valuerefs() if (tensor := reference()) is not None]
+
+
 class Value:
     __array_ufunc__ = None  # so that `array + tensor` comes here
 
@@ -71,11 +86,20 @@ class Value:
     _edits = 0  # how often a part of it has been written
     _ranges: Ranges | None = None  # if it may grow
     _least: NDArray[Any]  # its value when it was given those
+    _requires_grad: bool | None = None  # None leaves it to an optimiser, or to a module's train()
+    _is_buffer = False  # of a module, which never makes it a parameter
+    _variable: Variable | None = None
+    _gradient: Any = None
 
-    def __init__(self, data: Any, dtype: Any = None) -> None:
-        self._tracer = tracer.get()
+    def __init__(self, data: Any, dtype: Any = None, *, requires_grad: bool | None = None) -> None:
+        self._tracer, _live[id(self)] = tracer.get(), self
+        self._take(data, dtype, is_copy=requires_grad is not None)
+        if requires_grad is not None:
+            self.requires_grad_(requires_grad)  # type: ignore[attr-defined]
+
+    def _take(self, data: Any, dtype: Any, is_copy: bool) -> None:
         if isinstance(data, Value | Size):
-            node = data._node if isinstance(data, Size) else data._read()
+            node = data._node if isinstance(data, Size) else detached(data._current()) if is_copy else data._read()
             self._node = (
                 node if dtype is None or type_name(dtype) == node.dtype else make_node("cast", (node, type_name(dtype)))
             )
@@ -90,7 +114,7 @@ class Value:
     @classmethod
     def _of(cls: type[Self], node: Node) -> Self:
         tensor = object.__new__(cls)
-        tensor._node, tensor._tracer = node, tracer.get()
+        tensor._node, tensor._tracer, _live[id(tensor)] = node, tracer.get(), tensor
         return tensor
 
     def _peek(self) -> Node:
@@ -101,6 +125,19 @@ class Value:
         return self._node
 
     def _read(self) -> Node:
+        """The value as an operand, through which a gradient may come."""
+        node = self._current()
+        if not recording.get():
+            return detached(node)
+        if (active := tracer.get()) and self._tracer is None:
+            active.trace.note_read(self, "_requires_grad", self._requires_grad)
+        if not self._requires_grad:
+            return node
+        if not self._variable or self._variable.arguments[0] is not node:
+            self._variable = variable(node, self)
+        return self._variable
+
+    def _current(self) -> Node:
         if self._follows():
             return self._lineage()[-1]._read()
         active = tracer.get()
@@ -111,15 +148,27 @@ class Value:
 
     def _write(self, node: Node) -> None:
         active = tracer.get()
+        if self._requires_grad and not (self._node and self._node.tracks):
+            node = detached(node)
         if active and self._tracer is not active:
             active.write(self, node)
         else:
-            self._replace(node if active else leaf(compute(node)))
+            self._replace(node if active else settled(node, compute(node)))
             self._is_state = True
 
     def _replace(self, node: Node) -> None:
-        self._node, self._holder, self._view = node, None, None
+        self._node, self._holder, self._view, self._variable = node, None, None, None
         self._version += 1
+
+    @property
+    def _is_cleared(self) -> bool:
+        return isinstance(self._node, Cleared)
+
+    def _clear(self, shape: Shape, dtype: str) -> None:
+        """Of a tensor that holds a gradient."""
+        if not self._is_cleared:
+            self._replace(Cleared(dtype, shape, "full", (dtype, shape, 0)))
+        self._is_state = False
 
     def _follows(self) -> bool:
         """Whether it is a view of a tensor that has had a part written since."""
@@ -170,8 +219,9 @@ class Value:
 
     def _array(self) -> NDArray[Any]:
         if active := tracer.get():
-            return active.compute(self._read())
-        self._node = leaf(array := compute(self._read()))
+            return active.compute(self._current())
+        array = compute(node := self._current())
+        self._node = settled(node, array)
         return array
 
     def numpy(self) -> NDArray[Any]:
@@ -202,7 +252,8 @@ class Value:
         return self.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(),)
+        flags = {name: self.__dict__[name] for name in ("_requires_grad", "_is_buffer") if name in self.__dict__}
+        return type(self), (self.numpy(),), flags or None
 
     def __repr__(self) -> str:
         return f"<sprat.Tensor {self._peek().dtype} {list(self.shape)}>"

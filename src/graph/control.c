@@ -49,6 +49,10 @@ static const Node *result_of(Graph *g, const Node *control, int index, DType t, 
     return node_intern(g, OP_RESULT, t, shape, &as, &control, 1);
 }
 
+const Node *loop_result(Graph *g, const Node *loop, int index) {
+    return result_of(g, loop, index, loop_firsts(loop)[index]->dtype, loop_firsts(loop)[index]->shape);
+}
+
 static Size size_from(Graph *g, const Node *control, int index, Bounds bounds) {
     return size_decided(g, result_of(g, control, index, DT_I64, SCALAR_SHAPE),
                         (Bounds){max64(bounds.low, 0), bounds.high});

@@ -44,6 +44,9 @@ static inline const Node *const *branch_arm(const Node *branch, bool taken) {
     return branch->sources + 1 + (taken ? 0 : branch->as.control.count);
 }
 
+/* The last of a value that keeps its size. */
+const Node *loop_result(Graph *g, const Node *loop, int index);
+
 /* Whether a source is worked out only inside the node's arms or body. */
 bool source_is_inner(const Node *node, int source);
 

@@ -76,8 +76,8 @@ static const void **find_slot(Graph *g, const Node *like) {
 }
 
 static bool is_never_constant(const Node *node) {
-    return node->op == OP_INPUT || node->op == OP_CUSTOM || node->op >= OP_DIMENSION || shape_varies(node->shape) ||
-           node->counted || (node->op == OP_IOTA && node->live) ||
+    return node->op == OP_INPUT || node->op == OP_MARK || node->op == OP_CUSTOM || node->op >= OP_DIMENSION ||
+           shape_varies(node->shape) || node->counted || (node->op == OP_IOTA && node->live) ||
            (node->op == OP_CONV && (node->as.window.ends[0] || node->as.window.ends[1]));
 }
 

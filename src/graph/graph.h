@@ -28,10 +28,31 @@ typedef struct {
     uint32_t axes;
 } Stride;
 
+/* How gradients pass through a MARK; see mark.h. */
+typedef enum {
+    MARK_DETACHED,
+    MARK_VARIABLE,
+    MARK_LIKE,
+    MARK_ACTIVATION, /* an Activation */
+    MARK_ATTENTION,  /* see attention_of_mark */
+    MARK_SOFTMAX,    /* from here on, `number` has a bit for each axis that is reduced */
+    MARK_LOG_SOFTMAX,
+    MARK_LOG_SUM_EXP,
+    MARK_NORM,
+    MARK_FIRST_MAXIMUM,
+    MARK_STANDARDISED /* `alpha` is epsilon, and `beta` whether it is centred */
+} MarkKind;
+
+typedef struct {
+    int64_t kind, number;
+    double alpha, beta;
+} Mark;
+
 /* Made of 64-bit fields only, so that it has no padding and compares as bytes. */
 typedef union {
     View view;
     Window window;
+    Mark mark;
     int64_t input;
     int64_t is_loose; /* CAST: see node_narrow */
     const void *data; /* a CONST's elements, a CHECK's message, a CustomKernel or an Assembly */
@@ -97,6 +118,7 @@ typedef struct {
     Table interned, small_data, folded, sizes, lives;
     int64_t room;               /* for a size that nothing bounds; 0 to refuse one */
     int loop_count, loop_depth; /* opened so far, and open now */
+    int variable_count;         /* see mark.h */
     bool varies;                /* it has to be fitted before it is scheduled */
     LIST(MappedFile) files;     /* that constants lie in; their pages are given back as folding makes copies */
     size_t newly_folded;        /* bytes, since that was last done */

@@ -67,6 +67,7 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
     X(SCAN, scan)         \
     X(SORT, sort)         \
     X(SUPPRESS, suppress) \
+    X(MARK, mark)         \
     X(CUSTOM, custom) VARYING_OPS(X) FITTED_OPS(X) KERNEL_OPS(X)
 
 /* For sizes and control flow that vary. Fitting a graph replaces them all. */

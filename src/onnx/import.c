@@ -291,9 +291,13 @@ static void bind_inputs(Importer *im, Scope *scope) {
         if (name_get(&scope->values, input->name)) continue;
         const OnnxTensor *replaced = name_get(&scope->graph->initializers, input->name);
         bool has_default = replaced && input->use == ONNX_OFFERED && is_listed(scope->graph, input->name);
-        REQUIRE(im->g, has_default || (replaced && input->use == ONNX_CONSTANT), "the model has no input '%s'",
+        REQUIRE(im->g, has_default || (replaced && input->use >= ONNX_CONSTANT), "the model has no input '%s'",
                 input->name);
-        bind_tensor(im, scope, &(OnnxPort){input->name, value_of_tensor(im, replaced)->type}, input, &dims);
+        const Value *stored = value_of_tensor(im, replaced);
+        REQUIRE(im->g, !input->node || shape_equal(input->shape, stored->node->shape),
+                "weight '%s' has shape %s, and is given %s", input->name, shape_text(stored->node->shape).text,
+                shape_text(input->shape).text);
+        bind_tensor(im, scope, &(OnnxPort){input->name, stored->type}, input, &dims);
     }
 }
 

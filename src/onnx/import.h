@@ -43,6 +43,11 @@ const OnnxSummary *onnx_summary(const OnnxModel *model);
 /* 0 if the main graph has no such initializer, or if sprat has no such type. */
 sprat_dtype onnx_initializer_type(const OnnxModel *model, const char *name);
 
+/* The float initializers that training would change, as constants of `g`, in the order that nodes first read them.
+ * Scalars, running statistics and the settings of operators are not among them. */
+typedef LIST(FunctionPort) OnnxWeights;
+OnnxWeights onnx_weights(Graph *g, const OnnxModel *model);
+
 /* ---- Importing ---- */
 
 typedef enum {

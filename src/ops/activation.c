@@ -1,5 +1,6 @@
 #include "ops/activation.h"
 
+#include "graph/mark.h"
 #include "ops/arithmetic.h"
 #include <math.h>
 
@@ -62,12 +63,19 @@ static const Node *activate_float(Graph *g, const Node *x, Activation a) {
     }
 }
 
-const Node *ops_activate(Graph *g, const Node *x, Activation activation) {
+static const Node *activate(Graph *g, const Node *x, Activation activation) {
     if (activation.kind == ACTIVATION_RELU) return relu(g, x);
     if (activation.kind == ACTIVATION_CLIP) return clamp(g, x, activation.alpha, activation.beta);
     return node_narrow(g, activate_float(g, ops_to_float(g, x), activation), x->dtype);
 }
 
+const Node *ops_activate(Graph *g, const Node *x, Activation a) {
+    return node_marked(g, activate(g, x, a), (Mark){MARK_ACTIVATION, a.kind, a.alpha, a.beta}, &x, 1);
+}
+
+/* Zero has the gradient of the negative side. */
 const Node *ops_prelu(Graph *g, const Node *x, const Node *slope) {
-    return node_select(g, is_negative(g, x), mul(g, x, slope), x);
+    const Node *scaled = mul(g, x, slope);
+    return node_like(g, node_select(g, is_negative(g, x), scaled, x),
+                     node_select(g, less(g, like(g, x, 0), x), x, scaled));
 }

@@ -1,5 +1,6 @@
 #include "ops/arithmetic.h"
 
+#include "graph/mark.h"
 #include <math.h>
 
 const Node *ops_to_float(Graph *g, const Node *x) {
@@ -35,7 +36,7 @@ const Node *ops_pow(Graph *g, const Node *base, const Node *exponent) {
     if (known == -1) return node_cast(g, reciprocal(g, x), t);
     if (known == 0.5) {
         const Node *root = node_select(g, equal(g, x, like(g, x, -INFINITY)), x, node_unary(g, OP_SQRT, x));
-        return node_cast(g, node_unary(g, OP_ABS, root), t);
+        return node_cast(g, node_like(g, node_unary(g, OP_ABS, root), node_unary(g, OP_SQRT, x)), t);
     }
     return node_cast(g, node_binary(g, OP_POW, x, node_cast(g, exponent, x->dtype)), t);
 }
@@ -46,10 +47,12 @@ const Node *ops_mod(Graph *g, const Node *a, const Node *b) {
     const Node *signs_differ = node_binary(g, OP_XOR, is_negative(g, rest), is_negative(g, b));
     const Node *zero = like(g, rest, 0);
     if (dtype_is_float(a->dtype)) zero = or_zero(g, is_negative(g, b), like(g, rest, -0.0));
-    return node_select(g, equal(g, rest, like(g, rest, 0)), zero, node_select(g, signs_differ, add(g, rest, b), rest));
+    const Node *is_zero = equal(g, rest, like(g, rest, 0)),
+               *moved = node_select(g, signs_differ, add(g, rest, b), rest);
+    return node_like(g, node_select(g, is_zero, zero, moved), node_select(g, is_zero, rest, moved));
 }
 
 const Node *ops_sign(Graph *g, const Node *x) {
     const Node *not_positive = node_select(g, is_negative(g, x), like(g, x, -1), x);
-    return node_select(g, less(g, like(g, x, 0), x), like(g, x, 1), not_positive);
+    return node_like(g, node_select(g, less(g, like(g, x, 0), x), like(g, x, 1), not_positive), like(g, x, 0));
 }

@@ -1,5 +1,6 @@
 #include "ops/attention.h"
 
+#include "graph/mark.h"
 #include "ops/arithmetic.h"
 #include "ops/reduction.h"
 #include "ops/shaping.h"
@@ -28,11 +29,32 @@ const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values)
     return grouped_matmul(g, node_cast(g, weights, values->dtype), values);
 }
 
-/* bool, for each query. This reads only the masks, so the softmax between the two products still fuses. */
-static const Node *sees_a_key(Graph *g, AttentionOptions options) {
+/* This reads only the masks, so the softmax between the two products still fuses. */
+const Node *ops_sees_a_key(Graph *g, AttentionOptions options) {
     const Node *visible = options.mask ? options.mask : node_int(g, DT_BOOL, 1);
     if (options.bias) visible = both(g, visible, invert(g, equal(g, options.bias, like(g, options.bias, -INFINITY))));
     return visible->shape.rank ? node_reduce(g, OP_MAX, visible, 1U << (visible->shape.rank - 1)) : visible;
+}
+
+enum { HAS_BIAS = 1, HAS_MASK = 2, ZERO_IF_BLIND = 4, IN_FLOAT64 = 8 };
+
+static const Node *marked(Graph *g, const Node *output, const Node *queries, const Node *keys, const Node *values,
+                          AttentionOptions o) {
+    const Node *nothing = node_int(g, DT_BOOL, 1);
+    const Node *operands[] = {queries, keys, values, o.bias ? o.bias : nothing, o.mask ? o.mask : nothing};
+    int flags =
+        (o.bias ? HAS_BIAS : 0) | (o.mask ? HAS_MASK : 0) | o.zero_if_blind * ZERO_IF_BLIND | o.in_float64 * IN_FLOAT64;
+    return node_marked(g, output, (Mark){MARK_ATTENTION, flags, o.scale, o.cap}, operands, COUNT(operands));
+}
+
+AttentionOptions attention_of_mark(const Node *marked) {
+    Mark mark = marked->as.mark;
+    return (AttentionOptions){mark.alpha,
+                              mark.beta,
+                              mark.number & HAS_BIAS ? marked->sources[4] : NULL,
+                              mark.number & HAS_MASK ? marked->sources[5] : NULL,
+                              mark.number & ZERO_IF_BLIND,
+                              mark.number & IN_FLOAT64};
 }
 
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
@@ -48,9 +70,10 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
     r.weights = ops_softmax(g, options.in_float64 ? node_cast(g, r.masked, DT_F64) : r.masked, 1U << 3);
     r.output = node_cast(g, ops_attention_sum(g, r.weights, values), queries->dtype);
     if (options.zero_if_blind) {
-        r.weights = or_zero(g, sees_a_key(g, options), r.weights);
-        r.output = or_zero(g, sees_a_key(g, options), r.output);
+        r.weights = or_zero(g, ops_sees_a_key(g, options), r.weights);
+        r.output = or_zero(g, ops_sees_a_key(g, options), r.output);
     }
+    r.output = marked(g, r.output, queries, keys, values, options);
     return r;
 }
 

@@ -24,6 +24,12 @@ double attention_scale(Graph *g, const Node *queries);
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
                               AttentionOptions options);
 
+/* bool, for each query. */
+const Node *ops_sees_a_key(Graph *g, AttentionOptions options);
+
+/* The options of an output that is marked. Its operands are the queries, keys, values, bias and mask. */
+AttentionOptions attention_of_mark(const Node *marked);
+
 /* Its two products: scores of at least float32, and the values summed by the weights that the scores became. */
 const Node *ops_attention_scores(Graph *g, const Node *queries, const Node *keys, double scale);
 const Node *ops_attention_sum(Graph *g, const Node *weights, const Node *values);

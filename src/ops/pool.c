@@ -1,4 +1,5 @@
 /* A pool is a pad, one view that adds the window's axes, and a reduction over those. */
+#include "graph/mark.h"
 #include "ops/indexing.h"
 #include "ops/window.h"
 
@@ -78,7 +79,10 @@ static const Node *max_windows(Graph *g, const Node *x, const Sliding *sliding) 
 }
 
 const Node *ops_max_pool(Graph *g, const Node *x, Sliding sliding) {
-    return reduce_taps(g, OP_MAX, max_windows(g, x, &sliding), &sliding);
+    const Node *taps = max_windows(g, x, &sliding);
+    uint32_t axes = tap_axes(&sliding);
+    return ops_squeeze(
+        g, node_marked(g, node_reduce(g, OP_MAX, taps, axes), (Mark){MARK_FIRST_MAXIMUM, axes}, &taps, 1), axes);
 }
 
 static const Node *numbered(Graph *g, Shape shape) {

@@ -1,10 +1,15 @@
 #include "ops/reduction.h"
 
+#include "graph/mark.h"
 #include "ops/arithmetic.h"
 #include "ops/shaping.h"
 #include <math.h>
 
 static const Node *sum(Graph *g, const Node *x, uint32_t axes) { return node_reduce(g, OP_ADD, x, axes); }
+
+static const Node *marked(Graph *g, MarkKind kind, const Node *x, uint32_t axes, const Node *result) {
+    return node_marked(g, result, (Mark){kind, axes}, &x, 1);
+}
 
 static const Node *mean(Graph *g, const Node *x, uint32_t axes) {
     Size count = 1;
@@ -15,7 +20,8 @@ static const Node *mean(Graph *g, const Node *x, uint32_t axes) {
 static const Node *log_sum_exp(Graph *g, const Node *x, uint32_t axes) {
     const Node *top = node_reduce(g, OP_MAX, x, axes);
     const Node *shift = or_zero(g, less(g, node_unary(g, OP_ABS, top), like(g, top, INFINITY)), top);
-    return add(g, node_unary(g, OP_LOG, sum(g, node_unary(g, OP_EXP, sub(g, x, shift)), axes)), shift);
+    const Node *total = sum(g, node_unary(g, OP_EXP, sub(g, x, shift)), axes);
+    return marked(g, MARK_LOG_SUM_EXP, x, axes, add(g, node_unary(g, OP_LOG, total), shift));
 }
 
 static const Node *reduce_wide(Graph *g, Reduction kind, const Node *x, uint32_t axes) {
@@ -24,7 +30,8 @@ static const Node *reduce_wide(Graph *g, Reduction kind, const Node *x, uint32_t
         return mean(g, dtype_is_int(x->dtype) && dtype_size(x->dtype) < 8 ? node_cast(g, x, DT_I64) : x, axes);
     case REDUCE_L1: return sum(g, node_unary(g, OP_ABS, x), axes);
     case REDUCE_SUM_SQUARE: return sum(g, square(g, x), axes);
-    case REDUCE_L2: return node_unary(g, OP_SQRT, sum(g, square(g, ops_to_float(g, x)), axes));
+    case REDUCE_L2:
+        return marked(g, MARK_NORM, x, axes, node_unary(g, OP_SQRT, sum(g, square(g, ops_to_float(g, x)), axes)));
     case REDUCE_LOG_SUM: return node_unary(g, OP_LOG, sum(g, ops_to_float(g, x), axes));
     default: return log_sum_exp(g, ops_to_float(g, x), axes);
     }
@@ -70,7 +77,8 @@ static const Node *below_top(Graph *g, const Node *x, uint32_t axes) {
 
 const Node *ops_softmax(Graph *g, const Node *x, uint32_t axes) {
     const Node *weights = node_unary(g, OP_EXP, below_top(g, x, axes));
-    return node_cast(g, mul(g, weights, reciprocal(g, sum(g, weights, axes))), x->dtype);
+    const Node *y = mul(g, weights, reciprocal(g, sum(g, weights, axes)));
+    return node_cast(g, marked(g, MARK_SOFTMAX, x, axes, y), x->dtype);
 }
 
 /* The maximum's own term of 1 is kept out of the sum, in which it would swamp a probability that is nearly certain. */
@@ -78,7 +86,8 @@ const Node *ops_log_softmax(Graph *g, const Node *x, uint32_t axes) {
     const Node *shifted = below_top(g, x, axes), *is_top = equal(g, shifted, like(g, shifted, 0));
     const Node *lower = sum(g, or_zero(g, invert(g, is_top), node_unary(g, OP_EXP, shifted)), axes);
     const Node *ties = plus(g, sum(g, node_cast(g, is_top, shifted->dtype), axes), -1);
-    return node_cast(g, sub(g, shifted, node_unary(g, OP_LOG1P, add(g, lower, ties))), x->dtype);
+    const Node *y = sub(g, shifted, node_unary(g, OP_LOG1P, add(g, lower, ties)));
+    return node_cast(g, marked(g, MARK_LOG_SOFTMAX, x, axes, y), x->dtype);
 }
 
 static const Node *inverse_deviation(Graph *g, const Node *variance, double epsilon) {
@@ -91,7 +100,8 @@ Moments ops_standardise(Graph *g, const Node *x, uint32_t axes, double epsilon, 
     const Node *deviation = sub(g, x, m.mean);
     m.variance = mean(g, square(g, deviation), axes);
     m.inverse_deviation = inverse_deviation(g, m.variance, epsilon);
-    m.standardised = mul(g, deviation, m.inverse_deviation);
+    m.standardised = node_marked(g, mul(g, deviation, m.inverse_deviation),
+                                 (Mark){MARK_STANDARDISED, axes, epsilon, centred}, &x, 1);
     return m;
 }
 

@@ -9,7 +9,7 @@ enum { MOST_OPTIONAL_STEPS = 48 };
 typedef struct {
     bool has_hole, is_worthwhile;
     bool is_reached;
-} Mark;
+} Findings;
 
 static bool is_leaf(Graph *g, const Node *node) {
     (void)g;
@@ -23,12 +23,12 @@ static bool spreads(const Node *node) {
 }
 
 /* Returns how many elementwise steps are worth computing and need not be. */
-static int mark(Graph *g, NodeList nodes, Mark *marks) {
+static int mark(Graph *g, NodeList nodes, Findings *marks) {
     int optional = 0;
     for (int i = 0; i < nodes.count; i++) {
         const Node *node = nodes.items[i];
-        Mark *own = &marks[node->id];
-        *own = (Mark){node->op == OP_HOLE, node->op == OP_IOTA};
+        Findings *own = &marks[node->id];
+        *own = (Findings){node->op == OP_HOLE, node->op == OP_IOTA};
         if (is_leaf(g, node)) continue;
         own->is_worthwhile = spreads(node) || (node->count == 1 && !node->constant);
         for (int s = 0; s < node->source_count; s++) {
@@ -43,13 +43,13 @@ static int mark(Graph *g, NodeList nodes, Mark *marks) {
 
 Formulas attention_formulas(Graph *g, const Node *attend) {
     NodeList nodes = graph_reach(g, attend->sources, ATTEND_QUERIES, is_leaf);
-    Mark *marks = job_borrow(g->job, (size_t)attend->id * sizeof(Mark));
+    Findings *marks = job_borrow(g->job, (size_t)attend->id * sizeof(Findings));
     bool is_short = mark(g, nodes, marks) <= MOST_OPTIONAL_STEPS;
     for (int s = 0; s < ATTEND_QUERIES; s++) marks[attend->sources[s]->id].is_reached = true;
     Formulas formulas = {0};
     for (int i = nodes.count - 1; i >= 0; i--) {
         const Node *node = nodes.items[i];
-        Mark own = marks[node->id];
+        Findings own = marks[node->id];
         if (!own.is_reached) continue;
         if (own.has_hole || (own.is_worthwhile && is_short) || (node->op == OP_VIEW && !node->constant)) {
             PUSH(g->job, formulas.computed, node);

@@ -1,5 +1,6 @@
 /* Calling an ONNX model: it is imported into the graph, on its arguments. */
 #include "onnx/import.h"
+#include "sprat/training.h"
 #include "tensor/dict.h"
 #include <string.h>
 
@@ -29,14 +30,20 @@ static const Node *argument_for(const OnnxCall *call, const OnnxPort *port) {
     return node_cast(g, node, t);
 }
 
-static void require_known_names(const OnnxCall *call, const OnnxSummary *summary) {
+/* An argument that names no input stands in for an initializer. */
+static void replace_weights(const OnnxCall *call, const OnnxModel *model, OnnxOptions *options) {
+    const OnnxSummary *summary = onnx_summary(model);
     Graph *g = call->results->graph;
     REQUIRE(g, call->inputs || call->count <= 0, "the inputs are NULL");
     for (int i = 0; i < call->count; i++) {
         const char *name = name_from(g, call->inputs[i].name);
         bool known = false;
         for (int p = 0; p < summary->inputs.count; p++) known |= !strcmp(summary->inputs.items[p].name, name);
-        REQUIRE(g, known, "the model has no input '%s'", name);
+        if (known) continue;
+        OnnxPort weight = {name, onnx_initializer_type(model, name)};
+        REQUIRE(g, weight.type, "the model has no input '%s'", name);
+        const Node *x = argument_for(call, &weight);
+        PUSH(g->job, options->inputs, (OnnxInput){name, x->shape, ONNX_ARGUMENT, .node = x});
     }
 }
 
@@ -57,9 +64,9 @@ static void call_model(void *context) {
     Graph *g = call->results->graph;
     const OnnxModel *model = onnx_open(g->job, call->results->source, FILE_COPIED);
     const OnnxSummary *summary = onnx_summary(model);
-    require_known_names(call, summary);
-
     OnnxOptions options = {.graph = g, .room = g->room};
+    replace_weights(call, model, &options);
+
     bool has_fixed_inputs = true;
     for (int i = 0; i < summary->inputs.count; i++) {
         const Node *x = argument_for(call, &summary->inputs.items[i]);
@@ -78,4 +85,13 @@ sprat_dict *sprat_call_onnx(sprat_graph *graph, const char *path, const sprat_na
     if (job_try(g->job, call_model, &call, &err) == SPRAT_OK) return call.results;
     if (!strstr(err.message, path)) error_prefix(&err, err.status, "'%s'", path);
     job_raise(g->job, &err);
+}
+
+sprat_dict *sprat_load_onnx_weights(sprat_graph *graph, const char *path) {
+    ENTER(graph_in(graph));
+    sprat_dict *dict = dict_create(g, name_from(g, path));
+    OnnxWeights weights = onnx_weights(g, onnx_open(g->job, dict->source, FILE_COPIED));
+    for (int i = 0; i < weights.count; i++)
+        dict_add(dict, (DictEntry){.name = weights.items[i].name, .value = value_wrap(g, weights.items[i].node)});
+    return dict;
 }

@@ -10,17 +10,6 @@ static const Node *condition_of(Graph *g, const sprat_value *x) {
     return node_reshape(g, node, SCALAR_SHAPE);
 }
 
-/* `made` is NULL after an error. */
-static void give_results(sprat_value **results, sprat_value *const *made, int count) {
-    for (int i = 0; results && i < count; i++) results[i] = made ? made[i] : NULL;
-}
-
-static sprat_value **wrap_all(Graph *g, const Node *const *nodes, int count) {
-    sprat_value **values = NEW(g->job, sprat_value *, count);
-    for (int i = 0; i < count; i++) values[i] = value_wrap(g, nodes[i]);
-    return values;
-}
-
 static sprat_value **branch(sprat_value *condition, sprat_value *const *if_true, sprat_value *const *if_false,
                             int count) {
     ENTER_AS("branch", condition ? condition->graph : graph_among(if_true, count));
@@ -31,12 +20,12 @@ static sprat_value **branch(sprat_value *condition, sprat_value *const *if_true,
     }
     const Node **results = NEW(g->job, const Node *, count);
     node_branch(g, condition_of(g, condition), yes, no, count, results);
-    return wrap_all(g, results, count);
+    return values_wrap(g, results, count);
 }
 
 void sprat_branch(sprat_value *condition, sprat_value *const *if_true, sprat_value *const *if_false, int count,
                   sprat_value **results) {
-    give_results(results, branch(condition, if_true, if_false, count), count);
+    values_give(results, branch(condition, if_true, if_false, count), count);
 }
 
 sprat_loop *sprat_loop_begin(sprat_graph *graph, sprat_value *trips, sprat_value *condition) {
@@ -87,10 +76,10 @@ static sprat_value **end_loop(sprat_loop *loop, sprat_value *condition, sprat_va
     loop_close(loop->loop, nodes, condition ? condition_of(g, condition) : NULL, results);
     loop->has_ended = true;
     owner_of(g)->loop = loop->outer;
-    return wrap_all(g, results, count);
+    return values_wrap(g, results, count);
 }
 
 void sprat_loop_end(sprat_loop *loop, sprat_value *condition, sprat_value *const *nexts, int count,
                     sprat_value **results) {
-    give_results(results, end_loop(loop, condition, nexts, count), count);
+    values_give(results, end_loop(loop, condition, nexts, count), count);
 }

@@ -34,7 +34,7 @@ ROUNDING(floor, OP_FLOOR)
 ROUNDING(ceil, OP_CEIL)
 ROUNDING(round, OP_ROUND)
 UNARY(sign, ops_sign(g, node))
-UNARY(relu, maximum(g, node, like(g, node, 0)))
+UNARY(relu, ops_activate(g, node, (Activation){ACTIVATION_RELU}))
 ACTIVATION(sigmoid, ACTIVATION_SIGMOID)
 ACTIVATION(silu, ACTIVATION_SWISH)
 ACTIVATION(softplus, ACTIVATION_SOFTPLUS)
@@ -88,7 +88,7 @@ sprat_value *sprat_bitcast(sprat_value *x, sprat_dtype dtype) {
 
 sprat_value *sprat_clamp(sprat_value *x, double low, double high) {
     ENTER(GRAPH_OF(x));
-    return value_wrap(g, clamp(g, node_of(g, x), low, high));
+    return value_wrap(g, ops_activate(g, node_of(g, x), (Activation){ACTIVATION_CLIP, low, high}));
 }
 
 sprat_value *sprat_where(sprat_value *condition, sprat_value *if_true, sprat_value *if_false) {

@@ -2,6 +2,8 @@
 #include "compile/export.h"
 #include "graph/evaluate.h"
 #include "graph/intern.h"
+#include "graph/mark.h"
+#include "sprat/training.h"
 #include "tensor/transplant.h"
 #include "tensor/value.h"
 #include <inttypes.h>
@@ -137,6 +139,15 @@ sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_value *init
     return add_state(g, name, node_of(g, initial), node_of(g, initial)->shape);
 }
 
+sprat_value *sprat_parameter(sprat_graph *graph, const char *name, sprat_value *initial) {
+    ENTER(graph_in(graph));
+    const Node *first = floats_of(g, initial);
+    sprat_value *x = add_state(g, name, first, first->shape);
+    x->node = node_watched(g, x->node);
+    x->is_parameter = true;
+    return x;
+}
+
 sprat_value *sprat_state_ranged(sprat_graph *graph, const char *name, sprat_value *initial, const sprat_range *axes) {
     ENTER(graph_in(graph));
     const Node *first = node_of(g, initial);
@@ -165,6 +176,7 @@ sprat_value *sprat_assign(sprat_value *state, sprat_value *x) {
                            "a state would shrink to {1}, and its range starts at {2}");
     }
     state->node = node_expand(g, after, shape);
+    if (state->is_parameter) state->node = node_watched(g, node_detach(g, state->node));
     return state;
 }
 

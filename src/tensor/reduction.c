@@ -6,7 +6,7 @@
 #include "tensor/value.h"
 #include <inttypes.h>
 
-static uint32_t axes_from(Graph *g, Shape shape, sprat_ints axes) {
+uint32_t axes_from(Graph *g, Shape shape, sprat_ints axes) {
     Shape list = shape_of_ints(g, axes);
     uint32_t mask = list.rank ? 0 : axes_between(0, shape.rank);
     for (int i = 0; i < list.rank; i++) {
@@ -55,12 +55,6 @@ sprat_value *sprat_cumsum(sprat_value *x, int axis) {
     ENTER(GRAPH_OF(x));
     axis = axis_from(g, node_of(g, x)->shape, axis);
     return value_wrap(g, ops_running(g, OP_ADD, x->node, axis, false, false));
-}
-
-static const Node *floats_of(Graph *g, const sprat_value *x) {
-    const Node *node = node_of(g, x);
-    REQUIRE(g, dtype_is_float(node->dtype), "the operand is %s, not a float", dtype_name(node->dtype));
-    return node;
 }
 
 sprat_value *sprat_softmax(sprat_value *x, int axis) {

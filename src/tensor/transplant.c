@@ -4,6 +4,7 @@
 #include "graph/size.h"
 
 static const Node *copy_node(Graph *g, const Node *node, const Node *const *copies, bool narrows) {
+    if (node->op == OP_MARK) return copies[node->sources[0]->id];
     const Node **sources = NEW(g->job, const Node *, node->source_count);
     for (int s = 0; s < node->source_count; s++) sources[s] = copies[node->sources[s]->id];
     Node like = *node;
@@ -11,6 +12,7 @@ static const Node *copy_node(Graph *g, const Node *node, const Node *const *copi
     for (Size *size = like.shape.dims; size < like.shape.dims + like.shape.rank; size++)
         if (size_varies(*size)) *size = size_with_id(copies[size_id(*size)]->id);
     if (node->op == OP_CONST && node->count) return node_const(g, node->dtype, node->shape, node->as.data);
+    if (node->op == OP_VIEW) return node_view(g, sources[0], node->shape, node->as.view);
     if (!narrows || node->dtype != DT_F32 || (node->op != OP_MATMUL && node->op != OP_CONV))
         return node_intern_like(g, like);
     for (int i = 0; i < 2; i++) sources[i] = node_cast(g, sources[i], DT_F16);

@@ -37,6 +37,16 @@ sprat_value *value_wrap(Graph *g, const Node *node) {
     return job_copy(g->job, &(sprat_value){.graph = g, .node = node, .loop = loop}, sizeof(sprat_value));
 }
 
+void values_give(sprat_value **results, sprat_value *const *made, int count) {
+    for (int i = 0; results && i < count; i++) results[i] = made ? made[i] : NULL;
+}
+
+sprat_value **values_wrap(Graph *g, const Node *const *nodes, int count) {
+    sprat_value **values = NEW(g->job, sprat_value *, count);
+    for (int i = 0; i < count; i++) values[i] = value_wrap(g, nodes[i]);
+    return values;
+}
+
 const Node *node_of(Graph *g, const sprat_value *x) {
     if (!x) job_fail(g->job, SPRAT_INVALID, "an operand is NULL");
     REQUIRE(g, x->graph == g, "an operand belongs to another graph");
@@ -50,6 +60,12 @@ const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *besid
 }
 
 const Node *node_or_null(Graph *g, const sprat_value *x) { return x ? node_of(g, x) : NULL; }
+
+const Node *floats_of(Graph *g, const sprat_value *x) {
+    const Node *node = node_of(g, x);
+    REQUIRE(g, dtype_is_float(node->dtype), "the operand is %s, not a float", dtype_name(node->dtype));
+    return node;
+}
 
 const Node **nodes_of(Graph *g, sprat_value *const *values, int count) {
     REQUIRE(g, count >= 0 && (values || !count), "the list of operands is NULL, or of a negative length");

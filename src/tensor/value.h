@@ -40,6 +40,7 @@ struct sprat_value {
     const Node *node;
     const sprat_loop *loop; /* the innermost whose trip it depends on */
     const Node *state;      /* the input, if it is a state */
+    bool is_parameter;      /* a state that is a variable again whenever it is assigned to */
     bool shows_most;        /* sprat_shape_of gives the most that each size can be */
     bool is_number;         /* `number` is still to be given a type */
     double number;
@@ -67,11 +68,14 @@ void *operation_fail(Graph *g);
 #endif
 
 sprat_value *value_wrap(Graph *g, const Node *node);
+sprat_value **values_wrap(Graph *g, const Node *const *nodes, int count);
+void values_give(sprat_value **results, sprat_value *const *made, int count); /* `made` is NULL after an error */
 
 /* These check what a caller gave. A number takes the type of `beside`. */
 const Node *node_of(Graph *g, const sprat_value *x);
 const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *beside);
 const Node *node_or_null(Graph *g, const sprat_value *x);
+const Node *floats_of(Graph *g, const sprat_value *x);
 const Node **nodes_of(Graph *g, sprat_value *const *values, int count);
 const Node *number_node(Graph *g, DType t, double number);
 DType dtype_from(Graph *g, sprat_dtype type);
@@ -80,7 +84,8 @@ int64_t number_from(Graph *g, int64_t number); /* saturates, so that it is no ha
 Size size_from(Graph *g, const sprat_value *x);
 Shape shape_of_values(Graph *g, sprat_value *const *sizes, int rank);
 int axis_from(Graph *g, Shape shape, int64_t axis);
-const char *name_from(Graph *g, const char *name); /* a copy */
+uint32_t axes_from(Graph *g, Shape shape, sprat_ints axes); /* a bit for each */
+const char *name_from(Graph *g, const char *name);          /* a copy */
 
 /* Repeats x along the axes where it has one element or none, as c[p:p + 1] does, and the shape may have more. */
 const Node *node_stretch(Graph *g, const Node *x, Shape towards);

@@ -7,16 +7,32 @@ from sprat.nn.module import Module
 from sprat.tensor import Sizes, Tensor
 
 
-class BatchNorm2d(Module):
-    """By the running statistics, as in PyTorch's eval mode."""
+class BatchNorm(Module):
+    """Over [batch, channels, ...]. In training mode it goes by the batch's statistics, and moves the running ones."""
 
-    def __init__(self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True) -> None:
+    running_mean: Tensor | None = None
+    running_var: Tensor | None = None
+    momentum = 0.1
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:  # fmt: skip
         self.weight = Tensor.ones(num_features) if affine else None
         self.bias = Tensor.zeros(num_features) if affine else None
-        self.running_mean, self.running_var, self.eps = Tensor.zeros(num_features), Tensor.ones(num_features), eps
+        if track_running_stats:
+            self.register_buffer("running_mean", Tensor.zeros(num_features))
+            self.register_buffer("running_var", Tensor.ones(num_features))
+        self.eps, self.momentum = eps, momentum
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.batch_norm(self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        running = self.running_mean, self.running_var
+        if self.training or self.running_mean is None:
+            return x._batch_norm_by_batch(running, self.weight, self.bias, self.momentum, self.eps)
+        return x.batch_norm(*running, self.weight, self.bias, eps=self.eps)
+
+
+BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm
 
 
 class LayerNorm(Module):

@@ -1,8 +1,10 @@
 """A model's tensors by name, and the files that hold them."""
 
+import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,9 +31,10 @@ class _Loaded(dict[str, NDArray[Any]]):
         raise UnsupportedError(self.left_out[name])
 
 
-def _load(source: str | os.PathLike[str]) -> _Loaded:
+def arrays_of(function: str, source: str | os.PathLike[str]) -> _Loaded:
+    """The dictionary that a C function reads from a file."""
     graph = Graph()
-    file = graph.call("load_safetensors", graph.pointer, fetch(source))
+    file = graph.call(function, graph.pointer, fetch(source))
     arrays = _Loaded()
     for name in graph.names_in(file):
         try:
@@ -53,10 +56,42 @@ def load_safetensors(source: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
 
     One of a type that a Tensor cannot have, such as an 8-bit float, is left out with a warning.
     """
-    arrays = _load(source)
+    arrays = arrays_of("load_safetensors", source)
     if reasons := list(arrays.left_out.values()):
         warnings.warn(f"left out {len(reasons)} of the file's tensors: {reasons[0]}", stacklevel=2)
     return arrays
+
+
+def _safetensors_type(dtype: np.dtype[Any]) -> str:
+    if dtype.name in ("bool", "bfloat16"):
+        return "BOOL" if dtype.name == "bool" else "BF16"
+    return f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+def save_safetensors(
+    tensors: Mapping[str, Any], path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Writes tensors or arrays, such as `model.state_dict()`. The file is replaced only once it is whole."""
+    arrays = {name: Tensor(tensor).numpy() for name, tensor in tensors.items()}
+    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))  # which keeps each aligned
+    header: dict[str, Any] = {"__metadata__": {key: str(text) for key, text in metadata.items()}} if metadata else {}
+    end = 0
+    for name, array in arrays.items():
+        span = [end, end := end + array.nbytes]
+        header[name] = {"dtype": _safetensors_type(array.dtype), "shape": array.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.writelines(array.tobytes() for array in arrays.values())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+safe_load, safe_save = load_safetensors, save_safetensors
 
 
 def _parameters(owner: Any, prefix: str, path: tuple[int, ...]) -> Iterator[tuple[str, Tensor]]:
@@ -74,12 +109,17 @@ def get_state_dict(model: Any) -> dict[str, Tensor]:
     return dict(_parameters(model, "", ()))
 
 
+def get_parameters(model: Any) -> list[Tensor]:
+    """Those of `get_state_dict` that are floats and not buffers, each once."""
+    return [x for x in dict.fromkeys(get_state_dict(model).values()) if "float" in x._peek().dtype and not x._is_buffer]
+
+
 def load_state_dict(model: Any, state_dict: Weights, strict: bool = True) -> None:
     """Fill a model's tensors from a mapping, or from the path or URL of a safetensors file. They keep their types.
 
     With `strict`, a name that only one side has is an error. Nothing is changed unless everything fits.
     """
-    given = state_dict if isinstance(state_dict, Mapping) else _load(state_dict)
+    given = state_dict if isinstance(state_dict, Mapping) else arrays_of("load_safetensors", state_dict)
     present = dict.fromkeys([*given, *getattr(given, "left_out", ())])
     wanted = get_state_dict(model)
     missing = [name for name in wanted if name not in present]
@@ -94,4 +134,4 @@ def load_state_dict(model: Any, state_dict: Weights, strict: bool = True) -> Non
                 f"tensor {name!r} has shape {list(value.shape)}, but {list(wanted[name].shape)} is needed"
             )
     for name, value in values.items():
-        wanted[name]._replace(value._peek())
+        wanted[name]._replace(value.detach()._peek())

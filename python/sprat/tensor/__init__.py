@@ -9,6 +9,8 @@ from typing import Any
 
 from sprat._graph import model_results
 from sprat._sources import fetch
+from sprat.tensor._gradients import Gradients
+from sprat.tensor._losses import Losses
 from sprat.tensor._making import Making
 from sprat.tensor._networks import Networks
 from sprat.tensor._operands import Axes, Sizes
@@ -16,7 +18,7 @@ from sprat.tensor._operands import Axes, Sizes
 __all__ = ["Axes", "Sizes", "Tensor", "call_onnx"]
 
 
-class Tensor(Making, Networks):
+class Tensor(Making, Losses, Gradients, Networks):
     """A value that is computed when `numpy()` asks for it, or as part of a `sprat.jit` function.
 
     An array is copied, and keeps its type. Python floats become float32, and integers int64.

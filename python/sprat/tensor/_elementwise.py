@@ -110,8 +110,11 @@ class Elementwise(Value):
         return (self < 0).where(self * negative_slope, self)
 
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
-        raised = sprat.Tensor(self) if min is None else self.maximum(min)
-        return raised if max is None else raised.minimum(max)
+        """An element that equals a bound keeps all of its gradient, where `maximum` would give it half."""
+        y = sprat.Tensor(self)
+        if min is not None:
+            y = apply("with_gradient_of", y.maximum(min), (y < min).where(min, y))
+        return y if max is None else apply("with_gradient_of", y.minimum(max), (y > max).where(max, y))
 
     clip = clamp
 
