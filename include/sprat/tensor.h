@@ -122,6 +122,17 @@ SPRAT_API sprat_value *sprat_log(sprat_value *x);
 SPRAT_API sprat_value *sprat_sin(sprat_value *x);
 SPRAT_API sprat_value *sprat_cos(sprat_value *x);
 SPRAT_API sprat_value *sprat_tanh(sprat_value *x);
+SPRAT_API sprat_value *sprat_expm1(sprat_value *x);
+SPRAT_API sprat_value *sprat_log1p(sprat_value *x);
+SPRAT_API sprat_value *sprat_tan(sprat_value *x);
+SPRAT_API sprat_value *sprat_asin(sprat_value *x);
+SPRAT_API sprat_value *sprat_acos(sprat_value *x);
+SPRAT_API sprat_value *sprat_atan(sprat_value *x);
+SPRAT_API sprat_value *sprat_sinh(sprat_value *x);
+SPRAT_API sprat_value *sprat_cosh(sprat_value *x);
+SPRAT_API sprat_value *sprat_asinh(sprat_value *x);
+SPRAT_API sprat_value *sprat_acosh(sprat_value *x);
+SPRAT_API sprat_value *sprat_atanh(sprat_value *x);
 SPRAT_API sprat_value *sprat_erf(sprat_value *x);
 SPRAT_API sprat_value *sprat_relu(sprat_value *x);
 SPRAT_API sprat_value *sprat_sigmoid(sprat_value *x);
@@ -129,14 +140,22 @@ SPRAT_API sprat_value *sprat_silu(sprat_value *x);
 SPRAT_API sprat_value *sprat_softplus(sprat_value *x);
 SPRAT_API sprat_value *sprat_gelu(sprat_value *x);
 SPRAT_API sprat_value *sprat_gelu_tanh(sprat_value *x);
+SPRAT_API sprat_value *sprat_mish(sprat_value *x);
+SPRAT_API sprat_value *sprat_softsign(sprat_value *x);
+SPRAT_API sprat_value *sprat_hard_swish(sprat_value *x);
+SPRAT_API sprat_value *sprat_hard_sigmoid(sprat_value *x, double slope, double offset);
+SPRAT_API sprat_value *sprat_elu(sprat_value *x, double alpha);
+SPRAT_API sprat_value *sprat_celu(sprat_value *x, double alpha);
 
-/* Integers wrap; their div truncates, and gives 0 for a divisor of 0. mod has the divisor's sign. A float product may
- * go into a sum unrounded, as a fused multiply-add; adding the number 0 to it first rules that out. */
+/* Integers wrap; their div truncates, and gives 0 for a divisor of 0. mod has the divisor's sign, and fmod the
+ * dividend's. A float product may go into a sum unrounded, as a fused multiply-add; adding the number 0 to it first
+ * rules that out. */
 SPRAT_API sprat_value *sprat_add(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_sub(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_mul(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_div(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_mod(sprat_value *a, sprat_value *b);
+SPRAT_API sprat_value *sprat_fmod(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_pow(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_minimum(sprat_value *a, sprat_value *b);
 SPRAT_API sprat_value *sprat_maximum(sprat_value *a, sprat_value *b);
@@ -162,6 +181,17 @@ SPRAT_API sprat_value *sprat_expand(sprat_value *x, sprat_ints shape);
 SPRAT_API sprat_value *sprat_pad(sprat_value *x, int axis, int64_t before, int64_t after, double fill);
 SPRAT_API sprat_value *sprat_concat(sprat_value *const *parts, int count, int axis);
 
+/* On one axis, a b a b and a a b b. `copies` is a number or one integer. */
+SPRAT_API sprat_value *sprat_tile(sprat_value *x, int axis, sprat_value *copies);
+SPRAT_API sprat_value *sprat_repeat(sprat_value *x, int axis, sprat_value *copies);
+
+/* PyTorch's unfold: the axis counts windows, `step` apart, and a new last axis holds each one's elements. */
+SPRAT_API sprat_value *sprat_unfold(sprat_value *x, int axis, int64_t size, int64_t step);
+
+/* Between [batch, channels * factor * factor, height, width] and [batch, channels, height * factor, width * factor]. */
+SPRAT_API sprat_value *sprat_pixel_shuffle(sprat_value *x, int64_t factor);
+SPRAT_API sprat_value *sprat_pixel_unshuffle(sprat_value *x, int64_t factor);
+
 /* Python's x[start:end:step] on one axis. SPRAT_END is past the last element, and -SPRAT_END before the first. */
 #define SPRAT_END INT64_MAX
 SPRAT_API sprat_value *sprat_slice(sprat_value *x, int axis, int64_t start, int64_t end, int64_t step);
@@ -175,6 +205,17 @@ SPRAT_API sprat_value *sprat_take(sprat_value *x, int axis, sprat_value *indices
 SPRAT_API sprat_value *sprat_gather(sprat_value *x, int axis, sprat_value *indices);
 SPRAT_API sprat_value *sprat_scatter(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates);
 SPRAT_API sprat_value *sprat_scatter_add(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates);
+
+typedef enum { SPRAT_REPLACE, SPRAT_SUM, SPRAT_PRODUCT, SPRAT_MINIMUM, SPRAT_MAXIMUM } sprat_combination;
+SPRAT_API sprat_value *sprat_scatter_reduce(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates,
+                                            sprat_combination how);
+
+/* NumPy's x[i, j, ...], read and written. The last axis of `coordinates` holds (i, j, ...). */
+SPRAT_API sprat_value *sprat_gather_nd(sprat_value *x, sprat_value *coordinates);
+SPRAT_API sprat_value *sprat_scatter_nd(sprat_value *x, sprat_value *coordinates, sprat_value *updates);
+
+/* int32 [n, rank]: the coordinates of the elements that are not 0. The data decides n. */
+SPRAT_API sprat_value *sprat_nonzero(sprat_value *x);
 
 /* ---- Sizes that vary ----
  *
@@ -211,6 +252,11 @@ SPRAT_API sprat_value *sprat_reshape_by(sprat_value *x, sprat_value *const *size
 SPRAT_API sprat_value *sprat_expand_by(sprat_value *x, sprat_value *const *sizes, int rank);
 SPRAT_API sprat_value *sprat_slice_by(sprat_value *x, int axis, sprat_value *start, sprat_value *end, int64_t step);
 
+/* What lies past an edge: the number `fill`, the edge's element, the mirror image, or the other end. */
+typedef enum { SPRAT_FILL, SPRAT_EDGE, SPRAT_REFLECT, SPRAT_WRAP } sprat_border;
+SPRAT_API sprat_value *sprat_pad_by(sprat_value *x, int axis, sprat_value *before, sprat_value *after,
+                                    sprat_border border, double fill);
+
 /* What x would be after Python's x[starts[0]:ends[0], starts[1]:ends[1], ...] = part, on its first `count` axes. A
  * state that is assigned this, and whose old value nothing else reads, has only the part written. */
 SPRAT_API sprat_value *sprat_with_slice(sprat_value *x, sprat_value *const *starts, sprat_value *const *ends, int count,
@@ -243,10 +289,13 @@ SPRAT_API sprat_value *sprat_product(sprat_value *x, sprat_ints axes, bool keep)
 SPRAT_API sprat_value *sprat_mean(sprat_value *x, sprat_ints axes, bool keep);
 SPRAT_API sprat_value *sprat_min(sprat_value *x, sprat_ints axes, bool keep);
 SPRAT_API sprat_value *sprat_max(sprat_value *x, sprat_ints axes, bool keep);
+SPRAT_API sprat_value *sprat_log_sum_exp(sprat_value *x, sprat_ints axes, bool keep);
 SPRAT_API sprat_value *sprat_argmin(sprat_value *x, int axis, bool keep);
 SPRAT_API sprat_value *sprat_argmax(sprat_value *x, int axis, bool keep);
 SPRAT_API sprat_value *sprat_argsort(sprat_value *x, int axis, bool descending);
 SPRAT_API sprat_value *sprat_cumsum(sprat_value *x, int axis);
+SPRAT_API sprat_value *sprat_running(sprat_value *x, int axis, sprat_combination how);
+SPRAT_API sprat_value *sprat_running_log_sum_exp(sprat_value *x, int axis); /* its time grows with the length squared */
 
 /* ---- Networks, in PyTorch's layouts. A bias or a scale may be NULL. ---- */
 
@@ -276,6 +325,11 @@ SPRAT_API sprat_value *sprat_conv_transpose(sprat_value *x, sprat_value *weight,
 SPRAT_API sprat_value *sprat_max_pool(sprat_value *x, sprat_window window);
 SPRAT_API sprat_value *sprat_average_pool(sprat_value *x, sprat_window window, bool counts_padding);
 
+/* Any of the pools. A maximum's position is in the flattened x. With `rounds_up`, which is PyTorch's ceil_mode, a last
+ * window may hang over the end. */
+typedef enum { SPRAT_POOL_MAX, SPRAT_POOL_POSITION, SPRAT_POOL_MEAN, SPRAT_POOL_PADDED_MEAN } sprat_pooling;
+SPRAT_API sprat_value *sprat_pool(sprat_value *x, sprat_window window, sprat_pooling what, bool rounds_up);
+
 SPRAT_API sprat_value *sprat_softmax(sprat_value *x, int axis);
 SPRAT_API sprat_value *sprat_log_softmax(sprat_value *x, int axis);
 
@@ -294,6 +348,14 @@ SPRAT_API sprat_value *sprat_batch_norm(sprat_value *x, sprat_value *scale, spra
  * one before it a key less. A `scale` of 0 means 1 / sqrt(features). */
 SPRAT_API sprat_value *sprat_attention(sprat_value *queries, sprat_value *keys, sprat_value *values, sprat_value *mask,
                                        bool causal, double scale);
+
+/* One layer of PyTorch's RNN, GRU or LSTM over x [time, batch, features]. The parameters and the first states have a
+ * leading axis of one direction, or of two for both ways. The last four may be NULL. The dictionary has "output"
+ * [time, batch, directions * width], the last "hidden", and an LSTM's last "memory". */
+typedef enum { SPRAT_RNN_TANH, SPRAT_RNN_RELU, SPRAT_GRU, SPRAT_LSTM } sprat_cell;
+SPRAT_API sprat_dict *sprat_recurrent(sprat_cell cell, sprat_value *x, sprat_value *input_weight,
+                                      sprat_value *state_weight, sprat_value *input_bias, sprat_value *state_bias,
+                                      sprat_value *hidden, sprat_value *memory);
 
 /* ---- Dictionaries: the tensors of a file, or the results of a model ---- */
 

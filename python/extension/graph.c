@@ -23,7 +23,7 @@
  */
 #define WRAP(Result, name, take, give, ...)                                                     \
     _Static_assert(__builtin_types_compatible_p(__typeof__(sprat_##name), Result(__VA_ARGS__)), \
-                   "sprat_" #name " has other types in sprat/tensor.h");                        \
+                   "sprat_" #name " has other types in its header");                            \
     static PyObject *call_##name(PyObject *module, PyObject *arguments) {                       \
         (void)module;                                                                           \
         Call call = {.arguments = arguments};                                                   \

@@ -86,6 +86,32 @@ Type read_Type(Call *call) {
     return 0;
 }
 
+static int read_choice(Call *call, const char *const *names, size_t count) {
+    Name name = read_Name(call);
+    for (size_t i = 0; name && i < count; i++)
+        if (strcmp(names[i], name) == 0) return (int)i;
+    return -1; /* which the function refuses */
+}
+
+#define CHOICES(T, ...)                                                   \
+    T read_##T(Call *call) {                                              \
+        static const char *const names[] = {__VA_ARGS__};                 \
+        return (T)read_choice(call, names, sizeof names / sizeof *names); \
+    }
+/* clang-format off */
+CHOICES(Border, [SPRAT_FILL] = "fill", [SPRAT_EDGE] = "edge", [SPRAT_REFLECT] = "reflect", [SPRAT_WRAP] = "wrap")
+CHOICES(Cell, [SPRAT_RNN_TANH] = "tanh", [SPRAT_RNN_RELU] = "relu", [SPRAT_GRU] = "gru", [SPRAT_LSTM] = "lstm")
+CHOICES(Colours, [SPRAT_BT601] = "bt601", [SPRAT_BT709] = "bt709", [SPRAT_BT601_FULL_RANGE] = "bt601 full",
+        [SPRAT_BT709_FULL_RANGE] = "bt709 full")
+CHOICES(Combination, [SPRAT_REPLACE] = "replace", [SPRAT_SUM] = "sum", [SPRAT_PRODUCT] = "product",
+        [SPRAT_MINIMUM] = "minimum", [SPRAT_MAXIMUM] = "maximum")
+CHOICES(Filter, [SPRAT_NEAREST] = "nearest", [SPRAT_LINEAR] = "linear", [SPRAT_CUBIC] = "cubic",
+        [SPRAT_NEAREST_EXACT] = "nearest exact", [SPRAT_LINEAR_ANTIALIASED] = "linear antialiased",
+        [SPRAT_CUBIC_ANTIALIASED] = "cubic antialiased")
+CHOICES(Pooling, [SPRAT_POOL_MAX] = "max", [SPRAT_POOL_POSITION] = "position", [SPRAT_POOL_MEAN] = "mean",
+        [SPRAT_POOL_PADDED_MEAN] = "padded mean")
+/* clang-format on */
+
 Window read_Window(Call *call) {
     PyObject *lists = as_tuple(call, next_argument(call));
     Window window;
@@ -109,7 +135,7 @@ Ranges read_Ranges(Call *call) {
 }
 
 Values read_Values(Call *call) {
-    PyObject *items = as_tuple(call, next_argument(call));
+    PyObject *given = next_argument(call), *items = given == Py_None ? NULL : as_tuple(call, given);
     Value *values = (Value *)room_for(call, items, sizeof(Value));
     for (Py_ssize_t i = 0; values && i < PyTuple_Size(items); i++)
         values[i] = as_handle(item_of(items, i), "sprat_value");

@@ -4,6 +4,7 @@
 
 #include "core.h"
 #include "sprat/training.h"
+#include "sprat/vision.h"
 
 typedef sprat_graph *Graph;
 typedef sprat_value *Value; /* a handle is a capsule that is named after its type, or None */
@@ -21,11 +22,19 @@ typedef sprat_ints Ints;
 typedef sprat_window Window;            /* four sequences of integers */
 typedef sprat_range Range;              /* (least, most) */
 typedef const sprat_range *Ranges;      /* a sequence of (least, most, name or None) */
-typedef sprat_value *const *Values;     /* a sequence */
+typedef sprat_value *const *Values;     /* a sequence, or None */
 typedef const sprat_named *NamedValues; /* a sequence of (name, value) */
 typedef sprat_value **Results;          /* a list, whose items are replaced */
 typedef const sprat_tensor *Array;
 typedef const void *Address;
+
+/* Each of these is a string. */
+typedef sprat_border Border;
+typedef sprat_cell Cell;
+typedef sprat_colours Colours;
+typedef sprat_combination Combination;
+typedef sprat_filter Filter;
+typedef sprat_pooling Pooling;
 
 /* After a failure an exception is set, and reading gives zeros. */
 typedef struct {
@@ -63,6 +72,12 @@ Values read_Values(Call *call);
 NamedValues read_NamedValues(Call *call);
 Results read_Results(Call *call);
 Array read_Array(Call *call);
+Border read_Border(Call *call);
+Cell read_Cell(Call *call);
+Colours read_Colours(Call *call);
+Combination read_Combination(Call *call);
+Filter read_Filter(Call *call);
+Pooling read_Pooling(Call *call);
 
 PyObject *from_Value(Value value);
 PyObject *from_Dict(Dict dict);

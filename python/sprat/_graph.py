@@ -30,7 +30,10 @@ END = 2**63 - 1
 _MAX_RANK = 12
 _TAKE_THE_GRAPH = ("full", "arange", "call_onnx", "loop_begin")
 _GIVE_LISTS = ("branch", "loop_end", "gradient")  # their last argument is the length
-_READ_SIZES = ("arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx")
+_READ_SIZES = (
+    "arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx", "pad_by", "tile",
+    "repeat", "interpolate_by", "affine_grid", "nms",
+)  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -258,7 +261,7 @@ def make_node(function: str, arguments: tuple[Any, ...]) -> Node:
 def _stand_ins(operands: list[Node], reads_sizes: bool) -> Graph:
     graph = Graph()
     for node in dict.fromkeys(operands):
-        if reads_sizes and _may_set_a_shape(node):
+        if reads_sizes and (_may_set_a_shape(node) or node.function == "full"):
             graph.add(node)
         else:
             graph.add_input(str(node.serial), node)
@@ -270,14 +273,14 @@ def make_nodes(function: str, arguments: tuple[Any, ...]) -> list[Node]:
     return [rehearsal.make("item", (whole, i)) for i in range(len(rehearsal.value(whole)))]
 
 
-def model_results(arguments: tuple[Any, ...]) -> dict[str, Node]:
-    """Of call_onnx. Outside a traced function, a size that the data decides is found at once."""
-    call = Node("", (), "call_onnx", arguments)
+def named_results(function: str, arguments: tuple[Any, ...]) -> dict[str, Node]:
+    """Of a function that gives a dictionary. Outside a trace, a size that the data decides is found at once."""
+    call = Node("", (), function, arguments)
     if active := tracer.get():
         results = active.rehearsal.value(call)
         return {name: active.rehearsal.make("get", (call, name)) for name in active.rehearsal.graph.names_in(results)}
     graph = _stand_ins(_operands(arguments), reads_sizes=True)
-    results = graph.apply("call_onnx", arguments)
+    results = graph.apply(function, arguments)
     nodes = {
         name: Node(*graph.describe(graph.call("get", results, name)), "get", (call, name))
         for name in graph.names_in(results)

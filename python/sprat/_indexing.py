@@ -16,14 +16,21 @@ def _apply(function: str, x: Any, *arguments: Any) -> Any:
 
 
 def _kind(item: Any) -> str:
-    """n for None, . for the ellipsis, s for a slice, i for one integer and a for an array."""
+    """n for None, . for the ellipsis, s for a slice, i for one integer, a for an array of them and m for a mask."""
     if item is None or item is ...:
         return "n" if item is None else "."
-    if isinstance(item, bool):
-        raise UnsupportedError("an index cannot be a bool")
-    if isinstance(item, Value):
-        return "i" if item.ndim == 0 else "a"
-    return "s" if isinstance(item, slice) else "i" if isinstance(item, int | np.integer) else "a"
+    if isinstance(item, slice) or (isinstance(item, int | np.integer) and not isinstance(item, bool)):
+        return "s" if isinstance(item, slice) else "i"
+    tensor = item if isinstance(item, Value) else Value(item)
+    if tensor._peek().dtype != "bool":
+        return "a" if tensor.ndim else "i"
+    if not tensor.ndim:
+        raise UnsupportedError("an index cannot be one bool")
+    return "m"
+
+
+def _axes_used(item: Any, kind: str) -> int:
+    return (item if isinstance(item, Value) else Value(item)).ndim if kind == "m" else kind not in "n."
 
 
 def _bound(bound: Any) -> Any:
@@ -55,41 +62,90 @@ def _slice(x: Any, axis: int, item: slice) -> Any:
     return _apply("slice", x, axis, start, end, item.step)
 
 
+class _Points:
+    """What the arrays and masks of a key pick from the box that its other items select."""
+
+    def __init__(self) -> None:
+        self.axes: list[int] = []  # of the box
+        self._given: list[Any] = []
+
+    def add(self, array: Any, axis: int, count: int) -> None:
+        self.axes += range(axis, axis + count)
+        self._given.append(array)
+
+    def _coordinates(self) -> Any:
+        """With a last axis that has one for each of `axes`."""
+        lists = [each.nonzero() if each._peek().dtype == "bool" else each[..., None] for each in self._given]
+        if len(lists) == 1:
+            return lists[0]
+        shape = sum((each[..., 0] for each in lists[1:]), lists[0][..., 0]).shape
+        return lists[0].expand(*shape, -1).cat(*(each.expand(*shape, -1) for each in lists[1:]), dim=-1)
+
+    def _places(self, coordinates: Any) -> tuple[range, range]:
+        """Where the points' own axes are made, and where they go: to the front, unless they replace neighbours."""
+        first = self.axes[0] if self.axes[-1] - self.axes[0] < len(self.axes) else 0
+        return range(coordinates.ndim - 1), range(first, first + coordinates.ndim - 1)
+
+    def take(self, box: Any) -> Any:
+        coordinates = self._coordinates()
+        if len(self.axes) == 1:
+            return _apply("take", box, self.axes[0], coordinates[..., 0]._read())
+        points = _apply("gather_nd", box.movedim(self.axes, range(len(self.axes))), coordinates._read())
+        return points.movedim(*self._places(coordinates)).clone()
+
+    def put(self, box: Any, part: Any) -> Any:
+        while part._peek().shape[:1] == (1,):
+            part = part[0]
+        mask, later = self._given[0], box.ndim - self.axes[-1] - 1
+        if len(self._given) == 1 and mask._peek().dtype == "bool" and part.ndim <= later:  # the same for each point
+            return mask[(..., *[None] * later)].where(part, box)
+        coordinates, front = self._coordinates(), range(len(self.axes))
+        part = part.expand(self.take(box).shape).movedim(*self._places(coordinates)[::-1])
+        written = _apply("scatter_nd", box.movedim(self.axes, front), coordinates._read(), part._read())
+        return written.movedim(front, self.axes)
+
+
 class Index:
-    """A key, with the values that its tensors have now."""
+    """A key, with the values that its tensors have now. `take` and `put` work on the box that its integers and slices
+    select, and `points` then applies its arrays. That is PyTorch's order."""
 
     def __init__(self, x: Any, key: Any) -> None:
         items: list[Any] = list(key) if isinstance(key, tuple) else [key]
         kinds = [_kind(item) for item in items]
-        spare = x.ndim - sum(kind not in "n." for kind in kinds)
+        spare = x.ndim - sum(map(_axes_used, items, kinds))
         if spare < 0 or kinds.count(".") > 1:
             raise IndexError(f"too many indices for shape {list(x.shape)}")
-        if "a" in kinds and (kinds.count("a") > 1 or set("".join(kinds).strip("sn.")) - {"a", "i"}):
-            raise UnsupportedError("an index may have one array, with no slice between it and an integer")
-        self.is_view = "a" not in kinds
         self._items: list[tuple[str, Any]] = []  # one for each axis of x, and for each None
-        if "." not in kinds:
-            items, kinds = [*items, ...], [*kinds, "."]
-        for item, kind in zip(items, kinds):
-            axis = sum(each != "n" for each, _ in self._items)
-            if kind == ".":
-                self._items += [(":", None)] * spare
-            elif kind == "s":
-                item = slice(_bound(item.start), _bound(item.stop), _step(item.step))
-                self._items.append((":" if item == slice(None, None, 1) else kind, item))
-            elif kind == "n":
-                self._items.append((kind, None))
-            else:
-                indices = x._indices(axis, item)
-                is_known = kind == "i" and not isinstance(item, Value | Size)
-                self._items.append((kind, int(item) if is_known else indices))
-        self.rank = sum(item.ndim if kind == "a" else kind != "i" for kind, item in self._items)
+        self.points = _Points()
+        for item, kind in zip([*items, ...], kinds if "." in kinds else [*kinds, "."]):
+            self._add(x, item, kind, spare if kind == "." else _axes_used(item, kind))
+        self.is_view = not self.points.axes
+
+    @property
+    def rank(self) -> int:
+        return sum(kind != "i" for kind, _ in self._items)
+
+    def _add(self, x: Any, item: Any, kind: str, count: int) -> None:
+        axis = sum(each != "n" for each, _ in self._items)
+        if kind == "s":
+            item = slice(_bound(item.start), _bound(item.stop), _step(item.step))
+            self._items.append((":" if item == slice(None, None, 1) else kind, item))
+        elif kind == "n":
+            self._items.append((kind, None))
+        elif kind == "i":
+            index = x._indices(axis, item)
+            self._items.append((kind, index if isinstance(item, Value | Size) else int(item)))
+        else:
+            if kind != ".":
+                array = x._indices(axis, item) if kind == "a" else _fitting_mask(x, axis, item)
+                self.points.add(array, self.rank, count)
+            self._items += [(":", None)] * count
 
     def is_same(self, other: "Index | None") -> bool:
         def form(index: Index) -> list[Any]:
             return [(kind, item._peek() if isinstance(item, Value) else item) for kind, item in index._items]
 
-        return other is not None and form(self) == form(other)
+        return other is not None and self.is_view and form(self) == form(other)
 
     def take(self, x: Any) -> Any:
         x, axis = type(x)(x), 0
@@ -105,8 +161,8 @@ class Index:
         return x
 
     def put(self, x: Any, part: Any) -> Any:
-        """`part` broadcasts to what `take` gives. Steps and arrays are scattered into the box that the rest select."""
-        part = part.reshape(*[1] * (self.rank - part.ndim), *part.shape) if part.ndim < self.rank else part
+        """`part` broadcasts to what `take` gives. Steps are scattered into the stretch that the rest select."""
+        part = part[(None,) * (self.rank - part.ndim)]
         box: list[slice] = []
         scattered: list[tuple[int, Any]] = []
         at = 0  # of part's axes
@@ -117,10 +173,6 @@ class Index:
                 continue
             if kind == "i":
                 part = part.unsqueeze(at)
-            elif kind == "a":
-                part = part.expand(*part.shape[:at], *item.shape, *part.shape[at + item.ndim :])
-                part = part.reshape(*part.shape[:at], item.numel(), *part.shape[at + item.ndim :])
-                scattered.append((axis, item.flatten()))
             elif kind == "s" and item.step != 1:
                 scattered.append((axis, _slice(x.arange(x.shape[axis]), 0, item)))
             is_plain = kind == "s" and item.step == 1
@@ -133,6 +185,14 @@ class Index:
             part = _scatter(inside, scattered, part)
         starts, ends = (tuple(_as_node(getattr(item, end)) for item in box) for end in ("start", "stop"))
         return _apply("with_slice", x, starts, ends, len(box), part._read())
+
+
+def _fitting_mask(x: Any, axis: int, given: Any) -> Any:
+    mask = type(x)(given)
+    sizes = x.shape[axis : axis + mask.ndim]
+    if any((own == size) is False for own, size in zip(mask.shape, sizes)):
+        raise IndexError(f"a mask of shape {list(mask.shape)} does not fit axis {axis} of shape {list(x.shape)}")
+    return mask.expand(sizes)
 
 
 def _around(index: Any, size: Any) -> slice:

@@ -107,6 +107,17 @@ class Size:
         return "?"
 
 
+def _extreme(function: str, of_numbers: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def extreme(a: Any, b: Any) -> Any:
+        a, b = (b, a) if type(b) is Size else (a, b)
+        return _operation(function)(a, b) if type(a) is Size else of_numbers(a, b)
+
+    return extreme
+
+
+smaller, larger = _extreme("minimum", min), _extreme("maximum", max)  # Python's own would ask a size for its number
+
+
 def range_of(number: Any) -> tuple[int, int]:
     """The least and the most that an integer or a bool can turn out to be."""
     return _range_of_node(number._node) if type(number) is Size else (number, number)

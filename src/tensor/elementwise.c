@@ -13,11 +13,11 @@
     }
 #define PRIMITIVE(name, op) UNARY(name, node_unary(g, op, node))
 #define ROUNDING(name, op) UNARY(name, dtype_is_int(node->dtype) ? node : node_unary(g, op, node))
-#define ACTIVATION(name, which) UNARY(name, activate(g, node, which))
+#define ACTIVATION(name, which) UNARY(name, activate(g, node, (Activation){.kind = (which), .alpha = 1}))
 
-static const Node *activate(Graph *g, const Node *x, ActivationKind kind) {
+static const Node *activate(Graph *g, const Node *x, Activation activation) {
     REQUIRE(g, dtype_is_float(x->dtype), "the operand is %s, not a float", dtype_name(x->dtype));
-    return ops_activate(g, x, (Activation){.kind = kind, .alpha = 1});
+    return ops_activate(g, x, activation);
 }
 
 PRIMITIVE(neg, OP_NEG)
@@ -29,6 +29,17 @@ PRIMITIVE(log, OP_LOG)
 PRIMITIVE(sin, OP_SIN)
 PRIMITIVE(cos, OP_COS)
 PRIMITIVE(tanh, OP_TANH)
+PRIMITIVE(expm1, OP_EXPM1)
+PRIMITIVE(log1p, OP_LOG1P)
+PRIMITIVE(tan, OP_TAN)
+PRIMITIVE(asin, OP_ASIN)
+PRIMITIVE(acos, OP_ACOS)
+PRIMITIVE(atan, OP_ATAN)
+PRIMITIVE(sinh, OP_SINH)
+PRIMITIVE(cosh, OP_COSH)
+PRIMITIVE(asinh, OP_ASINH)
+PRIMITIVE(acosh, OP_ACOSH)
+PRIMITIVE(atanh, OP_ATANH)
 PRIMITIVE(erf, OP_ERF)
 ROUNDING(floor, OP_FLOOR)
 ROUNDING(ceil, OP_CEIL)
@@ -40,6 +51,25 @@ ACTIVATION(silu, ACTIVATION_SWISH)
 ACTIVATION(softplus, ACTIVATION_SOFTPLUS)
 ACTIVATION(gelu, ACTIVATION_GELU)
 ACTIVATION(gelu_tanh, ACTIVATION_GELU_TANH)
+ACTIVATION(mish, ACTIVATION_MISH)
+ACTIVATION(softsign, ACTIVATION_SOFTSIGN)
+ACTIVATION(hard_swish, ACTIVATION_HARD_SWISH)
+
+sprat_value *sprat_hard_sigmoid(sprat_value *x, double slope, double offset) {
+    ENTER(GRAPH_OF(x));
+    return value_wrap(g, activate(g, node_of(g, x), (Activation){ACTIVATION_HARD_SIGMOID, slope, offset}));
+}
+
+sprat_value *sprat_elu(sprat_value *x, double alpha) {
+    ENTER(GRAPH_OF(x));
+    return value_wrap(g, activate(g, node_of(g, x), (Activation){.kind = ACTIVATION_ELU, .alpha = alpha}));
+}
+
+sprat_value *sprat_celu(sprat_value *x, double alpha) {
+    ENTER(GRAPH_OF(x));
+    REQUIRE(g, alpha != 0, "alpha is 0");
+    return value_wrap(g, activate(g, node_of(g, x), (Activation){.kind = ACTIVATION_CELU, .alpha = alpha}));
+}
 
 /* Checks the operands here, so that a failure names what the caller asked for and not a step of it. */
 static void meet(Graph *g, const Node **a, const Node **b) {
@@ -62,6 +92,7 @@ BINARY(add, OP_ADD)
 BINARY(sub, OP_SUB)
 BINARY(mul, OP_MUL)
 BINARY(div, OP_DIV)
+BINARY(fmod, OP_REM)
 BINARY(minimum, OP_MIN)
 BINARY(maximum, OP_MAX)
 BINARY(and, OP_AND)
@@ -77,8 +108,7 @@ COMPOSED(pow, ops_pow(g, left, right))
 
 sprat_value *sprat_cast(sprat_value *x, sprat_dtype dtype) {
     ENTER(GRAPH_OF(x));
-    DType t = dtype_from(g, dtype);
-    return value_wrap(g, x->is_number ? node_float(g, t, x->number) : node_cast(g, node_of(g, x), t));
+    return value_wrap(g, node_cast_value(g, x, dtype_from(g, dtype)));
 }
 
 sprat_value *sprat_bitcast(sprat_value *x, sprat_dtype dtype) {

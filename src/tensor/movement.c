@@ -1,6 +1,7 @@
-/* Rearranging elements, and indexing. */
-#include "ops/indexing.h"
+/* Rearranging elements. */
+#include "ops/shaping.h"
 #include "tensor/value.h"
+#include <inttypes.h>
 
 /* x, on the condition that no size of the shape turns out negative. */
 static const Node *with_valid_sizes(Graph *g, const Node *x, Shape *shape) {
@@ -89,42 +90,73 @@ sprat_value *sprat_pad(sprat_value *x, int axis, int64_t before, int64_t after, 
                                       number_from(g, after), number_node(g, node->dtype, fill)));
 }
 
+sprat_value *sprat_pad_by(sprat_value *x, int axis, sprat_value *before, sprat_value *after, sprat_border border,
+                          double fill) {
+    ENTER_AS("pad", GRAPH_OF(x, before, after));
+    static const PadMode modes[] = {
+        [SPRAT_FILL] = PAD_CONSTANT, [SPRAT_EDGE] = PAD_EDGE, [SPRAT_REFLECT] = PAD_REFLECT, [SPRAT_WRAP] = PAD_WRAP};
+    REQUIRE(g, (unsigned)border < COUNT(modes), "%d is no border", (int)border);
+    const Node *node = node_of(g, x);
+    axis = axis_from(g, node->shape, axis);
+    Size befores[MAX_RANK] = {0}, afters[MAX_RANK] = {0};
+    befores[axis] = size_from(g, before);
+    afters[axis] = size_from(g, after);
+    const Node *filler = border == SPRAT_FILL ? number_node(g, node->dtype, fill) : NULL;
+    return value_wrap(g, ops_pad(g, node, befores, afters, modes[border], filler));
+}
+
 sprat_value *sprat_concat(sprat_value *const *parts, int count, int axis) {
     ENTER(graph_among(parts, count));
     const Node *const *nodes = nodes_of(g, parts, count);
     return value_wrap(g, node_concat(g, nodes, count, axis_from(g, nodes[0]->shape, axis)));
 }
 
-static const Node *indices_of(Graph *g, const sprat_value *indices) {
-    const Node *node = node_of(g, indices);
-    REQUIRE(g, dtype_is_int(node->dtype), "the indices are %s, not integers", dtype_name(node->dtype));
+static sprat_value *copy_along(Graph *g, const Node *(*copy)(Graph *, const Node *, int, Size), sprat_value *x,
+                               int axis, sprat_value *copies) {
+    Size count = size_from(g, copies);
+    const Node *node = node_check(g, node_of(g, x), size_at_most(g, 0, count), count, 0, "there are {1} copies");
+    return value_wrap(g, copy(g, node, axis_from(g, node->shape, axis), size_in_room(g, size_max(g, count, 0))));
+}
+
+sprat_value *sprat_tile(sprat_value *x, int axis, sprat_value *copies) {
+    ENTER(GRAPH_OF(x, copies));
+    return copy_along(g, ops_tile, x, axis, copies);
+}
+
+sprat_value *sprat_repeat(sprat_value *x, int axis, sprat_value *copies) {
+    ENTER(GRAPH_OF(x, copies));
+    return copy_along(g, ops_repeat, x, axis, copies);
+}
+
+sprat_value *sprat_unfold(sprat_value *x, int axis, int64_t size, int64_t step) {
+    ENTER(GRAPH_OF(x));
+    const Node *node = node_of(g, x);
+    axis = axis_from(g, node->shape, axis);
+    REQUIRE(g, size >= 0 && step > 0 && max64(size, step) <= INT32_MAX,
+            "a window cannot have size %" PRId64 " and step %" PRId64, size, step);
+    Size length = node->shape.dims[axis];
+    REQUIRE_SIZES(g, node, size_at_most, size, length, "unfold: a window of {1} does not fit an axis of {2}");
+    Size windows = size_add(g, size_div(g, size_max(g, size_sub(g, length, size), 0), step), 1);
+    Shape shape = shape_insert(g, shape_with(node->shape, axis, windows), node->shape.rank, size);
+    Stride along[MAX_RANK];
+    for (int i = 0; i < MAX_RANK; i++) along[i] = (Stride){i == axis ? (int32_t)step : 1, 1U << i};
+    along[node->shape.rank].axes = 1U << axis;
+    return value_wrap(g, node_arrange(g, node, shape, along, NULL));
+}
+
+static const Node *image_of(Graph *g, const sprat_value *x, int64_t factor) {
+    const Node *node = node_of(g, x);
+    REQUIRE(g, node->shape.rank == 4, "shape %s is not [batch, channels, height, width]", shape_text(node->shape).text);
+    REQUIRE(g, factor > 0 && factor < 1 << 15, "the factor is %" PRId64, factor);
     return node;
 }
 
-sprat_value *sprat_take(sprat_value *x, int axis, sprat_value *indices) {
-    ENTER(GRAPH_OF(x, indices));
-    const Node *node = node_of(g, x);
-    return value_wrap(g, ops_take(g, node, indices_of(g, indices), axis_from(g, node->shape, axis)));
+sprat_value *sprat_pixel_shuffle(sprat_value *x, int64_t factor) {
+    ENTER(GRAPH_OF(x));
+    return value_wrap(g, ops_depth_to_space(g, image_of(g, x, factor), factor, false));
 }
 
-sprat_value *sprat_gather(sprat_value *x, int axis, sprat_value *indices) {
-    ENTER(GRAPH_OF(x, indices));
-    const Node *node = node_of(g, x);
-    return value_wrap(g, ops_gather_elements(g, node, indices_of(g, indices), axis_from(g, node->shape, axis)));
-}
-
-static const Node *scatter(Graph *g, Op combine, sprat_value *x, int axis, sprat_value *indices, sprat_value *updates) {
-    const Node *node = node_of(g, x), *places = indices_of(g, indices);
-    const Node *values = node_expand(g, node_beside(g, updates, x), places->shape);
-    return ops_scatter_elements(g, combine, node, places, values, axis_from(g, node->shape, axis));
-}
-
-sprat_value *sprat_scatter(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates) {
-    ENTER(GRAPH_OF(x, indices, updates));
-    return value_wrap(g, scatter(g, OP_SELECT, x, axis, indices, updates));
-}
-
-sprat_value *sprat_scatter_add(sprat_value *x, int axis, sprat_value *indices, sprat_value *updates) {
-    ENTER(GRAPH_OF(x, indices, updates));
-    return value_wrap(g, scatter(g, OP_ADD, x, axis, indices, updates));
+sprat_value *sprat_pixel_unshuffle(sprat_value *x, int64_t factor) {
+    ENTER(GRAPH_OF(x));
+    return value_wrap(g, ops_space_to_depth(g, image_of(g, x, factor), factor, false));
 }

@@ -136,3 +136,14 @@ sprat_value *sprat_average_pool(sprat_value *x, sprat_window window, bool counts
     const Node *in = node_of(g, x);
     return value_wrap(g, ops_average_pool(g, in, sliding_from(g, &window, in, NULL), counts_padding));
 }
+
+sprat_value *sprat_pool(sprat_value *x, sprat_window window, sprat_pooling what, bool rounds_up) {
+    ENTER(GRAPH_OF(x));
+    REQUIRE(g, (unsigned)what <= SPRAT_POOL_PADDED_MEAN, "%d is no kind of pool", (int)what);
+    const Node *in = node_of(g, x);
+    Sliding sliding = sliding_from(g, &window, in, NULL);
+    sliding.keeps_partial = rounds_up;
+    if (what == SPRAT_POOL_MAX) return value_wrap(g, ops_max_pool(g, in, sliding));
+    if (what == SPRAT_POOL_POSITION) return value_wrap(g, ops_max_pool_positions(g, in, sliding, false));
+    return value_wrap(g, ops_average_pool(g, in, sliding, what == SPRAT_POOL_PADDED_MEAN));
+}

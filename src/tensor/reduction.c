@@ -32,6 +32,7 @@ REDUCTION(product, REDUCE_PRODUCT)
 REDUCTION(mean, REDUCE_MEAN)
 REDUCTION(min, REDUCE_MIN)
 REDUCTION(max, REDUCE_MAX)
+REDUCTION(log_sum_exp, REDUCE_LOG_SUM_EXP)
 
 sprat_value *sprat_argmin(sprat_value *x, int axis, bool keep) {
     ENTER(GRAPH_OF(x));
@@ -55,6 +56,19 @@ sprat_value *sprat_cumsum(sprat_value *x, int axis) {
     ENTER(GRAPH_OF(x));
     axis = axis_from(g, node_of(g, x)->shape, axis);
     return value_wrap(g, ops_running(g, OP_ADD, x->node, axis, false, false));
+}
+
+sprat_value *sprat_running(sprat_value *x, int axis, sprat_combination how) {
+    ENTER(GRAPH_OF(x));
+    REQUIRE(g, how != SPRAT_REPLACE, "it takes a sum, a product, a minimum or a maximum");
+    axis = axis_from(g, node_of(g, x)->shape, axis);
+    return value_wrap(g, ops_running(g, combination_from(g, how), x->node, axis, false, false));
+}
+
+sprat_value *sprat_running_log_sum_exp(sprat_value *x, int axis) {
+    ENTER(GRAPH_OF(x));
+    const Node *node = floats_of(g, x);
+    return value_wrap(g, ops_running_log_sum_exp(g, node, axis_from(g, node->shape, axis)));
 }
 
 sprat_value *sprat_softmax(sprat_value *x, int axis) {

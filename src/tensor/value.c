@@ -61,6 +61,11 @@ const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *besid
 
 const Node *node_or_null(Graph *g, const sprat_value *x) { return x ? node_of(g, x) : NULL; }
 
+const Node *node_cast_value(Graph *g, const sprat_value *x, DType t) {
+    const Node *node = node_of(g, x);
+    return x->is_number ? node_float(g, t, x->number) : node_cast(g, node, t);
+}
+
 const Node *floats_of(Graph *g, const sprat_value *x) {
     const Node *node = node_of(g, x);
     REQUIRE(g, dtype_is_float(node->dtype), "the operand is %s, not a float", dtype_name(node->dtype));
@@ -104,6 +109,16 @@ Shape shape_of_ints(Graph *g, sprat_ints ints) {
 int axis_from(Graph *g, Shape shape, int64_t axis) {
     REQUIRE(g, axis >= -shape.rank && axis < shape.rank, "shape %s has no axis %" PRId64, shape_text(shape).text, axis);
     return (int)(axis < 0 ? axis + shape.rank : axis);
+}
+
+Op combination_from(Graph *g, sprat_combination how) {
+    static const Op ops[] = {[SPRAT_REPLACE] = OP_SELECT,
+                             [SPRAT_SUM] = OP_ADD,
+                             [SPRAT_PRODUCT] = OP_MUL,
+                             [SPRAT_MINIMUM] = OP_MIN,
+                             [SPRAT_MAXIMUM] = OP_MAX};
+    REQUIRE(g, (unsigned)how < COUNT(ops), "%d is no way to combine", (int)how);
+    return ops[how];
 }
 
 const char *name_from(Graph *g, const char *name) {

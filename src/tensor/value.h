@@ -75,6 +75,7 @@ void values_give(sprat_value **results, sprat_value *const *made, int count); /*
 const Node *node_of(Graph *g, const sprat_value *x);
 const Node *node_beside(Graph *g, const sprat_value *x, const sprat_value *beside);
 const Node *node_or_null(Graph *g, const sprat_value *x);
+const Node *node_cast_value(Graph *g, const sprat_value *x, DType t); /* a number is rounded only once */
 const Node *floats_of(Graph *g, const sprat_value *x);
 const Node **nodes_of(Graph *g, sprat_value *const *values, int count);
 const Node *number_node(Graph *g, DType t, double number);
@@ -86,6 +87,7 @@ Shape shape_of_values(Graph *g, sprat_value *const *sizes, int rank);
 int axis_from(Graph *g, Shape shape, int64_t axis);
 uint32_t axes_from(Graph *g, Shape shape, sprat_ints axes); /* a bit for each */
 const char *name_from(Graph *g, const char *name);          /* a copy */
+Op combination_from(Graph *g, sprat_combination how);
 
 /* Repeats x along the axes where it has one element or none, as c[p:p + 1] does, and the shape may have more. */
 const Node *node_stretch(Graph *g, const Node *x, Shape towards);

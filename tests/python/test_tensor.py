@@ -254,9 +254,8 @@ def test_bad_indices():
     for key in (2, (0, [3]), (0, 0, 0, 0)):
         with pytest.raises(IndexError):
             x[key]
-    for key in (([0], [1]), np.s_[0, :, [1]], True):
-        with pytest.raises(sprat.UnsupportedError):
-            x[key]
+    with pytest.raises(sprat.UnsupportedError):
+        x[True]
 
 
 def test_tensors_are_values():

@@ -150,7 +150,7 @@ def test_assigning_a_whole_tensor_leaves_earlier_slices():
         (lambda c, p: c[::p], "step"),
         (lambda c, p: len(c[:p]), "needs its number"),
         (lambda c, p: (c * 1).__setitem__(slice(1, 3), c[:3]), "does not broadcast"),
-        (lambda c, p: (c * 1).__setitem__(c > 0, 0), "bool"),
+        (lambda c, p: (c * 1).__setitem__(True, 0), "bool"),
         (lambda c, p: (c * 1)[:p].assign(c[:3]), "3 and 2"),
     ],
 )

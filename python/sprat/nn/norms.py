@@ -35,6 +35,12 @@ class BatchNorm(Module):
 BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm
 
 
+def _rows(name: str, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if x.shape[-len(shape) :] != shape:
+        raise InvalidError(f"{name}: shape {list(x.shape)} does not end in {list(shape)}")
+    return x.flatten(-len(shape))
+
+
 class LayerNorm(Module):
     def __init__(
         self, normalized_shape: Sizes, eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True
@@ -44,8 +50,38 @@ class LayerNorm(Module):
         self.bias = Tensor.zeros(normalized_shape) if elementwise_affine and bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        rank = len(self.normalized_shape)
-        if x.shape[-rank:] != self.normalized_shape:
-            raise InvalidError(f"layer_norm: shape {list(x.shape)} does not end in {list(self.normalized_shape)}")
         weight, bias = (None if each is None else each.flatten() for each in (self.weight, self.bias))
-        return x.flatten(-rank).layer_norm(weight, bias, self.eps).reshape(x.shape)
+        return _rows("layer_norm", x, self.normalized_shape).layer_norm(weight, bias, self.eps).reshape(x.shape)
+
+
+class RMSNorm(Module):
+    """With no `eps`, it is float32's spacing at 1, as in PyTorch."""
+
+    def __init__(self, normalized_shape: Sizes, eps: float | None = None, elementwise_affine: bool = True) -> None:
+        self.normalized_shape = tuple(np.atleast_1d(normalized_shape).tolist())
+        self.weight = Tensor.ones(normalized_shape) if elementwise_affine else None
+        self.eps = 2.0**-23 if eps is None else eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = None if self.weight is None else self.weight.flatten()
+        return _rows("rms_norm", x, self.normalized_shape).rms_norm(weight, self.eps).reshape(x.shape)
+
+
+class GroupNorm(Module):
+    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
+        self.weight = Tensor.ones(num_channels) if affine else None
+        self.bias = Tensor.zeros(num_channels) if affine else None
+        self.num_groups, self.eps = num_groups, eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.group_norm(self.num_groups, self.weight, self.bias, self.eps)
+
+
+class InstanceNorm(GroupNorm):
+    """Of [batch, channels, any spatial axes...]."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5, *, affine: bool = False) -> None:
+        super().__init__(num_features, num_features, eps, affine)
+
+
+InstanceNorm1d = InstanceNorm2d = InstanceNorm3d = InstanceNorm

@@ -7,18 +7,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from sprat._graph import model_results
 from sprat._sources import fetch
 from sprat.tensor._gradients import Gradients
 from sprat.tensor._losses import Losses
-from sprat.tensor._making import Making
-from sprat.tensor._networks import Networks
-from sprat.tensor._operands import Axes, Sizes
+from sprat.tensor._operands import Axes, Sizes, apply_naming
+from sprat.tensor._random import Random
+from sprat.tensor._vision import Vision
 
 __all__ = ["Axes", "Sizes", "Tensor", "call_onnx"]
 
 
-class Tensor(Making, Losses, Gradients, Networks):
+class Tensor(Random, Losses, Gradients, Vision):
     """A value that is computed when `numpy()` asks for it, or as part of a `sprat.jit` function.
 
     An array is copied, and keeps its type. Python floats become float32, and integers int64.
@@ -30,5 +29,4 @@ def call_onnx(
 ) -> dict[str, Tensor]:
     """An ONNX model's outputs as lazy tensors. Inside a `sprat.jit` function, the code around it fuses with it."""
     pairs = tuple((name, Tensor(value)._read()) for name, value in {**(by_name or {}), **inputs}.items())
-    arguments = (os.fspath(fetch(source).absolute()), pairs, len(pairs))
-    return {name: Tensor._of(node) for name, node in model_results(arguments).items()}
+    return apply_naming("call_onnx", os.fspath(fetch(source).absolute()), pairs, len(pairs))

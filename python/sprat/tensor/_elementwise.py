@@ -1,4 +1,4 @@
-"""Casts, operators and the other primitives on each element."""
+"""Arithmetic, comparisons and logic."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import sprat
 from sprat._size import Size
-from sprat._value import Value, is_number, kind_of, type_name
-from sprat.errors import InvalidError
+from sprat._value import Value, is_number, kind_of
+from sprat.tensor._casts import Casts
 from sprat.tensor._operands import (
     apply,
+    choose,
     operand,
     promoted,
 )
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
+
 
 _SMALLEST_HALF, _LARGEST_HALF = 2**-14, 65504  # of its normal numbers
 
@@ -42,22 +44,11 @@ def binary(function: str, swapped: bool = False, is_float: bool = False) -> Call
     return operation
 
 
-class Elementwise(Value):
-    def to(self, dtype: Any) -> Tensor:
-        return sprat.Tensor(self, type_name(dtype))
-
-    cast = astype = to
-
-    def bitcast(self, dtype: Any) -> Tensor:
-        return apply("bitcast", self, type_name(dtype))
-
+class Elementwise(Casts):
     __neg__ = neg = unary("neg", is_float=False)
     __abs__ = abs = unary("abs", is_float=False)
     __invert__ = unary("not", is_float=False)
-    sign, relu = unary("sign", is_float=False), unary("relu", is_float=False)
-    floor, ceil, round = (unary(name, is_float=False) for name in ("floor", "ceil", "round"))
-    sqrt, exp, log, sin, cos, tanh, erf = map(unary, ("sqrt", "exp", "log", "sin", "cos", "tanh", "erf"))
-    sigmoid, silu, softplus = map(unary, ("sigmoid", "silu", "softplus"))
+    __pos__ = Casts.clone
 
     __add__, __radd__ = binary("add"), binary("add", swapped=True)
     __sub__, __rsub__ = binary("sub"), binary("sub", swapped=True)
@@ -68,7 +59,8 @@ class Elementwise(Value):
     __and__, __rand__ = binary("and"), binary("and", swapped=True)
     __or__, __ror__ = binary("or"), binary("or", swapped=True)
     __xor__, __rxor__ = binary("xor"), binary("xor", swapped=True)
-    __lshift__, __rshift__ = binary("shift_left"), binary("shift_right")
+    __lshift__, __rlshift__ = binary("shift_left"), binary("shift_left", swapped=True)
+    __rshift__, __rrshift__ = binary("shift_right"), binary("shift_right", swapped=True)
     __lt__, __gt__ = binary("less"), binary("less", swapped=True)
     __le__, __ge__ = binary("less_equal"), binary("less_equal", swapped=True)
     __matmul__, __rmatmul__ = binary("matmul"), binary("matmul", swapped=True)
@@ -95,19 +87,37 @@ class Elementwise(Value):
     def __rfloordiv__(self, other: Any) -> Tensor:
         return promoted(other, self)[0] // self
 
-    def rsqrt(self) -> Tensor:
-        return 1 / self.sqrt()
+    # tinygrad's and PyTorch's names for the operators.
+    mul = multiply = __mul__
+    mod = remainder = __mod__
+    eq, ne, lt, le, gt, ge = __eq__, __ne__, __lt__, __le__, __gt__, __ge__
+    bitwise_and, bitwise_or, bitwise_xor, bitwise_not = __and__, __or__, __xor__, __invert__
+    lshift, rshift, floor_divide, fmod = __lshift__, __rshift__, __floordiv__, binary("fmod")
 
-    def square(self) -> Tensor:
-        return sprat.Tensor(self) * self
+    def add(self, other: Any, *, alpha: float = 1) -> Tensor:
+        return binary("add")(self, other if alpha == 1 else operand(other) * alpha)
 
-    def gelu(self, approximate: str = "none") -> Tensor:
-        if approximate not in ("none", "tanh"):
-            raise InvalidError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}")
-        return unary("gelu_tanh" if approximate == "tanh" else "gelu")(self)
+    def sub(self, other: Any, *, alpha: float = 1) -> Tensor:
+        return binary("sub")(self, other if alpha == 1 else operand(other) * alpha)
 
-    def leaky_relu(self, negative_slope: float = 0.01) -> Tensor:
-        return (self < 0).where(self * negative_slope, self)
+    def div(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+        if rounding_mode is None:
+            return binary("div", is_float=True)(self, other)
+        if choose("div: rounding_mode", rounding_mode, {"floor": True, "trunc": False}):
+            return self.floor_divide(other)
+        return binary("div")(self, other).trunc()
+
+    def logical_not(self) -> Tensor:
+        return ~self.bool()
+
+    def logical_and(self, other: Any) -> Tensor:
+        return self.bool() & sprat.Tensor(other).bool()
+
+    def logical_or(self, other: Any) -> Tensor:
+        return self.bool() | sprat.Tensor(other).bool()
+
+    def logical_xor(self, other: Any) -> Tensor:
+        return self.bool() ^ sprat.Tensor(other).bool()
 
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
         """An element that equals a bound keeps all of its gradient, where `maximum` would give it half."""
@@ -118,17 +128,15 @@ class Elementwise(Value):
 
     clip = clamp
 
+    def clamp_min(self, min: Any) -> Tensor:
+        return self.maximum(min)
+
+    def clamp_max(self, max: Any) -> Tensor:
+        return self.minimum(max)
+
     def where(self, if_true: Any, if_false: Any) -> Tensor:
         """This tensor is the condition: `Tensor.where(condition, a, b)`."""
         return apply("where", self, *promoted(if_true, if_false))
 
     def masked_fill(self, mask: Any, value: Any) -> Tensor:
         return sprat.Tensor(mask).where(value, self)
-
-    # These come last, since they hide Python's own names from the annotations above.
-
-    def half(self) -> Tensor:
-        return self.to("float16")
-
-    def float(self) -> Tensor:
-        return self.to("float32")

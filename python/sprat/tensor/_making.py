@@ -1,20 +1,25 @@
-"""Tensors that come from nothing."""
+"""Tensors that come from nothing. `placing` is what `placed` takes."""
 
 from __future__ import annotations
 
+import gzip
 import math
+import os
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import sprat
 from sprat._graph import Shape
-from sprat._size import range_of
+from sprat._size import Size, larger
+from sprat._sources import fetch
 from sprat._value import Value, common_type, kind_of, type_name
+from sprat.errors import InvalidError
 from sprat.tensor._operands import (
     Sizes,
     apply,
-    as_type,
+    integer,
     operand,
-    promoted,
     shape_from,
     sizes_from,
     varies,
@@ -25,47 +30,106 @@ if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
-def _random(function: str, shape: Shape, seed: Any) -> Tensor:
-    """An element depends on its position alone, so a shape that varies takes the first of the most there can be."""
-    if not varies(*shape):
-        return apply(function, *promoted(seed), shape)
-    count = math.prod(shape)
-    return apply(function, *promoted(seed), [range_of(count)[1]])[:count].reshape(shape)
+def placed(made: Tensor, device: Any = None, requires_grad: bool | None = None) -> Tensor:
+    """`device` is for PyTorch's and tinygrad's callers. Where a tensor is worked on is for `sprat.jit` to say."""
+    return made if requires_grad is None else made.requires_grad_(requires_grad)
+
+
+def _float_unless(dtype: Any) -> str:
+    return "float32" if dtype is None else type_name(dtype)
+
+
+def _full(shape: Shape, value: Any, dtype: str) -> Tensor:
+    if isinstance(value, Value | Size) or (kind_of(dtype) == 1 and abs(value) > 2**53):  # more than a double holds
+        return sprat.Tensor(value, dtype).expand(shape)
+    if varies(*shape):
+        return with_shape("expand", apply("full", dtype, (), value), shape)
+    return apply("full", dtype, shape, value)
+
+
+def _count(count: Any) -> Tensor:
+    return (apply("arange_by", count._node) if varies(count) else apply("arange", max(count, 0))).long()
+
+
+def _steps_between(start: Any, stop: Any, step: Any) -> Any:
+    if step == 0:
+        raise InvalidError("arange: the step is 0")
+    if not any(isinstance(each, float) for each in (start, stop, step)):
+        return ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
+    steps = (stop - start) / step
+    return integer(sprat.Tensor(steps).ceil().long()) if varies(steps) else math.ceil(steps)
 
 
 class Making(Value):
     @staticmethod
-    def full(shape: Sizes, value: Any, dtype: Any = None) -> Tensor:
-        name = common_type(value := operand(value)) if dtype is None else type_name(dtype)
-        if varies(value) or (kind_of(name) == 1 and abs(value) > 2**53):  # more than a double holds
-            return sprat.Tensor(value, name).expand(sizes_from(shape))
-        if varies(*(sizes := sizes_from(shape))):
-            return with_shape("expand", apply("full", name, (), value), sizes)
-        return apply("full", name, sizes, value)
+    def full(shape: Sizes, value: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        value = operand(value)
+        name = common_type(value) if dtype is None else type_name(dtype)
+        return placed(_full(sizes_from(shape), value, name), **placing)
 
     @staticmethod
-    def zeros(*shape: Any, dtype: Any = "float32") -> Tensor:
-        return sprat.Tensor.full(shape_from(shape), 0, dtype)
+    def zeros(*shape: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        return Making.full(shape_from(shape), 0, _float_unless(dtype), **placing)
 
     @staticmethod
-    def ones(*shape: Any, dtype: Any = "float32") -> Tensor:
-        return sprat.Tensor.full(shape_from(shape), 1, dtype)
+    def ones(*shape: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        return Making.full(shape_from(shape), 1, _float_unless(dtype), **placing)
+
+    empty = zeros
 
     @staticmethod
-    def arange(start: Any, stop: Any = None, step: int = 1, dtype: Any = "int64") -> Tensor:
-        start, stop = sizes_from((0, start) if stop is None else (start, stop))
-        if varies(start, stop):
-            count = ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
-        else:
-            count = len(range(start, stop, step))
-        counted = apply("arange_by", count._node) if varies(count) else apply("arange", max(count, 0))
-        return as_type(counted.to("int64") * step + start, type_name(dtype))
+    def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, **placing: Any) -> Tensor:
+        given = map(operand, (0, start, step) if stop is None else (start, stop, step))
+        start, stop, step = (each if isinstance(each, float) else integer(each) for each in given)
+        counted = _count(_steps_between(start, stop, step))
+        name = common_type(start, stop, step) if dtype is None else type_name(dtype)
+        return placed(((counted.double() if name == "float64" else counted) * step + start).to(name), **placing)
 
     @staticmethod
-    def rand(*shape: Any, seed: int | Tensor) -> Tensor:
-        """float32 in [0, 1), a function of the seed. For new numbers on each step, count the steps in a tensor."""
-        return _random("random_uniform", shape_from(shape), seed)
+    def linspace(start: Any, stop: Any, steps: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        name = _float_unless(dtype)
+        counted = Making.arange(steps, dtype="float64" if name == "float64" else "float32")
+        last, span = larger(counted.shape[0] - 1, 1), stop - start
+        from_nearer_end = (counted * 2 < last).where(
+            start + counted * span / last, stop - (last - counted) * span / last
+        )
+        return placed(from_nearer_end.to(name), **placing)
 
     @staticmethod
-    def randn(*shape: Any, seed: int | Tensor) -> Tensor:
-        return _random("random_normal", shape_from(shape), seed)
+    def eye(n: Any, m: Any = None, dtype: Any = None, **placing: Any) -> Tensor:
+        diagonal = Making.arange(n)[:, None] == Making.arange(n if m is None else m)
+        return placed(diagonal.to(_float_unless(dtype)), **placing)
+
+    @staticmethod
+    def from_url(url: str | os.PathLike[str], gunzip: bool = False) -> Tensor:
+        """The bytes of a URL or a file."""
+        contents = fetch(url).read_bytes()
+        return sprat.Tensor(np.frombuffer(gzip.decompress(contents) if gunzip else contents, np.uint8))
+
+    # ---- With this tensor's type, unless another is given ----
+
+    def _own_unless(self, dtype: Any) -> Any:
+        return self._peek().dtype if dtype is None else dtype
+
+    def new_full(self, shape: Sizes, fill_value: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        return self.full(shape, fill_value, self._own_unless(dtype), **placing)
+
+    def new_zeros(self, *shape: Any, **options: Any) -> Tensor:
+        return self.new_full(shape_from(shape), 0, **options)
+
+    def new_ones(self, *shape: Any, **options: Any) -> Tensor:
+        return self.new_full(shape_from(shape), 1, **options)
+
+    def new_tensor(self, data: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        return placed(sprat.Tensor(data, self._own_unless(dtype)), **placing)
+
+    def full_like(self, fill_value: Any, dtype: Any = None, **placing: Any) -> Tensor:
+        return self.new_full(self.shape, fill_value, dtype, **placing)
+
+    def zeros_like(self, **options: Any) -> Tensor:
+        return self.full_like(0, **options)
+
+    def ones_like(self, **options: Any) -> Tensor:
+        return self.full_like(1, **options)
+
+    new_empty, empty_like = new_zeros, zeros_like

@@ -1,30 +1,34 @@
-"""Rearranging, joining and splitting."""
+"""Rearranging the elements."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import sprat
-from sprat._size import range_of
-from sprat._value import Value
+from sprat._size import larger, range_of
 from sprat.errors import InvalidError
 from sprat.tensor._operands import (
+    Axes,
     Sizes,
     apply,
     is_surely,
-    promoted,
     shape_from,
     sizes_from,
     varies,
     with_shape,
 )
+from sprat.tensor._rearrange import rearrange
 from sprat.tensor._selection import Selection
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
+
+
+def _squeezes(size: Any, dim: Axes) -> bool:
+    """An axis that is named, and has one element or none as `c[p : p + 1]` does, must turn out to have one."""
+    return (dim is not None and varies(size) and range_of(size)[1] == 1) or bool(size == 1)
 
 
 class Movement(Selection):
@@ -36,6 +40,14 @@ class Movement(Selection):
         return self._as_view(take, lambda whole, part: with_shape("reshape", part, whole.shape))
 
     view = reshape
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return self.reshape(other.shape)
+
+    view_as = reshape_as
+
+    def dim(self) -> int:
+        return self.ndim
 
     def contiguous(self) -> Tensor:
         return self._tensor
@@ -54,10 +66,44 @@ class Movement(Selection):
     def T(self) -> Tensor:
         return self.permute(range(self.ndim)[::-1])
 
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-2, -1)
+
+    def t(self) -> Tensor:
+        return self.T
+
+    swapaxes = transpose
+
+    def movedim(self, source: Sizes, destination: Sizes) -> Tensor:
+        moved = dict(zip(*(map(self._axis, sizes_from(each)) for each in (destination, source)), strict=True))
+        rest = (axis for axis in range(self.ndim) if axis not in moved.values())
+        return self.permute([moved[place] if place in moved else next(rest) for place in range(self.ndim)])
+
+    moveaxis = movedim
+
+    def flip(self, *dims: Any) -> Tensor:
+        axes = [self._axis(dim) for dim in shape_from(dims)]
+        return self[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(self.ndim))].clone()
+
+    def roll(self, shifts: Any, dims: Axes = None) -> Tensor:
+        if dims is None:
+            return self.flatten().roll(shifts, 0).reshape(self.shape)
+        rolled = self.clone()
+        for shift, dim in zip(sizes_from(shifts), sizes_from(dims), strict=True):
+            size = self.shape[self._axis(dim)]
+            rolled = rolled.index_select(dim, (sprat.Tensor.arange(size) - shift) % size)
+        return rolled
+
     def expand(self, *shape: Any) -> Tensor:
         sizes = shape_from(shape)
         own = (-1,) * (len(sizes) - self.ndim) + self.shape
         return with_shape("expand", self, [old if is_surely(new, -1) else new for old, new in zip(own, sizes)])
+
+    broadcast_to = expand
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return self.expand(other.shape)
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         if not self.shape:
@@ -67,67 +113,24 @@ class Movement(Selection):
             raise InvalidError(f"flatten: axis {start_dim} of shape {list(self.shape)} comes after axis {end_dim}")
         return self.reshape((*self.shape[:first], math.prod(self.shape[first:end]), *self.shape[end:]))
 
+    def unflatten(self, dim: int, sizes: Sequence[Any]) -> Tensor:
+        axis, given = self._axis(dim), sizes_from(sizes)
+        others = math.prod(size for size in given if not is_surely(size, -1))
+        parts = [self.shape[axis] // larger(others, 1) if is_surely(size, -1) else size for size in given]
+        return self.reshape((*self.shape[:axis], *parts, *self.shape[axis + 1 :]))
+
     def unsqueeze(self, dim: int) -> Tensor:
         return self._reshaped(lambda x: apply("unsqueeze", x, dim))
 
-    def squeeze(self, dim: int | None = None) -> Tensor:
-        axes = range(self.ndim) if dim is None else [self._axis(dim)]
+    def squeeze(self, dim: Axes = None) -> Tensor:
+        axes = range(self.ndim) if dim is None else list(map(self._axis, sizes_from(dim)))
         sizes = [size for axis, size in enumerate(self.shape) if axis not in axes or not _squeezes(size, dim)]
         return self.reshape(sizes)
 
-    def pad(self, pad: Sequence[int], value: float = 0) -> Tensor:
-        """(before, after) for the last axis, then for the one before it, and so on."""
-        result = sprat.Tensor(self)
-        for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
-            amounts = sizes_from((before, after))
-            if not varies(*amounts):
-                result = apply("pad", result, -back, *amounts, value)
-                continue
-            axis, shape = result._axis(-back), list(result.shape)
-            start, end = (sprat.Tensor(-each).maximum(0) for each in amounts)
-            kept = result[(slice(None),) * axis + (slice(start, (shape[axis] - end).maximum(0)),)]
-            sides: list[Any] = [[*shape[:axis], sprat.Tensor(each).maximum(0), *shape[axis + 1 :]] for each in amounts]
-            left, right = (sprat.Tensor.full(side, value, result._peek().dtype) for side in sides)
-            result = left.cat(kept, right, dim=axis)
-        return result
+    def unfold(self, dim: int, size: int, step: int) -> Tensor:
+        """The axis counts windows, `step` apart, and a new last axis holds each one's elements."""
+        return apply("unfold", self, dim, size, step)
 
-    def cat(self: Any, *others: Any, dim: int = 0) -> Tensor:
-        """`a.cat(b, dim=1)`, or `Tensor.cat([a, b], dim=1)`."""
-        parts, dim = _parts(self, others, dim)
-        return apply("concat", parts, len(parts), dim)
-
-    def stack(self: Any, *others: Any, dim: int = 0) -> Tensor:
-        parts, dim = _parts(self, others, dim)
-        return sprat.Tensor.cat([part.unsqueeze(dim) for part in parts], dim=dim)
-
-    def split(self, sizes: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
-        total = self.shape[self._axis(dim)]
-        if isinstance(sizes, Sequence) and sum(sizes) != total:
-            raise InvalidError(f"split: sizes {list(sizes)} do not add up to axis {dim} of {list(self.shape)}")
-        if not isinstance(sizes, Sequence) and sizes < 1:
-            raise InvalidError(f"split: the size is {sizes}")
-        starts = (
-            [0, *itertools.accumulate(sizes)]
-            if isinstance(sizes, Sequence)
-            else [0, *range(sizes, total, sizes), total]
-        )
-        return tuple(self[(slice(None),) * self._axis(dim) + (slice(*ends),)] for ends in itertools.pairwise(starts))
-
-    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-        total = self.shape[self._axis(dim)]
-        if varies(total) and is_surely(total // chunks * chunks - total, 0):  # or else the number of chunks could vary
-            return self.split([total // chunks] * chunks, dim)
-        return self.split(-(-total // chunks) or [0] * chunks, dim)
-
-
-def _parts(first: Any, others: tuple[Any, ...], dim: int) -> tuple[list[Tensor], int]:
-    if isinstance(first, Value):
-        return promoted(first, *others), dim
-    if not first:
-        raise InvalidError("there are no tensors to join")
-    return promoted(*first), others[0] if others else dim
-
-
-def _squeezes(size: Any, dim: int | None) -> bool:
-    """An axis that is named, and has one element or none as `c[p : p + 1]` does, must turn out to have one."""
-    return (dim is not None and varies(size) and range_of(size)[1] == 1) or bool(size == 1)
+    def rearrange(self, formula: str, **sizes: Any) -> Tensor:
+        """In einops's notation: `x.rearrange("b t (h d) -> b h t d", h=8)`."""
+        return rearrange(self._tensor, formula, sizes)

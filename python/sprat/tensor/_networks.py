@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import sprat
-from sprat._graph import Shape
 from sprat._value import kind_of
 from sprat.errors import InvalidError
 from sprat.tensor._operands import (
@@ -16,13 +16,13 @@ from sprat.tensor._operands import (
     promoted,
     sizes_from,
 )
-from sprat.tensor._reductions import Reductions
+from sprat.tensor._products import Products
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
-class Networks(Reductions):
+class Networks(Products):
     def _parameters(self, *given: Any) -> list[Tensor | None]:
         dtype = self._peek().dtype
         tensors = [None if each is None else sprat.Tensor(each) for each in given]
@@ -30,47 +30,20 @@ class Networks(Reductions):
             raise InvalidError(f"the input is {dtype}, and cannot take float parameters; convert it with .to()")
         return [None if each is None else each.to(dtype) for each in tensors]
 
-    @staticmethod
-    def einsum(equation: str, *operands: Any) -> Tensor:
-        return apply("einsum", equation, promoted(*operands), len(operands))
-
     def linear(self, weight: Any, bias: Any = None) -> Tensor:
         """`weight` is [out, in]."""
         return apply("linear", self, *self._parameters(weight, bias))
 
-    def conv2d(
-        self, weight: Any, bias: Any = None, stride: Sizes = 1, padding: Sizes = 0, dilation: Sizes = 1, groups: int = 1
-    ) -> Tensor:
-        return apply("conv", self, *self._parameters(weight, bias), _window((), stride, padding, dilation), groups)
+    def sequential(self, layers: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+        x = self._tensor
+        for layer in layers:
+            x = layer(x)
+        return x
 
-    conv1d = conv3d = conv2d
-
-    def conv_transpose2d(
-        self,
-        weight: Any,
-        bias: Any = None,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        *,
-        dilation: Sizes = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        window = _window((), stride, padding, dilation)
-        return apply("conv_transpose", self, *self._parameters(weight, bias), window, groups)
-
-    def _pool2d(self, function: str, *settings: Any) -> Tensor:
-        """Three axes are [channels, height, width]. The C function would take them as a batch of lines."""
-        return apply(function, self[None], *settings)[0] if self.ndim == 3 else apply(function, self, *settings)
-
-    def max_pool2d(
-        self, kernel_size: Sizes = 2, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1
-    ) -> Tensor:
-        return self._pool2d("max_pool", _window(kernel_size, stride or kernel_size, padding, dilation))
-
-    def avg_pool2d(
-        self, kernel_size: Sizes = 2, stride: Sizes | None = None, padding: Sizes = 0, *, count_include_pad: bool = True
-    ) -> Tensor:
-        return self._pool2d("average_pool", _window(kernel_size, stride or kernel_size, padding, 1), count_include_pad)
+    def glu(self, dim: int = -1) -> Tensor:
+        axis = self._axis(dim)
+        signal, gate = self.unflatten(axis, (2, -1)).unbind(axis)
+        return signal * gate.sigmoid()
 
     def layer_norm(self, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
         """Over the last axis."""
@@ -87,17 +60,46 @@ class Networks(Reductions):
     ) -> Tensor:
         return apply("batch_norm", self, *optional(weight, bias, running_mean, running_var), eps)
 
+    def instance_norm(self, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+        return self.group_norm(self.shape[self._axis(1)], weight, bias, eps)
+
+    def layernorm(self, axis: Sizes = -1, eps: float = 1e-5) -> Tensor:
+        """tinygrad's: over any axes, with no parameters."""
+        axes = sizes_from(axis)
+        last = range(-len(axes), 0)
+        moved = self.movedim(axes, last)
+        return moved.flatten(last[0]).layer_norm(eps=eps).reshape(moved.shape).movedim(last, axes)
+
+    def batchnorm(self, weight: Any, bias: Any, mean: Any, invstd: Any, axis: Sizes = 1) -> Tensor:
+        """tinygrad's: it takes the inverse of the deviation, and the axes that the parameters lie along."""
+        axes = list(map(self._axis, sizes_from(axis)))
+        shape = [size if i in axes else 1 for i, size in enumerate(self.shape)]
+        weight, bias, mean, invstd = (
+            None if x is None else x.reshape(shape) for x in optional(weight, bias, mean, invstd)
+        )
+        scaled = self.sub(mean).mul(invstd if weight is None else invstd * weight)
+        return scaled if bias is None else scaled.add(bias)
+
     def scaled_dot_product_attention(
-        self, key: Any, value: Any, attn_mask: Any = None, *, is_causal: bool = False, scale: float | None = None
-    ) -> Tensor:
-        """Over [batch, heads, positions, features]. With `is_causal`, query i sees keys 0 to i."""
+        self, key: Any, value: Any, attn_mask: Any = None, *, is_causal: bool = False, scale: float | None = None,
+        enable_gqa: bool = True,
+    ) -> Tensor:  # fmt: skip
+        """Over [..., heads, positions, features], where keys and values may have fewer heads. With `is_causal`, query i
+        sees keys 0 to i."""
         query, key, value = promoted(self, key, value)
         (mask,) = optional(attn_mask)
         if is_causal:
             earlier = sprat.Tensor.arange(key.shape[-2]) <= sprat.Tensor.arange(query.shape[-2]).unsqueeze(1)
             mask = earlier if mask is None else earlier.where(mask, -math.inf if kind_of(mask._peek().dtype) else False)
-        return apply("attention", query * 0 if scale == 0 else query, key, value, mask, False, scale or 0)
+        batch = query.shape[:-3]
 
+        def with_one_batch_axis(x: Tensor) -> Tensor:
+            if query.ndim == x.ndim == 4:
+                return x
+            x = x[(None,) * (4 - x.ndim)]
+            return x.expand(*batch, *x.shape[-3:]).flatten(0, -4) if len(batch) > 1 else x
 
-def _window(*lists: Sizes) -> tuple[Shape, ...]:
-    return tuple(map(sizes_from, lists))
+        operands = list(map(with_one_batch_axis, (query * 0 if scale == 0 else query, key, value)))
+        mask = mask if mask is None or mask.ndim < 4 else with_one_batch_axis(mask)
+        result = apply("attention", *operands, mask, False, scale or 0)
+        return result if query.ndim == 4 else result.reshape(*query.shape[:-1], value.shape[-1])

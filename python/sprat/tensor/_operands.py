@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import sprat
-from sprat._graph import Shape, constant, make_node, tracer
+from sprat._graph import Node, Shape, compute, leaf, make_node, named_results, tracer
 from sprat._size import Size
 from sprat._value import Value, common_type, is_number, kind_of
 from sprat.errors import InvalidError
@@ -47,7 +47,23 @@ def apply(function: str, *arguments: Any) -> Tensor:
     return sprat.Tensor._of(make_node(function, _nodes(arguments)))
 
 
-def _integer(size: Any) -> Any:
+def apply_deciding(function: str, *arguments: Any) -> Tensor:
+    """For a result whose size the data decides. Outside a traced function, that is found at once."""
+    node = make_node(function, _nodes(arguments))
+    return sprat.Tensor._of(node if tracer.get() else leaf(compute(node)))
+
+
+def apply_naming(function: str, *arguments: Any) -> dict[str, Tensor]:
+    return {name: sprat.Tensor._of(node) for name, node in named_results(function, _nodes(arguments)).items()}
+
+
+def choose(what: str, given: str, choices: Mapping[str, Any]) -> Any:
+    if given not in choices:
+        raise InvalidError(f"{what} is one of {', '.join(map(repr, choices))}, not {given!r}")
+    return choices[given]
+
+
+def integer(size: Any) -> Any:
     """An int, or a Size for what only a step knows."""
     if not isinstance(size, Value):
         return size if isinstance(size, Size) else operator.index(size)
@@ -56,8 +72,8 @@ def _integer(size: Any) -> Any:
     return Size(sprat.Tensor(size).reshape(()).to("int64")._read()) if tracer.get() else size.item()
 
 
-def sizes_from(sizes: Sizes) -> Shape:
-    return tuple(map(_integer, sizes)) if isinstance(sizes, Sequence) else (_integer(sizes),)
+def sizes_from(sizes: Any) -> Shape:
+    return tuple(map(integer, sizes)) if isinstance(sizes, Sequence) else (integer(sizes),)
 
 
 def varies(*sizes: Any) -> bool:
@@ -69,11 +85,15 @@ def is_surely(size: Any, number: int) -> bool:
     return not varies(size) and size == number
 
 
+def size_value(size: Any) -> Node:
+    size = integer(size)
+    return size._node if varies(size) else make_node("full", ("int64", (), size))
+
+
 def with_shape(function: str, x: Value, shape: Sequence[Any]) -> Tensor:
     if not varies(*shape):
         return apply(function, x, shape)
-    sizes = [size._node if varies(size) else constant(size, "int64") for size in shape]
-    return apply(f"{function}_by", x, sizes, len(sizes))
+    return apply(f"{function}_by", x, list(map(size_value, shape)), len(shape))
 
 
 def shape_from(sizes: tuple[Any, ...]) -> Shape:

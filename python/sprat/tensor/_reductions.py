@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import sprat
-from sprat._value import common_type, kind_of
-from sprat.tensor._movement import Movement
+from sprat._size import larger
+from sprat.tensor._joining import Joining
 from sprat.tensor._operands import (
     Axes,
     apply,
     promoted,
     sizes_from,
-    varies,
 )
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
-class Reductions(Movement):
+def either(dim: Any, axis: Any) -> Any:
+    return dim if axis is None else axis
+
+
+class Reductions(Joining):
     def _reduce(self, function: str, dim: Axes, keepdim: bool, axis: Axes) -> Tensor:
         axes = axis if dim is None else dim
         return apply(function, self, () if axes is None else sizes_from(axes), keepdim)
 
-    def _summable(self) -> Tensor:
-        return self._tensor if kind_of(self._peek().dtype) == 2 else self.to("int64")
+    def _as(self, dtype: Any) -> Tensor:
+        return self._tensor if dtype is None else self.to(dtype)
 
-    def sum(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
-        return self._summable()._reduce("sum", dim, keepdim, axis)
+    def _summable(self, dtype: Any = None) -> Tensor:
+        return self._as("int64" if dtype is None and not self.is_floating_point() else dtype)
 
-    def prod(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
-        return self._summable()._reduce("product", dim, keepdim, axis)
+    def sum(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, dtype: Any = None) -> Tensor:
+        return self._summable(dtype)._reduce("sum", dim, keepdim, axis)
 
-    def mean(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
-        return promoted(self, is_float=True)[0]._reduce("mean", dim, keepdim, axis)
+    def prod(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, dtype: Any = None) -> Tensor:
+        return self._summable(dtype)._reduce("product", dim, keepdim, axis)
+
+    def mean(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, dtype: Any = None) -> Tensor:
+        return promoted(self._as(dtype), is_float=True)[0]._reduce("mean", dim, keepdim, axis)
 
     def min(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
         return self._reduce("min", dim, keepdim, axis)
@@ -43,34 +48,87 @@ class Reductions(Movement):
     def max(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
         return self._reduce("max", dim, keepdim, axis)
 
-    def var(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, correction: int = 1) -> Tensor:
-        wide = self.to(common_type(self, sprat.Tensor(0.0)))
-        mean = wide.mean(dim, True, axis=axis)
-        total = (wide - mean).square().sum(dim, keepdim, axis=axis)
-        axes = axis if dim is None else dim
-        count = math.prod([self.shape[i] for i in sizes_from(() if axes is None else axes)] or self.shape) - correction
-        freedom = sprat.Tensor(count).maximum(0) if varies(count) else max(count, 0)
-        return (total / freedom).to(common_type(self, 0.0))
+    amin, amax = min, max
 
-    def _position(self, function: str, dim: int | None, keepdim: bool) -> Tensor:
-        if dim is None:
-            return self.flatten()._position(function, 0, False).reshape((1,) * self.ndim if keepdim else ())
-        return apply(function, self, dim, keepdim).to("int64")
+    def all(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
+        return self.bool()._reduce("min", dim, keepdim, axis)
 
-    def argmin(self, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None) -> Tensor:
-        return self._position("argmin", axis if dim is None else dim, keepdim)
+    def any(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
+        return self.bool()._reduce("max", dim, keepdim, axis)
 
-    def argmax(self, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None) -> Tensor:
-        return self._position("argmax", axis if dim is None else dim, keepdim)
+    def allclose(self, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+        return self.isclose(other, rtol, atol, equal_nan).all()
 
-    def argsort(self, dim: int = -1, descending: bool = False) -> Tensor:
-        return apply("argsort", self, dim, descending).to("int64")
+    def count_nonzero(self, dim: Axes = None) -> Tensor:
+        return self.bool().sum(dim)
 
-    def cumsum(self, dim: int = 0) -> Tensor:
-        return apply("cumsum", self._summable(), dim)
+    def logsumexp(self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None) -> Tensor:
+        return promoted(self, is_float=True)[0]._reduce("log_sum_exp", dim, keepdim, axis)
 
-    def softmax(self, dim: int = -1, *, axis: int | None = None) -> Tensor:
-        return apply("softmax", self, dim if axis is None else axis)
+    def _variance(self, dim: Axes, keepdim: bool, correction: int) -> Tensor:
+        wide = self._widened()
+        total = (wide - wide.mean(dim, True)).square().sum(dim, keepdim)
+        count = math.prod([self.shape[i] for i in sizes_from(() if dim is None else dim)] or self.shape)
+        return total.div(larger(count - correction, 0))
 
-    def log_softmax(self, dim: int = -1, *, axis: int | None = None) -> Tensor:
-        return apply("log_softmax", self, dim if axis is None else axis)
+    def var(
+        self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, correction: int = 1, unbiased: bool = True
+    ) -> Tensor:
+        return self._narrowed(self._variance(either(dim, axis), keepdim, correction * unbiased))
+
+    def std(
+        self, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None, correction: int = 1, unbiased: bool = True
+    ) -> Tensor:
+        return self._narrowed(self._variance(either(dim, axis), keepdim, correction * unbiased).sqrt())
+
+    def var_mean(self, dim: Axes = None, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+        return self.var(dim, keepdim, **options), self.mean(dim, keepdim, axis=options.get("axis"))
+
+    def std_mean(self, dim: Axes = None, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+        return self.std(dim, keepdim, **options), self.mean(dim, keepdim, axis=options.get("axis"))
+
+    def norm(self, p: float = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
+        """Of the elements as one vector."""
+        sizes = self._widened().abs()
+        if abs(p) == math.inf:
+            return self._narrowed((sizes.max if p > 0 else sizes.min)(dim, keepdim))
+        if p == 0:
+            return self._narrowed((sizes != 0).sum(dim, keepdim))
+        total = (sizes**p).sum(dim, keepdim)
+        is_zero = (total == 0) & (p > 0)  # where the root has no gradient
+        rooted = is_zero.where(1, total)
+        return self._narrowed(is_zero.where(0, rooted.sqrt() if p == 2 else rooted ** (1 / p)))
+
+    def normalize(self, p: float = 2, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
+        wide = self._widened()
+        return self._narrowed(wide / wide.norm(p, dim, True).maximum(eps))
+
+    def cosine_similarity(self, other: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
+        a, b = promoted(self, other)
+        shape = (a + b).shape
+        return (a.expand(shape).normalize(2, dim, eps) * b.expand(shape).normalize(2, dim, eps)).sum(dim)
+
+    # ---- Those that keep the axis ----
+
+    def cumsum(self, dim: int = 0, *, axis: int | None = None, dtype: Any = None) -> Tensor:
+        return apply("cumsum", self._summable(dtype), either(dim, axis))
+
+    def cumprod(self, dim: int = 0, *, axis: int | None = None, dtype: Any = None) -> Tensor:
+        return apply("running", self._summable(dtype), either(dim, axis), "product")
+
+    def logcumsumexp(self, dim: int = 0, *, axis: int | None = None) -> Tensor:
+        return apply("running_log_sum_exp", self, either(dim, axis))
+
+    def softmax(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
+        return apply("softmax", self._as(dtype), either(dim, axis))
+
+    def softmin(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
+        return (-self).softmax(dim, dtype, axis=axis)
+
+    def log_softmax(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
+        return apply("log_softmax", self._as(dtype), either(dim, axis))
+
+    def diff(self, n: int = 1, dim: int = -1) -> Tensor:
+        if n == 0:
+            return self.clone()
+        return (self._along(dim, slice(1, None)) - self._along(dim, slice(-1))).diff(n - 1, dim)

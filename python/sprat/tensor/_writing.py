@@ -11,7 +11,8 @@ from sprat._graph import Shape, tracer
 from sprat._size import range_of
 from sprat._value import View, kind_of
 from sprat.errors import InvalidError
-from sprat.tensor._elementwise import Elementwise, binary
+from sprat.tensor._elementwise import binary
+from sprat.tensor._functions import Functions
 from sprat.tensor._operands import (
     as_type,
     operand,
@@ -34,7 +35,11 @@ def _in_place(function: str, is_float: bool = False) -> Callable[[Tensor, Any], 
     return update
 
 
-class Writing(Elementwise):
+def _assigning(method: str) -> Callable[..., Tensor]:
+    return lambda x, *arguments, **named: x.assign(getattr(x, method)(*arguments, **named))
+
+
+class Writing(Functions):
     def assign(self, value: Any) -> Tensor:
         """Change this tensor in place. A `sprat.jit` function keeps such a tensor on its device, as state."""
         after = as_type(operand(value), self._peek().dtype)
@@ -95,6 +100,19 @@ class Writing(Elementwise):
 
     __iadd__, __isub__, __imul__ = map(_in_place, ("add", "sub", "mul"))
     __itruediv__ = _in_place("div", is_float=True)
+    mul_, div_, copy_, fill_, replace = __imul__, __itruediv__, assign, assign, assign
+    relu_, sigmoid_, clamp_, masked_fill_ = map(_assigning, ("relu", "sigmoid", "clamp", "masked_fill"))
+    scatter_, scatter_add_, index_add_ = map(_assigning, ("scatter", "scatter_add", "index_add"))
+    index_copy_, index_fill_ = map(_assigning, ("index_copy", "index_fill"))
+
+    def add_(self, other: Any, *, alpha: float = 1) -> Tensor:
+        return _in_place("add")(self._tensor, other if alpha == 1 else operand(other) * alpha)
+
+    def sub_(self, other: Any, *, alpha: float = 1) -> Tensor:
+        return _in_place("sub")(self._tensor, other if alpha == 1 else operand(other) * alpha)
+
+    def zero_(self) -> Tensor:
+        return self.assign(0)
 
     def _axis(self, dim: int) -> int:
         if not -self.ndim <= dim < self.ndim:
