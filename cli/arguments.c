@@ -68,19 +68,18 @@ static const char *expected_value(Flag flag, const char *value) {
     }
 }
 
-static Flag find_flag(Command command, const char *word, size_t length) {
-    for (Flag flag = 0; flag < FLAG_COUNT; flag++)
-        if (flags[flag].commands & 1 << command && strlen(flags[flag].spelling) == length &&
-            strncmp(flags[flag].spelling, word, length) == 0)
-            return flag;
-    return FLAG_COUNT;
+static Flag find_flag(Command command, const char *spelling) {
+    Flag flag = 0;
+    while (flag < FLAG_COUNT && !(flags[flag].commands & 1 << command && !strcmp(flags[flag].spelling, spelling)))
+        flag++;
+    return flag;
 }
 
 /* Leaves *words at the last word that the flag takes. */
 static void parse_flag(Job *job, char ***words, Arguments *arguments) {
     const char *word = **words;
     int length = (int)strcspn(word, "=");
-    Flag flag = find_flag(arguments->command, word, (size_t)length);
+    Flag flag = find_flag(arguments->command, job_format(job, "%.*s", length, word));
     if (flag == FLAG_COUNT) MISUSE(job, arguments, "unknown option '%.*s'", length, word);
     const char *value = word[length] ? word + length + 1 : NULL, *value_name = flags[flag].value_name;
     if (!value_name && value) MISUSE(job, arguments, "%s takes no value", flags[flag].spelling);

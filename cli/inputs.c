@@ -5,10 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static sprat_tensor *inputs_create(Job *job, const sprat_model *model) {
-    return NEW(job, sprat_tensor, sprat_model_input_count(model));
-}
-
 static const char *describe_inputs(Job *job, const sprat_model *model) {
     const char *text = "";
     const sprat_port *port;
@@ -59,7 +55,7 @@ static void take_folder(Job *job, const Runner *runner, const char *folder, spra
 }
 
 sprat_tensor *inputs_from_folder(Job *job, const Runner *runner, const char *folder) {
-    sprat_tensor *inputs = inputs_create(job, runner->model);
+    sprat_tensor *inputs = NEW(job, sprat_tensor, sprat_model_input_count(runner->model));
     if (folder) take_folder(job, runner, folder, inputs);
     return inputs;
 }
@@ -134,19 +130,15 @@ void inputs_give(Job *job, const Runner *runner, const sprat_tensor *inputs) {
     }
 }
 
+/* Other integers than bytes are an index, a mask or a count, and 1 suits them all. */
 static void fill_randomly(const sprat_tensor *tensor, uint64_t state) {
+    DType type = dtype_holding(tensor->dtype);
+    bool is_byte = tensor->dtype == SPRAT_UINT8 || tensor->dtype == SPRAT_INT8;
     for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         uint32_t random = (uint32_t)(state >> 40);
-        if (tensor->dtype == SPRAT_FLOAT32)
-            ((float *)tensor->data)[i] = (float)(random | 1) * 0x1p-23F - 1;
-        else if (tensor->dtype == SPRAT_FLOAT64)
-            ((double *)tensor->data)[i] = (random | 1) * 0x1p-23 - 1;
-        else if (tensor->dtype == SPRAT_UINT8 || tensor->dtype == SPRAT_INT8)
-            ((uint8_t *)tensor->data)[i] = (uint8_t)(1 + random % 255);
-        else
-            ((uint8_t *)tensor->data)[i * (int64_t)sprat_dtype_size(tensor->dtype)] =
-                1; /* an index, a mask or a count: 1 suits them all */
+        Scalar real = {.f = (random | 1) * 0x1p-23 - 1}, whole = {.i = is_byte ? 1 + random % 255 : 1};
+        scalar_store(type, tensor->data, i, dtype_is_float(type) ? real : whole);
     }
 }
 
@@ -204,7 +196,7 @@ static sprat_tensor invent_input(Job *job, const Arguments *arguments, const spr
     if (tensor.rank < 0 || tensor_count(&tensor) < 0)
         job_fail(job, SPRAT_UNPINNED, "input '%s' is %s: give its sizes with --shape or --dim, or a file with --input",
                  port->name, port_text(job, port));
-    if (type_is_float(port->dtype) && type_bits(port->dtype) == 16) tensor.dtype = SPRAT_FLOAT32;
+    if (type_is_half(port->dtype)) tensor.dtype = SPRAT_FLOAT32;
     tensor_allocate(job, &tensor);
     fill_randomly(&tensor, (uint64_t)index);
     return tensor;
@@ -218,7 +210,7 @@ sprat_tensor *inputs_invent(Job *job, const Arguments *arguments, const Runner *
 }
 
 sprat_tensor *states_note(Job *job, const Runner *runner) {
-    sprat_tensor *states = inputs_create(job, runner->model);
+    sprat_tensor *states = NEW(job, sprat_tensor, sprat_model_input_count(runner->model));
     const sprat_port *port;
     for (int i = 0; (port = sprat_model_input(runner->model, i)); i++) {
         bool may_grow = port->rank < 0;

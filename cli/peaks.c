@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define PEAKS_HEADING "sprat peaks 1"
-enum { PEAK_COUNT = sizeof(Peaks) / sizeof(double) };
 
 /* ---- Measuring ---- */
 
@@ -108,14 +107,10 @@ static const char *peaks_path(Job *job, const Arguments *arguments, const char *
 
 static void keep(Job *job, void *context) {
     const Bench *bench = context;
-    const char *path = peaks_path(job, bench->arguments, bench->device);
-    make_parents(job, path);
-    Draft *draft = draft_open(job, path);
-    double figures[PEAK_COUNT];
-    memcpy(figures, bench->peaks, sizeof figures);
-    fprintf(draft->stream, PEAKS_HEADING " %s\n", bench->target);
-    for (int i = 0; i < PEAK_COUNT; i++) fprintf(draft->stream, "%g\n", figures[i]);
-    draft_publish(job, draft);
+    const Peaks *p = bench->peaks;
+    write_text(job, peaks_path(job, bench->arguments, bench->device),
+               job_format(job, PEAKS_HEADING " %s\n%g\n%g\n%g\n%g\n%g\n%g\n", bench->target, p->launch_us,
+                          p->to_device_gbs, p->from_device_gbs, p->memory_gbs, p->float32_gflops, p->float16_gflops));
 }
 
 bool peaks_measure(Arguments *arguments, const char *device, Peaks *peaks) {
@@ -132,9 +127,9 @@ bool peaks_recall(Job *job, const Arguments *arguments, const sprat_model *model
     const char *heading = job_format(job, PEAKS_HEADING " %s\n", sprat_model_target(model));
     if (!text || strncmp(text, heading, strlen(heading)) != 0) return false;
     text += strlen(heading);
-    double figures[PEAK_COUNT];
-    for (int i = 0; i < PEAK_COUNT; i++) figures[i] = strtod(text, &text);
-    memcpy(peaks, figures, sizeof figures);
+    double *figures[] = {&peaks->launch_us,  &peaks->to_device_gbs,  &peaks->from_device_gbs,
+                         &peaks->memory_gbs, &peaks->float32_gflops, &peaks->float16_gflops};
+    for (int i = 0; i < COUNT(figures); i++) *figures[i] = strtod(text, &text);
     return peaks->memory_gbs > 0 && peaks->float32_gflops > 0 && peaks->float16_gflops > 0;
 }
 

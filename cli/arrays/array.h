@@ -24,6 +24,7 @@ void tensor_allocate(Job *job, sprat_tensor *tensor);
 sprat_tensor tensor_copy(Job *job, sprat_tensor tensor);
 
 bool type_is_float(sprat_dtype dtype);
+static inline bool type_is_half(sprat_dtype dtype) { return dtype == SPRAT_FLOAT16 || dtype == SPRAT_BFLOAT16; }
 bool type_is_unsigned(sprat_dtype dtype);
 
 double tensor_element(const sprat_tensor *tensor, int64_t index);

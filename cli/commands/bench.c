@@ -4,21 +4,6 @@
 #include "support/json.h"
 #include "timing.h"
 
-static void print_json(const sprat_model *model, int kernels, double load, const Timing *timing) {
-    json_print(stdout, json_pack("{ss ss si si sf sf sf sf sf}", "device", sprat_model_device(model), "target",
-                                 sprat_model_target(model), "kernels", kernels, "steps", timing->steps, "load_ms",
-                                 load / 1e3, "enqueue_us", timing->enqueue, "p50_us", timing->p50, "p99_us",
-                                 timing->p99, "max_us", timing->max));
-}
-
-static void print_text(const sprat_model *model, int kernels, double load, const Timing *timing) {
-    printf("device   %s (%s), %d kernels\n", sprat_model_device(model), sprat_model_target(model), kernels);
-    printf("load     %s\n", time_text(load).text);
-    printf("enqueue  %s\n", time_text(timing->enqueue).text);
-    printf("step     p50 %s, p99 %s, max %s, over %d steps\n", time_text(timing->p50).text, time_text(timing->p99).text,
-           time_text(timing->max).text, timing->steps);
-}
-
 /* An input that was only set could stay on a GPU between steps. One in the session's host buffer has to travel. */
 static void keep_inputs_on_host(Job *job, const Runner *runner) {
     sprat_tensor buffer;
@@ -48,5 +33,15 @@ void command_bench(Job *job, Arguments *arguments) {
     keep_inputs_on_host(job, &runner);
     Timing timing = time_steps(job, &runner, schedule);
     const sprat_plan *plan = sprat_session_plan(runner.session);
-    (flag_value(arguments, FLAG_JSON) ? print_json : print_text)(runner.model, plan ? plan->kernels : 0, load, &timing);
+    const char *device = sprat_model_device(runner.model), *target = sprat_model_target(runner.model);
+    int kernels = plan ? plan->kernels : 0;
+    if (flag_value(arguments, FLAG_JSON))
+        json_print(stdout, json_pack("{ss ss si si sf sf sf sf sf}", "device", device, "target", target, "kernels",
+                                     kernels, "steps", timing.steps, "load_ms", load / 1e3, "enqueue_us",
+                                     timing.enqueue, "p50_us", timing.p50, "p99_us", timing.p99, "max_us", timing.max));
+    else
+        printf(
+            "device   %s (%s), %d kernels\nload     %s\nenqueue  %s\nstep     p50 %s, p99 %s, max %s, over %d steps\n",
+            device, target, kernels, time_text(load).text, time_text(timing.enqueue).text, time_text(timing.p50).text,
+            time_text(timing.p99).text, time_text(timing.max).text, timing.steps);
 }

@@ -7,16 +7,10 @@
 #include <string.h>
 
 typedef struct {
-    sprat_device_info info;
-    const char *cannot_compile; /* why a GPU can only run artifacts, or NULL */
-    bool is_measured;
-    Peaks peaks;
-} Device;
-
-typedef struct {
     Job *job;
-    const Arguments *arguments;
-    LIST(Device) devices;
+    Arguments *arguments;
+    json_t *json; /* or NULL, for text */
+    int listed, unmeasured;
 } Listing;
 
 /* "cuda" asks for "cuda:0" and "cuda:1". */
@@ -28,16 +22,6 @@ static bool is_asked_for(const Arguments *arguments, const char *name) {
             return true;
     }
     return !flag_value(arguments, FLAG_DEVICE);
-}
-
-static void collect(void *context, const sprat_device_info *info) {
-    Listing *listing = context;
-    if (!is_asked_for(listing->arguments, info->name)) return;
-    PUSH(listing->job, listing->devices, {*info});
-    sprat_device_info *copy = &listing->devices.items[listing->devices.count - 1].info;
-    const char **strings[] = {&copy->name, &copy->missing, &copy->description, &copy->target, &copy->abilities};
-    for (int i = 0; i < COUNT(strings); i++)
-        if (*strings[i]) *strings[i] = job_format(listing->job, "%s", *strings[i]);
 }
 
 /* A GPU's compiler comes apart from its driver. Compiling for the target, not the device, makes no context on it. */
@@ -54,8 +38,7 @@ static const char *try_compiling(Job *job, const sprat_device_info *info) {
     return failed ? job_format(job, "%s", err.message) : NULL;
 }
 
-static json_t *json_device(Job *job, const Device *device) {
-    const sprat_device_info *info = &device->info;
+static json_t *json_device(Job *job, const sprat_device_info *info, const char *cannot_compile, const Peaks *peaks) {
     if (info->missing)
         return json_pack("{ss sb so}", "name", info->name, "available", false, "reason", json_text(info->missing));
     json_t *abilities = json_array();
@@ -64,21 +47,18 @@ static json_t *json_device(Job *job, const Device *device) {
     return json_pack("{ss sb so ss so si sI so* so*}", "name", info->name, "available", true, "description",
                      json_text(info->description), "target", info->target, "abilities", abilities, "units", info->units,
                      "memory_bytes", (json_int_t)info->memory_bytes, "cannot_compile",
-                     device->cannot_compile ? json_text(device->cannot_compile) : NULL, "peaks",
-                     device->is_measured ? json_peaks(&device->peaks) : NULL);
+                     cannot_compile ? json_text(cannot_compile) : NULL, "peaks", peaks ? json_peaks(peaks) : NULL);
 }
 
-static void print_device(const Device *device) {
-    const sprat_device_info *info = &device->info;
-    const Peaks *peaks = &device->peaks;
+static void print_device(const sprat_device_info *info, const char *cannot_compile, const Peaks *peaks) {
     if (info->missing) {
         printf("%-10smissing: %s\n", info->name, info->missing);
         return;
     }
     printf("%-10s%s\n%10s%s, %d units, %s%s%s\n", info->name, info->description, "", info->target, info->units,
            bytes_text((double)info->memory_bytes).text, *info->abilities ? "; " : "", info->abilities);
-    if (device->cannot_compile) printf("%10sruns artifacts only: %s\n", "", device->cannot_compile);
-    if (!device->is_measured) return;
+    if (cannot_compile) printf("%10sruns artifacts only: %s\n", "", cannot_compile);
+    if (!peaks) return;
     printf("%10slaunch %s; memory %.1f GB/s; float32 %.0f GFLOP/s; float16 %.0f GFLOP/s\n", "",
            time_text(peaks->launch_us).text, peaks->memory_gbs, peaks->float32_gflops, peaks->float16_gflops);
     if (peaks->to_device_gbs > 0)
@@ -86,25 +66,27 @@ static void print_device(const Device *device) {
                peaks->from_device_gbs);
 }
 
-void command_devices(Job *job, Arguments *arguments) {
-    Listing listing = {.job = job, .arguments = arguments};
-    sprat_devices_visit(collect, &listing);
-    if (!listing.devices.count)
-        job_fail(job, SPRAT_UNAVAILABLE, "no device is named '%s'", flag_value(arguments, FLAG_DEVICE));
+static void list_device(void *context, const sprat_device_info *info) {
+    Listing *listing = context;
+    if (!is_asked_for(listing->arguments, info->name)) return;
+    const char *cannot_compile = try_compiling(listing->job, info);
+    bool measures = flag_value(listing->arguments, FLAG_MEASURE) && !info->missing && strcmp(info->name, "ref") != 0;
+    Peaks room, *peaks = measures && peaks_measure(listing->arguments, info->name, &room) ? &room : NULL;
+    listing->listed++;
+    listing->unmeasured += measures && !peaks;
+    if (listing->json)
+        json_array_append_new(listing->json, json_device(listing->job, info, cannot_compile, peaks));
+    else
+        print_device(info, cannot_compile, peaks);
+}
 
-    bool ok = true;
-    json_t *json = flag_value(arguments, FLAG_JSON) ? json_array() : NULL;
-    for (Device *device = listing.devices.items; device < listing.devices.items + listing.devices.count; device++) {
-        device->cannot_compile = try_compiling(job, &device->info);
-        if (flag_value(arguments, FLAG_MEASURE) && !device->info.missing && strcmp(device->info.name, "ref") != 0) {
-            device->is_measured = peaks_measure(arguments, device->info.name, &device->peaks);
-            ok &= device->is_measured;
-        }
-        if (json)
-            json_array_append_new(json, json_device(job, device));
-        else
-            print_device(device);
+void command_devices(Job *job, Arguments *arguments) {
+    Listing listing = {job, arguments, flag_value(arguments, FLAG_JSON) ? json_array() : NULL};
+    sprat_devices_visit(list_device, &listing);
+    if (!listing.listed) {
+        json_decref(listing.json);
+        job_fail(job, SPRAT_UNAVAILABLE, "no device is named '%s'", flag_value(arguments, FLAG_DEVICE));
     }
-    if (json) json_print(stdout, json);
-    if (!ok) job_fail(job, SPRAT_DEVICE_FAILED, "not every device could be measured");
+    if (listing.json) json_print(stdout, listing.json);
+    if (listing.unmeasured) job_fail(job, SPRAT_DEVICE_FAILED, "not every device could be measured");
 }

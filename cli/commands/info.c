@@ -10,12 +10,6 @@ enum { VALUE_WIDTH = 100 };
 
 typedef const sprat_port *PortAt(const sprat_model *model, int index);
 
-typedef struct {
-    sprat_model *model;
-    sprat_model *loaded;   /* an artifact, on the device that it takes here */
-    sprat_error not_ready; /* why an artifact takes none */
-} Description;
-
 static json_t *json_shape(int rank, const int64_t *dims, const char *const *names) {
     json_t *shape = rank < 0 ? json_null() : json_array();
     for (int axis = 0; axis < rank; axis++)
@@ -49,8 +43,8 @@ static json_t *json_plan(const sprat_model *model, const sprat_plan *plan) {
                      "flops", (json_int_t)plan->flops);
 }
 
-static json_t *json_description(const Description *description) {
-    const sprat_model *model = description->model, *loaded = description->loaded;
+/* An artifact is either `loaded`, on the device that it takes here, or `cannot_run`, for that reason. */
+static json_t *json_description(const sprat_model *model, const sprat_model *loaded, const char *cannot_run) {
     json_t *metadata = json_object(), *targets = json_array();
     for (int i = 0; sprat_model_metadata_key(model, i); i++) {
         const char *key = sprat_model_metadata_key(model, i);
@@ -64,7 +58,7 @@ static json_t *json_description(const Description *description) {
                      "outputs", json_ports(model, sprat_model_output, sprat_model_input), "metadata", metadata,
                      "targets", targets, "device", loaded ? sprat_model_device(loaded) : NULL, "target",
                      loaded ? sprat_model_target(loaded) : NULL, "cannot_run",
-                     description->not_ready.status ? json_text(description->not_ready.message) : NULL);
+                     cannot_run ? json_text(cannot_run) : NULL);
 }
 
 static void print_item(const char *text) {
@@ -112,8 +106,7 @@ static void print_plans(Job *job, const sprat_model *model) {
     }
 }
 
-static void print_text(Job *job, const Description *description) {
-    const sprat_model *model = description->model;
+static void print_text(Job *job, const sprat_model *model, const sprat_model *loaded, const char *cannot_run) {
     print_ports(job, "inputs", model, sprat_model_input, sprat_model_output);
     print_ports(job, "outputs", model, sprat_model_output, sprat_model_input);
     const char *key;
@@ -123,25 +116,21 @@ static void print_text(Job *job, const Description *description) {
         putchar('\n');
     }
     print_plans(job, model);
-    if (description->loaded)
-        printf("device\n  %s (%s)\n", sprat_model_device(description->loaded), sprat_model_target(description->loaded));
-    if (description->not_ready.status) {
-        puts("cannot run here");
-        print_item(description->not_ready.message);
-    }
+    if (loaded) printf("device\n  %s (%s)\n", sprat_model_device(loaded), sprat_model_target(loaded));
+    if (cannot_run) puts("cannot run here"), print_item(cannot_run);
 }
 
 void command_info(Job *job, Arguments *arguments) {
     const char *source = arguments->operands.items[0];
     const sprat_options *describing = make_options(job, arguments, "none"),
                         *running = make_options(job, arguments, NULL);
-    Description description = {.model = open_model(job, source, describing)};
-    bool is_artifact = sprat_model_plan(description.model, 0);
-    if (is_artifact &&
-        !sprat_model_open(locate_model(job, source), running, &description.loaded, &description.not_ready))
-        own_model(job, description.loaded);
+    sprat_model *model = open_model(job, source, describing), *loaded = NULL;
+    sprat_error err = {0};
+    bool is_artifact = sprat_model_plan(model, 0);
+    if (is_artifact && !sprat_model_open(locate_model(job, source), running, &loaded, &err)) own_model(job, loaded);
+    const char *cannot_run = is_artifact && !loaded ? err.message : NULL;
     if (flag_value(arguments, FLAG_JSON))
-        json_print(stdout, json_description(&description));
+        json_print(stdout, json_description(model, loaded, cannot_run));
     else
-        print_text(job, &description);
+        print_text(job, model, loaded, cannot_run);
 }

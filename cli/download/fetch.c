@@ -100,11 +100,7 @@ static void download(const Folder *folder, const char *url, const char *name) {
     if (name == folder->file_name) remove_model(folder); /* a new graph must never meet the old one's weights */
     unlink(tag_path);
     draft_publish(job, file);
-    if (!folder->can_move || !response.tag) return;
-    make_parents(job, tag_path);
-    Draft *tag = draft_open(job, tag_path);
-    fputs(response.tag, tag->stream);
-    draft_publish(job, tag);
+    if (folder->can_move && response.tag) write_text(job, tag_path, response.tag);
 }
 
 static void download_model(void *context) {

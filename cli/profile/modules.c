@@ -13,7 +13,7 @@ static void add_time(json_t *tree, const char *node, double time) {
         if (!*name) continue;
         if (!json_object_get(tree, name)) json_object_set_new(tree, name, json_object());
         tree = json_object_get(tree, name);
-        json_object_set_new(tree, "/", json_real(json_real_value(json_object_get(tree, "/")) + time));
+        json_object_set_new(tree, "/", json_real(number_in(tree, "/") + time));
     }
     free(path);
 }
@@ -21,7 +21,7 @@ static void add_time(json_t *tree, const char *node, double time) {
 static void list_modules(json_t *tree, int depth, json_t *list) {
     const char *name;
     json_t *module;
-    json_object_foreach(tree, name, module) {
+    json_object_foreach (tree, name, module) {
         if (!json_is_object(module)) continue;
         json_array_append_new(
             list, json_pack("{ss si sO}", "name", name, "depth", depth, "time_us", json_object_get(module, "/")));
@@ -33,7 +33,7 @@ json_t *modules_of(const json_t *kernels) {
     json_t *root = json_object(), *list = json_array(), *top = root;
     for (size_t i = 0; i < json_array_size(kernels); i++) {
         const json_t *kernel = json_array_get(kernels, i), *nodes = json_object_get(kernel, "nodes");
-        double share = json_real_value(json_object_get(kernel, "time_us")) / (double)json_array_size(nodes);
+        double share = number_in(kernel, "time_us") / (double)json_array_size(nodes);
         for (size_t j = 0; j < json_array_size(nodes); j++)
             add_time(root, json_string_value(json_array_get(nodes, j)), share);
     }

@@ -1,4 +1,5 @@
 #include "profile/sources.h"
+#include "support/files.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -25,27 +26,18 @@ static const char *definition(Job *job, const char *source, const char *name) {
     return end ? job_format(job, "%.*s", (int)(end - start), start) : NULL;
 }
 
-static void search_file(Job *job, const char *path, Report *report) {
-    const char *source = read_text(job, path);
-    for (int i = 0; source && i < report->kernel_count; i++)
-        if (!report->sources[i])
-            report->sources[i] = definition(job, source, sprat_session_kernel(report->runner.session, i)->name);
-}
-
-static void search_folder(Job *job, const char *path, Report *report) {
+void find_sources(Job *job, const char *path, const json_t *kernels) {
+    bool is_source = has_suffix(path, ".c") || has_suffix(path, ".cu") || has_suffix(path, ".cl");
+    const char *source = is_source ? read_text(job, path) : NULL;
+    json_t *kernel;
+    size_t i;
+    json_array_foreach (kernels, i, kernel)
+        if (source && !text_in(kernel, "source"))
+            json_object_set_new(kernel, "source", json_text(definition(job, source, text_in(kernel, "name"))));
     DIR *folder = opendir(path);
     if (!folder) return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *inner = job_format(job, "%s/%s", path, entry->d_name);
-        if (has_suffix(inner, ".c") || has_suffix(inner, ".cu") || has_suffix(inner, ".cl"))
-            search_file(job, inner, report);
-        else if (entry->d_name[0] != '.' && entry->d_type != DT_LNK)
-            search_folder(job, inner, report);
-    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (entry->d_name[0] != '.' && entry->d_type != DT_LNK)
+            find_sources(job, job_format(job, "%s/%s", path, entry->d_name), kernels);
     closedir(folder);
-}
-
-void find_sources(Job *job, const char *dump_folder, Report *report) {
-    report->sources = NEW(job, const char *, report->kernel_count);
-    search_folder(job, dump_folder, report);
 }

@@ -1,7 +1,8 @@
 /* Finding each kernel's text in the source that the compiler dumped. */
 #pragma once
 
-#include "profile/report.h"
+#include "support/failure.h"
+#include "support/json.h"
 
-/* Fills in report->sources. */
-void find_sources(Job *job, const char *dump_folder, Report *report);
+/* Gives each of a profile's "kernels" its "source", if a file at or under the path has it. */
+void find_sources(Job *job, const char *path, const json_t *kernels);

@@ -55,6 +55,11 @@ void make_parents(Job *job, const char *path) {
     MUST(job, make_directories, job_format(job, "%.*s", (int)(strrchr(path, '/') - path), path));
 }
 
+void write_text(Job *job, const char *path, const char *text) {
+    make_parents(job, path);
+    MUST(job, file_write, path, text, strlen(text));
+}
+
 static Draft *_Atomic newest_draft;
 
 void drafts_abandon(void) {

@@ -27,6 +27,7 @@ bool has_suffix(const char *text, const char *suffix);
 
 /* Makes each missing folder of the path, up to its last slash. */
 void make_parents(Job *job, const char *path);
+void write_text(Job *job, const char *path, const char *text); /* which makes them too */
 
 /* A file that is written under another name until it is published. Otherwise it goes with its job. */
 typedef struct Draft {
