@@ -8,7 +8,7 @@
 #define COMMAND_ROW(id, name, ...) {#name, __VA_ARGS__},
 static const struct {
     const char *name;
-    Operands operands;
+    int most_operands;
     const char *usage, *purpose;
 } commands[] = {COMMANDS(COMMAND_ROW)};
 
@@ -91,9 +91,8 @@ static void parse_flag(Job *job, char ***words, Arguments *arguments) {
 }
 
 static void check_operands(Job *job, Arguments *arguments) {
-    Operands operands = commands[arguments->command].operands;
     const char *usage = commands[arguments->command].usage;
-    int most = operands == NO_OPERAND ? 0 : operands == ONE_OPERAND ? 1 : INT_MAX;
+    int most = commands[arguments->command].most_operands;
     if (arguments->operands.count > most)
         MISUSE(job, arguments, "unexpected argument '%s'", arguments->operands.items[most]);
     if (most > 0 && arguments->operands.count == 0)
@@ -102,19 +101,19 @@ static void check_operands(Job *job, Arguments *arguments) {
 
 static bool is_help(const char *word) { return is_one_of(word, "--help|-h"); }
 
-void arguments_parse(Job *job, Arguments *arguments) {
+bool arguments_parse(Job *job, Arguments *arguments) {
     char **argv = arguments->argv;
     if (!argv[0] || !argv[1]) MISUSE(job, arguments, "a command is missing");
     char **words = argv + 1;
-    arguments->wants_version = strcmp(*words, "--version") == 0;
-    arguments->wants_help = is_help(*words) || strcmp(*words, "help") == 0;
-    if (arguments->wants_version || (arguments->wants_help && !*++words)) return;
+    if (strcmp(*words, "--version") == 0) return puts("sprat " SPRAT_VERSION), false;
+    bool wants_help = is_help(*words) || strcmp(*words, "help") == 0;
+    if (wants_help && !*++words) return arguments_print_help(stdout, COMMAND_COUNT), false;
 
     for (Command command = 0; command < COMMAND_COUNT; command++)
         if (strcmp(*words, commands[command].name) == 0) arguments->command = command;
     if (arguments->command == COMMAND_COUNT) MISUSE(job, arguments, "unknown command '%s'", *words);
-    for (char **word = ++words; *word && strcmp(*word, "--") != 0; word++) arguments->wants_help |= is_help(*word);
-    if (arguments->wants_help) return;
+    for (char **word = ++words; *word && strcmp(*word, "--") != 0; word++) wants_help |= is_help(*word);
+    if (wants_help) return arguments_print_help(stdout, arguments->command), false;
 
     for (bool flags_ended = false; *words; words++) {
         if (flags_ended || **words != '-')
@@ -125,6 +124,7 @@ void arguments_parse(Job *job, Arguments *arguments) {
             parse_flag(job, &words, arguments);
     }
     check_operands(job, arguments);
+    return true;
 }
 
 static void print_row(FILE *stream, const char *name, const char *value_name, const char *help) {

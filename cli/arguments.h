@@ -4,20 +4,18 @@
 #include "support/files.h"
 #include <stdio.h>
 
-typedef enum { NO_OPERAND, ONE_OPERAND, MANY_OPERANDS } Operands;
-
 /* clang-format off */
-/* id, name, operands, usage, what it does */
+/* id, name, the most operands, usage, what it does */
 #define COMMANDS(X) \
-    X(COMPILE, compile, ONE_OPERAND,   "MODEL.onnx -o MODEL.sprat", "Compile a model to an artifact, and verify it") \
-    X(EXPORT,  export,  ONE_OPERAND,   "MODEL.onnx -o DIR", "Write C source that runs a model without sprat") \
-    X(RUN,     run,     ONE_OPERAND,   "MODEL",       "Run a model on tensors from files") \
-    X(BENCH,   bench,   ONE_OPERAND,   "MODEL",       "Time whole steps, from host memory to host memory") \
-    X(PROFILE, profile, ONE_OPERAND,   "MODEL",       "Time each kernel") \
-    X(CHECK,   check,   MANY_OPERANDS, "CASE_DIR...", "Run cases in ONNX's test layout, and compare their outputs") \
-    X(INFO,    info,    ONE_OPERAND,   "MODEL",       "Show a model's inputs, outputs, metadata and targets") \
-    X(FETCH,   fetch,   ONE_OPERAND,   "URL",         "Download a file into the cache, and print its path") \
-    X(DEVICES, devices, NO_OPERAND,    "",            "List the devices here")
+    X(COMPILE, compile, 1,       "MODEL.onnx -o MODEL.sprat", "Compile a model to an artifact, and verify it") \
+    X(EXPORT,  export,  1,       "MODEL.onnx -o DIR", "Write C source that runs a model without sprat") \
+    X(RUN,     run,     1,       "MODEL",       "Run a model on tensors from files") \
+    X(BENCH,   bench,   1,       "MODEL",       "Time whole steps, from host memory to host memory") \
+    X(PROFILE, profile, 1,       "MODEL",       "Time each kernel") \
+    X(CHECK,   check,   INT_MAX, "CASE_DIR...", "Run cases in ONNX's test layout, and compare their outputs") \
+    X(INFO,    info,    1,       "MODEL",       "Show a model's inputs, outputs, metadata and targets") \
+    X(FETCH,   fetch,   1,       "URL",         "Download a file into the cache, and print its path") \
+    X(DEVICES, devices, 0,       "",            "List the devices here")
 
 #define TAKES_INPUTS (COMPILE | RUN | BENCH | PROFILE)
 #define RUNS (RUN | BENCH | PROFILE | CHECK)
@@ -85,13 +83,13 @@ typedef struct {
 typedef struct {
     char **argv;
     Command command; /* COMMAND_COUNT if none was given */
-    bool wants_help, wants_version;
     bool is_misused; /* the failure is in the command line itself */
     LIST(Setting) settings;
     LIST(const char *) operands;
 } Arguments;
 
-void arguments_parse(Job *job, Arguments *arguments);
+/* False if they asked only for help or the version, which it has printed. */
+bool arguments_parse(Job *job, Arguments *arguments);
 void arguments_print_help(FILE *stream, Command command);
 
 const char *command_name(Command command);

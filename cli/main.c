@@ -1,5 +1,4 @@
 #include "commands/commands.h"
-#include "sprat/runtime.h"
 #include "support/console.h"
 #include "support/temporary.h"
 
@@ -15,13 +14,7 @@ static void (*const functions[])(Job *, Arguments *) = {COMMANDS(COMMAND_FUNCTIO
 
 static void dispatch(Job *job, void *context) {
     Arguments *arguments = context;
-    arguments_parse(job, arguments);
-    if (arguments->wants_version)
-        printf("sprat %s\n", sprat_version());
-    else if (arguments->wants_help)
-        arguments_print_help(stdout, arguments->command);
-    else
-        functions[arguments->command](job, arguments);
+    if (arguments_parse(job, arguments)) functions[arguments->command](job, arguments);
     if (fflush(stdout) || ferror(stdout)) job_fail(job, SPRAT_IO, "cannot write the results: %s", strerror(errno));
 }
 

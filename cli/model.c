@@ -11,10 +11,7 @@ static void free_model(void *model) { sprat_model_free(model); }
 static void free_outline(void *outline) { sprat_outline_free(outline); }
 static void free_session(void *session) { sprat_session_free(session); }
 
-static void on_log(void *context, const char *message) {
-    (void)context;
-    notice("%s", message);
-}
+static void on_log(void *context UNUSED, const char *message) { notice("%s", message); }
 
 static void on_progress(void *context, const char *stage, int done, int total) {
     const Arguments *arguments = context;

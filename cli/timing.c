@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { FEWEST_STEPS = 5, MOST_STEPS = 1 << 20 };
 

@@ -39,8 +39,8 @@ static size_t on_data(char *data, size_t size, size_t count, void *context) {
     return t->response->code == HTTP_OK ? fwrite(data, size, count, t->stream) : count;
 }
 
-static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_off_t to_send, curl_off_t sent) {
-    (void)to_send, (void)sent;
+static int on_progress(void *context, curl_off_t total, curl_off_t done, curl_off_t due UNUSED,
+                       curl_off_t sent UNUSED) {
     if (done && ((Transfer *)context)->response->code == HTTP_OK) progress_show("downloading", done, total, true);
     return 0;
 }

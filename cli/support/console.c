@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BAR_WIDTH = 30, REDRAW_MICROSECONDS = 50000 };
@@ -71,9 +70,3 @@ static Quantity scaled(double value, const char *const units[], int count) {
 Quantity bytes_text(double bytes) { return scaled(bytes, (const char *const[]){"B", "KB", "MB", "GB"}, 4); }
 
 Quantity time_text(double microseconds) { return scaled(microseconds, (const char *const[]){"us", "ms", "s"}, 3); }
-
-double now_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}

@@ -1,6 +1,7 @@
 /* What is said to the person at the terminal. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/common.h"
 #include <stdio.h>
 
@@ -21,4 +22,4 @@ typedef struct {
 Quantity bytes_text(double bytes);
 Quantity time_text(double microseconds);
 
-double now_microseconds(void);
+static inline double now_microseconds(void) { return (double)now_ns() / 1e3; }

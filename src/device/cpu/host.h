@@ -1,8 +1,8 @@
 /* What this processor and its operating system allow. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/common.h"
-#include <time.h>
 
 /* The best target that runs here, such as "cpu:x86-64-v3". */
 const char *host_target(void);
@@ -22,12 +22,6 @@ int host_usable_cores(void);
 /* Whole cores in the tightest quota on the way from a process's cgroup to the root, or 0 if there is none.
  * The arguments are "/proc/self/cgroup" and "/sys/fs/cgroup". */
 int cgroup_cores(const char *membership_file, const char *mount);
-
-static inline int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
 
 /* Kernels run with denormals flushed, ties to even and no traps. This returns the mode that it replaced. */
 #if defined(__x86_64__)
