@@ -12,7 +12,7 @@
 static const char *const headings[] = {NULL, "sprat tuning 1, for 0.1.0", "sprat tuning 2"};
 
 static const char *path_of(const Choices *choices) {
-    char *name = job_format(choices->job, "%s", choices->target);
+    char *name = job_format(choices->job, "%.*s", (int)strcspn(choices->target, "+"), choices->target);
     for (char *colon; (colon = strchr(name, ':'));) *colon = '-';
     return job_format(choices->job, "%s/%s.tuning", choices->folder, name);
 }

@@ -305,7 +305,7 @@ static void write_example(const Export *e) {
 static const char *export_target(Job *job, const sprat_options *options) {
     const char *device = option_text(options, OPTION_DEVICE, "cpu");
     if (!strcmp(device, "cpu") || !strcmp(device, "auto"))
-        return strstr(host_target(), "x86-64") ? "cpu:x86-64" : host_target();
+        return strstr(host_target(), "x86-64") ? "cpu:x86-64" : "cpu:aarch64";
     if (strncmp(device, "cpu:", strlen("cpu:")) != 0)
         job_fail(job, SPRAT_UNSUPPORTED, "exported source is for a CPU, and '%s' is none", device);
     return device;

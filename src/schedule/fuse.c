@@ -1,6 +1,7 @@
 /* Cuts a graph into kernels. Nodes are visited from the outputs back, so all of a node's readers are placed before
  * it is. It joins their kernel if they all read it the same way and that costs no repeated work; otherwise it is
  * stored, and becomes the root of a kernel of its own. */
+#include "schedule/bytes.h"
 #include "schedule/domain.h"
 #include "schedule/order.h"
 
@@ -131,9 +132,9 @@ static void store_operand(Fuser *f, const Node *node, int number) {
     const Node *operand = node->sources[number];
     bool may_be_transposed = node->op == OP_MATMUL && f->traits->reads_transposed &&
                              f->traits->reads_transposed(node, number, f->traits->target);
-    if (f->traits->reads_shorts && operand->op == OP_CAST && operand->dtype == DT_I32 &&
-        operand->sources[0]->dtype == DT_I16)
-        operand = operand->sources[0];
+    const Node *zero = NULL, *codes = f->traits->reads_bytes && number == 0 ? codes_under(operand, &zero) : NULL;
+    if (codes) operand = codes;
+    if (codes && zero) facts_of(f, zero)->must_store = true;
     int last = operand->shape.rank - 1;
     bool direct = operand->op == OP_VIEW && !operand->constant &&
                   (steps_by_one(operand, last) || (may_be_transposed && steps_by_one(operand, last - 1)));
@@ -513,7 +514,8 @@ static void place(Fuser *f, const Node *node) {
         place_custom(f, node);
     } else if (!stored && !facts->access) {
         return; /* a view that only contractions read through, or a formula of attention */
-    } else if (!stored && facts->shared && is_free(node) && facts->free_depth < MOST_MEMBERS) {
+    } else if (!stored && facts->shared && (is_free(node) || is_dequantising(node)) &&
+               facts->free_depth < MOST_MEMBERS) {
         repeat_everywhere(f, node);
     } else if (!stored && !facts->shared && joins(f, node, facts->access)) {
         join(f, node, facts->access);

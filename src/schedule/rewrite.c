@@ -1,6 +1,7 @@
 #include "schedule/rewrite.h"
 
 #include "graph/verify.h"
+#include "schedule/bytes.h"
 #include "schedule/order.h"
 
 NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapter *adapt, const void *target) {
@@ -17,6 +18,8 @@ NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapte
     graph_verify_rewrite(g, given, roots.items, roots.count, "trimming");
     if (takes_attention) find_attention(g, roots.items, roots.count, takes_attention, target);
     graph_verify_rewrite(g, given, roots.items, roots.count, "finding attention");
+    adapt_nodes(g, roots.items, roots.count, quantise_early, NULL);
+    graph_verify_rewrite(g, given, roots.items, roots.count, "quantising early");
     choose_layouts(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "layout");
     if (adapt) adapt_nodes(g, roots.items, roots.count, adapt, target);

@@ -78,7 +78,7 @@ typedef struct {
     int64_t distant_input_bytes; /* ports up to this size may be in host memory, to be reached once and in order */
     int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     int most_operands;           /* tensors that one kernel may read; 0 for any number */
-    bool reads_shorts;           /* an int32 contraction reads an operand that is a cast of int16 from the int16 */
+    bool reads_bytes;            /* a contraction's left operand may be codes less a zero point; see bytes.h */
     Adapter *adapt;
     const void *target;
 

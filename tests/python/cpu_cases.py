@@ -1,7 +1,11 @@
 """Models that reach each of the CPU's templates, and the edges of their tiles. Each gives the evaluator's answers."""
 
+import functools
+import os
+
 import numpy as np
 import onnx
+from byte_cases import products, random_products, requantising, stacks
 from helpers import make_model, run_sprat
 from onnx import helper
 
@@ -133,25 +137,6 @@ def chains(m):
     m.op("MatMul", weights, m.input(13, 101, 10))
 
 
-def quantised(m):
-    def zero(value, dtype):
-        return m.constant(np.array(value, dtype))
-
-    def weights(*shape):
-        return m.constant(m.values(shape, np.int8))
-
-    for channels, group in (3, 1), (32, 1), (32, 2), (12, 12):
-        x = m.input(1, channels, 18, 17, dtype=np.uint8)
-        m.op("ConvInteger", x, weights(36, channels // group, 3, 3), zero(131, np.uint8), group=group, pads=[1] * 4)
-    for rows, depth in (1, 2048), (37, 45):
-        x = m.input(rows, depth, dtype=np.int8)
-        m.op("MatMulInteger", x, weights(depth, 21), zero(127, np.int8), zero(-128, np.int8))
-    x = m.op("DequantizeLinear", m.input(1, 20, 6, 9, dtype=np.uint8), zero(0.1, np.float32), zero(9, np.uint8))
-    for axis in 0, 1:  # scales along the depth cannot leave the sum
-        scales = m.constant(m.values(20, np.float32))
-        m.op("Conv", x, m.op("DequantizeLinear", weights(20, 20, 3, 3), scales, axis=axis), pads=[1] * 4)
-
-
 def maps(m):
     for shape in (37, 50), (5, 300), (3, 41):
         m.op("Transpose", m.op("Neg", m.input(*shape)))
@@ -176,9 +161,13 @@ CASES = {
     "depthwise": (depthwise, "depthwise"),
     "winograd": (winograd, "patches for"),
     "chains": (chains, " | depthwise3x3"),
-    "quantised": (quantised, "conv3x3 306x36x36"),
+    "products": (products, "bytes conv3x3"),
+    "stacks": (stacks, "bytes depthwise"),
+    "requantising": (requantising, "bytes depthwise"),
     "maps": (maps, "reduce"),
 }
+for seed in range(*map(int, os.environ.get("SPRAT_BYTE_SEEDS", "0:0").split(":"))):
+    CASES[f"bytes{seed}"] = functools.partial(random_products, seed=seed), ""
 
 
 def run_folder(folder, model, *options):

@@ -3,7 +3,7 @@
 
 enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
 
-const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window) {
+const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window, Scalar fill) {
     if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window->dilation[1] > 1) return x;
     if ((!window->pad_before[1] && !window->pad_after[1]) || window->ends[0] || window->ends[1] || live_of(g, x))
         return x;
@@ -14,7 +14,7 @@ const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window 
         if (before[i] < 0 || after[i] < 0 || before[i] + after[i] > 4 * x->shape.dims[i]) return x;
     }
     for (int i = 0; i < 2; i++) window->pad_before[i] = window->pad_after[i] = 0;
-    return node_pad(g, x, before, after, (Scalar){0});
+    return node_pad(g, x, before, after, fill);
 }
 
 /* Sums wrap alike at any width, and tiles have no lanes narrower than 32 bits. */
@@ -71,10 +71,10 @@ const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (!op_is_contraction(node->op)) return node;
     if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
     const CpuTarget *cpu = ((const Cpu *)target)->target;
-    const Node *quantised = cpu->multiplies_pairs ? contract_as_shorts(g, node) : NULL;
+    const Node *quantised = contract_as_bytes(g, node, cpu);
     if (quantised) return quantised;
     if (node->op == OP_MATMUL) return as_dot_products(g, node, cpu->lanes);
     Window window = node->as.window;
-    const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window);
+    const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window, (Scalar){0});
     return node_conv(g, x, node->sources[1], window);
 }

@@ -42,6 +42,24 @@ static bool is_unrounded_sum(const Kernel *k, const Expr *value) {
     return k->product && expr_depends(value, k->product->sum);
 }
 
+/* e * factor, where that can go into constants such as a layer's scales and biases; else NULL. */
+static const Expr *with_factor_inside(const Kernel *k, const Expr *e, double factor, int depth) {
+    Exprs *x = k->exprs;
+    Graph *g = k->schedule->graph;
+    if (e->op == OP_CONST) return number(x, e->value.f * factor);
+    const Node *constant = e->op == OP_LOAD ? e->buffer.tensor->constant : NULL;
+    if (constant && constant->dtype == DT_F32) {
+        const Node *scaled = node_binary(g, OP_MUL, constant, node_float(g, DT_F32, factor));
+        return expr_load(x, (Buffer){schedule_constant(k->schedule, scaled), e->buffer.base}, e->sources[0],
+                         e->sources[1]);
+    }
+    bool takes_both = e->op == OP_ADD || ((e->op == OP_MIN || e->op == OP_MAX) && factor > 0);
+    const Expr *b =
+        depth && (takes_both || e->op == OP_MUL) ? with_factor_inside(k, e->sources[1], factor, depth - 1) : NULL;
+    const Expr *a = b && takes_both ? with_factor_inside(k, e->sources[0], factor, depth - 1) : NULL;
+    return a || (b && !takes_both) ? expr_binary(x, e->op, a ? a : e->sources[0], b) : NULL;
+}
+
 static const Expr *cheaper(const Kernel *k, const Expr *e) {
     Exprs *x = k->exprs;
     if (e->op == OP_EXP && !exponent_of_two(e)) {
@@ -58,8 +76,9 @@ static const Expr *cheaper(const Kernel *k, const Expr *e) {
     }
     const Expr *quotient = e->op == OP_ROUND && e->sources[0]->op == OP_DIV ? e->sources[0] : NULL;
     if (!quotient || !is_inexact(quotient->sources[1]) || !is_unrounded_sum(k, quotient->sources[0])) return e;
-    const Expr *inverse = number(x, 1 / quotient->sources[1]->value.f);
-    return expr_unary(x, OP_ROUND, expr_binary(x, OP_MUL, quotient->sources[0], inverse));
+    double inverse = 1 / quotient->sources[1]->value.f;
+    const Expr *scaled = with_factor_inside(k, quotient->sources[0], inverse, MOST_DEPTH);
+    return expr_unary(x, OP_ROUND, scaled ? scaled : expr_binary(x, OP_MUL, quotient->sources[0], number(x, inverse)));
 }
 
 void cheapen_arithmetic(Kernel *k) {

@@ -67,8 +67,7 @@ static const char *spelled_out(Job *job, const char *flag, bool is_gcc) {
 
 static const char *target_flags(Job *job, const char *path, const CpuTarget *target) {
     if (is_called(path, "zig")) {
-        char *model =
-            job_format(job, "%s", strcmp(target->machine, "x86_64") ? "baseline" : target->name + strlen("cpu:"));
+        char *model = job_format(job, "%s", is_arm(target) ? "baseline" : target->flag + strlen("-march="));
         for (char *dash; (dash = strchr(model, '-'));) *dash = '_';
         return job_format(job, "cc --target=%s-linux-gnu -mcpu=%s -rtlib=none", target->machine, model);
     }

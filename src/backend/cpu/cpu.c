@@ -1,43 +1,56 @@
 #include "backend/cpu/chain.h"
 
+#include "kernel/bytes.h"
 #include "kernel/verify.h"
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[];
+    embedded_cpu_bytes[], embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[];
 
 static const CpuTarget targets[] = {
-    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, true, 10, false},
-    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, true, 12, true},
-    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, true, 24, true},
-    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, false, 20, false},
+    {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, 10, false},
+    {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, 12, true},
+    {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, 24, true},
+    {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, 20, false},
+    {"cpu:aarch64+dotprod", "aarch64", "-march=armv8-a", 4, 32, 20, false, ARM_DOTPROD | ARM_FP16},
+    {"cpu:aarch64+i8mm", "aarch64", "-march=armv8-a", 4, 32, 20, false, ARM_DOTPROD | ARM_FP16 | ARM_I8MM},
 };
+
+bool use_extension(Program *p, Extension extension) {
+    const CpuTarget *target = cpu_of(p)->target;
+    if (target->extensions & extension) p->needs = target->name;
+    return target->extensions & extension;
+}
 
 static void configure(Program *p) {
     Cpu *cpu = NEW(p->job, Cpu, 1);
     for (int i = 0; i < COUNT(targets); i++)
         if (!strcmp(targets[i].name, p->options->name)) cpu->target = &targets[i];
     if (!cpu->target) job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'", p->options->name);
+    p->needs = job_format(p->job, "%.*s", (int)strcspn(p->needs, "+"), p->needs);
     cpu_find_compiler(p, cpu);
     p->traits = (Traits){.widens_halves = true,
                          .reads_transposed = only_b_transposed,
-                         .reads_shorts = true,
+                         .reads_bytes = true,
                          .argument_alignment = 1,
                          .adapt = cpu_adapt,
                          .target = cpu};
     const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
-                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_steps,
-                                 embedded_cpu_order, embedded_cpu_chain};
+                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_bytes,
+                                 embedded_cpu_steps, embedded_cpu_order,     embedded_cpu_chain};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }
 
 static CpuRoutine *routine_of(Program *p, Kernel *k) {
     note_zeros(p, k);
+    tabulate_codes(k, cpu_of(p)->target);
     cheapen_arithmetic(k);
+    round_codes_by_adding(k);
     if (k->product) fold_column_scales(k);
     kernel_verify(k, "cheapening");
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
+    if (byte_operands(k).codes) k->manner = "bytes";
     CpuRoutine *r = cpu_depthwise(p, k);
     if (!r) r = cpu_winograd(p, k);
     if (!r) r = cpu_sparse(p, k);

@@ -1,6 +1,6 @@
 /* Matrix products and convolutions. A tile broadcasts single elements of its rows, straight from the tensor, and
  * multiplies them by a packed panel of the right operand. */
-#include "backend/cpu/tile.h"
+#include "backend/cpu/quantised.h"
 
 enum { LEAST_SHARED_STRIPS = 16, LIVE_SHARERS = 3 };
 
@@ -8,6 +8,7 @@ typedef struct {
     CpuRoutine *r;
     const Contraction *c;
     const Expr *a;
+    ByteWork *bytes; /* or NULL */
 
     /* Strips keep within a line of the image where that costs little, since their rows then lie evenly apart.
      * Otherwise all the rows are one line. */
@@ -47,23 +48,6 @@ static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *r
     return substitute(&s, operand);
 }
 
-/* The load of int16 that an int32 contraction's left operand is, if its weights are int16 too; else NULL. */
-static const Expr *short_operand(const CpuRoutine *r) {
-    const Contraction *c = r->kernel->product;
-    const Node *weights = c->weights;
-    while (weights && weights->op == OP_VIEW) weights = weights->sources[0];
-    if (!weights || c->k.live || weights->op != OP_CAST || weights->sources[0]->dtype != DT_I16) return NULL;
-    bool padded = c->a->op == OP_SELECT && expr_is_int(c->a->sources[2], 0);
-    const Expr *cast = padded ? c->a->sources[1] : c->a;
-    if (!r->target->multiplies_pairs || cast->op != OP_CAST || cast->dtype != DT_I32) return NULL;
-    const Expr *load = cast->sources[0];
-    if (load->op != OP_LOAD || load->dtype != DT_I16) return NULL;
-    Exprs *x = r->kernel->exprs;
-    return padded ? expr_load(x, load->buffer, load->sources[0],
-                              expr_binary(x, OP_AND, c->a->sources[0], load->sources[1]))
-                  : load;
-}
-
 static const Expr *depth_step(const Dense *d, const Expr *element) {
     Exprs *x = d->r->kernel->exprs;
     const Expr *rest = index_scale_add(x, d->tap[1], d->c->channels, element);
@@ -86,28 +70,29 @@ static void choose_runs(Dense *d) {
     d->tap[0] = d->tap[1] = index_const(x, 0);
 }
 
-/* [groups, depth, columns] as [groups, depth / 2, columns], with the earlier of each two in the lower half. */
-static const Node *in_pairs(Graph *g, const Node *weights) {
-    int64_t half = weights->shape.dims[1] / 2;
-    const Node *low = node_cast(g, node_cast(g, node_slice(g, weights, 1, 0, half, 2), DT_U16), DT_I32);
-    return node_binary(g, OP_OR, low,
-                       node_binary(g, OP_SHL, node_slice(g, weights, 1, 1, half, 2), node_int(g, DT_I32, 16)));
+static void choose_left_operand(Dense *d) {
+    ByteOperands operands = byte_operands(d->r->kernel);
+    if ((d->a = operands.codes)) choose_runs(d);
+    if (d->a && !d->copies_a && (d->bytes = byte_work(d->r, operands, d->run))) return;
+    d->a = d->c->a;
+    d->copies_a = false;
+    choose_runs(d);
 }
 
-static void choose_live_strips(Dense *d, bool pairs) {
+static void choose_live_strips(Dense *d, int bytes) {
     Exprs *x = d->r->kernel->exprs;
     d->lines = d->c->rows;
     while (!d->lines.items[--d->lines.count].live) continue;
     Axis line = digits_joined(x, (AxisList){d->lines.items + d->lines.count, d->c->rows.count - d->lines.count});
     d->line = line.extent;
     d->line_rows = line.live;
-    d->tiling = tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, pairs), d->line, true);
+    d->tiling = tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, bytes), d->line, true);
     d->strips = d->c->m.extent / d->line * d->tiling.strips;
     d->line_strips = index_ceil_div(x, line.live, d->tiling.rows);
     d->live_strips = index_mul(x, live_points(x, d->lines), d->line_strips);
 }
 
-static void choose_strips(Dense *d, bool pairs) {
+static void choose_strips(Dense *d, int bytes) {
     const Contraction *c = d->c;
     const CpuTarget *target = d->r->target;
     int64_t lines = c->m.extent / c->width;
@@ -118,8 +103,8 @@ static void choose_strips(Dense *d, bool pairs) {
                     tiling_cycles(&of_line) * (double)lines <= 1.03 * tiling_cycles(&of_all);
     d->line = by_lines ? c->width : c->m.extent;
     d->tiling = c->weights && d->r->program->options->shares_weights
-                    ? tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, pairs), d->line, false)
-                    : choose_tiling(d->r, d->line, pairs);
+                    ? tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, bytes), d->line, false)
+                    : choose_tiling(d->r, d->line, bytes);
     d->strips = c->m.extent / d->line * d->tiling.strips;
     d->live_strips = index_const(d->r->kernel->exprs, d->strips);
 }
@@ -141,7 +126,7 @@ static const Expr *start_of(const Dense *d, const Expr *strip) {
 static void choose_order(Dense *d) {
     const Contraction *c = d->c;
     const Tiling *t = &d->tiling;
-    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->pairs ? 2 : dtype_size(t->type));
+    int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->bytes ? 1 : dtype_size(t->type));
     int64_t row_bytes =
         min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
@@ -196,7 +181,7 @@ static void choose_right_operand(Dense *d) {
     const Contraction *c = d->c;
     const Tiling *t = &d->tiling;
     if (c->weights) {
-        const Node *weights = t->pairs ? in_pairs(schedule->graph, c->weights) : c->weights;
+        const Node *weights = d->bytes ? d->bytes->weights : c->weights;
         if (may_be_bound_by_weights(d)) weights = narrowed_without_loss(schedule->graph, weights);
         weights = pack_panels(d->r, weights, t->width);
         bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
@@ -237,14 +222,14 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
     Run run = {rows,
-               d->run >> t->pairs,
+               d->run / max64(t->bytes, 1),
                d->packed.tensor ? d->packed.tensor->dtype : t->type,
                d->b_step ? d->b_step : t->width,
                d->line_rows && rows == 1 ? (int)min64(d->sharers, 1) : d->sharers,
                d->c->k.live};
     const Expr *zero = index_const(e->exprs, 0);
     const char *pointer = "panel_copy";
-    int64_t panel_size = (d->c->k.extent >> t->pairs) * t->width;
+    int64_t panel_size = d->c->k.extent / max64(t->bytes, 1) * t->width;
     if (d->packed.tensor) {
         const Expr *number = index_scale_add(e->exprs, d->group, t->panels, d->panel);
         pointer = emit_address(r, d->packed, false, index_scale_add(e->exprs, number, panel_size, zero));
@@ -281,7 +266,10 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     if (d->strips_outermost)
         emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
     if (d->copies_a) emit_strip_copy(d, first_row, rows);
-    emit_sums(r, t->type, rows, t->vectors);
+    if (d->bytes)
+        emit_byte_sums(d->bytes, t, rows, index_scale_add(e->exprs, d->group, t->panels, d->panel));
+    else
+        emit_sums(r, t->type, rows, t->vectors);
     int depth = e->depth;
     Run run = emit_panel_pointer(d, rows);
     for (int i = 0; i < 2; i++) {
@@ -292,11 +280,15 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     for (int row = 0; row < rows; row++) {
         const char *pointer = d->copies_a ? FORMAT("strip_copy + %" PRId64, row * d->run)
                                           : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
-        if (t->pairs) pointer = FORMAT("(const void *)(%s)", pointer);
-        emit_line(e, "const %s *const a%d = %s;", t->pairs ? "pair" : value_type(t->type), row, pointer);
+        if (d->bytes) pointer = FORMAT("(const void *)(%s)", pointer);
+        emit_line(e, "const %s *const a%d = %s;", d->bytes ? "quad" : value_type(t->type), row, pointer);
     }
-    emit_run(r, t, run);
+    if (d->bytes)
+        emit_byte_run(d->bytes, t, run);
+    else
+        emit_run(r, t, run);
     emit_close_to(e, depth);
+    if (d->bytes) emit_byte_ending(d->bytes, t, rows);
     const Expr *first_block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, 0));
     emit_tile_results(r, (Placement){rows, t->vectors, first_row, first_block, d->group});
 }
@@ -423,15 +415,9 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     Emitter *e = &r->emitter;
     Exprs *x = k->exprs;
     const Contraction *c = k->product;
-    const Expr *shorts = short_operand(r);
-    Dense d = {.r = r, .c = c, .a = shorts ? shorts : c->a};
-    choose_runs(&d);
-    bool pairs = shorts && !d.copies_a && d.run % 2 == 0;
-    if (shorts && !pairs) {
-        d.a = c->a;
-        choose_runs(&d);
-    }
-    (c->rows.count ? choose_live_strips : choose_strips)(&d, pairs);
+    Dense d = {.r = r, .c = c};
+    choose_left_operand(&d);
+    (c->rows.count ? choose_live_strips : choose_strips)(&d, d.bytes ? d.bytes->step : 0);
     const Tiling *t = &d.tiling;
     d.live_groups = c->groups.count ? live_points(x, c->groups) : index_const(x, c->g.extent);
     d.live_panels = index_ceil_div(x, live_count(x, c->n), t->width);
@@ -444,14 +430,15 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
         emit_value(e, index_div_by(x, d.line_rows, d.line_strips)),
             emit_value(e, index_mod_by(x, d.line_rows, d.line_strips));
     if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
-    if (pairs && r->target->has_avx2) emit_line(e, "const bool vnni = has_vnni();");
     if (d.copies_a)
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
+    else if (d.bytes && expr_is_guarded(d.a))
+        emit_zero_codes(d.bytes, d.run);
     else if (expr_is_guarded(d.a))
         emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
 
     int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(d.strips, 4); /* the weights come from memory */
-    int64_t tile_cost = c->k.extent * (t->rows * t->vectors + fetching) +
+    int64_t tile_cost = c->k.extent / (d.bytes ? 2 : 1) * (t->rows * t->vectors + fetching) +
                         t->rows * t->vectors * vector_cost(r, k->value, c->sum->variables);
     if (c->g.extent > 1) r->sweep = sweep_of_axis(x, c->g);
     (d.strips_outermost ? emit_by_strips : emit_by_panels)(&d, tile_cost);

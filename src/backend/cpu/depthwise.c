@@ -1,6 +1,6 @@
 /* Contractions whose groups are too narrow to fill a vector, as in a depthwise convolution. The lanes run across the
  * groups, and a tile is a strip of neighbouring pixels, which share most of their loads. */
-#include "backend/cpu/tile.h"
+#include "backend/cpu/quantised.h"
 
 #include <math.h>
 
@@ -32,6 +32,7 @@ typedef struct {
 
     const Expr *panel, *first_pixel;
     const Node *packed;
+    ByteWork *bytes; /* or NULL */
 } Depthwise;
 
 /* About how long a row of the window takes over a whole line. The last strip moves back to overlap the one before, and
@@ -68,8 +69,8 @@ static void choose_tile(Depthwise *d, bool staged) {
 static void choose_shapes(Depthwise *d) {
     const Contraction *c = d->c;
     const Window *w = &c->window;
-    bool is_plain = c->channels == 1 && w->dilation[0] * w->dilation[1] == 1 && w->stride[0] <= c->taps[0] &&
-                    w->stride[1] <= c->taps[1] && c->taps[1] <= MOST_UNROLLED_TAPS;
+    bool is_plain = !d->bytes && c->channels == 1 && w->dilation[0] * w->dilation[1] == 1 &&
+                    w->stride[0] <= c->taps[0] && w->stride[1] <= c->taps[1] && c->taps[1] <= MOST_UNROLLED_TAPS;
     bool is_slow_to_read = c->g.extent * 4 % CROWDED_PITCH == 0 || c->n.extent > 1;
     bool staged = is_plain && is_slow_to_read && c->taps[0] >= LEAST_STAGED_WINDOW &&
                   c->taps[0] <= MOST_UNROLLED_TAPS && c->height > 1;
@@ -123,7 +124,7 @@ static void emit_taps(const Depthwise *d, int vector, const Expr *step, int64_t 
         const char *weight = emit_vector(r, weight_at(d, vector, at));
         const char *seen = d->patch_width ? FORMAT("seen[%" PRId64 "][%d]", nearest, vector)
                                           : emit_vector(r, operand_at(d, d->c->a, pixel, vector, at));
-        emit_multiply_add(r, false, pixel, vector, seen, weight);
+        emit_multiply_add(r, pixel, vector, seen, weight);
     }
 }
 
@@ -135,7 +136,8 @@ static void emit_fetches(const Depthwise *d) {
     const Contraction *c = d->c;
     int64_t size = d->pixels * c->window.stride[1] * c->g.extent * c->channels, share = ceil_div(size, d->panels);
     for (int64_t ky = max64(c->taps[0] - c->window.stride[0], 0); ky < c->taps[0]; ky++) {
-        const Expr *load = operand_at(d, c->a, 0, 0, index_const(x, (ky * c->taps[1] + c->taps[1] - 1) * c->channels));
+        const Expr *load = operand_at(d, d->bytes ? d->bytes->operands.codes : c->a, 0, 0,
+                                      index_const(x, (ky * c->taps[1] + c->taps[1] - 1) * c->channels));
         if (load->op != OP_LOAD || share > MOST_FETCHED) continue;
         const Expr *start = expr_replace(x, load->sources[0], r->lane, index_const(x, 0));
         if (d->panels > 1) start = expr_replace(x, start, d->panel, index_const(x, 0));
@@ -154,7 +156,7 @@ static void skip_padding(Emitter *e, const Expr *guard, const Expr *ky) {
     }
 }
 
-static void emit_tile(const Depthwise *d, const Expr *strip) {
+static void emit_tile_sums(const Depthwise *d, const Expr *strip) {
     Emitter *e = &d->r->emitter;
     Exprs *x = e->exprs;
     const Contraction *c = d->c;
@@ -173,8 +175,16 @@ static void emit_tile(const Depthwise *d, const Expr *strip) {
     const Expr *step = index_scale_add(x, tap, c->channels, emit_loop(e, "channel", c->channels));
     for (int v = 0; v < d->vectors; v++) emit_taps(d, v, step, unrolled ? c->taps[1] : 1);
     emit_close_to(e, depth);
-    const Expr *first_block = index_scale_add(x, d->panel, d->vectors, index_const(x, 0));
-    emit_tile_results(d->r, (Placement){d->pixels, d->vectors, d->first_pixel, first_block, NULL});
+}
+
+static void emit_tile(const Depthwise *d, const Expr *strip) {
+    Exprs *x = d->r->kernel->exprs;
+    Placement at = {d->pixels, d->vectors, d->first_pixel, index_mul(x, d->panel, index_const(x, d->vectors)), NULL};
+    if (d->bytes)
+        emit_stacked_sums(d->bytes, at, d->panel);
+    else
+        emit_tile_sums(d, strip);
+    emit_tile_results(d->r, at);
 }
 
 /* Adds to the patch the rows that the line at `first_pixel` is the first to read. */
@@ -252,9 +262,9 @@ CpuRoutine *cpu_depthwise(Program *p, const Kernel *k) {
     if (!shares_vectors || c->channels * 2 > lanes || c->k.live) return NULL;
 
     CpuRoutine *r = routine_begin(p, k);
-    Depthwise d = {.r = r, .c = c, .pixels = 1, .vectors = 1};
+    Depthwise d = {.r = r, .c = c, .pixels = 1, .vectors = 1, .bytes = stacked_work(r)};
     choose_shapes(&d);
-    if (c->weights) {
+    if (c->weights && !d.bytes) {
         Graph *g = p->schedule->graph;
         const Node *by_step =
             node_reshape(g, node_permute(g, c->weights, (int[]){1, 0, 2}), SHAPE(1, c->k.extent, columns));

@@ -1,98 +1,211 @@
-/* Finds the contractions whose operands are bytes less a zero point, perhaps times a scale. QLinear operators and
- * dequantised pairs both come to this. The differences fit int16, which x86 multiplies twice as fast as floats. */
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/quantised.h"
+
 #include "graph/evaluate.h"
+#include "schedule/bytes.h"
+#include <stdlib.h>
 
-#include <math.h>
+enum { LEAST_GROUP = 8 }; /* channels; narrower groups are quicker as floats */
 
-enum {
-    MOST_STEPS = 8,
-    LEAST_GROUP = 8,
-    /* channels; narrower groups are quicker as floats */ MOST_DEPTH =
-        INT32_MAX / (383 * 383) /* no sum overflows, whatever the bytes' signs */
-};
+static bool suits_bytes(const ByteProduct *p, const CpuTarget *target) {
+    const int64_t *w = p->weights->shape.dims;
+    if (p->node->op == OP_MATMUL || w[0] == 1) return true;
+    if (w[3] * w[4] > 1) return w[3] % 4 == 0 && w[3] >= LEAST_GROUP;
+    return w[0] >= target->lanes && max64(w[1], w[2]) <= MOST_STACKED_TAPS && !p->weight_zero;
+}
 
-/* A node is `shorts` times `scale`. */
-typedef struct {
-    const Node *shorts; /* NULL if it is not */
-    const Node *scale;  /* of the same shape, or NULL for 1 */
-} Factors;
+const Node *contract_as_bytes(Graph *g, const Node *node, const CpuTarget *target) {
+    ByteProduct p;
+    if (!byte_product_of(g, node, &p) || !suits_bytes(&p, target)) return NULL;
+    if (!is_arm(target)) byte_product_unsign(g, &p);
+    if (node->op == OP_MATMUL || p.weights->shape.dims[0] == 1) byte_product_fill(g, &p, 4);
+    Scalar zero;
+    if (node->op == OP_CONV && node_is_uniform(p.zero, &zero))
+        p.codes = pad_beforehand(g, p.codes, p.weights, &p.window, zero);
+    return byte_product_build(g, &p);
+}
 
-/* A node as int16, if each of its values is a byte. */
-static const Node *as_bytes(Graph *g, const Node *node, int steps) {
-    Scalar value;
-    if (dtype_is_int(node->dtype) && dtype_size(node->dtype) == 1) return node_cast(g, node, DT_I16);
-    if (node_is_uniform(node, &value)) {
-        double number = scalar_cast(node->dtype, DT_F64, value).f;
-        return number == rint(number) && number >= INT8_MIN && number <= UINT8_MAX ? node_cast(g, node, DT_I16) : NULL;
+/* ---- Weights ---- */
+
+const Node *bytes_in_steps(Graph *g, const Node *weights, int step) {
+    const int64_t *dims = weights->shape.dims, columns = dims[2];
+    const int8_t *from = node_values(g, weights);
+    int8_t *to = job_alloc(g->job, (size_t)weights->count, 1);
+    for (int64_t row = 0; row < dims[0] * dims[1]; row++)
+        for (int64_t n = 0; n < columns; n++) to[(row / step * columns + n) * step + row % step] = *from++;
+    return node_const(g, step == 4 ? DT_I32 : DT_I64, SHAPE(dims[0], dims[1] / step, columns), to);
+}
+
+static const Node *column_totals(Graph *g, const Node *weights) {
+    const int64_t *dims = weights->shape.dims, columns = dims[2];
+    const int8_t *from = node_values(g, weights);
+    uint32_t *totals = NEW(g->job, uint32_t, dims[0] * columns);
+    for (int64_t row = 0; row < dims[0] * dims[1]; row++)
+        for (int64_t n = 0; n < columns; n++) totals[row / dims[1] * columns + n] += (uint32_t)*from++;
+    return node_const(g, DT_I32, SHAPE(dims[0], 1, columns), totals);
+}
+
+/* Whether int16 holds the sum of each two neighbouring products. Unsigned codes reach 255, and signed ones -128. */
+static bool pairs_fit(Graph *g, const Node *steps, const CpuTarget *target) {
+    const int8_t *weights = node_values(g, steps);
+    bool fit = target->has_avx2 || is_arm(target);
+    for (int64_t i = 0; fit && i < steps->count * dtype_size(steps->dtype); i += 2)
+        fit = abs(weights[i] + weights[i + 1]) <= (is_arm(target) ? 255 : 128);
+    return fit;
+}
+
+ByteWork *byte_work_on_quads(CpuRoutine *r, ByteOperands operands, const Node *quads) {
+    ByteWork *w = NEW(r->program->job, ByteWork, 1);
+    *w = (ByteWork){r, operands, 4, quads, {BY_DOT}, 1 + r->target->has_avx2};
+    if (!use_extension(r->program, ARM_DOTPROD))
+        w->ways[w->way_count - 1] = pairs_fit(r->program->schedule->graph, quads, r->target) ? BY_PAIRS : BY_HALVES;
+    if (w->way_count > 1) emit_line(&r->emitter, "const bool vnni = has_vnni();");
+    return w;
+}
+
+ByteWork *byte_work(CpuRoutine *r, ByteOperands operands, int64_t run) {
+    if (run % 4) return NULL;
+    int step = run % 8 == 0 && use_extension(r->program, ARM_I8MM) ? 8 : 4;
+    ByteWork *w = byte_work_on_quads(r, operands, bytes_in_steps(r->program->schedule->graph, operands.weights, step));
+    w->step = step;
+    if (w->ways[w->way_count - 1] == BY_HALVES && !is_arm(r->target))
+        emit_workspace(r, "i32", 4, "halves", MOST_ROWS * run / 2);
+    return w;
+}
+
+/* ---- Tiles ---- */
+
+void emit_add_quads(const ByteWork *w, ByteWay way, int number, const char *sum, const char *codes,
+                    const char *weights) {
+    static const char *const names[] = {[BY_DOT] = "dot", [BY_PAIRS] = "pairs", [BY_HALVES] = "halves"};
+    emit_line(&w->r->emitter, "add_by_%s(%d, %s, %s, %s);", names[way], number, sum, codes, weights);
+}
+
+void open_way(const ByteWork *w, int number) {
+    emit_open(&w->r->emitter, "%s", number ? "else" : w->way_count > 1 ? "if (vnni)" : "");
+}
+
+void emit_zero_codes(const ByteWork *w, int64_t count) {
+    Emitter *e = &w->r->emitter;
+    emit_workspace(w->r, value_type(w->operands.codes->dtype), 1, "zeros", count);
+    emit_line(e, "__builtin_memset(zeros, %s, %" PRId64 ");", emit_value(e, w->operands.zero), count);
+}
+
+/* With i8mm, squares[pair][2 * vector + half] holds two rows by two columns. */
+void emit_byte_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel) {
+    CpuRoutine *r = w->r;
+    Emitter *e = &r->emitter;
+    if (!w->totals)
+        w->totals = pack_panels(r, column_totals(r->program->schedule->graph, w->operands.weights), t->width);
+    const char *totals = emit_address(r, (Buffer){schedule_constant(r->program->schedule, w->totals)}, false,
+                                      index_mul(e->exprs, panel, index_const(e->exprs, t->width)));
+    emit_sums(r, DT_I32, rows, t->vectors);
+    if (w->step == 8) emit_line(e, "v_i32 squares[%d][%d];", (rows + 1) / 2, 2 * t->vectors);
+    for (int v = 0; v < t->vectors; v++) {
+        const char *start = emit_temporary(e, "v_i32", "load_i32(%s + %d) * -(%s + code_shift(%d))", totals,
+                                           v * r->target->lanes, emit_value(e, w->operands.zero), is_signed(w));
+        if (w->step == 4) emit_line(e, "UNROLL for (i32 i = 0; i < %d; i++) sums[i][%d] = %s;", rows, v, start);
+        for (int half = 0; w->step == 8 && half < 2; half++)
+            emit_line(e, "UNROLL for (i32 i = 0; i < %d; i++) squares[i][%d] = %s_halves(%s, %s);", (rows + 1) / 2,
+                      2 * v + half, half ? "high" : "low", start, start);
     }
-    bool keeps_values =
-        node->op == OP_VIEW || (node->op == OP_CAST && (node->dtype == DT_F32 || node->dtype == DT_I32));
-    const Node *source = keeps_values && steps ? as_bytes(g, node->sources[0], steps - 1) : NULL;
-    return source && node->op == OP_VIEW ? node_view(g, source, node->shape, node->as.view) : source;
 }
 
-static Factors factors_of(Graph *g, const Node *node, int steps) {
-    Factors f = {as_bytes(g, node, MOST_STEPS), NULL};
-    if (f.shorts || !steps) return f;
-    if (node->op == OP_SUB) {
-        const Node *bytes = as_bytes(g, node->sources[0], MOST_STEPS),
-                   *zero = as_bytes(g, node->sources[1], MOST_STEPS);
-        if (bytes && zero) f.shorts = node_binary(g, OP_SUB, bytes, zero);
-    } else if (node->op == OP_MUL && node->dtype == DT_F32 && node->sources[1]->constant) {
-        f = factors_of(g, node->sources[0], steps - 1);
-        if (f.shorts) f.scale = f.scale ? node_binary(g, OP_MUL, f.scale, node->sources[1]) : node->sources[1];
-    } else if (node->op == OP_VIEW) {
-        f = factors_of(g, node->sources[0], steps - 1);
-        if (f.shorts) f.shorts = node_view(g, f.shorts, node->shape, node->as.view);
-        if (f.shorts && f.scale) f.scale = node_view(g, f.scale, node->shape, node->as.view);
+void emit_byte_ending(const ByteWork *w, const Tiling *t, int rows) {
+    for (int i = 0; w->step == 8 && i < rows * t->vectors; i++) {
+        int row = i / t->vectors, v = i % t->vectors;
+        emit_line(&w->r->emitter, "sums[%d][%d] = %s_halves(squares[%d][%d], squares[%d][%d]);", row, v,
+                  row % 2 ? "high" : "low", row / 2, 2 * v, row / 2, 2 * v + 1);
     }
-    return f;
 }
 
-/* The one finite value that a scale has along these axes, or NULL. */
-static const Node *common_scale(Graph *g, const Node *scale, uint32_t axes) {
-    Scalar value;
-    if (node_is_uniform(scale, &value)) return isfinite(value.f) ? node_scalar(g, DT_F32, value) : NULL;
-    const Node *least = node_reduce(g, OP_MIN, scale, axes);
-    const void *spreads = node_values(g, node_binary(g, OP_SUB, node_reduce(g, OP_MAX, scale, axes), least));
-    for (int64_t i = 0; i < least->count; i++)
-        if (scalar_load(DT_F32, spreads, i).f != 0) return NULL;
-    return least;
-}
+/* Each of these writes `count` steps from step k on, whose row of the panel is at panel_at. */
+typedef void StepWriter(const ByteWork *w, const Tiling *t, int rows, ByteWay way, int count);
 
-static const Node *with_even(Graph *g, const Node *node, int axis) {
-    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-    after[axis] = node->shape.dims[axis] % 2;
-    return after[axis] ? node_pad(g, node, before, after, (Scalar){0}) : node;
-}
-
-const Node *contract_as_shorts(Graph *g, const Node *node) {
-    const Node *weights = node->sources[1];
-    bool is_conv = node->op == OP_CONV;
-    int last = weights->shape.rank - 1;
-    int64_t groups = weights->shape.dims[0], channels = weights->shape.dims[last - 1];
-    if (!weights->constant || (node->dtype != DT_F32 && node->dtype != DT_I32)) return NULL;
-    if (shape_span(weights->shape, 1, last) > MOST_DEPTH ||
-        (is_conv && groups > 1 && (channels % 2 || channels < LEAST_GROUP)))
-        return NULL;
-    Factors a = factors_of(g, node->sources[0], MOST_STEPS);
-    Factors b = a.shorts ? factors_of(g, weights, MOST_STEPS) : a;
-    if (!b.shorts) return NULL;
-    const Node *a_scale = a.scale ? common_scale(g, a.scale, (1U << a.scale->shape.rank) - 1) : NULL;
-    const Node *scale = b.scale ? common_scale(g, b.scale, (1U << last) - 2) : NULL;
-    if ((a.scale && !a_scale) || (b.scale && !scale)) return NULL;
-
-    Window window = node->as.window;
-    if (!is_conv || groups == 1) {
-        a.shorts = with_even(g, a.shorts, a.shorts->shape.rank - 1);
-        b.shorts = with_even(g, b.shorts, last - 1);
+/* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
+static void emit_broadcast_steps(const ByteWork *w, const Tiling *t, int rows, ByteWay way, int count) {
+    CpuRoutine *r = w->r;
+    Emitter *e = &r->emitter;
+    bool by_rows = rows >= t->vectors;
+    emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", count);
+    for (int i = 0; i < rows * t->vectors; i++) {
+        int row = by_rows ? i / t->vectors : i % rows, v = by_rows ? i % t->vectors : i / rows;
+        if (row == 0) emit_line(e, "const v_i32 b%d = load_i32(panel_at + (i * %d + %d) * LANES);", v, t->vectors, v);
+        if (v == 0) emit_line(e, "const v_i32 x%d = shifted_codes(%d, splat_i32(a%d[k + i]));", row, is_signed(w), row);
+        emit_add_quads(w, way, register_of_sum(r, row, v), FORMAT("sums[%d][%d]", row, v), FORMAT("x%d", row),
+                       FORMAT("b%d", v));
     }
-    if (is_conv) a.shorts = pad_beforehand(g, a.shorts, weights, &window);
-    const Node *left = node_cast(g, a.shorts, DT_I32), *right = node_cast(g, b.shorts, DT_I32);
-    const Node *sums =
-        node_cast(g, is_conv ? node_conv(g, left, right, window) : node_matmul(g, left, right), node->dtype);
-    if (scale && is_conv) scale = node_reshape(g, scale, SHAPE(scale->count));
-    if (a_scale) scale = scale ? node_binary(g, OP_MUL, scale, node_reshape(g, a_scale, SCALAR_SHAPE)) : a_scale;
-    return scale ? node_binary(g, OP_MUL, sums, scale) : sums;
+    emit_close(e);
+}
+
+/* On x86, the codes of a run are split once, so that each half is broadcast straight from memory. */
+static void emit_half_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, UNUSED int count) {
+    CpuRoutine *r = w->r;
+    Emitter *e = &r->emitter;
+    bool by_rows = rows >= t->vectors;
+    emit_open(e, "UNROLL for (i32 half = 0; half < 2; half++)");
+    emit_line(e, "__asm__ volatile(\"\" : \"+r\"(panel_at));"); /* no register keeps the weights for the second */
+    for (int i = 0; i < rows * t->vectors; i++) {
+        int row = by_rows ? i / t->vectors : i % rows, v = by_rows ? i % t->vectors : i / rows;
+        if (row == 0) emit_line(e, "const v_i32 b%d = half_of_weights(half, load_i32(panel_at + %d * LANES));", v, v);
+        if (v == 0) emit_line(e, "const v_i32 x%d = splat_i32(halves[(%d + half) * quads + k]);", row, 2 * row);
+        emit_line(e, "add_shorts(%d, sums[%d][%d], x%d, b%d);", register_of_sum(r, row, v), row, v, row, v);
+    }
+    emit_close(e);
+}
+
+/* Arm's dot product takes a quad from any lane, so one load serves a row for four steps. */
+static void emit_lane_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, int count) {
+    Emitter *e = &w->r->emitter;
+    for (int row = 0; row < rows; row++)
+        emit_line(e, "const v_i32 x%d = shifted_codes(%d, load_quads(a%d + k, %d));", row, is_signed(w), row, count);
+    for (int i = 0; i < count * t->vectors; i++) {
+        emit_line(e, "const v_i32 b%d = load_i32(panel_at + %d * LANES);", i, i);
+        for (int row = 0; row < rows; row++)
+            emit_line(e, "add_quad_of_lane(sums[%d][%d], x%d, %d, b%d);", row, i % t->vectors, row, i / t->vectors, i);
+    }
+}
+
+/* An odd row pairs with itself. */
+static void emit_square_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, UNUSED int count) {
+    Emitter *e = &w->r->emitter;
+    for (int row = 0; row < rows; row += 2)
+        emit_line(e, "const v_i32 x%d = shifted_codes(%d, load_octets(a%d + 2 * k, a%d + 2 * k));", row / 2,
+                  is_signed(w), row, row + (row + 1 < rows));
+    for (int i = 0; i < 2 * t->vectors; i++) {
+        emit_line(e, "const v_i32 b%d = load_i32((const i32 *)panel_at + %d * LANES);", i, i);
+        for (int pair = 0; 2 * pair < rows; pair++)
+            emit_line(e, "add_octets(squares[%d][%d], x%d, b%d);", pair, i, pair, i);
+    }
+}
+
+void emit_byte_run(const ByteWork *w, const Tiling *t, Run run) {
+    CpuRoutine *r = w->r;
+    Emitter *e = &r->emitter;
+    bool by_lanes = w->step == 4 && r->target->extensions & ARM_DOTPROD;
+    for (int way = 0; way < w->way_count; way++) {
+        bool splits = w->ways[way] == BY_HALVES && !is_arm(r->target);
+        StepWriter *emit_steps = w->step == 8 ? emit_square_steps
+                                 : by_lanes   ? emit_lane_steps
+                                 : splits     ? emit_half_steps
+                                              : emit_broadcast_steps;
+        bool is_brief = way + 1 < w->way_count && run.rows * t->vectors <= 12 && run.depth % 2 == 0;
+        int together = by_lanes ? 4 : is_brief ? 2 : 1, rest = (int)(run.depth % together);
+        open_way(w, way);
+        if (splits) emit_line(e, "const i64 quads = %" PRId64 ";", run.depth);
+        for (int row = 0; splits && row < run.rows; row++)
+            emit_line(e, "split_codes(%d, a%d, quads, halves + %d * quads);", is_signed(w), row, 2 * row);
+        emit_line(e, "i64 k = 0;");
+        if (run.depth >= together) {
+            emit_open(e, "ROLL for (; k < %" PRId64 "; k += %d, panel_at += %" PRId64 ")", run.depth - rest, together,
+                      together * t->width);
+            emit_fetch_ahead(r, together * t->width * w->step, run.sharers);
+            emit_steps(w, t, run.rows, w->ways[way], together);
+            emit_close(e);
+        }
+        if (rest) {
+            emit_steps(w, t, run.rows, w->ways[way], rest);
+            emit_line(e, "panel_at += %" PRId64 ";", rest * t->width);
+        }
+        emit_close(e);
+    }
 }

@@ -1,10 +1,8 @@
 #include "backend/cpu/tile.h"
 
 #include "backend/candidates.h"
-enum {
-    MOST_ROWS = 12, /* each may need a pointer of its own */
-    LEAST_STREAM_BYTES = 2048
-};
+
+enum { LEAST_STREAM_BYTES = 2048 };
 
 /* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. Panels come from
  * farther away than rows do. */
@@ -17,25 +15,26 @@ double tiling_cycles(const Tiling *t) {
                                 (double)(t->strips - t->tall) * step_cycles(t->rows - 1, t->vectors));
 }
 
-static int fitting_tilings(const CpuTarget *target, DType type, bool pairs, int64_t rows, int64_t columns,
+static int fitting_tilings(const CpuTarget *target, DType type, int bytes, int64_t rows, int64_t columns,
                            int64_t most_width, Tiling *found) {
     int64_t blocks = ceil_div(min64(columns, most_width), target->lanes),
-            accumulators = target->accumulators / (dtype_size(type) > 4 ? 2 : 1);
+            accumulators = (bytes == 8 ? 24 : target->accumulators) / (dtype_size(type) > 4 ? 2 : 1);
     int count = 0;
     for (int vectors = 1; vectors <= min64(min64(blocks, MOST_VECTORS), accumulators); vectors++) {
-        Tiling t = {.type = type, .pairs = pairs, .vectors = vectors, .width = (int64_t)vectors * target->lanes};
+        Tiling t = {.type = type, .bytes = bytes, .vectors = vectors, .width = (int64_t)vectors * target->lanes};
         t.panels = ceil_div(columns, t.width);
         t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
         t.rows = (int)ceil_div(rows, t.strips);
         t.tall = rows - t.strips * (t.rows - 1);
-        if (t.rows * vectors + min64(t.rows, vectors) + 1 + pairs <= target->registers) found[count++] = t;
+        int64_t operands = bytes == 4 && target->extensions & ARM_DOTPROD ? t.rows : min64(t.rows, vectors);
+        if (t.rows * vectors + operands + (bytes ? 2 : 1) <= target->registers) found[count++] = t;
     }
     return count;
 }
 
 Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width) {
     Tiling found[MOST_VECTORS] = {0}, *best = found;
-    for (int i = 1, count = fitting_tilings(target, DT_F32, false, rows, columns, most_width, found); i < count; i++)
+    for (int i = 1, count = fitting_tilings(target, DT_F32, 0, rows, columns, most_width, found); i < count; i++)
         if (tiling_cycles(&found[i]) < tiling_cycles(best)) best = &found[i];
     return *best;
 }
@@ -47,13 +46,13 @@ Tiling tiling_for_any_rows(Tiling t, int64_t rows, bool vary) {
     return t;
 }
 
-Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs) {
+Tiling choose_tiling(const CpuRoutine *r, int64_t rows, int bytes) {
     const Contraction *c = r->kernel->product;
     Tiling found[MOST_VECTORS] = {0};
-    int count = fitting_tilings(r->target, c->sum->dtype, pairs, rows, c->n.extent, MOST_WIDTH, found);
+    int count = fitting_tilings(r->target, c->sum->dtype, bytes, rows, c->n.extent, MOST_WIDTH, found);
     /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. */
     bool has_dear_panels = r->target->lanes * 4 == CACHE_LINE && c->weights &&
-                           (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !pairs;
+                           (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !bytes;
     Candidates candidates = {0};
     for (const Tiling *t = found; t < found + count; t++) {
         double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
@@ -91,10 +90,14 @@ void emit_sums(CpuRoutine *r, DType type, int rows, int vectors) {
     emit_line(&r->emitter, "v_%s sums[%d][%d] = {0};", value_type(type), rows, vectors);
 }
 
-void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b) {
-    if (pairs || r->kernel->product->sum->dtype == DT_F32)
-        emit_line(&r->emitter, "multiply_add_%s(%d, sums[%d][%d], %s, %s);", pairs ? "pairs" : "f32",
-                  r->target->registers - 1 - (row * r->tile_vectors + vector), row, vector, a, b);
+int register_of_sum(const CpuRoutine *r, int row, int vector) {
+    return r->target->registers - 1 - (row * r->tile_vectors + vector);
+}
+
+void emit_multiply_add(CpuRoutine *r, int row, int vector, const char *a, const char *b) {
+    if (r->kernel->product->sum->dtype == DT_F32)
+        emit_line(&r->emitter, "multiply_add_f32(%d, sums[%d][%d], %s, %s);", register_of_sum(r, row, vector), row,
+                  vector, a, b);
     else
         emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
 }
@@ -113,6 +116,14 @@ void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *tur
                   panel_bytes, turn, panel_bytes / sharers);
 }
 
+void emit_fetch_ahead(CpuRoutine *r, int64_t bytes, int sharers) {
+    if (sharers <= 1) return;
+    int64_t share = ceil_div(bytes, sharers);
+    for (int64_t at = 0; at < share; at += CACHE_LINE)
+        emit_line(&r->emitter, "__builtin_prefetch(ahead + %" PRId64 ", 0, 2);", at);
+    emit_line(&r->emitter, "ahead += %" PRId64 ";", share);
+}
+
 /* The longer side is loaded a piece at a time, so that only the shorter needs registers throughout. */
 void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
     Emitter *e = &r->emitter;
@@ -124,7 +135,7 @@ void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
             emit_line(e, "const v_%s b%d = %s;", type, v,
                       render_vector_at(r, stored, FORMAT("b + %d", v * r->target->lanes)));
         if (v == 0) emit_line(e, "const v_%s x%d = splat_%s(a%d[k]);", type, row, type, row);
-        emit_multiply_add(r, t->pairs, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
+        emit_multiply_add(r, row, v, FORMAT("x%d", row), FORMAT("b%d", v));
     }
 }
 
@@ -149,12 +160,7 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     emit_line(e, "ROLL");
     emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %" PRId64 ", panel_at += %" PRId64 ")",
               run.depth / together * stride, stride, stride * run.b_step);
-    if (run.sharers > 1) {
-        int64_t share = ceil_div(together * step_bytes, run.sharers);
-        for (int64_t at = 0; at < share; at += CACHE_LINE)
-            emit_line(e, "__builtin_prefetch(ahead + %" PRId64 ", 0, 2);", at);
-        emit_line(e, "ahead += %" PRId64 ";", share);
-    }
+    emit_fetch_ahead(r, together * step_bytes, run.sharers);
     emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
     emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
     emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
@@ -163,18 +169,7 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     if (in_parts) emit_line(e, "panel_at += %" PRId64 ";", (run.depth - apart) * run.b_step);
 }
 
-void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
-    if (!t->pairs || !r->target->has_avx2) {
-        (run.live_depth ? emit_live_run : emit_run_loop)(r, t, run);
-        return;
-    }
-    for (int with_vnni = 1; with_vnni >= 0; with_vnni--) {
-        emit_open(&r->emitter, with_vnni ? "if (vnni)" : "else");
-        emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
-        emit_run_loop(r, t, run);
-        emit_close(&r->emitter);
-    }
-}
+void emit_run(CpuRoutine *r, const Tiling *t, Run run) { (run.live_depth ? emit_live_run : emit_run_loop)(r, t, run); }
 
 void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count) {
     int64_t size = dtype_size(buffer.tensor->dtype);

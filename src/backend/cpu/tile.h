@@ -5,6 +5,7 @@
 #include "backend/cpu/epilogue.h"
 
 enum {
+    MOST_ROWS = 12, /* each may need a pointer of its own */
     MOST_VECTORS = 8,
     LEAST_BUSY_SUMS = 10,     /* with fewer, nothing hides a late load */
     LEAST_WIDENING_ROWS = 60, /* that share the cost of emit_widening */
@@ -17,14 +18,14 @@ enum {
  * have one fewer, so that no strip is too thin to keep the multipliers busy. */
 typedef struct {
     DType type; /* of the sums */
-    bool pairs; /* each step of the depth is two int16 on either side */
+    int bytes;  /* in each step of the depth, if it multiplies those; else 0 */
     int rows, vectors;
     int64_t strips, tall, panels;
     int64_t width; /* columns in a panel */
 } Tiling;
 
 /* For the routine's own contraction, with the tuner's say; and for any of float32, by estimate. */
-Tiling choose_tiling(const CpuRoutine *r, int64_t rows, bool pairs);
+Tiling choose_tiling(const CpuRoutine *r, int64_t rows, int bytes);
 Tiling best_tiling(const CpuTarget *target, int64_t rows, int64_t columns, int64_t most_width);
 
 /* The panels of a tiling for MANY_ROWS, under so many rows or, if they vary, at most so many. Weights that are packed
@@ -51,7 +52,8 @@ typedef struct {
 } Run;
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);
-void emit_multiply_add(CpuRoutine *r, bool pairs, int row, int vector, const char *a, const char *b);
+int register_of_sum(const CpuRoutine *r, int row, int vector);
+void emit_multiply_add(CpuRoutine *r, int row, int vector, const char *a, const char *b);
 void emit_run(CpuRoutine *r, const Tiling *t, Run run);
 
 /* Step k of the depth, whose row of the panel is at b. */
@@ -63,6 +65,9 @@ void emit_widening(CpuRoutine *r, const char *condition, DType stored, const cha
 
 /* Declares `ahead` for the tile that is number `turn` of those that read a panel. */
 void emit_ahead(CpuRoutine *r, int64_t panel_bytes, int sharers, const char *turn);
+
+/* Fetches a tile's share of so many bytes from there, and moves on. */
+void emit_fetch_ahead(CpuRoutine *r, int64_t bytes, int sharers);
 
 /* Starts to bring some elements of a tensor nearer, if it is too large to be near already. They need not exist. */
 void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count);

@@ -162,6 +162,28 @@ static const char *render_pattern(const CpuRoutine *r, DType stored, const char 
     return FORMAT("((v_%s){%s})", type, text_string(&elements));
 }
 
+static bool is_look_up(const CpuRoutine *r, const Expr *e) {
+    const Expr *index = e->op == OP_LOAD && varies(r, e) && !expr_is_guarded(e) ? e->sources[0] : NULL;
+    return index && index->op == OP_CAST && index->sources[0]->dtype == DT_U8 && is_narrow_int(e->dtype) &&
+           dtype_size(e->dtype) == 1 && e->buffer.tensor->count - e->buffer.base >= TABLE_BYTES;
+}
+
+/* A vector whose lanes are right only in as many bits as the value's type has, which saves wrapping a narrow one. */
+static const char *emit_low_bits(CpuRoutine *r, const Expr *value) {
+    Emitter *e = &r->emitter;
+    if (!is_narrow_int(value->dtype) || !varies(r, value) || emit_is_named(e, value)) return emit_vector(r, value);
+    if (is_look_up(r, value))
+        return emit_temporary(e, "v_i32", "look_up((const u8 *)%s, %s)", emit_buffer(e, value->buffer, false),
+                              emit_low_bits(r, value->sources[0]->sources[0]));
+    DType from = value->count ? value->sources[0]->dtype : value->dtype;
+    if (value->op == OP_CAST &&
+        (from == DT_I32 || (is_narrow_int(from) && dtype_size(from) >= dtype_size(value->dtype))))
+        return emit_low_bits(r, value->sources[0]);
+    if (value->op != OP_ADD && value->op != OP_SUB) return emit_vector(r, value);
+    const char *a = emit_vector(r, value->sources[0]), *b = emit_vector(r, value->sources[1]);
+    return emit_temporary(e, "v_i32", "%s %s %s", a, render_operator(value->op), b);
+}
+
 static const char *render_load(CpuRoutine *r, const Expr *load) {
     Emitter *e = &r->emitter;
     DType stored = load->buffer.tensor->dtype;
@@ -205,35 +227,28 @@ static const char *render_sum(CpuRoutine *r, const Expr *sum) {
     return text_string(&text);
 }
 
-/* max(x == x ? x : 0, 0) begins every cast of a float to a narrow unsigned integer. Returns x, or NULL. */
-static const Expr *positive_part_of(const Expr *value) {
-    if (value->op != OP_MAX || value->dtype != DT_F32 || !expr_is_int(value->sources[1], 0)) return NULL;
-    const Expr *choice = value->sources[0];
-    if (choice->op != OP_SELECT || choice->sources[2] != value->sources[1]) return NULL;
-    const Expr *test = choice->sources[0], *x = choice->sources[1];
+const Expr *unless_nan(const Expr *value, const Expr *otherwise) {
+    if (value->op != OP_SELECT || value->sources[2] != otherwise) return NULL;
+    const Expr *test = value->sources[0], *x = value->sources[1];
     return test->op == OP_EQ && test->sources[0] == x && test->sources[1] == x ? x : NULL;
 }
 
-/* A float that is rounded and clamped to a byte's range, cast to that, and cast back. Returns the float, or NULL. */
-static const Expr *through_a_byte(const Expr *value) {
-    if (value->op != OP_CAST || value->via != DT_F32 || value->sources[0]->op != OP_CAST) return NULL;
-    const Expr *byte = value->sources[0], *clamped = byte->sources[0];
-    if (byte->dtype != DT_U8 || clamped->op != OP_MIN || clamped->sources[1]->op != OP_CONST) return NULL;
-    const Expr *x = positive_part_of(clamped->sources[0]);
-    if (!x || clamped->sources[1]->value.f != UINT8_MAX) return NULL;
-    bool is_moved =
-        x->op == OP_SUB && x->sources[1]->op == OP_CONST && x->sources[1]->value.f == rint(x->sources[1]->value.f);
-    return (is_moved ? x->sources[0] : x)->op == OP_ROUND ? clamped : NULL;
+/* max(x == x ? x : c, c) begins every cast of a float to a narrow unsigned integer. Returns x, or NULL. */
+static const Expr *raised_from_nan(const Expr *value) {
+    bool has_floor = value->op == OP_MAX && value->dtype == DT_F32 && value->sources[1]->op == OP_CONST;
+    return has_floor && !isnan(value->sources[1]->value.f) ? unless_nan(value->sources[0], value->sources[1]) : NULL;
 }
 
 static const char *render(CpuRoutine *r, const Expr *value) {
     Job *job = r->program->job;
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a vector outside its loop");
+    if (is_look_up(r, value)) return FORMAT("wrap_%s(%s)", value_type(value->dtype), emit_low_bits(r, value));
     if (value->op == OP_LOAD) return render_load(r, value);
     if (value->op == OP_SUM) return render_sum(r, value);
-    if (positive_part_of(value)) return FORMAT("positive_part(%s)", emit_vector(r, positive_part_of(value)));
+    if (raised_from_nan(value))
+        return FORMAT("at_least_for_nan(%s, %s)", emit_vector(r, raised_from_nan(value)),
+                      emit_vector(r, value->sources[1]));
     if (exponent_of_two(value)) return FORMAT("v_exp2(%s)", emit_vector(r, exponent_of_two(value)));
-    if (through_a_byte(value)) return emit_vector(r, through_a_byte(value));
     const Expr *last = value->sources[value->count - 1];
     const char *a = emit_vector(r, value->sources[0]), *b = value->count > 1 ? emit_vector(r, value->sources[1]) : "";
     switch (value->op) {
@@ -256,17 +271,10 @@ const char *render_vector(Emitter *e, const Expr *value) {
     return emit_temporary(e, FORMAT("v_%s", lane_type(value->dtype)), "%s", render(r, value));
 }
 
-/* Storing keeps a narrow integer's low bits anyway, so its last sum need not wrap. */
-static const char *emit_stored_value(CpuRoutine *r, const Expr *value) {
-    if (!is_narrow_int(value->dtype) || (value->op != OP_ADD && value->op != OP_SUB)) return emit_vector(r, value);
-    const char *a = emit_vector(r, value->sources[0]), *b = emit_vector(r, value->sources[1]);
-    return emit_temporary(&r->emitter, "v_i32", "%s %s %s", a, render_operator(value->op), b);
-}
-
 void emit_vector_store(CpuRoutine *r, Buffer buffer, const Expr *index, const Expr *value) {
     Emitter *e = &r->emitter;
     DType stored = buffer.tensor->dtype;
-    const char *elements = narrow(r, stored, emit_stored_value(r, value)), *name = emit_buffer(e, buffer, true);
+    const char *elements = narrow(r, stored, emit_low_bits(r, value)), *name = emit_buffer(e, buffer, true);
     const char *type = element_type(stored);
     Pattern pattern = pattern_of(r, index);
     if (is_contiguous(r, &pattern))

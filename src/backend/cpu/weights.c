@@ -13,12 +13,17 @@ bool are_whole_numbers(Graph *g, const Node *weights) {
     return true;
 }
 
-bool are_finite(Graph *g, const Node *weights) {
+double largest_of(Graph *g, const Node *weights) {
     const void *values = node_values(g, weights);
-    for (int64_t i = 0; i < weights->count; i++)
-        if (!isfinite(scalar_load(weights->dtype, values, i).f)) return false;
-    return true;
+    double largest = 0;
+    for (int64_t i = 0; i < weights->count; i++) {
+        double size = fabs(scalar_load(weights->dtype, values, i).f);
+        if (!(size <= largest)) largest = isnan(size) ? INFINITY : size;
+    }
+    return largest;
 }
+
+bool are_finite(Graph *g, const Node *weights) { return isfinite(largest_of(g, weights)); }
 
 const Node *narrowed_without_loss(Graph *g, const Node *weights) {
     const void *values = node_values(g, weights);

@@ -9,7 +9,7 @@
 
 /* In each family, a processor that runs one level runs those before it. */
 static const char *const x86_levels[] = {"cpu:x86-64", "cpu:x86-64-v3", "cpu:x86-64-v4"};
-static const char *const arm_levels[] = {"cpu:aarch64"};
+static const char *const arm_levels[] = {"cpu:aarch64", "cpu:aarch64+dotprod", "cpu:aarch64+i8mm"};
 
 static int position(const char *const *levels, int count, const char *target) {
     for (int i = 0; i < count; i++)
@@ -54,8 +54,15 @@ void host_name(char *name, size_t size) {
     snprintf(name, size, "%.*s", length, brand);
 }
 #else
+#include <sys/auxv.h>
 #define host_levels arm_levels
-static int supported_levels(void) { return 1; }
+
+static int supported_levels(void) {
+    enum { HAS_I8MM = 1 << 13 }; /* HWCAP2_I8MM, which older headers lack */
+    const unsigned long dotprod = HWCAP_ASIMDDP | HWCAP_ASIMDHP;
+    return (getauxval(AT_HWCAP) & dotprod) != dotprod ? 1 : getauxval(AT_HWCAP2) & HAS_I8MM ? 3 : 2;
+}
+
 void host_name(char *name, size_t size) { snprintf(name, size, "AArch64 processor"); }
 #endif
 

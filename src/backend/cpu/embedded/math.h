@@ -35,13 +35,13 @@ INLINE v_f32 v_rounded_mul(v_f32 a, v_f32 b) {
 INLINE v_f32 v_rounded_mul(v_f32 a, v_f32 b) { return each_lane(v_f32, rounded_mul_f32(a[i_], b[i_])); }
 #endif
 
-/* positive_part gives 0 for NaN. */
+/* at_least_for_nan gives the limit for NaN. */
 #if NEON
 #define v_min at_most
 #define v_max at_least
-INLINE v_f32 positive_part(v_f32 x) { return (v_f32)((v_i32)x & (x > 0.0f)); }
+INLINE v_f32 at_least_for_nan(v_f32 x, v_f32 limit) { return select_f32(x > limit, x, limit); }
 #else
-INLINE v_f32 positive_part(v_f32 x) { return at_least(splat_f32(0), x); }
+INLINE v_f32 at_least_for_nan(v_f32 x, v_f32 limit) { return at_least(limit, x); }
 INLINE v_f32 v_min(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_most(a, b) | (b != b)); } /* all ones is a NaN */
 INLINE v_f32 v_max(v_f32 a, v_f32 b) { return (v_f32)((v_i32)at_least(a, b) | (b != b)); }
 #endif

@@ -1,53 +1,26 @@
 /* What the contraction templates call. */
 
 /* Left to themselves, compilers reorder a tile's multiplications until its sums no longer fit in the registers, and
- * gcc moves the sums about, or to the stack. So on x86 each sum is told the number of its register. Each lane of a pair
- * is two int16. */
+ * gcc moves the sums about, or to the stack. So on x86 each sum is told the number of its register. */
 #if AVX512 || AVX2
 #if AVX512
 #define REGISTER(number) "zmm" #number
-#define VNNI_ENCODING ""
 #else
 #define REGISTER(number) "ymm" #number
-#define VNNI_ENCODING "%{vex%} "
 #endif
-#define add_in_register(number, sum, a, b, text, ...)                                   \
-    ({                                                                                  \
-        const __typeof__(sum) left_ = a, right_ = b;                                    \
-        register __typeof__(sum) total_ __asm__(REGISTER(number)) = sum;                \
-        __asm__ volatile(text : "+v"(total_), ##__VA_ARGS__ : "v"(left_), "v"(right_)); \
-        sum = total_;                                                                   \
+#define add_in_register(number, sum, a, b, text)                         \
+    ({                                                                   \
+        const __typeof__(sum) left_ = a, right_ = b;                     \
+        register __typeof__(sum) total_ __asm__(REGISTER(number)) = sum; \
+        __asm__ volatile(text : "+v"(total_) : "v"(left_), "v"(right_)); \
+        sum = total_;                                                    \
     })
 #define multiply_add_f32(number, sum, a, b) add_in_register(number, sum, a, b, "vfmadd231ps %2, %1, %0")
-
-/* VNNI does this in one instruction, with the same result. No level of x86-64 promises it, so a tile's loop is written
- * twice, with a constant `with_vnni`. */
-#define multiply_add_pairs(number, sum, a, b)                                                               \
-    ({                                                                                                      \
-        v_i32 products_;                                                                                    \
-        if (with_vnni)                                                                                      \
-            add_in_register(number, sum, a, b, VNNI_ENCODING "vpdpwssd %2, %1, %0");                        \
-        else                                                                                                \
-            add_in_register(number, sum, a, b, "vpmaddwd %3, %2, %1; vpaddd %1, %0, %0", "=&v"(products_)); \
-    })
-
-/* Remembered, since a virtual machine traps on each cpuid. */
-static __attribute__((noinline)) bool has_vnni(void) {
-    static u32 remembered; /* 2, plus the answer */
-    u32 answer = __atomic_load_n(&remembered, __ATOMIC_RELAXED), a, b, c, d;
-    if (answer) return answer & 1;
-    __asm__ volatile("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(7), "c"(LANES == 16 ? 0 : 1));
-    answer = 2 | ((LANES == 16 ? c >> 11 : a >> 4) & 1);
-    __atomic_store_n(&remembered, answer, __ATOMIC_RELAXED);
-    return answer & 1;
-}
 #elif NEON
 #define multiply_add_f32(number, sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
 #else
 #define multiply_add_f32(number, sum, a, b) ((sum) += (a) * (b))
-#define multiply_add_pairs(number, sum, a, b) ((sum) += sse_instruction(v_i32, "pmaddwd", a, b))
 #endif
-typedef i32 pair __attribute__((aligned(2), may_alias));
 
 INLINE void fetch(const void *p, i32 bytes) {
     UNROLL for (i32 at = 0; at < bytes; at += 64) __builtin_prefetch((const u8 *)p + at);

@@ -165,6 +165,13 @@ INLINE v_u16 v_f32_to_f16(v_f32 x) { return each_lane(v_u16, f32_to_f16(x[i_]));
 #define v_i8_to_i32(x) instruction(v_i32, "vpmovsxbd %1, %0", bytes_in_register(x), bytes_in_register(x))
 #define v_u16_to_i32(x) instruction(v_i32, "vpmovzxwd %1, %0", x, x)
 #define v_i16_to_i32(x) instruction(v_i32, "vpmovsxwd %1, %0", x, x)
+#elif NEON
+#define widened_twice(name, x) \
+    instruction(v_i32, name " %0.8h, %1.8b; " name " %0.4s, %0.4h", REINTERPRET(__typeof__(x), f32, x), 0.0f)
+INLINE v_i32 v_u8_to_i32(v_u8 x) { return widened_twice("uxtl", x); }
+INLINE v_i32 v_i8_to_i32(v_i8 x) { return widened_twice("sxtl", x); }
+#define v_u16_to_i32(x) instruction(v_i32, "uxtl %0.4s, %1.4h", x, x)
+#define v_i16_to_i32(x) instruction(v_i32, "sxtl %0.4s, %1.4h", x, x)
 #else
 #define v_u8_to_i32(x) convert(convert(x, v_u16), v_i32)
 #define v_i8_to_i32(x) convert(convert(x, v_i16), v_i32)
@@ -187,6 +194,20 @@ INLINE v_u16 v_i32_to_u16(v_i32 x) {
     x = instruction(v_i32, "vpermq $8, %1, %0", __builtin_ia32_pshufb256((bytes)x, (bytes)low_halves), x);
     return REINTERPRET(v_i32, v_u16, x);
 }
+#elif AVX512 /* gcc narrows lane by lane too */
+INLINE v_u8 v_i32_to_u8(v_i32 x) { return instruction(v_u8, "vpmovdb %1, %0", x, x); }
+INLINE v_u16 v_i32_to_u16(v_i32 x) { return instruction(v_u16, "vpmovdw %1, %0", x, x); }
+#elif NEON
+INLINE v_u8 v_i32_to_u8(v_i32 x) {
+    return REINTERPRET(f32, v_u8, instruction(f32, "tbl %0.8b, {%1.16b}, %2.8b", x, splat_i32(0x0c080400)));
+}
+INLINE v_u16 v_i32_to_u16(v_i32 x) { return instruction(v_u16, "xtn %0.4h, %1.4s", x, x); }
+#elif SSE2
+INLINE v_u8 v_i32_to_u8(v_i32 x) {
+    x = sse_instruction(v_i32, "packssdw", x & 0xff, x);
+    return (v_u8)sse_instruction(v_i32, "packuswb", x, x)[0];
+}
+#define v_i32_to_u16(x) convert(x, v_u16)
 #else
 #define v_i32_to_u16(x) convert(x, v_u16)
 #define v_i32_to_u8(x) convert(x, v_u8)

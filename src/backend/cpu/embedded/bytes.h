@@ -1,0 +1,183 @@
+/* Exact products of bytes. A lane holds a quad, which is four of them, and gains the sum of their four products.
+ * Weights are signed. Codes are signed on Arm and unsigned on x86, as their instructions want. */
+
+typedef i32 quad __attribute__((aligned(1), may_alias));
+
+/* Each way of doing that is a macro WAY(number, sum, codes, weights), where `number` is as for multiply_add_f32:
+ *
+ *   add_by_dot      one instruction: VNNI, or Arm's sdot
+ *   add_by_pairs    through int16 sums of two products, for weights under which those cannot overflow
+ *   add_by_halves   for any weights, on any processor */
+
+/* What to add to a stored code, and so to its zero point, to give it that signedness. */
+#if NEON
+#define code_shift(is_signed) (128 * ((is_signed)-1))
+#else
+#define code_shift(is_signed) (128 * (is_signed))
+#endif
+#define shifted_codes(is_signed, x) (code_shift(is_signed) ? (x) ^ (i32)0x80808080u : (x))
+
+#if AVX512 || AVX2
+/* No level of x86-64 promises VNNI, so a loop is written twice. Remembered, since a virtual machine traps on cpuid. */
+static __attribute__((noinline)) bool has_vnni(void) {
+    static u32 remembered; /* 2, plus the answer */
+    u32 answer = __atomic_load_n(&remembered, __ATOMIC_RELAXED), a, b, c, d;
+    if (answer) return answer & 1;
+    __asm__ volatile("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(7), "c"(LANES == 16 ? 0 : 1));
+    answer = 2 | ((LANES == 16 ? c >> 11 : a >> 4) & 1);
+    __atomic_store_n(&remembered, answer, __ATOMIC_RELAXED);
+    return answer & 1;
+}
+
+#if AVX512
+#define add_by_dot(number, sum, a, b) add_in_register(number, sum, a, b, "vpdpbusd %2, %1, %0")
+#else
+#define add_by_dot(number, sum, a, b) add_in_register(number, sum, a, b, "%{vex%} vpdpbusd %2, %1, %0")
+#endif
+
+static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory, as a tile has no register to spare */
+#define add_by_pairs(number, sum, a, b)                                              \
+    ({                                                                               \
+        v_i32 pairs_;                                                                \
+        __asm__ volatile("vpmaddubsw %2, %1, %0; vpmaddwd %3, %0, %0"                \
+                         : "=v"(pairs_)                                              \
+                         : "v"(a), "v"(b), "m"(*(const unaligned_i32 *)short_ones)); \
+        add_in_register(number, sum, pairs_, pairs_, "vpaddd %1, %0, %0");           \
+    })
+#define add_shorts(number, sum, a, b)                                               \
+    ({                                                                              \
+        v_i32 products_;                                                            \
+        __asm__ volatile("vpmaddwd %2, %1, %0" : "=v"(products_) : "v"(a), "v"(b)); \
+        add_in_register(number, sum, products_, products_, "vpaddd %1, %0, %0");    \
+    })
+#elif SSE2
+#define add_shorts(number, sum, a, b) ((sum) += sse_instruction(v_i32, "pmaddwd", a, b))
+#endif
+
+#if NEON
+/* Extensions are named where they are used, so that the compiler needs no flag, and adds none of them by itself. */
+#define WITH_DOTPROD ".arch armv8.2-a+dotprod\n"
+#define add_by_dot(number, sum, a, b) \
+    __asm__ volatile(WITH_DOTPROD "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+#define add_quad_of_lane(sum, a, lane, b) \
+    __asm__ volatile(WITH_DOTPROD "sdot %0.4s, %2.16b, %1.4b[" #lane "]" : "+w"(sum) : "w"(a), "w"(b))
+
+/* Two rows of eight codes by two columns of eight weights. The sums are row by row. */
+#define add_octets(sums, rows, columns) \
+    __asm__ volatile(".arch armv8.2-a+i8mm\nsmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns))
+#define low_halves(a, b) instruction(v_i32, "zip1 %0.2d, %1.2d, %2.2d", a, b)
+#define high_halves(a, b) instruction(v_i32, "zip2 %0.2d, %1.2d, %2.2d", a, b)
+
+#define add_short_products(sum, a, b, text)                                              \
+    ({                                                                                   \
+        v_i32 low_, high_;                                                               \
+        __asm__ volatile("smull %1.8h, %3.8b, %4.8b; smull2 %2.8h, %3.16b, %4.16b;" text \
+                         : "+w"(sum), "=&w"(low_), "=&w"(high_)                          \
+                         : "w"(a), "w"(b));                                              \
+    })
+#define add_by_pairs(number, sum, a, b) add_short_products(sum, a, b, "addp %1.8h, %1.8h, %2.8h; sadalp %0.4s, %1.8h")
+#define add_by_halves(number, sum, a, b) \
+    add_short_products(sum, a, b,        \
+                       "saddlp %1.4s, %1.8h; saddlp %2.4s, %2.8h; addp %1.4s, %1.4s, %2.4s; add %0.4s, %0.4s, %1.4s")
+
+/* The first `count` quads at p, and anything after them. */
+INLINE v_i32 load_quads(const void *p, i32 count) {
+    v_i32 x;
+    if (count == 4) return load_i32(p);
+    if (count == 1) __asm__("ldr %s0, %1" : "=w"(x) : "m"(*(const quad *)p));
+    if (count > 1) __asm__("ldr %d0, %1" : "=w"(x) : "m"(*(const i64 __attribute__((aligned(1), may_alias)) *)p));
+    if (count == 3) x[2] = ((const quad *)p)[2];
+    return x;
+}
+
+#define load_octets(a, b) low_halves(load_quads(a, 2), load_quads(b, 2))
+
+/* Lane i gets byte `at` + i of each row, lowest first. Where there is no row, it gets anything. */
+INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {
+    v_i32 pairs[2];
+    UNROLL for (i32 i = 0; i < count; i++) {
+        const v_i32 row = load_quads(rows[i] + at, 1);
+        if (i % 2 || i + 1 == count)
+            pairs[i / 2] = instruction(v_i32, "zip1 %0.8b, %1.8b, %2.8b", i % 2 ? pairs[i / 2] : row, row);
+        else
+            pairs[i / 2] = row;
+    }
+    return instruction(v_i32, "zip1 %0.8h, %1.8h, %2.8h", pairs[0], pairs[count > 2]);
+}
+#else
+typedef i16 shorts __attribute__((vector_size(4 * LANES)));
+typedef u16 unsigned_shorts __attribute__((vector_size(4 * LANES)));
+
+/* The even bytes (half 0) or the odd ones, as int16. */
+#define half_of_codes(half, x) ((half) ? (v_i32)((unsigned_shorts)(x) >> 8) : (x)&0x00ff00ff)
+#define half_of_weights(half, x) ((v_i32)((shorts)(x) << ((half) ? 0 : 8) >> 8))
+#define add_by_halves(number, sum, a, b)                                  \
+    (add_shorts(number, sum, half_of_codes(0, a), half_of_weights(0, b)), \
+     add_shorts(number, sum, half_of_codes(1, a), half_of_weights(1, b)))
+
+/* Both halves of some quads of codes, the second after the first. */
+INLINE void split_codes(bool is_signed, const quad *from, i32 count, i32 *to) {
+    ROLL for (i32 block = 0; count >= LANES && block < count; block += LANES) {
+        const i32 at = count % LANES && block + LANES > count ? count - LANES : block;
+        const v_i32 codes = shifted_codes(is_signed, load_i32((const i32 *)from + at));
+        UNROLL for (i32 half = 0; half < 2; half++)
+            store_i32(to + half * count + at, half_of_codes(half, codes), LANES);
+    }
+    UNROLL for (i32 at = 0; count < LANES && at < count; at++) {
+        const u32 codes = shifted_codes(is_signed, from[at]);
+        to[at] = codes & 0x00ff00ff;
+        to[count + at] = codes >> 8 & 0x00ff00ff;
+    }
+}
+
+#if SSE2
+INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {
+    v_i32 x[4] = {0};
+    UNROLL for (i32 i = 0; i < count; i++) x[i] = (v_i32){*(const quad *)(rows[i] + at)};
+    const v_i32 high = sse_instruction(v_i32, "punpcklbw", x[2], x[3]);
+    return sse_instruction(v_i32, "punpcklwd", sse_instruction(v_i32, "punpcklbw", x[0], x[1]), high);
+}
+#else
+/* A load that repeats costs no shuffle, and puts each byte within reach of its lane. */
+INLINE v_i32 row_at_place(const u8 *p, i32 place) {
+    v_i32 x;
+    __asm__(
+#if AVX512
+        "vbroadcasti32x4 %1, %0"
+#else
+        "vpbroadcastq %1, %0"
+#endif
+        : "=v"(x)
+        : "m"(*(const unaligned_u8 *)p));
+    const v_i32 order = ~splat_i32(0xffu << 8 * place) | lane_numbers << 8 * place;
+    __asm__("vpshufb %1, %0, %0" : "+v"(x) : "vm"(order));
+    return x;
+}
+INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {
+    v_i32 x = {0};
+    UNROLL for (i32 i = 0; i < count; i++) x |= row_at_place(rows[i] + at, i);
+    return x;
+}
+#endif
+#endif
+
+/* Each lane's byte of a table of 256, after which three more may be read. Only the low bytes of lanes count. */
+INLINE v_i32 look_up(const u8 *table, v_i32 index) {
+#if AVX512
+    const i32 *const quads = (const i32 *)table;
+    v_i32 low = (v_i32)((v_u32)index >> 2), high = low;
+    __asm__("vpermi2d %2, %1, %0" : "+v"(low) : "v"(load_i32(quads)), "v"(load_i32(quads + 16)));
+    __asm__("vpermi2d %2, %1, %0" : "+v"(high) : "v"(load_i32(quads + 32)), "v"(load_i32(quads + 48)));
+    const u16 is_high = __builtin_ia32_cvtd2mask512(index << 24);
+    __asm__("vmovdqa32 %1, %0%{%2%}" : "+v"(low) : "v"(high), "Yk"(is_high));
+    return instruction(v_i32, "vprorvd %2, %1, %0", low, index << 3);
+#elif AVX2
+    v_i32 found = {0}, wanted = ~found;
+    __asm__("vpgatherdd %1, (%2,%3), %0"
+            : "+&x"(found), "+&x"(wanted)
+            : "r"(table), "x"(index & 0xff), "m"(*(const u8(*)[260])table));
+    return found;
+#else
+    return each_lane(v_i32, table[(u8)index[i_]]);
+#endif
+}
