@@ -59,8 +59,7 @@ static void generate_run(Program *p, Kernel **kernels, int count) {
         if (is_custom) program_add_custom(p, kernels[i]);
         start = i + 1;
     }
-    if (count)
-        PUSH(p->job, p->blocks, (Block){BLOCK_LAUNCHES, (uint32_t)first_call, (uint32_t)(p->calls.count - first_call)});
+    PUSH(p->job, p->blocks, (Block){BLOCK_LAUNCHES, (uint32_t)first_call, (uint32_t)(p->calls.count - first_call)});
 }
 
 /* Each stretch of kernels between the script's control statements is a block. */
