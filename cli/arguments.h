@@ -59,6 +59,7 @@
     X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step, or all whose names begin so: present=past; may be repeated") \
     X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
     X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
+    X(WEIGHTS,    "--weights",    "int8|int4", "weights", COMPILES,       "quantise the large float matrices") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
     X(NO_WINOGRAD, "--no-winograd", NULL,      "winograd", COMPILES,      "convolve directly on the CPU: slower, and a smaller artifact") \
     X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in OpenCL images") \

@@ -27,7 +27,7 @@ static sprat_options *options_with_samples(Job *job, Arguments *arguments, const
                                            const Compilation *compilation) {
     sprat_options *options = make_options(job, arguments, device);
     const sprat_port *port;
-    for (int i = 0; (port = sprat_model_input(compilation->declared.model, i)); i++) {
+    for (int i = 0; compilation->samples && (port = sprat_model_input(compilation->declared.model, i)); i++) {
         const sprat_tensor *sample = &compilation->samples[i];
         if (sample->data) MUST(job, sprat_options_set_sample, options, port->name, sample);
         if (sample->data && !flag_value(arguments, FLAG_VARIANT))
@@ -61,7 +61,9 @@ static void verify(Job *job, Arguments *arguments, const char *device, Compilati
         text_printf(verdicts, "%s was not verified: the model refused the inputs\n", device);
     else
         text_printf(verdicts, "verified on %s: error %.2g against the evaluator%s\n", device, error,
-                    flag_value(arguments, FLAG_FP16) ? ", narrowing to float16 included" : "");
+                    flag_value(arguments, FLAG_WEIGHTS) ? ", quantising the weights included"
+                    : flag_value(arguments, FLAG_FP16)  ? ", narrowing to float16 included"
+                                                        : "");
 }
 
 static void verify_each_device(Job *job, Arguments *arguments, Compilation *compilation) {

@@ -12,15 +12,19 @@
  *   variant +   "" starts another set of pins (shapes, dims and constants), compiled into the same artifact. Pins
  *               given before the first "variant" belong to every set.
  *   state +     "OUTPUT=INPUT" feeds an output to an input of the next step, on the device. If neither is a port's
- * whole name, as in "present=past", it pairs all the ports whose names begin so and end alike. output +    the name of
- * an inner tensor, to add to the outputs fp16        flag: float32 convolutions and matrix products, with their
- * weights, become float16 tf32        flag: float32 contractions may round their operands to TF32 winograd    flag, on
- * by default: the CPU may use Winograd for 3x3 convolutions; off makes artifacts smaller images      flag: OpenCL keeps
- * tensors in images where it can tune        seconds to spend timing candidate kernels (default 0) dump        a folder
- * for the IR and the generated source cache       the folder for compiled kernels, or "" for none (default
- * $XDG_CACHE_HOME/sprat) jobs        how many compilers run at once (default: the usable cores) max_nodes,
- * max_tensor_bytes, max_constant_bytes, max_loop_trips, max_nesting, max_rank limits, past which a model is refused
- * with SPRAT_LIMIT */
+ *               whole name, as in "present=past", it pairs all the ports whose names begin so and end alike.
+ *   output +    the name of an inner tensor, to add to the outputs
+ *   fp16        flag: float32 convolutions and matrix products, with their weights, become float16
+ *   weights     "int8" or "int4": large float matrices that are multiplied by or gathered from are quantised
+ *   tf32        flag: float32 contractions may round their operands to TF32
+ *   winograd    flag, on by default: the CPU may use Winograd for 3x3 convolutions; off makes artifacts smaller
+ *   images      flag: OpenCL keeps tensors in images where it can
+ *   tune        seconds to spend timing candidate kernels (default 0)
+ *   dump        a folder for the IR and the generated source
+ *   cache       the folder for compiled kernels, or "" for none (default $XDG_CACHE_HOME/sprat)
+ *   jobs        how many compilers run at once (default: the usable cores)
+ *   max_nodes, max_tensor_bytes, max_constant_bytes, max_loop_trips, max_nesting, max_rank
+ *               limits, past which a model is refused with SPRAT_LIMIT */
 #ifndef SPRAT_COMPILER_H
 #define SPRAT_COMPILER_H
 
@@ -80,7 +84,10 @@ SPRAT_API sprat_status sprat_options_set_sample(sprat_options *options, const ch
  * computes in float16, or 5e-2 if in bfloat16 or quantised. The evaluator ignores "fp16", so the error includes that
  * narrowing. Where near ties of a comparison, a rounding or a sort fell otherwise, the values before them are judged
  * instead. That is logged, and so is an output that was empty. Ranges are tried at a few small sizes. If a plan
- * refuses all its inputs, as it may when their values decide sizes, that is logged and *error is NaN. */
+ * refuses all its inputs, as it may when their values decide sizes, that is logged and *error is NaN.
+ *
+ * Under "weights" the model is judged beside the evaluator with the same codes. *error includes the quantising, which
+ * fails the model only if a tolerance is given. */
 SPRAT_API sprat_status sprat_verify(sprat_model *model, const char *onnx_path, const sprat_options *options,
                                     double tolerance, double *error, sprat_error *err);
 

@@ -7,6 +7,7 @@ double usual_tolerance(const Function *function, const sprat_options *options) {
     double tolerance = option_number(options, OPTION_FP16, 0) || option_number(options, OPTION_TF32, 0) ? 5e-3 : 1e-4;
     for (int i = 0; i < function->graph->nodes.count; i++) {
         const Node *node = function->graph->nodes.items[i];
+        if (node->op == OP_PACKED && node->as.packed.allows_rounding) return 5e-2;
         if (node->constant) continue;
         if (node->dtype == DT_F16) tolerance = 5e-3;
         if (node->dtype == DT_BF16 || node->op == OP_ROUND) return 5e-2;

@@ -2,6 +2,7 @@
 #include "compile/source.h"
 
 #include "compile/pairing.h"
+#include "compile/weights.h"
 #include "runtime/tensor.h"
 #include <string.h>
 
@@ -122,7 +123,7 @@ static void name_axes(FunctionPort *ports, int count, const OnnxPort *declared, 
             if (!strcmp(ports[i].name, declared[d].name)) ports[i].dim_names = declared[d].dim_names;
 }
 
-static Function *import_within(Job *job, const Source *source, int variant, const Shape *largest) {
+static Function *import_within(Job *job, const Source *source, int variant, const Shape *largest, Table *quantised) {
     const OnnxSummary *summary = onnx_summary(source->onnx);
     report_stage(source->options, "importing", variant, (int)max64(source_set_count(source), 1));
     OnnxOptions options = source_options(job, source, variant);
@@ -132,22 +133,24 @@ static Function *import_within(Job *job, const Source *source, int variant, cons
     name_axes(f->outputs.items, f->outputs.count, summary->outputs.items, summary->outputs.count);
     for (int i = 0; source->path && i < summary->files.count; i++)
         PUSH(job, f->graph->files, (MappedFile){summary->files.items[i].data, summary->files.items[i].size});
+    pack_weights(f, (int)option_number(source->options, OPTION_WEIGHTS, 0), quantised);
     return f;
 }
 
 typedef struct {
     Source source;
     int variant;
+    Table *quantised;
 } Imported;
 
 static const Function *import_narrowed(const Function *function, const Shape *largest) {
     const Imported *imported = function->source;
-    return import_within(function->graph->job, &imported->source, imported->variant, largest);
+    return import_within(function->graph->job, &imported->source, imported->variant, largest, imported->quantised);
 }
 
 const Function *source_import(Job *job, const Source *source, int variant) {
-    Function *f = import_within(job, source, variant, NULL);
-    Imported again = {*source, variant};
+    Imported again = {*source, variant, NEW(job, Table, 1)};
+    Function *f = import_within(job, source, variant, NULL, again.quantised);
     again.source.quiet = true;
     f->narrowed = import_narrowed;
     f->source = job_copy(job, &again, sizeof again);

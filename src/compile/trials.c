@@ -12,6 +12,14 @@ static int64_t draw_size(int64_t least, int64_t most, bool large, int draw, uint
     return draw >= DRAWS / 2 && bits >> 41 & 1 ? least : min64(size, most);
 }
 
+/* A decoder's many caches must agree, which chance would never bring about. So in some of the later draws, axes with
+ * the same range get the same size. */
+static uint64_t draw_key(const Port *port, int axis, int draw) {
+    bool goes_by_range = draw >= DRAWS / 16 && draw % 2;
+    return goes_by_range ? hash_mix((uint64_t)port->least[axis], (uint64_t)port->shape.dims[axis])
+                         : port->formulas[axis];
+}
+
 const sprat_plan *trial_shapes(Job *job, const ModelPlan *plan, const sprat_tensor *samples, bool large,
                                uint64_t seed) {
     const Executable *executable = &plan->executable;
@@ -23,7 +31,7 @@ const sprat_plan *trial_shapes(Job *job, const ModelPlan *plan, const sprat_tens
         for (int i = 0; i < executable->inputs.count; i++) {
             const Port *port = &executable->inputs.items[i];
             for (int axis = 0; axis < port->shape.rank; axis++) {
-                uint64_t bits = hash_mix(hash_mix(hash_mix(seed, (uint64_t)draw), port->formulas[axis]), seed);
+                uint64_t bits = hash_mix(hash_mix(hash_mix(seed, (uint64_t)draw), draw_key(port, axis, draw)), seed);
                 if (!port->formulas[axis]) continue;
                 int64_t size = draw_size(port->least[axis], port->shape.dims[axis], large, draw, bits);
                 inputs[i].dims[axis] = samples ? shared_size(executable, samples, port->formulas[axis], size) : size;

@@ -2,11 +2,14 @@
 #include "compile/build.h"
 #include "compile/compare.h"
 #include "compile/oracle.h"
+#include "compile/rounding.h"
 #include "compile/ties.h"
 #include "compile/trials.h"
 #include "runtime/session.h"
 #include "runtime/tensor.h"
 #include <math.h>
+
+enum { MARGIN = 2 }; /* on how far the evaluator's own outputs move */
 
 /* A model on its device beside the same one on the evaluator. */
 typedef struct {
@@ -14,7 +17,8 @@ typedef struct {
     const char *path;
     const sprat_options *options;
     double tolerance, worst;
-    bool skipped; /* some plan took none of the inputs */
+    bool skipped;       /* some plan took none of the inputs */
+    bool awaits_floats; /* the error of "weights" is still to be measured */
     sprat_model *model;
     sprat_session *got, *want;
     const sprat_tensor *inputs;
@@ -126,10 +130,9 @@ static const char *name_output(const Comparison *c, int index) {
     return job_format(c->job, "output '%s'", c->model->outputs.items[index].name);
 }
 
-static void run_amended(Comparison *c, sprat_session *evaluator, void (*amend)(void *, const Node *, void *),
-                        Ties *ties) {
-    Graph *g = function_of(evaluator)->graph;
-    g->amend = amend, g->amend_context = ties;
+static void run_amended(Comparison *c, sprat_session *evaluator, Graph *g, void (*amend)(void *, const Node *, void *),
+                        void *context) {
+    g->amend = amend, g->amend_context = context;
     run(c, evaluator, c->inputs);
     g->amend = NULL;
 }
@@ -153,7 +156,7 @@ static sprat_session *run_exposed(Comparison *c, const Function *function, Ties 
 /* With every tie broken as on the device, all must be within the tolerance. Returns the worst error. */
 static double judge_between_ties(Comparison *c, const ModelPlan *plan, sprat_session *exposed, sprat_session *evaluator,
                                  Ties *ties) {
-    run_amended(c, evaluator, ties_follow, ties);
+    run_amended(c, evaluator, function_of(evaluator)->graph, ties_follow, ties);
     double worst = 0, error;
     for (const Decider *d = ties->deciders.items; d && d < ties->deciders.items + ties->deciders.count; d++) {
         if (d->distance > tolerance_of(c))
@@ -168,7 +171,7 @@ static double judge_between_ties(Comparison *c, const ModelPlan *plan, sprat_ses
 /* Whether the evaluator's own outputs move about as far as the model's have, when its near ties fall otherwise. Each
  * noise is tried with both signs, one of which turns any given tie. */
 static bool moves_as_far(Comparison *c, sprat_session *evaluator, Ties *ties) {
-    enum { MOST_TRIALS = 8, MARGIN = 2 };
+    enum { MOST_TRIALS = 8 };
     int count = c->model->outputs.count;
     sprat_tensor *calm = NEW(c->job, sprat_tensor, count);
     double *leeway = NEW(c->job, double, count), error;
@@ -179,7 +182,7 @@ static bool moves_as_far(Comparison *c, sprat_session *evaluator, Ties *ties) {
     }
     for (int trial = 0; trial < MOST_TRIALS; trial++) {
         ties->seed = (uint64_t)trial / 2, ties->direction = trial % 2 ? -1 : 1;
-        run_amended(c, evaluator, ties_shake, ties);
+        run_amended(c, evaluator, function_of(evaluator)->graph, ties_shake, ties);
         for (int i = 0; i < count; i++) {
             sprat_tensor shaken = output_of(c, evaluator, i);
             leeway[i] = fmax(leeway[i], MARGIN * tensor_distance(&shaken, &calm[i]));
@@ -205,6 +208,17 @@ static bool ties_explain(Comparison *c, const ModelPlan *plan, double *error) {
     if (!agrees && !moves_as_far(c, evaluator, &ties)) return false;
     *error = between;
     return true;
+}
+
+/* Whether the model is no further off than rounding its products' rows to bytes explains. */
+static bool rounding_explains(Comparison *c, double *error) {
+    bool *operands = rounded_operands(c->job, function_of(c->want)->graph);
+    if (!operands || c->tolerance > 0) return false;
+    sprat_session *rounding = start(c, c->want->model);
+    run_amended(c, rounding, function_of(c->want)->graph, round_operand, operands);
+    double *leeway = NEW(c->job, double, c->model->outputs.count);
+    for (int i = 0; i < c->model->outputs.count; i++) leeway[i] = MARGIN * output_error(c, rounding, c->want, i);
+    return find_departure(c, c->got, c->want, leeway, error) < 0;
 }
 
 static bool sample_fits(const Option *sample, const sprat_plan *plan, int input) {
@@ -263,7 +277,7 @@ static bool run_if_taken(Comparison *c) {
 static void judge_outputs(Comparison *c, const ModelPlan *plan) {
     double error;
     int culprit = find_departure(c, c->got, c->want, NULL, &error);
-    if (culprit >= 0) {
+    if (culprit >= 0 && !rounding_explains(c, &error)) {
         double apart = error;
         if (!ties_explain(c, plan, &error)) fail_to_match(c, plan, name_output(c, culprit), error);
         options_log(c->options,
@@ -279,6 +293,18 @@ static void judge_outputs(Comparison *c, const ModelPlan *plan) {
     }
 }
 
+/* What "weights" costs is the user's to judge, so it fails only past a tolerance that was asked for. */
+static void measure_quantising(Comparison *c, const ModelPlan *plan) {
+    sprat_session *floats = start_evaluator(c, c->options, 1U << OPTION_FP16 | 1U << OPTION_WEIGHTS);
+    run(c, floats, c->inputs);
+    for (int i = 0; i < c->model->outputs.count; i++) {
+        double error = output_error(c, c->got, floats, i);
+        if (c->tolerance > 0 && error > c->tolerance) fail_to_match(c, plan, name_output(c, i), error);
+        c->worst = fmax(c->worst, error);
+    }
+    c->awaits_floats = false;
+}
+
 /* The evaluator is slow, so a plan with ranges is tried at a few small sizes. */
 static void verify_plan(Comparison *c, const ModelPlan *plan) {
     report_stage(c->options, "verifying", 0, 0);
@@ -290,6 +316,7 @@ static void verify_plan(Comparison *c, const ModelPlan *plan) {
     for (uint64_t seed = 1; seed <= sizes; seed++) {
         if (!(c->inputs = choose_inputs(c, plan, seed)) || !run_if_taken(c)) continue;
         judge_outputs(c, plan);
+        if (c->awaits_floats) measure_quantising(c, plan);
         ran = true;
     }
     if (!ran) options_log(c->options, "variant %d was not verified: %s", plan->info.variant, c->err.message);
@@ -300,6 +327,7 @@ static void verify_plans(void *context) {
     Comparison *c = context;
     if (!sprat_model_plan(c->model, 0)) job_fail(c->job, SPRAT_UNPINNED, "the model has no plan to verify yet");
     require_samples_to_fit(c);
+    c->awaits_floats = option_find(c->options, OPTION_WEIGHTS);
     c->got = start(c, c->model);
     c->want = start_oracle(c, c->options);
     require_same_ports(c);

@@ -2,6 +2,7 @@
 
 #include "base/pages.h"
 #include "graph/control.h"
+#include "graph/packed.h"
 #include "graph/reference.h"
 #include <inttypes.h>
 #include <string.h>
@@ -75,12 +76,14 @@ static void check_limits(Evaluation *e, const Node *node, Shape shape) {
 static void rehearse(Evaluation *e, NodeList nodes) {
     for (int i = 0; i < nodes.count; i++) {
         const Node *node = nodes.items[i];
-        if (node->op == OP_INPUT || shape_varies(node->shape) || known_values(e->graph, node)) continue;
+        if (node->op == OP_INPUT || shape_varies(node->shape) || known_values(e->graph, node) || node_is_packed(node))
+            continue;
         check_limits(e, node, node->shape);
         for (int s = 0; s < node->source_count; s++) {
             const Node *source = node->sources[s];
             Slot *slot = slot_of(e, source);
-            if (++slot->rehearsed == slot->readers && source->constant && !known_values(e->graph, source))
+            if (++slot->rehearsed == slot->readers && source->constant && !known_values(e->graph, source) &&
+                !node_is_packed(source))
                 e->constant_bytes -= (int64_t)size_of(source->dtype, source->shape);
         }
     }
@@ -101,6 +104,16 @@ static Shape true_shape(Evaluation *e, const Node *node) {
     return shape;
 }
 
+/* Packed weights are expanded only for a reader that cannot take them as they are. */
+static const void *data_of(Evaluation *e, const Node *node) {
+    Slot *slot = slot_of(e, node);
+    if (slot->data || !node_is_packed(node)) return slot->data;
+    check_limits(&(Evaluation){.job = e->job, .graph = e->graph}, node, node->shape);
+    slot->data = slot->owned = job_borrow(e->job, size_of(node->dtype, node->shape));
+    packed_expand(e->job, node, slot->owned);
+    return slot->data;
+}
+
 static void set_integer(Evaluation *e, Slot *slot, int64_t value) {
     slot->data = slot->owned = memcpy(job_borrow(e->job, sizeof value), &value, sizeof value);
 }
@@ -109,7 +122,7 @@ static Slot copy_of(Evaluation *e, const Node *node) {
     const Slot *slot = slot_of(e, node);
     size_t size = size_of(node->dtype, slot->shape);
     void *copy = job_borrow(e->job, size);
-    return (Slot){size ? memcpy(copy, slot->data, size) : copy, copy, slot->shape};
+    return (Slot){size ? memcpy(copy, data_of(e, node), size) : copy, copy, slot->shape};
 }
 
 /* ---- Scopes: an arm, or one trip of a body ---- */
@@ -180,11 +193,14 @@ static void compute(Evaluation *e, const Node *node, Slot *slot) {
         sources[s] =
             (Node){.dtype = node->sources[s]->dtype, .shape = source->shape, .count = shape_count(source->shape)};
         pointers[s] = &sources[s];
-        values[s] = source->data;
+        values[s] = reads_packed(node, s) ? NULL : data_of(e, node->sources[s]);
     }
     sized.shape = slot->shape, sized.count = shape_count(slot->shape), sized.sources = pointers;
     slot->data = slot->owned = job_borrow(e->job, size_of(node->dtype, slot->shape));
-    if (sized.count) reference_compute(e->job, &sized, values, slot->owned);
+    if (sized.count && (reads_packed(node, 0) || reads_packed(node, 1)))
+        packed_compute(e->job, node, sized.count, values[reads_packed(node, 0)], slot->owned);
+    else if (sized.count)
+        reference_compute(e->job, &sized, values, slot->owned);
     if (e->graph->amend && !node->constant) e->graph->amend(e->graph->amend_context, &sized, slot->owned);
     job_return(e->job, sources);
 }
@@ -194,7 +210,7 @@ static void evaluate_node(Evaluation *e, const Node *node, Slot *slot) {
     if (node->op == OP_CHECK && !integer_in(e, sources[1]))
         fail_at(e, node, check_message(e->job, node->as.data, integer_in(e, sources[2]), integer_in(e, sources[3])));
     slot->shape = true_shape(e, node);
-    if ((slot->data = known_values(e->graph, node))) return;
+    if ((slot->data = known_values(e->graph, node)) || node_is_packed(node)) return;
     switch (node->op) {
     case OP_INPUT:
         slot->data = e->inputs.data ? e->inputs.data[node->as.input] : NULL;
@@ -253,12 +269,12 @@ void graph_evaluate_step(Job *job, const Graph *g, const Node *const *roots, int
         const Slot *slot = slot_of(&e, roots[i]);
         size_t size = size_of(roots[i]->dtype, slot->shape);
         if (shapes) shapes[i] = slot->shape;
-        if (size) memcpy(results[i], slot->data, size);
+        if (size) memcpy(results[i], data_of(&e, roots[i]), size);
     }
     for (int i = 0; i < nodes.count; i++) release(&e, slot_of(&e, nodes.items[i]));
 }
 
-static void release_files(Graph *g, size_t folded) {
+void graph_release_files(Graph *g, size_t folded) {
     enum { BYTES_BETWEEN_RELEASES = 16 << 20 };
     if ((g->newly_folded += folded) < BYTES_BETWEEN_RELEASES) return;
     g->newly_folded = 0;
@@ -273,6 +289,20 @@ const void *node_values(Graph *g, const Node *node) {
     size_t size = size_of(node->dtype, node->shape);
     void *values = job_alloc(g->job, size, 1);
     graph_evaluate(g->job, g, &node, 1, NULL, &values);
-    release_files(g, size);
+    graph_release_files(g, size);
     return *table_slot(g->job, &g->folded, &node->id, sizeof node->id) = values;
+}
+
+const Node *narrowed_without_loss(Graph *g, const Node *weights) {
+    const void *values = node_values(g, weights);
+    const DType halves[] = {DT_BF16, DT_F16};
+    for (int h = 0; h < COUNT(halves); h++) {
+        int64_t i = 0;
+        for (; i < weights->count; i++) {
+            Scalar value = scalar_load(DT_F32, values, i);
+            if (scalar_narrow(halves[h], value).f != value.f) break;
+        }
+        if (i == weights->count) return node_cast(g, weights, halves[h]);
+    }
+    return weights;
 }

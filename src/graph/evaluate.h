@@ -23,3 +23,9 @@ static inline void graph_evaluate(Job *job, const Graph *g, const Node *const *r
 
 /* The elements of a constant node, kept for the graph's life. They may be unaligned: read them with scalar_load. */
 const void *node_values(Graph *g, const Node *node);
+
+/* Notes that so many bytes of the graph's files were copied, and now and then gives their pages back. */
+void graph_release_files(Graph *g, size_t folded);
+
+/* float32 weights as halves, if each is one exactly, as in a model that was trained or published in halves. */
+const Node *narrowed_without_loss(Graph *g, const Node *weights);

@@ -73,6 +73,9 @@ typedef union {
         int64_t kind, replaced; /* see schedule/attention.h */
     } hole;
     struct {
+        int64_t bits, block, allows_rounding; /* see packed.h */
+    } packed;
+    struct {
         Scalar fill;
         int64_t before[MAX_RANK];
     } pad;

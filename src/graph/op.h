@@ -55,6 +55,7 @@ enum { ON_BOOL = 1, ON_INT = 2, ON_FLOAT = 4, ON_BITS = 3, ON_NUMBER = 6, ON_ANY
 #define STRUCTURAL_OPS(X) \
     X(INPUT, input)       \
     X(CONST, const)       \
+    X(PACKED, packed)     \
     X(IOTA, iota)         \
     X(VIEW, view)         \
     X(PAD, pad)           \

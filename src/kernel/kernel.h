@@ -35,6 +35,7 @@ typedef struct {
     const Expr *a, *b, *sum;
     DType dtype;         /* of the operands in the graph */
     const Node *weights; /* b's values as [g, k, n] when they are constant, for the target to pack; else NULL */
+    const struct PackedWeights *packed; /* or NULL; what `b` decodes, in place of `weights` */
     int64_t height, width, taps[2], channels;
     Window window;
     const Expr *ends[2]; /* the window's, which are in the guard of `a` too */

@@ -3,6 +3,7 @@
 #include "kernel/attention.h"
 #include "kernel/live.h"
 #include "kernel/operate.h"
+#include "kernel/packed.h"
 #include "kernel/rounding.h"
 #include "kernel/value.h"
 
@@ -204,8 +205,11 @@ static Contraction *new_contraction(Lowering *l, const Node *node, Axis g, Axis 
     *c = (Contraction){.g = g, .m = m, .n = n, .k = new_axis(x, b->count / g.extent / n.extent), .dtype = node->dtype};
     c->k.live = live_along(l, node->counted, 1, c->k.extent);
     c->sum = expr_variable(x, node->dtype);
-    c->b = value_at(l, b, flat_of_three(x, g, c->k, n));
-    if (b->constant) c->weights = node_reshape(l->schedule->graph, b, SHAPE(g.extent, c->k.extent, n.extent));
+    c->packed = reads_packed(node, 1) ? packed_weights(l->schedule, b) : NULL;
+    c->b = c->packed ? packed_element(l->schedule, x, c->packed, n.variable, c->k.variable, NULL)
+                     : value_at(l, b, flat_of_three(x, g, c->k, n));
+    if (b->constant && !c->packed)
+        c->weights = node_reshape(l->schedule->graph, b, SHAPE(g.extent, c->k.extent, n.extent));
     c->height = c->taps[0] = c->taps[1] = 1;
     c->width = m.extent;
     c->channels = c->k.extent;

@@ -2,6 +2,7 @@
 
 #include "graph/evaluate.h"
 #include "kernel/operate.h"
+#include "kernel/packed.h"
 
 /* One element of a node. Under padding and concatenation it may lie outside the node; `guard` is false there. */
 typedef struct {
@@ -109,6 +110,10 @@ static const Expr *lower_gather(Lowering *l, const Node *gather, Position at) {
     const Expr *coordinates[MAX_RANK] = {0}, *index = lower(l, gather->sources[1], at);
     find_coordinates(x, at, gather->shape, coordinates);
     coordinates[gather->as.axis] = index_below_extent(x, index, source->shape.dims[gather->as.axis]);
+    const PackedWeights *packed = reads_packed(gather, 0) ? packed_weights(l->schedule, source) : NULL;
+    if (packed)
+        return as_stored(x, packed_element(l->schedule, x, packed, coordinates[0], coordinates[1], at.guard),
+                         source->dtype);
     return lower(l, source, (Position){flatten(x, coordinates, source->shape), coordinates, at.guard});
 }
 

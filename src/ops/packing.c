@@ -1,6 +1,8 @@
 #include "ops/packing.h"
 
+#include "graph/evaluate.h"
 #include "ops/arithmetic.h"
+#include "ops/narrow.h"
 #include "ops/shaping.h"
 #include <inttypes.h>
 
@@ -62,4 +64,78 @@ const Node *ops_unpack(Graph *g, const Node *words, int axis, Packing packing, i
     const Node *numbers = join_digits(g, node_slice(g, bits, last, 0, used, 1), digits_of(g, 2, group.bits));
     const Node *codes = node_slice(g, split_digits(g, numbers, group), last, 0, count, 1);
     return ops_move_axis(g, node_cast(g, codes, DT_U8), last, axis);
+}
+
+/* ---- Constant codes ---- */
+
+/* Element i is code view.offset + i * view.strides[0] + ... of the stream. */
+typedef struct {
+    const uint8_t *stream;
+    int bits;
+    View view;
+} Codes;
+
+static Codes find_codes(Graph *g, const Node *codes) {
+    View view = codes->op == OP_VIEW ? codes->as.view : view_identity(codes->shape);
+    const Node *elements = codes->op == OP_VIEW ? codes->sources[0] : codes, *bytes = elements;
+    while (bytes->source_count) bytes = bytes->sources[0];
+    for (int bits = 2; bits < 8 && bytes->op == OP_CONST && bytes->dtype == codes->dtype; bits *= 2) {
+        int last = bytes->shape.rank - 1; /* which unpacking added */
+        if (last < 1 || bytes->shape.dims[last] != 1 || bytes->count * 8 / bits != elements->count) continue;
+        if (ops_flatten(g, ops_unpack_bits(g, ops_squeeze(g, bytes, 1U << last), bits)) == ops_flatten(g, elements))
+            return (Codes){bytes->as.data, bits, view};
+    }
+    return (Codes){node_values(g, elements), 8, view};
+}
+
+const Node *ops_unpacked_now(Graph *g, const Node *codes) {
+    Codes from = find_codes(g, codes);
+    if (from.bits == 8) return codes;
+    const Node *elements = codes->op == OP_VIEW ? codes->sources[0] : codes;
+    uint8_t *values = NEW(g->job, uint8_t, elements->count);
+    const int sign = dtype_is_signed(codes->dtype) ? 1 << (from.bits - 1) : 0;
+    for (int64_t i = 0; i < elements->count; i++)
+        values[i] = (uint8_t)((code_at(from.stream, from.bits, i) ^ sign) - sign);
+    return node_view(g, node_const(g, codes->dtype, elements->shape, values), codes->shape, from.view);
+}
+
+/* Lines go in groups, since their codes may be neighbours in the stream. */
+static const uint8_t *repack(Graph *g, Codes from, const Packed *p, int64_t pitch, int flip) {
+    enum { LINES_AT_ONCE = 64 };
+    uint8_t *bytes = NEW(g->job, uint8_t, p->lines * pitch);
+    const int64_t *strides = from.view.strides, together = strides[1] == 1 ? 1 : LINES_AT_ONCE;
+    for (int64_t first = 0; first < p->lines; first += together)
+        for (int64_t i = 0; i < p->length; i++)
+            for (int64_t line = first; line < min64(first + together, p->lines); line++) {
+                int code = code_at(from.stream, p->bits, from.view.offset + line * strides[0] + i * strides[1]);
+                bytes[line * pitch + i * p->bits / 8] |= (uint8_t)((code ^ flip) << i * p->bits % 8);
+            }
+    return bytes;
+}
+
+/* As bytes where they can be. */
+static const Node *raised_zeros(Graph *g, const Node *zeros, int by) {
+    Scalar uniform;
+    if (node_is_uniform(zeros, &uniform)) zeros = node_scalar(g, zeros->dtype, uniform);
+    uint8_t *bytes = NEW(g->job, uint8_t, zeros->count);
+    const void *values = node_values(g, dtype_is_int(zeros->dtype) ? ops_unpacked_now(g, zeros) : zeros);
+    for (int64_t i = 0; i < zeros->count; i++) {
+        double zero = scalar_cast(zeros->dtype, DT_F64, scalar_load(zeros->dtype, values, i)).f + by;
+        if (!(zero >= 0 && zero <= UINT8_MAX && zero == (int)zero)) return plus(g, node_cast(g, zeros, DT_F32), by);
+        bytes[i] = (uint8_t)zero;
+    }
+    return node_const(g, DT_U8, zeros->shape, bytes);
+}
+
+const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t block, const Node *scales,
+                              const Node *zeros) {
+    Codes from = find_codes(g, codes);
+    Packed p = {codes->shape.dims[0], codes->shape.dims[1], block, from.bits, .scales = scales};
+    const int flip = dtype_is_signed(codes->dtype) ? 1 << (p.bits - 1) : 0;
+    const int64_t pitch = ceil_div(p.length * p.bits, 8);
+    bool is_ready =
+        !flip && !from.view.offset && from.view.strides[1] == 1 && from.view.strides[0] * p.bits == 8 * pitch;
+    p.codes = node_const(g, DT_U8, SHAPE(p.lines, pitch), is_ready ? from.stream : repack(g, from, &p, pitch, flip));
+    p.zeros = raised_zeros(g, zeros, flip);
+    return node_packed(g, t, p);
 }

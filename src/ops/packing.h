@@ -1,7 +1,7 @@
 /* Small unsigned codes, packed along one axis into a stream of bits. The lowest digit and the lowest bit come first. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/packed.h"
 
 /* Each `group` codes are the digits of one number in this radix, which takes as few bits as can hold any such. */
 typedef struct {
@@ -11,3 +11,11 @@ typedef struct {
 /* Between uint8 codes and uint8 or uint32 words. Each line starts a new word. */
 const Node *ops_pack(Graph *g, const Node *codes, int axis, Packing packing, DType word);
 const Node *ops_unpack(Graph *g, const Node *words, int axis, Packing packing, int64_t count);
+
+/* A PACKED node of type t, for (codes - zeros) * scales. `codes` is a constant [lines, length] of int8 or uint8, which
+ * takes fewer bits if it was unpacked from fewer. The others are constants that broadcast to [lines, blocks]. */
+const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t block, const Node *scales,
+                              const Node *zeros);
+
+/* A constant of such codes, worked out now without the evaluator, which is slow to unpack. */
+const Node *ops_unpacked_now(Graph *g, const Node *codes);

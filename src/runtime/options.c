@@ -14,6 +14,7 @@ typedef enum {
     VALUE_DEVICE,
     VALUE_CPUS,
     VALUE_WAIT,
+    VALUE_BITS,
     VALUE_SHAPE,
     VALUE_DIM,
     VALUE_PAIR,
@@ -27,6 +28,7 @@ static const char *const expectations[] = {
     [VALUE_DEVICE] = "auto, cpu, cuda, opencl or ref, or such as cuda:1, cuda:sm_90 or cpu:x86-64-v3",
     [VALUE_CPUS] = "a list of CPUs such as 2,3 or 4-7",
     [VALUE_WAIT] = "spin or block",
+    [VALUE_BITS] = "int8 or int4",
     [VALUE_SHAPE] = "NAME=1x3x224x224, where a size may be a range such as 32..960",
     [VALUE_DIM] = "NAME=SIZE or NAME=LEAST..MOST",
     [VALUE_PAIR] = "OUTPUT=INPUT",
@@ -136,6 +138,7 @@ static bool parse_value(Job *job, Option *option) {
     case VALUE_DEVICE: return is_device_name(text);
     case VALUE_CPUS: return parse_cpus(text, &(cpu_set_t){0});
     case VALUE_WAIT: return (option->number = !strcmp(text, "block")) || !strcmp(text, "spin");
+    case VALUE_BITS: return (option->number = !strcmp(text, "int8") ? 8 : !strcmp(text, "int4") ? 4 : 0) != 0;
     case VALUE_SHAPE: return parse_shape(text, option->least, &option->tensor);
     case VALUE_PAIR: return *text;
     default: return false;

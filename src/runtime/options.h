@@ -29,6 +29,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(OUTPUT, "output", VALUE_TEXT, true)                           \
     X(TRACE, "trace every node", VALUE_FLAG, false)                 \
     X(FP16, "fp16", VALUE_FLAG, false)                              \
+    X(WEIGHTS, "weights", VALUE_BITS, false)                        \
     X(TF32, "tf32", VALUE_FLAG, false)                              \
     X(WINOGRAD, "winograd", VALUE_FLAG, false)                      \
     X(IMAGES, "images", VALUE_FLAG, false)                          \

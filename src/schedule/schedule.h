@@ -72,6 +72,12 @@ typedef struct Group {
     bool only_reshapes, dropped;
 } Group;
 
+/* How a target lays out packed weights, as [panel of `lanes` lines][run of words][line][word]. A word is cut into
+ * `fields` equal parts, which take its codes in turn, each from its lowest bit up. */
+typedef struct {
+    int lanes, run, fields;
+} PackedLayout;
+
 /* What a target's kernels can do. */
 typedef struct {
     bool widens_halves;          /* keep intermediate halves as float32 */
@@ -79,6 +85,7 @@ typedef struct {
     int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     int most_operands;           /* tensors that one kernel may read; 0 for any number */
     bool reads_bytes;            /* a contraction's left operand may be codes less a zero point; see bytes.h */
+    PackedLayout packing;        /* or zeros, to have packed weights expanded */
     Adapter *adapt;
     const void *target;
 
@@ -106,7 +113,7 @@ typedef struct {
     const Home **homes;    /* by node id; NULL unless stored */
     const Tensor **inputs; /* by node id: where an input is, or what a custom kernel writes */
     const Tensor **variables;
-    Table constants;
+    Table constants, packings;
     Script script;
 } Schedule;
 

@@ -1,5 +1,6 @@
 /* A graph's life, its ports and states, and its way into the compiler. */
 #include "compile/export.h"
+#include "compile/weights.h"
 #include "graph/evaluate.h"
 #include "graph/intern.h"
 #include "graph/mark.h"
@@ -231,8 +232,9 @@ static Variants capture(Job *job, void *context) {
     }
     REQUIRE(g, f->outputs.count, "the graph has no output and no state");
     transplant(f, &c->graph->graph, option_number(c->options, OPTION_FP16, 0));
+    pack_weights(f, (int)option_number(c->options, OPTION_WEIGHTS, 0), &(Table){0});
     for (int i = 0; i < original->metadata.count; i++) PUSH(job, f->metadata, original->metadata.items[i]);
-    for (int i = 0; i < g->nodes.count; i++) f->model_node_count += !g->nodes.items[i]->constant;
+    for (int i = 0; i < f->graph->nodes.count; i++) f->model_node_count += !f->graph->nodes.items[i]->constant;
 
     Variants variants = {0};
     PUSH(job, variants, f);

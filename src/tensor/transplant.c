@@ -1,42 +1,21 @@
 #include "tensor/transplant.h"
 
 #include "graph/intern.h"
-#include "graph/size.h"
+#include "graph/transplant.h"
 
-static const Node *copy_node(Graph *g, const Node *node, const Node *const *copies, bool narrows) {
-    if (node->op == OP_MARK) return copies[node->sources[0]->id];
-    const Node **sources = NEW(g->job, const Node *, node->source_count);
-    for (int s = 0; s < node->source_count; s++) sources[s] = copies[node->sources[s]->id];
-    Node like = *node;
-    like.sources = sources;
-    for (Size *size = like.shape.dims; size < like.shape.dims + like.shape.rank; size++)
-        if (size_varies(*size)) *size = size_with_id(copies[size_id(*size)]->id);
-    if (node->op == OP_CONST && node->count) return node_const(g, node->dtype, node->shape, node->as.data);
-    if (node->op == OP_VIEW) return node_view(g, sources[0], node->shape, node->as.view);
-    if (!narrows || node->dtype != DT_F32 || (node->op != OP_MATMUL && node->op != OP_CONV))
+static const Node *copy_node(void *narrows, Graph *g, const Node *node, Node like) {
+    if (node->op == OP_MARK) return like.sources[0];
+    if (node->op == OP_VIEW) return node_view(g, like.sources[0], node->shape, node->as.view);
+    if (!*(bool *)narrows || node->dtype != DT_F32 || (node->op != OP_MATMUL && node->op != OP_CONV))
         return node_intern_like(g, like);
-    for (int i = 0; i < 2; i++) sources[i] = node_cast(g, sources[i], DT_F16);
+    const Node **halves = NEW(g->job, const Node *, node->source_count);
+    for (int i = 0; i < node->source_count; i++)
+        halves[i] = i < 2 ? node_cast(g, like.sources[i], DT_F16) : like.sources[i];
+    like.sources = halves;
     like.dtype = DT_F16;
     return node_cast(g, node_intern_like(g, like), DT_F32);
 }
 
 void transplant(Function *function, const Graph *from, bool narrows) {
-    Graph *g = function->graph, reader = *from;
-    LIST(const Node **) places = {0};
-    for (int i = 0; i < function->inputs.count; i++) PUSH(g->job, places, &function->inputs.items[i].node);
-    for (FunctionPort *port = function->outputs.items; port && port < function->outputs.items + function->outputs.count;
-         port++) {
-        PUSH(g->job, places, &port->node);
-    }
-    NodeList nodes = {0};
-    for (int i = 0; i < places.count; i++) PUSH(g->job, nodes, *places.items[i]);
-    reader.job = g->job;
-    nodes = graph_reach(&reader, nodes.items, nodes.count, NULL);
-    const Node **copies = NEW(g->job, const Node *, from->nodes.count);
-    for (int i = 0; i < nodes.count; i++) {
-        g->origin = nodes.items[i]->origin;
-        copies[nodes.items[i]->id] = copy_node(g, nodes.items[i], copies, narrows);
-        size_copy(g, from, nodes.items[i], copies);
-    }
-    for (int i = 0; i < places.count; i++) *places.items[i] = copies[(*places.items[i])->id];
+    function_transplant(function, from, copy_node, &narrows);
 }

@@ -1,3 +1,4 @@
+#include "backend/cpu/attention/attention.h"
 #include "backend/cpu/chain.h"
 
 #include "kernel/bytes.h"
@@ -5,7 +6,7 @@
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_bytes[], embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[];
+    embedded_cpu_bytes[], embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[], embedded_cpu_attention[];
 
 static const CpuTarget targets[] = {
     {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, 10, false},
@@ -33,11 +34,13 @@ static void configure(Program *p) {
                          .reads_transposed = only_b_transposed,
                          .reads_bytes = true,
                          .argument_alignment = 1,
+                         .packing = cpu_packed_layout(cpu->target),
                          .adapt = cpu_adapt,
+                         .takes_attention = cpu_takes_attention,
                          .target = cpu};
-    const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
-                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_bytes,
-                                 embedded_cpu_steps, embedded_cpu_order,     embedded_cpu_chain};
+    const char *const parts[] = {embedded_cpu_types,    embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math,
+                                 embedded_cpu_products, embedded_cpu_bytes,     embedded_cpu_steps,  embedded_cpu_order,
+                                 embedded_cpu_chain,    embedded_cpu_attention};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
 }
@@ -49,9 +52,11 @@ static CpuRoutine *routine_of(Program *p, Kernel *k) {
     round_codes_by_adding(k);
     if (k->product) fold_column_scales(k);
     kernel_verify(k, "cheapening");
+    if (k->attention) return cpu_attention(p, k);
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
     if (byte_operands(k).codes) k->manner = "bytes";
-    CpuRoutine *r = cpu_depthwise(p, k);
+    CpuRoutine *r = cpu_packed(p, k);
+    if (!r) r = cpu_depthwise(p, k);
     if (!r) r = cpu_winograd(p, k);
     if (!r) r = cpu_sparse(p, k);
     return r ? r : cpu_dense(p, k);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/program.h"
+#include "graph/evaluate.h"
 
 enum { MOST_LANES = 16, CACHE_LINE = 64 };
 
@@ -22,9 +23,10 @@ static inline bool is_arm(const CpuTarget *target) { return target->machine[0] =
 
 typedef struct {
     const CpuTarget *target;
-    LIST(const char *) command; /* the compiler and its flags; empty if there is none */
-    Table transformed;          /* Winograd's weights, by the id of the plain ones */
-    Table rectified;            /* the tensors that a ReLU has filled so far, by id */
+    LIST(const char *) command;  /* the compiler and its flags; empty if there is none */
+    Table transformed;           /* Winograd's weights, by the id of the plain ones */
+    Table rectified;             /* the tensors that a ReLU has filled so far, by id */
+    LIST(const char *) packings; /* the kinds of packed product that the prelude has functions for */
 } Cpu;
 
 static inline Cpu *cpu_of(const Program *p) { return (Cpu *)p->traits.target; }
@@ -52,8 +54,7 @@ bool are_whole_numbers(Graph *g, const Node *weights);
 double largest_of(Graph *g, const Node *weights);
 bool are_finite(Graph *g, const Node *weights);
 
-/* float32 weights as halves, if each is one exactly, as in a model that was trained or published in halves. */
-const Node *narrowed_without_loss(Graph *g, const Node *weights);
+PackedLayout cpu_packed_layout(const CpuTarget *target);
 
 /* These three go in this order. */
 void tabulate_codes(Kernel *k, const CpuTarget *target);

@@ -71,6 +71,7 @@ CpuRoutine *cpu_line(Program *p, const Kernel *k);
 CpuRoutine *cpu_dense(Program *p, const Kernel *k);
 
 /* These return NULL for a contraction that another template does better. */
+CpuRoutine *cpu_packed(Program *p, const Kernel *k);
 CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k);
 CpuRoutine *cpu_sparse(Program *p, Kernel *k);

@@ -25,20 +25,6 @@ double largest_of(Graph *g, const Node *weights) {
 
 bool are_finite(Graph *g, const Node *weights) { return isfinite(largest_of(g, weights)); }
 
-const Node *narrowed_without_loss(Graph *g, const Node *weights) {
-    const void *values = node_values(g, weights);
-    const DType halves[] = {DT_BF16, DT_F16};
-    for (int h = 0; h < COUNT(halves); h++) {
-        int64_t i = 0;
-        for (; i < weights->count; i++) {
-            Scalar value = scalar_load(DT_F32, values, i);
-            if (scalar_narrow(halves[h], value).f != value.f) break;
-        }
-        if (i == weights->count) return node_cast(g, weights, halves[h]);
-    }
-    return weights;
-}
-
 /* The one expression that reads the sum, or NULL. */
 static const Expr *only_reader(const Kernel *k) {
     ExprList all = expr_reach(k->exprs, &k->value, 1);

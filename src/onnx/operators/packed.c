@@ -1,4 +1,5 @@
 /* Operators on codes that are packed several to a byte or word. */
+#include "graph/evaluate.h"
 #include "onnx/call.h"
 #include "ops/gguf.h"
 #include "ops/indexing.h"
@@ -40,6 +41,20 @@ static const Node *unpack_columns(const Call *c, const Node *bytes, int64_t colu
     return node_slice(c->g, ops_unpack_bits(c->g, packed, bits), 1, 0, count, 1);
 }
 
+/* `except` has a bit for each input that need not be. */
+static bool are_constant(const Call *c, uint32_t except) {
+    for (int i = 0; i < min64(c->inputs.count, 32); i++)
+        if (!(except >> i & 1) && has_input(c, i) && !input_node(c, i)->constant) return false;
+    return true;
+}
+
+/* Whether MatMulNBits has its rows in the order of their blocks. */
+static bool are_in_order(Graph *g, const Node *block_of_row, int64_t block) {
+    for (int64_t i = 0; block_of_row && i < block_of_row->count; i++)
+        if (scalar_load(block_of_row->dtype, node_values(g, block_of_row), i).i != i / block) return false;
+    return true;
+}
+
 static const Node *matmul_of_packed_weights(Call *c) {
     enum { ACTIVATIONS, WEIGHTS, SCALES, ZEROS, BLOCK_OF_ROW, BIAS };
     Graph *g = c->g;
@@ -50,16 +65,31 @@ static const Node *matmul_of_packed_weights(Call *c) {
         REFUSE(c, "its weights were prepacked for one GPU, so use the original model");
     Shape per_block = SHAPE(columns, ceil_div(depth, block));
     const Node *scales = node_reshape(g, input_node(c, SCALES), per_block), *zeros = input_or_null(c, ZEROS);
-    if (!zeros) zeros = node_full(g, DT_I32, per_block, (Scalar){.i = 1 << (bits - 1)});
-    zeros = zeros->dtype == DT_U8 ? unpack_columns(c, zeros, columns, per_block.dims[1], bits)
-                                  : node_reshape(g, zeros, per_block);
+    if (!zeros)
+        zeros = node_full(g, DT_U8, per_block, (Scalar){.i = 1 << (bits - 1)});
+    else if (zeros->dtype == DT_U8)
+        zeros = unpack_columns(c, zeros, columns, per_block.dims[1], bits);
+    else
+        zeros = node_reshape(g, zeros, per_block);
+    const Node *x = input_node(c, ACTIVATIONS), *bias = input_or_null(c, BIAS);
+    if (are_constant(c, 1 << ACTIVATIONS | 1 << BIAS) && are_in_order(g, input_or_null(c, BLOCK_OF_ROW), block)) {
+        const Node *codes = ops_split_axis(g, ops_flatten(g, input_node(c, WEIGHTS)), 0, columns);
+        Packed parts = {columns,
+                        depth,
+                        block,
+                        bits,
+                        codes,
+                        scales,
+                        zeros->dtype == DT_U8 ? ops_unpacked_now(g, zeros) : zeros,
+                        .allows_rounding = attr_int(c, "accuracy_level", 0) == 4};
+        return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_packed(g, x->dtype, parts))), bias);
+    }
     const Node *block_of_row = has_input(c, BLOCK_OF_ROW) ? input_node(c, BLOCK_OF_ROW)
                                                           : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
     const Node *weights =
         ops_dequantise(g, unpack_columns(c, input_node(c, WEIGHTS), columns, depth, bits),
                        ops_take(g, scales, block_of_row, 1), ops_take(g, zeros, block_of_row, 1), SPRAT_UINT8);
-    const Node *x = input_node(c, ACTIVATIONS);
-    return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_cast(g, weights, x->dtype))), input_or_null(c, BIAS));
+    return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_cast(g, weights, x->dtype))), bias);
 }
 
 /* The slices of x that the indices name, or the first where one is out of range. x may have size 1 on the axis. */
@@ -92,18 +122,21 @@ static const Node *gather_of_quantised_blocks(Call *c) {
     indices = node_select(g, is_negative(g, indices), add(g, indices, size), indices);
     const Node *inside = both(g, invert(g, is_negative(g, indices)), less(g, indices, size));
     const Node *rows = ops_flatten(g, or_zero(g, inside, indices));
-    data = ops_take(g, data, rows, axis);
-    if (packed) data = ops_unpack_bits(g, data, bits);
-
     int64_t block = attr_int(c, "block_size", 128) ? attr_count(c, "block_size", 128) : INT32_MAX;
-    const Node *places = axis == blocked ? rows : ops_count(g, data->shape.dims[blocked]);
-    const Node *blocks = divide(g, places, node_int(g, places->dtype, block));
-    if (axis != blocked) {
-        scales = take_slices(c, scales, rows, axis);
-        zeros = take_slices(c, zeros, rows, axis);
+    const Node *y;
+    if (rank == 2 && axis == 0 && blocked == 1 && data->count && !type_is_narrow_float(type) &&
+        dtype_size(data->dtype) == 1 && are_constant(c, 1 << INDICES)) {
+        if (packed) data = ops_unpack_bits(g, data, bits);
+        y = ops_take(g, ops_packed_matrix(g, scales->dtype, data, block, scales, zeros), rows, 0);
+    } else {
+        data = ops_take(g, data, rows, axis);
+        if (packed) data = ops_unpack_bits(g, data, bits);
+        const Node *places = axis == blocked ? rows : ops_count(g, data->shape.dims[blocked]);
+        const Node *blocks = divide(g, places, node_int(g, places->dtype, block));
+        const Node *factors = axis == blocked ? scales : take_slices(c, scales, rows, axis);
+        if (axis != blocked) zeros = take_slices(c, zeros, rows, axis);
+        y = ops_dequantise(g, data, ops_take(g, factors, blocks, blocked), ops_take(g, zeros, blocks, blocked), type);
     }
-    const Node *y =
-        ops_dequantise(g, data, ops_take(g, scales, blocks, blocked), ops_take(g, zeros, blocks, blocked), type);
     y = or_zero(g, ops_along(g, inside, rank, axis), node_cast(g, y, scales->dtype));
     Shape shape = shape_remove(y->shape, axis);
     for (int i = 0; i < indices->shape.rank; i++) shape = shape_insert(g, shape, axis + i, indices->shape.dims[i]);
@@ -118,8 +151,8 @@ const Operator onnx_packed_operators[] = {
     {"Unpack", .handler = unpack, .attributes = "axis bits group_size radix"},
     {"com.microsoft.GatherBlockQuantized", gather_of_quantised_blocks, .flags = ANY_TYPE,
      .attributes = "bits block_size gather_axis quantize_axis"},
-    {"com.microsoft.MatMulNBits", matmul_of_packed_weights,
-     .note = "2, 4 or 8 bits. The weights are expanded when compiling.",
+    {"com.microsoft.MatMulNBits", matmul_of_packed_weights, .flags = CONTRACTS,
+     .note = "2, 4 or 8 bits. The weights stay packed, unless `g_idx` reorders them.",
      .attributes = "K N accuracy_level bits block_size weight_prepacked"},
     {0},
 };

@@ -1,6 +1,7 @@
 /* Casts, and operators on quantised tensors. */
 #include "onnx/operators/shared.h"
 #include "ops/indexing.h"
+#include "ops/packing.h"
 #include "ops/product.h"
 #include "ops/quantise.h"
 #include "ops/reduction.h"
@@ -65,11 +66,26 @@ static const Node *quantise(Call *c) {
     return set_typed_output(c, y, type);
 }
 
+/* A constant matrix in blocks stays packed. NULL for anything else. */
+static const Node *dequantise_blocks(const Call *c, DType t) {
+    Graph *g = c->g;
+    const Node *x = input_node(c, 0), *scale = numbers(c, 1);
+    const Node *zero = has_input(c, 2) ? input_node(c, 2) : node_expand(g, like(g, x, 0), scale->shape);
+    if (!attr_int(c, "block_size", 0) || x->shape.rank != 2 || scale->shape.rank != 2 || zero->shape.rank != 2 ||
+        !x->count || !x->constant || !scale->constant || !zero->constant || !dtype_is_float(t) ||
+        !dtype_is_int(x->dtype) || dtype_size(x->dtype) > 1 || type_is_narrow_float(input_value(c, 0)->type))
+        return NULL;
+    int axis = attr_axis(c, 1, 2);
+    x = ops_move_axis(g, x, axis, 1), scale = ops_move_axis(g, scale, axis, 1), zero = ops_move_axis(g, zero, axis, 1);
+    return ops_move_axis(g, ops_packed_matrix(g, t, x, attr_count(c, "block_size", 0), scale, zero), 1, axis);
+}
+
 static const Node *dequantise(Call *c) {
     const Node *x = input_node(c, 0);
     const Node *scale = spread(c, numbers(c, 1), x);
-    const Node *y = ops_dequantise(c->g, x, scale, zero_point(c), input_value(c, 0)->type);
-    return node_cast(c->g, y, dtype_holding(attr_type(c, "output_dtype", dtype_info[scale->dtype].public_type)));
+    DType t = dtype_holding(attr_type(c, "output_dtype", dtype_info[scale->dtype].public_type));
+    const Node *packed = dequantise_blocks(c, t);
+    return packed ? packed : node_cast(c->g, ops_dequantise(c->g, x, scale, zero_point(c), input_value(c, 0)->type), t);
 }
 
 static const Node *quantise_to_range(Call *c) {

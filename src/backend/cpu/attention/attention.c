@@ -3,6 +3,12 @@
 
 #include <math.h>
 
+enum { MOST_FEATURES = 512 }; /* loops along them are unrolled */
+
+bool cpu_takes_attention(AttentionSizes sizes, UNUSED const void *target) {
+    return max64(sizes.depth, sizes.columns) <= MOST_FEATURES;
+}
+
 void emit_buffer_of_vectors(CpuRoutine *r, const char *name, int64_t count) {
     emit_workspace(r, "v_f32", 4LL * r->target->lanes, name, count);
 }

@@ -7,6 +7,7 @@
 
 enum { KEY_BLOCK = 64 };
 
+bool cpu_takes_attention(AttentionSizes sizes, const void *target);
 CpuRoutine *cpu_attention(Program *p, Kernel *k);
 
 /* For many queries, and for a few. Each does nothing unless `wanted` holds. */

@@ -239,14 +239,14 @@ static void emit_block(Panels *p) {
     if (p->skips && loads_along_keys(p)) emit_skip(p, score_limit, true);
     emit_line(e,
               "multiply_panel(block, %s, %d, %d, (Scalars){(f32 *)keys, %d * LANES, 1}, queries + panel * %" PRId64
-              ", %" PRId64 ", 0);",
+              ", %" PRId64 ", 0, 0);",
               keys, p->height, p->vectors, p->key_pitch, p->query_size, a->depth.extent);
     emit_logits(p);
     emit_line(e, "weigh_panel(block, %s, %d, top, totals + panel * %d, scales);", keys, p->vectors, p->vectors);
     emit_formula(p, a->share, a->weight);
     emit_line(e,
               "multiply_panel(sums + panel * %" PRId64 ", %" PRId64
-              ", %d, %d, (Scalars){(f32 *)values, 1, %d * LANES}, block, %s, scales);",
+              ", %d, %d, (Scalars){(f32 *)values, 1, %d * LANES}, block, %s, 1, scales);",
               p->sums_size, a->column.extent, p->height, p->vectors, p->value_pitch, keys);
     emit_close(e);
 }

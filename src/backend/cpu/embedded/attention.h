@@ -64,42 +64,59 @@ INLINE v_f32 weight_of(v_f32 logit, v_f32 top) {
     return twice * (v_f32)((v_u32)shifted << 23);
 }
 
-#if AVX512 || AVX2
-#define add_product(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#else
-#define add_product(sum, a, b) multiply_add_f32(0, sum, a, b)
-#endif
-
 /* Element (row, step) of the left operand of a product is at[row * down + step * along]. */
 typedef struct {
     const f32 *at;
     i64 down, along;
 } Scalars;
 
-/* sums = left * right, or with `scales`, sums * scales + left * right. */
-INLINE void multiply_tile(v_f32 *sums, i32 pitch, i32 rows, i32 vectors, Scalars left, const f32 *right, i64 right_step,
-                          i32 steps, const v_f32 *scales) {
-    v_f32 tile[8][8];
-    UNROLL for (i32 i = 0; i < rows; i++) UNROLL for (i32 v = 0; v < vectors; v++) tile[i][v] = (v_f32){0};
-    _Pragma("GCC unroll 2") for (i32 step = 0; step < steps; step++, left.at += left.along, right += right_step) {
-        v_f32 b[8];
-        UNROLL for (i32 v = 0; v < vectors; v++) b[v] = load_f32(right + v * LANES);
-        UNROLL for (i32 i = 0; i < rows; i++) {
-            const v_f32 a = splat_f32(left.at[i * left.down]);
-            UNROLL for (i32 v = 0; v < vectors; v++) add_product(tile[i][v], a, b[v]);
-        }
+/* Sum n of a tile is a variable with a register of its own, as multiply_add_f32 needs. Those past the tile fall away.
+ */
+/* clang-format off */
+#if AVX512 || NEON
+#define EACH_SUM(X)                                                                                     \
+    X(0, 31) X(1, 30) X(2, 29) X(3, 28) X(4, 27) X(5, 26) X(6, 25) X(7, 24) X(8, 23) X(9, 22) X(10, 21) \
+    X(11, 20) X(12, 19) X(13, 18) X(14, 17) X(15, 16) X(16, 15) X(17, 14) X(18, 13) X(19, 12) X(20, 11) \
+    X(21, 10) X(22, 9) X(23, 8)
+#else
+#define EACH_SUM(X) \
+    X(0, 15) X(1, 14) X(2, 13) X(3, 12) X(4, 11) X(5, 10) X(6, 9) X(7, 8) X(8, 7) X(9, 6) X(10, 5) X(11, 4)
+#endif
+/* clang-format on */
+#define DECLARE_SUM(n, number) v_f32 sum##n = {0};
+#define ADD_TO_SUM(n, number)                                                  \
+    if (n < rows * vectors) {                                                  \
+        if (n % vectors == 0) a = splat_f32(left.at[n / vectors * left.down]); \
+        multiply_add_f32(number, sum##n, a, b[n % vectors]);                   \
     }
-    UNROLL for (i32 i = 0; i < rows; i++) UNROLL for (i32 v = 0; v < vectors; v++) sums[i * pitch + v] =
-        scales ? sums[i * pitch + v] * scales[v] + tile[i][v] : tile[i][v];
+#define STORE_SUM(n, number)                                        \
+    if (n < rows * vectors) {                                       \
+        v_f32 *const to = sums + n / vectors * pitch + n % vectors; \
+        *to = adds ? *to * scales[n % vectors] + sum##n : sum##n;   \
+    }
+
+/* sums = left * right, or if it `adds`, sums * scales + left * right. */
+INLINE void multiply_tile(v_f32 *sums, i32 pitch, i32 rows, i32 vectors, Scalars left, const f32 *right, i64 right_step,
+                          i32 steps, bool adds, const v_f32 *scales) {
+    EACH_SUM(DECLARE_SUM)
+    ROLL do {
+        v_f32 a, b[8];
+        UNROLL for (i32 v = 0; v < vectors; v++) b[v] = load_f32(right + v * LANES);
+        EACH_SUM(ADD_TO_SUM)
+        left.at += left.along, right += right_step;
+    }
+    while (--steps > 0)
+        ;
+    EACH_SUM(STORE_SUM)
 }
 
 /* ---- A query in each lane. A panel has a row of `vectors` for each feature, key or column. ---- */
 
 /* The same for a whole panel, in tiles of this height. Both have room for `rows` rounded up to that. */
 INLINE void multiply_panel(v_f32 *sums, i32 rows, i32 height, i32 vectors, Scalars left, const v_f32 *right, i32 steps,
-                           const v_f32 *scales) {
+                           bool adds, const v_f32 *scales) {
     ROLL for (i32 row = 0; row < rows; row += height, left.at += height * left.down) multiply_tile(
-        sums + row * vectors, vectors, height, vectors, left, (const f32 *)right, vectors * LANES, steps, scales);
+        sums + row * vectors, vectors, height, vectors, left, (const f32 *)right, vectors * LANES, steps, adds, scales);
 }
 
 /* Turns logits into weights, and gives the scales for what was summed under the old tops. */
@@ -169,9 +186,10 @@ INLINE void add_values(v_f32 *partials, i32 rows, i32 vectors, i32 width, Scalar
     UNROLL for (i32 v = 0; v < 8; v++) ones[v] = splat_f32(1);
     const i32 whole = vectors / width * width;
     ROLL for (i32 v = 0; v < whole; v += width)
-        multiply_tile(partials + v, vectors + 2, rows, width, shares, values + v * LANES, step, count, ones);
-    multiply_tile(partials + whole, vectors + 2, rows, vectors - whole, shares, values + whole * LANES, step, count,
-                  ones);
+        multiply_tile(partials + v, vectors + 2, rows, width, shares, values + v * LANES, step, count, 1, ones);
+    if (whole < vectors)
+        multiply_tile(partials + whole, vectors + 2, rows, vectors - whole, shares, values + whole * LANES, step, count,
+                      1, ones);
 }
 
 /* Joins one query's partial results, which lie `step` apart, and returns its total. */
