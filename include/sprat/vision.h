@@ -50,7 +50,8 @@ SPRAT_API sprat_value *sprat_nv12_to_rgb(sprat_value *luma, sprat_value *chroma,
 
 /* Non-maximum suppression of boxes [n, 4] by scores [n]. Gives the int32 positions of at most `limit` boxes that score
  * above `lowest_score`, best first, without those whose intersection over union with a better one that is kept exceeds
- * `overlap`. With integer `classes` [n], only boxes of one class suppress each other. The last three may be NULL. */
+ * `overlap`. With integer `classes` [n], up to 2^24, only boxes of one class suppress each other. The last three may be
+ * NULL. */
 SPRAT_API sprat_value *sprat_nms(sprat_value *boxes, sprat_value *scores, sprat_value *overlap, sprat_value *classes,
                                  sprat_value *lowest_score, sprat_value *limit);
 

@@ -208,7 +208,9 @@ static Fitted fit_line(Fitter *f, const Node *node) {
 
 static Fitted fit_suppress(Fitter *f, const Node *node) {
     Fitted scores = compact(f, fitted(f, node->sources[0]), 1U << 2);
-    const Layout *layout = scores.layout, boxes = {3, {layout->axes[0], layout->axes[2], spread_of_one(4, 4)}};
+    const int64_t numbers = node->sources[2]->shape.dims[2];
+    const Layout *layout = scores.layout,
+                 boxes = {3, {layout->axes[0], layout->axes[2], spread_of_one(numbers, numbers)}};
     const Node *sources[] = {scores.node, scalar_of(f, size_in(f, node->sources[1])),
                              convert(f, fitted(f, node->sources[2]), &boxes).node, fitted(f, node->sources[3]).node,
                              fitted(f, node->sources[4]).node};

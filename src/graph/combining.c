@@ -123,7 +123,7 @@ const Node *node_sort(Graph *g, const Node *x, int axis, bool descending, Size w
 
 const Node *node_suppress(Graph *g, const Node *scores, Size wanted, const Node *boxes, const Node *lowest,
                           const Node *overlap) {
-    Shape expected = SHAPE(scores->shape.dims[0], scores->shape.dims[2], 4);
+    Shape expected = SHAPE(scores->shape.dims[0], scores->shape.dims[2], boxes->shape.dims[2] == 5 ? 5 : 4);
     REQUIRE(g, scores->shape.rank == 3 && shapes_may_match(g, boxes->shape, expected),
             "suppress: boxes %s do not match %s", shape_text(boxes->shape).text, shape_text(scores->shape).text);
     REQUIRE(g, scores->dtype == DT_F32 && boxes->dtype == DT_F32 && lowest->dtype == DT_F32 && overlap->dtype == DT_F32,

@@ -238,6 +238,7 @@ const Node *node_sort(Graph *g, const Node *x, int axis, bool descending, Size w
  * (low y, low x, high y, high x). The scalar `lowest` rules out scores up to it, or none if it is NaN; a NaN score is
  * always out. The other boxes are taken best first, and each is kept unless its intersection over union with a kept one
  * exceeds the scalar `overlap`. The result is int32 [batch, classes, n]. The first `wanted` of each line are the kept
- * positions and then -1s, and the rest hold anything. */
+ * positions and then -1s, and the rest hold anything. A box may have a fifth number, its kind, and then only meets its
+ * own. */
 const Node *node_suppress(Graph *g, const Node *scores, Size wanted, const Node *boxes, const Node *lowest,
                           const Node *overlap);

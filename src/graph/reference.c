@@ -292,12 +292,13 @@ static void sort(const Step *step, Line line, int64_t number) {
 
 /* In float32, as kernels are, since the answer feeds a comparison. */
 static bool overlaps(const Step *step, int64_t first, int64_t second) {
-    float a[4], b[4];
-    memcpy(a, (const char *)step->sources[2] + first * (int64_t)sizeof a, sizeof a);
-    memcpy(b, (const char *)step->sources[2] + second * (int64_t)sizeof b, sizeof b);
+    float a[5] = {0}, b[5] = {0};
+    const int64_t bytes = step->node->sources[2]->shape.dims[2] * (int64_t)sizeof *a;
+    memcpy(a, (const char *)step->sources[2] + first * bytes, (size_t)bytes);
+    memcpy(b, (const char *)step->sources[2] + second * bytes, (size_t)bytes);
     float height = fminf(a[2], b[2]) - fmaxf(a[0], b[0]), width = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
     float both = height * width, either = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - both;
-    return height > 0 && width > 0 && both / either > (float)source_at(step, 4, 0).f;
+    return a[4] == b[4] && height > 0 && width > 0 && both / either > (float)source_at(step, 4, 0).f;
 }
 
 static void suppress(const Step *step, Line line, int64_t number) {

@@ -80,12 +80,13 @@ typedef struct {
  *   SCAN       operands[0] is the element at `position`
  *   SORT       the same, and [1] is how many are wanted
  *   SCATTER    operands[0] and [1] are the index and the update at `step`
- *   SUPPRESS   as SORT, of the scores; [2] is whether one passes, [3] the overlap, and [4] to [7] are the box */
+ *   SUPPRESS   as SORT, of the scores; [2] is whether one passes, [3] the overlap, [4] to [7] are the box, and
+ *              [8] its kind, if it has one */
 typedef struct {
     Op op, combine;
     bool descending;
     Axis position, step;
-    const Expr *operands[8];
+    const Expr *operands[9];
 } Line;
 
 typedef enum {

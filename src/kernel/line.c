@@ -156,26 +156,27 @@ static void sort_bools(const LineWriter *w) {
 }
 
 Box line_box(const LineWriter *w, const Expr *position) {
-    Box box;
-    for (int i = 0; i < 4; i++) box.edges[i] = line_operand(w, 4 + i, position);
+    Box box = {.count = w->line->operands[8] ? 5 : 4};
+    for (int i = 0; i < box.count; i++) box.numbers[i] = line_operand(w, 4 + i, position);
     return box;
 }
 
 static const Expr *shared_side(Exprs *x, Box a, Box b, int axis) {
-    return expr_binary(x, OP_SUB, expr_binary(x, OP_MIN, a.edges[axis + 2], b.edges[axis + 2]),
-                       expr_binary(x, OP_MAX, a.edges[axis], b.edges[axis]));
+    return expr_binary(x, OP_SUB, expr_binary(x, OP_MIN, a.numbers[axis + 2], b.numbers[axis + 2]),
+                       expr_binary(x, OP_MAX, a.numbers[axis], b.numbers[axis]));
 }
 
 static const Expr *area_of(Exprs *x, Box box) {
-    return expr_binary(x, OP_ROUNDED_MUL, expr_binary(x, OP_SUB, box.edges[2], box.edges[0]),
-                       expr_binary(x, OP_SUB, box.edges[3], box.edges[1]));
+    return expr_binary(x, OP_ROUNDED_MUL, expr_binary(x, OP_SUB, box.numbers[2], box.numbers[0]),
+                       expr_binary(x, OP_SUB, box.numbers[3], box.numbers[1]));
 }
 
 const Expr *boxes_meet(const LineWriter *w, Box a, Box b) {
     Exprs *x = w->e->exprs;
     const Expr *zero = expr_const(x, DT_F32, (Scalar){0});
-    return expr_binary(x, OP_AND, expr_binary(x, OP_LT, zero, shared_side(x, a, b, 0)),
-                       expr_binary(x, OP_LT, zero, shared_side(x, a, b, 1)));
+    const Expr *meet = expr_binary(x, OP_AND, expr_binary(x, OP_LT, zero, shared_side(x, a, b, 0)),
+                                   expr_binary(x, OP_LT, zero, shared_side(x, a, b, 1)));
+    return a.count > 4 ? expr_binary(x, OP_AND, meet, expr_binary(x, OP_EQ, a.numbers[4], b.numbers[4])) : meet;
 }
 
 /* No product is fused, so that every target decides a near tie alike. */

@@ -33,7 +33,8 @@ const Expr *line_key(const LineWriter *w, const Expr *position);
 const Expr *line_sorts_before(const LineWriter *w);
 
 typedef struct {
-    const Expr *edges[4];
+    const Expr *numbers[5]; /* its edges, and perhaps its kind */
+    int count;
 } Box;
 Box line_box(const LineWriter *w, const Expr *position);
 

@@ -327,8 +327,9 @@ static void lower_boxes(Lowering *l, Line *line, const Expr *image) {
     line->operands[2] = expr_binary(x, OP_AND, expr_binary(x, OP_EQ, score, score), expr_unary(x, OP_NOT, is_low));
     line->operands[3] = value_at(l, sources[4], zero);
     const Expr *box = index_scale_add(x, image, line->position.extent, line->position.variable);
-    for (int i = 0; i < 4; i++)
-        line->operands[4 + i] = value_at(l, sources[2], index_scale_add(x, box, 4, index_const(x, i)));
+    const int64_t numbers = sources[2]->shape.dims[2];
+    for (int i = 0; i < numbers; i++)
+        line->operands[4 + i] = value_at(l, sources[2], index_scale_add(x, box, numbers, index_const(x, i)));
 }
 
 static void lower_line(Lowering *l, Kernel *k) {

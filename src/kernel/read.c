@@ -290,8 +290,9 @@ static Line *read_line(Reader *r) {
     line->descending = accept(r, "descending");
     line->position = axis(r);
     line->step = axis(r);
-    int count = line->op == OP_SUPPRESS ? COUNT(line->operands) : line->op == OP_SCAN ? 1 : 2;
+    int count = line->op == OP_SUPPRESS ? COUNT(line->operands) - 1 : line->op == OP_SCAN ? 1 : 2;
     for (int i = 0; i < count; i++) line->operands[i] = name(r);
+    if (line->op == OP_SUPPRESS && peek(r) == '%') line->operands[count] = name(r);
     return line;
 }
 

@@ -71,12 +71,12 @@ const Node *ops_suppress_boxes(Graph *g, const Node *boxes, const Node *scores, 
             "boxes %s do not fit scores %s", shape_text(boxes->shape).text, shape_text(scores->shape).text);
     Size most = options.limit ? size_clamp(g, size_of_element(g, options.limit, 0), 0, n) : 0;
     if (most == 0 || scores->count == 0) return zeros(g, 0);
-    boxes = node_cast(g, node_assume(g, boxes, SHAPE(batch, n, 4)), DT_F32);
+    boxes = low_and_high_corners(g, node_cast(g, node_assume(g, boxes, SHAPE(batch, n, 4)), DT_F32), options.centred);
+    if (options.kinds) boxes = CONCAT(g, 2, boxes, node_cast(g, options.kinds, DT_F32));
     const Node *lowest = options.lowest_score; /* no score is above NaN */
     lowest = lowest ? node_select(g, is_nan(g, lowest), like(g, lowest, INFINITY), lowest) : like(g, boxes, NAN);
-    const Node *kept =
-        node_suppress(g, node_cast(g, scores, DT_F32), most, low_and_high_corners(g, boxes, options.centred), lowest,
-                      options.overlap ? options.overlap : like(g, boxes, 0));
+    const Node *kept = node_suppress(g, node_cast(g, scores, DT_F32), most, boxes, lowest,
+                                     options.overlap ? options.overlap : like(g, boxes, 0));
     kept = ops_flatten(g, ops_stretch(g, kept, 2, 0, most, 1));
     const Node *places = ops_select_true(g, invert(g, is_negative(g, kept)));
     return add(g, times_size(g, divide(g, places, like_size(g, places, most)), n), node_gather(g, kept, places, 0));

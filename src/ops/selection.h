@@ -25,6 +25,7 @@ typedef struct {
     const Node *limit;        /* int64: the most boxes kept for each class; 0 if NULL */
     const Node *overlap;      /* float32: the intersection over union above which a box goes; 0 if NULL */
     const Node *lowest_score; /* float32: only higher ones count */
+    const Node *kinds;        /* integers [batch, n, 1]: only boxes of one kind suppress each other */
 } Suppression;
 
 /* Non-maximum suppression of boxes [batch, n, 4] by scores [batch, classes, n]. Gives positions in the flattened

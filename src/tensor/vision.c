@@ -7,7 +7,6 @@
 #include "ops/shaping.h"
 #include "tensor/value.h"
 #include <inttypes.h>
-#include <math.h>
 
 /* ---- Resampling ---- */
 
@@ -179,14 +178,6 @@ sprat_value *sprat_nv12_to_rgb(sprat_value *luma, sprat_value *chroma, sprat_col
 
 /* ---- Boxes ---- */
 
-/* Moves each class's boxes sideways, clear of the others'. */
-static const Node *part_classes(Graph *g, const Node *boxes, const Node *classes) {
-    const Node *distances = node_unary(g, OP_ABS, boxes);
-    const Node *reach = node_reduce(g, OP_MAX, or_zero(g, less(g, distances, like(g, boxes, INFINITY)), distances), 3);
-    const Node *shift = mul(g, ops_unsqueeze(g, node_cast(g, classes, DT_F32), 1), times(g, reach, 2));
-    return add(g, boxes, mul(g, shift, node_cast(g, ops_int64s(g, (int64_t[]){1, 0, 1, 0}, 4), DT_F32)));
-}
-
 static const Node *threshold_of(Graph *g, const sprat_value *x) {
     return node_reshape(g, node_cast_value(g, x, DT_F32), SCALAR_SHAPE);
 }
@@ -198,15 +189,15 @@ sprat_value *sprat_nms(sprat_value *boxes, sprat_value *scores, sprat_value *ove
     REQUIRE(g, merits->shape.rank == 1 && shapes_may_match(g, corners->shape, SHAPE(merits->count, 4)),
             "boxes %s and scores %s are not [n, 4] and [n]", shape_text(corners->shape).text,
             shape_text(merits->shape).text);
-    if (classes) {
-        const Node *kinds = node_of(g, classes);
+    const Node *kinds = node_or_null(g, classes);
+    if (kinds) {
         REQUIRE(g, dtype_is_int(kinds->dtype) && shapes_may_match(g, kinds->shape, merits->shape),
                 "the classes are %s %s, not an integer for each box", dtype_name(kinds->dtype),
                 shape_text(kinds->shape).text);
-        corners = part_classes(g, corners, kinds);
     }
     Suppression options = {.limit = size_node(g, limit ? size_from(g, limit) : merits->count),
                            .overlap = threshold_of(g, overlap),
-                           .lowest_score = lowest_score ? threshold_of(g, lowest_score) : NULL};
+                           .lowest_score = lowest_score ? threshold_of(g, lowest_score) : NULL,
+                           .kinds = kinds ? ops_along(g, node_assume(g, kinds, merits->shape), 3, 1) : NULL};
     return value_wrap(g, ops_suppress_boxes(g, ops_unsqueeze(g, corners, 0), ops_along(g, merits, 3, 2), options));
 }

@@ -116,28 +116,28 @@ static void sort(CpuRoutine *r, const LineWriter *w) {
 /* Each candidate meets the kept boxes a vector at a time. The lanes past the last are empty boxes, which meet none. */
 static void suppress(CpuRoutine *r, const LineWriter *w) {
     Emitter *e = w->e;
+    Box box = line_box(w, w->first), others = box;
     open_collection(r, w, line_operand(w, 2, w->first), w->line->position.extent);
     emit_close(e);
     emit_line(e, "sort_by_u32(items, spare, count);");
     emit_workspace(r, "v_f32", 4LL * r->target->lanes, "boxes",
-                   4 * ceil_div(w->line->operands[1]->high, r->target->lanes));
+                   box.count * ceil_div(w->line->operands[1]->high, r->target->lanes));
     emit_line(e, "i32 kept = 0;");
     emit_open(e, "for (i32 i = 0; i < count && kept < wanted; i++)");
     emit_line(e, "const i32 at = items[i].position;");
     emit_bind(e, w->first, "at");
-    Box box = line_box(w, w->first), others;
-    for (int i = 0; i < 4; i++) emit_value(e, box.edges[i]);
+    for (int i = 0; i < box.count; i++) emit_value(e, box.numbers[i]);
     emit_line(e, "i32 start = 0;");
-    emit_open(e, "for (const v_f32 *others = boxes; start < kept; start += LANES, others += 4)");
-    for (int i = 0; i < 4; i++)
-        bind_vector(r, others.edges[i] = expr_variable(e->exprs, DT_F32), FORMAT("others[%d]", i));
+    emit_open(e, "for (const v_f32 *others = boxes; start < kept; start += LANES, others += %d)", box.count);
+    for (int i = 0; i < box.count; i++)
+        bind_vector(r, others.numbers[i] = expr_variable(e->exprs, DT_F32), FORMAT("others[%d]", i));
     emit_line(e, "if (!lane_bits(%s)) continue;", emit_vector(r, boxes_meet(w, box, others)));
     emit_line(e, "if (lane_bits(%s)) break;", emit_vector(r, boxes_overlap(w, box, others)));
     emit_close(e);
     emit_line(e, "if (start < kept) continue;");
-    emit_line(e, "v_f32 *const last = boxes + kept / LANES * 4;");
-    emit_line(e, "if (kept %% LANES == 0) last[0] = last[1] = last[2] = last[3] = (v_f32){0};");
-    for (int i = 0; i < 4; i++) emit_line(e, "last[%d][kept %% LANES] = %s;", i, emit_value(e, box.edges[i]));
+    emit_line(e, "v_f32 *const last = boxes + kept / LANES * %d;", box.count);
+    emit_line(e, "for (i32 j = 0; j < %d && kept %% LANES == 0; j++) last[j] = (v_f32){0};", box.count);
+    for (int i = 0; i < box.count; i++) emit_line(e, "last[%d][kept %% LANES] = %s;", i, emit_value(e, box.numbers[i]));
     line_set(w, "kept", "at");
     emit_line(e, "kept++;");
     emit_close(e);

@@ -230,7 +230,8 @@ static Part *suppress_together(Program *p, const Kernel *k, const Gpu *gpu) {
     emit_close(e);
     const char *own = emit_sorted(&w, sort, w.first, FORMAT("min(start + thread, %s - 1)", length));
     emit_line(e, "bool survives = start + thread < %s && %s;", length, emit_value(e, line_operand(&w, 2, w.first)));
-    for (int i = 0; i < 4; i++) emit_value(e, line_box(&w, w.first).edges[i]);
+    const Box box = line_box(&w, w.first);
+    for (int i = 0; i < box.count; i++) emit_value(e, box.numbers[i]);
     emit_open(e, "for (i32 i = 0; i < kept && survives; i++)");
     emit_bind(e, w.second, emit_temporary(e, "i32", "%s", line_element(&w, "i")));
     emit_line(e, "survives = !%s;", emit_value(e, overlap));
