@@ -1,7 +1,7 @@
 /* What is particular to the tensor API in C. tests/python/test_tensor.py checks each operation's values. */
 #include "base/file.h"
 #include "base/shape.h"
-#include "sprat/tensor.h"
+#include "sprat/vision.h"
 #include "support/harness.h"
 #include <math.h>
 #include <stdio.h>
@@ -278,6 +278,38 @@ static void a_state_grows_by_what_a_loop_gives(void **state) {
     sprat_options_free(options);
 }
 
+static sprat_value *floats(sprat_graph *g, float *values, int64_t rows, int64_t columns) {
+    return sprat_constant(g, &(sprat_tensor){SPRAT_FLOAT32, 2, {rows, columns}, values});
+}
+
+static void from_a_camera_to_boxes(void **state) {
+    sprat_graph *g = *state;
+    uint8_t grey[] = {16, 16, 235, 235, 16, 16, 235, 235, 128, 128, 128, 128}; /* black beside white, 2 by 4 */
+    sprat_value *frame = sprat_constant(g, &(sprat_tensor){SPRAT_UINT8, 3, {1, 3, 4}, grey});
+    sprat_value *image = sprat_cast(sprat_nv12_to_rgb(frame, NULL, SPRAT_BT601), SPRAT_FLOAT32);
+    assert_floats(sprat_at(sprat_letterbox(image, 3, 2, 7), 1, 0), (float[]){7, 7, 0, 255, 7, 7}, 6);
+    sprat_value *line = sprat_interpolate(image, SPRAT_INTS(1, 3), SPRAT_LINEAR, true);
+    assert_floats(sprat_at(line, 1, 2), (float[]){0, 127.5F, 255}, 3);
+
+    sprat_value *boxes = floats(g, (float[]){0, 2, 4, 6, 0, 2, 4, 5, 4, 0, 9, 4}, 3, 4);
+    sprat_value *scores = sprat_at(floats(g, (float[]){1, 3, 2}, 1, 3), 0, 0);
+    sprat_value *kept = sprat_nms(boxes, scores, sprat_number(g, 0.5), NULL, NULL, NULL);
+    assert_floats(sprat_unletterbox(sprat_take(boxes, 0, kept), image, 8, 8), (float[]){0, 0, 2, 1.5F, 2, 0, 4, 1}, 8);
+}
+
+static void a_choice_that_does_not_exist_is_an_error(void **state) {
+    sprat_graph *g = *state;
+    sprat_interpolate(ones(g, SPRAT_INTS(1, 1, 2)), SPRAT_INTS(3), (sprat_filter)6, false);
+    g = assert_error(state, SPRAT_INVALID, "6 is no filter");
+    sprat_grid_sample(ones(g, SPRAT_INTS(1, 1, 2)), ones(g, SPRAT_INTS(1, 1, 1)), SPRAT_LINEAR, SPRAT_WRAP, false);
+    g = assert_error(state, SPRAT_INVALID, "the border must be");
+    sprat_running(ones(g, SPRAT_INTS(2)), 0, SPRAT_REPLACE);
+    g = assert_error(state, SPRAT_INVALID, "it takes a sum");
+    sprat_value *cube = ones(g, SPRAT_INTS(1, 1, 1));
+    sprat_recurrent(SPRAT_RNN_TANH, cube, cube, cube, ones(g, SPRAT_INTS(1, 1)), NULL, NULL, NULL);
+    assert_error(state, SPRAT_INVALID, "both biases or neither");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, free_graph)
 
 int main(void) {
@@ -289,6 +321,8 @@ int main(void) {
                                        TEST(layers_find_their_parameters),
                                        TEST(a_size_that_varies_is_no_number),
                                        TEST(a_loop_keeps_its_body_to_itself),
-                                       TEST(a_state_grows_by_what_a_loop_gives)};
+                                       TEST(a_state_grows_by_what_a_loop_gives),
+                                       TEST(from_a_camera_to_boxes),
+                                       TEST(a_choice_that_does_not_exist_is_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

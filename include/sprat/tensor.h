@@ -293,6 +293,7 @@ SPRAT_API sprat_value *sprat_log_sum_exp(sprat_value *x, sprat_ints axes, bool k
 SPRAT_API sprat_value *sprat_argmin(sprat_value *x, int axis, bool keep);
 SPRAT_API sprat_value *sprat_argmax(sprat_value *x, int axis, bool keep);
 SPRAT_API sprat_value *sprat_argsort(sprat_value *x, int axis, bool descending);
+SPRAT_API sprat_value *sprat_top(sprat_value *x, int axis, sprat_value *count, bool largest); /* argsort's first few */
 SPRAT_API sprat_value *sprat_cumsum(sprat_value *x, int axis);
 SPRAT_API sprat_value *sprat_running(sprat_value *x, int axis, sprat_combination how);
 SPRAT_API sprat_value *sprat_running_log_sum_exp(sprat_value *x, int axis); /* its time grows with the length squared */

@@ -9,7 +9,7 @@ import importlib.util
 import os
 from types import ModuleType
 
-from sprat import nn
+from sprat import dtypes, nn
 from sprat._autograd import Context, enable_grad, no_grad
 from sprat._control import cond, loop
 from sprat._core import version as __version__
@@ -76,6 +76,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "Tensor",
+    "TinyJit",
     "UnavailableError",
     "UnpinnedError",
     "UnsupportedError",
@@ -85,6 +86,7 @@ __all__ = [
     "cond",
     "devices",
     "disable_telemetry_events",
+    "dtypes",
     "enable_grad",
     "enable_telemetry_events",
     "fetch",
@@ -100,6 +102,8 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
+
+TinyJit = jit  # tinygrad's name for it
 
 # The compiler that the extra `sprat[compiler]` brings, for a machine that has no other.
 if (_zig := importlib.util.find_spec("ziglang")) and _zig.origin:

@@ -32,7 +32,7 @@ _TAKE_THE_GRAPH = ("full", "arange", "call_onnx", "loop_begin")
 _GIVE_LISTS = ("branch", "loop_end", "gradient")  # their last argument is the length
 _READ_SIZES = (
     "arange_by", "reshape_by", "expand_by", "slice_by", "with_slice", "call_onnx", "pad_by", "tile",
-    "repeat", "interpolate_by", "affine_grid", "nms",
+    "repeat", "interpolate_by", "affine_grid", "nms", "top",
 )  # fmt: skip
 
 

@@ -91,7 +91,7 @@ class Value:
     _variable: Variable | None = None
     _gradient: Any = None
 
-    def __init__(self, data: Any, dtype: Any = None, *, requires_grad: bool | None = None) -> None:
+    def __init__(self, data: Any, dtype: Any = None, *, requires_grad: bool | None = None, device: Any = None) -> None:
         self._tracer, _live[id(self)] = tracer.get(), self
         self._take(data, dtype, is_copy=requires_grad is not None)
         if requires_grad is not None:
@@ -228,10 +228,11 @@ class Value:
         """A copy of the elements, computed on the default device."""
         return self._array().copy()
 
-    def realize(self: Self) -> Self:
+    def realize(self: Self, *others: "Value") -> Self:
         """Compute now, and keep only the result. Inside a `sprat.jit` function this does nothing."""
         if not tracer.get():
-            self._array()
+            for tensor in [self, *others]:
+                tensor._array()
         return self
 
     def item(self) -> Any:

@@ -52,6 +52,16 @@ sprat_value *sprat_argsort(sprat_value *x, int axis, bool descending) {
     return value_wrap(g, node_sort(g, x->node, axis, descending, x->node->shape.dims[axis]));
 }
 
+sprat_value *sprat_top(sprat_value *x, int axis, sprat_value *count, bool largest) {
+    ENTER(GRAPH_OF(x, count));
+    const Node *node = node_of(g, x);
+    axis = axis_from(g, node->shape, axis);
+    Size length = node->shape.dims[axis], asked = size_from(g, count), wanted = size_clamp(g, asked, 0, length);
+    node =
+        node_check(g, node, size_equal(g, asked, wanted), length, asked, "an axis of {1} does not have {2} elements");
+    return value_wrap(g, ops_stretch(g, node_sort(g, node, axis, largest, wanted), axis, 0, wanted, 1));
+}
+
 sprat_value *sprat_cumsum(sprat_value *x, int axis) {
     ENTER(GRAPH_OF(x));
     axis = axis_from(g, node_of(g, x)->shape, axis);

@@ -110,6 +110,13 @@ ELEMENTWISE = {
         ),
         lambda ints, places: (ints << places, ints >> 1, 1 << places, 64 >> places, ~ints, ints % 3),
     ),
+    "of bools": lambda mask: [call(mask, f, mask.flip(0)) for f in ("add", "mul", "lt", "ge")],
+    "devices": lambda T, x, ints: (
+        x.to(ints.device).cpu(),
+        x.to("cpu", ints.dtype),
+        ints.to(x),
+        T.eye(2, device="cpu"),
+    ),
     "alpha": lambda x, y: (x.add(y, alpha=2), x.sub(3, alpha=0.5), x.addcmul(y, y, value=2), x.addcdiv(x, y, value=3)),
     "rounding": lambda ints, divisors, halves: [
         a.div(b, rounding_mode=mode) for mode in ("floor", "trunc") for a, b in ((ints, divisors), (halves, 0.25))
@@ -196,7 +203,7 @@ MOVEMENT = {
     "pad modes": lambda pixels: [
         pixels.float().pad((2, 1, 0, 3), mode=mode) for mode in ("reflect", "replicate", "circular")
     ],
-    "pad reflect": lambda line: line.pad((2, 1), "reflect"),
+    "pad reflect": lambda line: (line.pad((2, 1), "reflect"), line.pad((-3, 4), "reflect")),
     "tinygrad's pads": (
         lambda x: (x.pad(((1, 0), None)), x.pad_to(8, None), x.shrink_to(2, 2), x.shrink((None, (1, 3)))),
         lambda x: (x.pad((0, 0, 1, 0)), x.pad((0, 0, 0, 5)), x[:2, :2], x[:, 1:3]),
@@ -219,6 +226,7 @@ SELECTION = {
         cube[:, picks[:, None], places],
     ),
     "masks": lambda x, cube, mask, row, picks: (x[mask], cube[:, mask], x[:, row > 0], x[x > 99], x[picks > 0, 1]),
+    "no index": lambda x: x[:, []],
     "mask beside an array": lambda x, picks: x[picks > 0, picks[1:]],
     "writing arrays": lambda x, cube, picks, row: (
         written(x, picks, row),
@@ -288,6 +296,9 @@ REDUCTIONS = {
     **methods("min max", lambda f, x: call(x, f)),
     **methods("argmin argmax cummin cummax median", lambda f, x, ties: (call(x, f, 0), call(ties, f, 1))),
     **methods("var_mean std_mean", lambda f, x: call(x, f, 1, correction=0)),
+    "of a scalar": lambda x: [
+        call(x.sum(), f, -1) for f in ("sum", "argmax", "cumsum", "cummax", "log_softmax", "argsort", "sort", "squeeze")
+    ],
     "biased": lambda x: (x.var(1, unbiased=False), x.median(), x.diff(2)),
     "allclose": lambda x: [x.allclose(other) | (x.sum() > 99) for other in (x * 1.000001, -x)],  # a tensor in both
     "with a type": (
@@ -303,10 +314,11 @@ REDUCTIONS = {
     ),
     "sort": lambda x, ties: (x.sort(), x.argsort(0, descending=True), ties.sort(stable=True, descending=True)),
     "topk": lambda x: (x.topk(2), x.topk(1, 0, largest=False)),
-    "searchsorted": lambda x, y, row, places: (
+    "searchsorted": lambda x, y, row, places, odd: (
         x.sort().values.searchsorted(y),
         y.bucketize(row.sort().values),
         places.bucketize(places[1].sort().values, right=True),
+        odd.bucketize(row.sort().values),
     ),
 }
 
@@ -318,6 +330,14 @@ def newton_schulz(T, x):
     return (u * values @ v).T
 
 
+def matrices(pool):
+    return part(pool, 2, 4, 3), part(pool, 2, 5, at=30)
+
+
+def without_signs(u, values, v):
+    return u.abs(), values, u @ v
+
+
 NETWORKS = {
     "products": lambda x, y, row, cube: (x.mm(y.T), row.dot(row), cube.bmm(cube.mT), cube.matmul(row), row.outer(row)),
     "addmm": lambda x, square, cube: (
@@ -327,6 +347,14 @@ NETWORKS = {
     "einsum": lambda T, x, cube: (T.einsum("nm,bkm->bnk", x, cube), T.einsum("nm,nm", [x, x])),
     "cross": lambda affine: affine.cross(affine.flip(1), dim=-1),
     "newton_schulz": (lambda x: x.T.newton_schulz(2, (2, -1.5, 0.5)), newton_schulz),
+    "qr": (
+        lambda x, cube: (x.qr(), cube.mT.qr("reduced")),
+        lambda T, x, cube: (T.linalg.qr(x, "complete"), T.linalg.qr(cube.mT)),
+    ),
+    "svd": (
+        lambda pool: [without_signs(*x.svd(False)) for x in matrices(pool)],
+        lambda T, pool: [without_signs(*T.linalg.svd(x, False)) for x in matrices(pool)],
+    ),
     "linear": lambda steps, pool: (steps.linear(part(pool, 3, 4), pool[20:23]), steps.glu()),
     "sequential": (lambda T, x: x.sequential([T.sin, T.exp]), lambda x: x.sin().exp()),
     "layer_norm": (
@@ -408,6 +436,7 @@ def suppressed(boxes, scores, classes):
     return (
         kept,
         ops.batched_nms(boxes, scores, classes, 0.2),
+        ops.batched_nms(boxes, scores, classes, 0.2),
         high[ops.nms(boxes[high], scores[high], 0.5)],
         kept[:2],
     )
@@ -428,6 +457,7 @@ VISION = {
         for mode in ("bilinear", "bicubic")
         for setting in ("align_corners", "antialias")
     },
+    "interpolate by little": lambda image: image.interpolate(scale_factor=(1.1, 1.2), mode="bilinear"),
     "interpolate area": lambda image: image.interpolate((2, 4), mode="area"),
     "interpolate other ranks": lambda line, volume: (
         line.interpolate(scale_factor=1.3, mode="linear", recompute_scale_factor=True),
@@ -472,6 +502,7 @@ VISION = {
         lambda boxes, scores, classes: (
             boxes.nms(scores, 0.3),
             (boxes - 9).nms(scores, 0.2, classes=classes),
+            (boxes / 64).nms(scores, 0.2, classes=classes * 2**22),
             boxes.nms(scores, 0.5, score_threshold=0),
             boxes.nms(scores, 0.3, limit=2),
         ),
@@ -507,6 +538,10 @@ LAYERS = {
         layer(*settings)(even)
         for settings in (("RMSNorm", (2, 4)), ("LayerNorm", 4), ("GroupNorm", 2, 4), ("InstanceNorm2d", 4))
     ],
+    "InstanceNorm": lambda layer, line, volume: (
+        layer("InstanceNorm1d", 2, affine=True)(line[0]),
+        layer("InstanceNorm3d", 2)(volume),
+    ),
     "LSTM": lambda layer, steps: layer("LSTM", 4, 2, 2, bidirectional=True)(steps),
     "LSTM with a state": lambda layer, steps: layer("LSTM", 4, 4)(steps, (steps[:1], steps[-1:])),
     "GRU": lambda layer, steps: layer("GRU", 4, 3, 2, batch_first=True)(steps),

@@ -97,3 +97,59 @@ def test_the_stored_answers_are_pytorchs():
     assert sorted([*AXES, *answers]) == sorted(stored())
     for key, answer in answers.items():
         assert_same(answer, stored()[key], key)
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((9, 7), 7), ((3, 8), 2), ((1, 1), 1), ((4, 4), 0), ((3, 0), 0)])
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_factors_of_any_matrix(shape, rank, scale):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((shape[0], rank)) @ rng.standard_normal((rank, shape[1]))
+    factors = sprat.jit(lambda x: (*x.qr(), *x.svd()), device="ref")(np.float32(x * scale))
+    q, r, u, values, v = (each.numpy() for each in factors)
+    for square in (q, u, v):
+        np.testing.assert_allclose(square @ square.T, np.eye(len(square)), atol=1e-5)
+    np.testing.assert_allclose(values / scale, np.linalg.svd(x, compute_uv=False), atol=5e-5)
+    for product in (q @ np.triu(r), u[:, : len(values)] * values @ v[: len(values)]):
+        np.testing.assert_allclose(product / scale, x, atol=5e-5)
+
+
+def test_many_boxes_of_several_classes(device):
+    """One class's survivors are those of its boxes alone."""
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 99, (1500, 2))
+    boxes = np.float32(np.hstack([corners, corners + rng.integers(9, 30, corners.shape)]))
+    boxes[0] = 1e30
+    scores, classes = np.float32(rng.permutation(len(boxes))), rng.integers(0, 3, len(boxes))
+    kept = sprat.jit(Tensor.nms, device=device)(boxes, scores, 0.3, classes=classes).tolist()
+    alone = sprat.jit(Tensor.nms, device="ref")
+    members = [np.flatnonzero(classes == each) for each in range(3)]
+    wanted = np.hstack([each[alone(boxes[each], scores[each], 0.3).numpy()] for each in members])
+    assert kept == sorted(wanted, key=lambda i: -scores[i])
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        (lambda x: x.topk(9), "does not have 9 elements"),
+        (lambda x: x.unfold(1, 9, 1), "does not fit"),
+        (lambda x: x.repeat(-1, 1), "-1 copies"),
+        (lambda x: x.pad((1, 1), mode="mirror"), "'mirror'"),
+        (lambda x: x.rearrange("a b -> a c"), "every name once"),
+        (lambda x: x.cross(x), "3 elements"),
+        (lambda x: x[0].svd(), "not a matrix"),
+        (lambda x: x.interpolate(), "either a size or a scale_factor"),
+        (lambda x: x[None, None].interpolate(2, align_corners=True), "align corners"),
+        (lambda x: x[None, None].grid_sample(x), "grid"),
+        (lambda x: x.letterbox(4), "channels, height, width"),
+        (lambda x: x.nv12_to_rgb(), "uint8"),
+        (lambda x: x[:2].byte().nv12_to_rgb(), "two thirds"),
+        (lambda x: x.nms(x[0], 0.5), r"\[n, 4\] and \[n\]"),
+        (lambda x: nn.LSTM(4, 2)(x, x), "pair"),
+        (lambda x: nn.GRU(5, 2)(x), "recurrent"),
+        (lambda x: nn.Conv1d(3, 4, 1, groups=2), "groups"),
+        (lambda x: Tensor.randint(3, low=2, high=2), "no integer"),
+    ],
+)
+def test_what_cannot_work_is_an_error(action, words):
+    with pytest.raises(sprat.InvalidError, match=words):
+        action(Tensor.ones(3, 4))

@@ -33,7 +33,7 @@ from sprat.nn.losses import (
     NLLLoss,
     SmoothL1Loss,
 )
-from sprat.nn.module import Module, Parameter, Sequential
+from sprat.nn.module import Module, ModuleList, Parameter, Sequential
 from sprat.nn.norms import (
     BatchNorm,
     BatchNorm1d,
@@ -45,6 +45,7 @@ from sprat.nn.norms import (
     InstanceNorm2d,
     InstanceNorm3d,
     LayerNorm,
+    LayerNorm2d,
     RMSNorm,
 )
 from sprat.nn.pools import (
@@ -110,6 +111,7 @@ __all__ = [
     "L1Loss",
     "LSTMCell",
     "LayerNorm",
+    "LayerNorm2d",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
@@ -119,6 +121,7 @@ __all__ = [
     "MaxPool3d",
     "Mish",
     "Module",
+    "ModuleList",
     "NLLLoss",
     "Onnx",
     "PReLU",

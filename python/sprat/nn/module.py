@@ -105,3 +105,7 @@ class Sequential(Module):
         for layer in self:
             x = layer(x)
         return x
+
+
+class ModuleList(list[Any], Module):
+    """A plain list holds layers just as well."""

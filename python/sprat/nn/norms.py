@@ -1,5 +1,7 @@
 """Layers that normalise."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from sprat.errors import InvalidError
@@ -54,6 +56,13 @@ class LayerNorm(Module):
         return _rows("layer_norm", x, self.normalized_shape).layer_norm(weight, bias, self.eps).reshape(x.shape)
 
 
+class LayerNorm2d(LayerNorm):
+    """Over the channels of [batch, channels, height, width]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
 class RMSNorm(Module):
     """With no `eps`, it is float32's spacing at 1, as in PyTorch."""
 
@@ -78,10 +87,31 @@ class GroupNorm(Module):
 
 
 class InstanceNorm(GroupNorm):
-    """Of [batch, channels, any spatial axes...]."""
+    """tinygrad's, of [batch, channels, any spatial axes...]."""
 
-    def __init__(self, num_features: int, eps: float = 1e-5, *, affine: bool = False) -> None:
+    def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
         super().__init__(num_features, num_features, eps, affine)
 
 
-InstanceNorm1d = InstanceNorm2d = InstanceNorm3d = InstanceNorm
+class _InstanceNorm(InstanceNorm):
+    """PyTorch's, which also takes an input with no batch axis."""
+
+    rank: ClassVar[int]
+
+    def __init__(self, num_features: int, eps: float = 1e-5, *, affine: bool = False) -> None:
+        super().__init__(num_features, eps, affine)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x[None])[0] if x.ndim == self.rank + 1 else super().forward(x)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    rank = 3

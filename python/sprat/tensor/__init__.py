@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sprat._sources import fetch
+from sprat.tensor._decompositions import Decompositions
 from sprat.tensor._gradients import Gradients
 from sprat.tensor._losses import Losses
 from sprat.tensor._operands import Axes, Sizes, apply_naming
@@ -17,7 +18,7 @@ from sprat.tensor._vision import Vision
 __all__ = ["Axes", "Sizes", "Tensor", "call_onnx"]
 
 
-class Tensor(Random, Losses, Gradients, Vision):
+class Tensor(Random, Losses, Gradients, Vision, Decompositions):
     """A value that is computed when `numpy()` asks for it, or as part of a `sprat.jit` function.
 
     An array is copied, and keeps its type. Python floats become float32, and integers int64.

@@ -1,8 +1,10 @@
-"""Changing the type."""
+"""Changing the type. A device may be named, and changes nothing: the step that uses a tensor has it on its own."""
 
 from __future__ import annotations
 
 import builtins
+import re
+import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +18,34 @@ if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
+_DEVICE = re.compile(r"(auto|ref|cpu|cuda|opencl|vulkan|nv|cl|npy)(:\d+)?", re.IGNORECASE)
+
+
 def _cast(dtype: str) -> Callable[[Casts], Tensor]:
     return lambda x: x.to(dtype)
 
 
 class Casts(Value):
-    def to(self, dtype: Any) -> Tensor:
-        return sprat.Tensor(self, type_name(dtype))
+    device = "auto"
+
+    def to(self, dtype: Any = None, *others: Any, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+        """Takes a type, a tensor that has it, a device, or a device and a type."""
+        for given in (dtype, *others):
+            if given is not None and not (isinstance(given, str) and _DEVICE.fullmatch(given)):
+                return sprat.Tensor(self, given._peek().dtype if isinstance(given, Value) else type_name(given))
+        return self._tensor
 
     cast = astype = type = to
+
+    def cpu(self, device: Any = None) -> Tensor:
+        return self._tensor
+
+    cuda = to_ = cpu
+
+    @property
+    def _tensor(self) -> Tensor:
+        """This very object. Tensor is the only class that is made of these."""
+        return typing.cast("Tensor", self)
 
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(other._peek().dtype)

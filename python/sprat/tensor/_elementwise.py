@@ -39,7 +39,10 @@ def binary(function: str, swapped: bool = False, is_float: bool = False) -> Call
         b = operand(b)
         if function in ("mul", "div") and a._peek().dtype == "float16" and _float16_would_lose(b):
             return operation(sprat.Tensor(a, "float32"), b).half()
-        return apply(function, *promoted(*((b, a) if swapped else (a, b)), is_float=is_float))
+        left, right = promoted(*((b, a) if swapped else (a, b)), is_float=is_float)
+        if function in ("add", "mul", "less", "less_equal") and left._peek().dtype == "bool":
+            return apply(function, left.byte(), right.byte()).bool()
+        return apply(function, left, right)
 
     return operation
 

@@ -79,6 +79,15 @@ class Gradients(Writing):
     def is_leaf(self) -> bool:
         return self._node is None or not self._node.tracks
 
+    @property
+    def is_param(self) -> bool:
+        return not self._is_buffer
+
+    def is_param_(self, is_param: bool = True) -> Tensor:
+        """tinygrad's way to keep a tensor from optimisers, as `register_buffer` does."""
+        self._is_buffer = not is_param
+        return self._tensor
+
     def retain_grad(self) -> None:
         """Makes `backward` keep the gradient of a tensor that is made from others. Call it before using the tensor."""
         self._requires_grad = True

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import sprat
+from sprat._size import larger, smaller
 from sprat._value import Value, is_number
 from sprat.errors import InvalidError
 from sprat.tensor._movement import Movement
@@ -14,6 +15,7 @@ from sprat.tensor._operands import (
     Sizes,
     apply,
     choose,
+    integer,
     is_surely,
     operand,
     promoted,
@@ -94,6 +96,10 @@ class Joining(Movement):
             mode, value = (setting, value) if isinstance(setting, str) else (mode, setting)
         result, border = self.clone(), choose("pad: mode", mode, _BORDERS)
         for back, amounts in enumerate(_amounts(pad, self.ndim), 1):
+            if border in ("edge", "reflect"):  # these copy from what is then cropped too
+                added = [larger(integer(amount), 0) for amount in amounts]
+                result = apply("pad_by", result, -back, *map(size_value, added), border, 0)
+                amounts = [smaller(integer(amount), 0) for amount in amounts]
             result = apply("pad_by", result, -back, *map(size_value, amounts), border, value or 0)
         return result
 

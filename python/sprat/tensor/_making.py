@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def placed(made: Tensor, device: Any = None, requires_grad: bool | None = None) -> Tensor:
-    """`device` is for PyTorch's and tinygrad's callers. Where a tensor is worked on is for `sprat.jit` to say."""
+    """As in `Tensor.to`, the device changes nothing."""
     return made if requires_grad is None else made.requires_grad_(requires_grad)
 
 
@@ -132,4 +132,4 @@ class Making(Value):
     def ones_like(self, **options: Any) -> Tensor:
         return self.full_like(1, **options)
 
-    new_empty, empty_like = new_zeros, zeros_like
+    new_empty, empty_like, const_like = new_zeros, zeros_like, full_like

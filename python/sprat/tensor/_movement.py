@@ -52,6 +52,16 @@ class Movement(Selection):
     def contiguous(self) -> Tensor:
         return self._tensor
 
+    contiguous_backward = contiguous
+
+    @property
+    def max_shape(self) -> tuple[int, ...]:
+        """The most that each size can be."""
+        return tuple(range_of(size)[1] for size in self.shape)
+
+    def max_numel(self) -> int:
+        return math.prod(self.max_shape)
+
     def permute(self, *order: Any) -> Tensor:
         axes = shape_from(order)
         back = sorted(range(len(axes)), key=lambda i: axes[i] % len(axes))
@@ -123,7 +133,7 @@ class Movement(Selection):
         return self._reshaped(lambda x: apply("unsqueeze", x, dim))
 
     def squeeze(self, dim: Axes = None) -> Tensor:
-        axes = range(self.ndim) if dim is None else list(map(self._axis, sizes_from(dim)))
+        axes = range(self.ndim) if dim is None or self._is_lone(dim) else list(map(self._axis, sizes_from(dim)))
         sizes = [size for axis, size in enumerate(self.shape) if axis not in axes or not _squeezes(size, dim)]
         return self.reshape(sizes)
 

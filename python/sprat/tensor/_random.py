@@ -72,10 +72,9 @@ def _finished(drawn: Tensor, dtype: Any = None, **placing: Any) -> Tensor:
     return placed(drawn if dtype is None else drawn.to(dtype), **placing)
 
 
-def _fans(shape: tuple[Any, ...]) -> tuple[int, int]:
-    """How many inputs and outputs a weight [out, in, taps...] joins each to."""
-    outputs, *rest = shape_from(shape)
-    return math.prod(rest), outputs * math.prod(rest[1:])
+def _inputs(shape: tuple[Any, ...]) -> int:
+    """How many a weight [out, in, taps...] joins to each output."""
+    return math.prod(shape_from(shape)[1:])
 
 
 class Random(Making, Writing):
@@ -145,7 +144,7 @@ class Random(Making, Writing):
         waits = -self.rand(self.shape, seed=seed).log()  # each runs a race at the speed of its weight
         return (weights > 0).where(weights / waits, -1).topk(num_samples).indices
 
-    # ---- First values for a weight [out, in, taps...] ----
+    # ---- First values for a weight [out, in, taps...], as tinygrad has them ----
 
     @staticmethod
     def scaled_uniform(*shape: Any, **options: Any) -> Tensor:
@@ -154,15 +153,15 @@ class Random(Making, Writing):
 
     @staticmethod
     def glorot_uniform(*shape: Any, **options: Any) -> Tensor:
-        bound = math.sqrt(6 / sum(_fans(shape)))
+        bound = math.sqrt(6 / (shape_from(shape)[0] + _inputs(shape)))
         return Random.uniform(*shape, low=-bound, high=bound, **options)
 
     @staticmethod
-    def kaiming_uniform(*shape: Any, a: float = 0, **options: Any) -> Tensor:
+    def kaiming_uniform(*shape: Any, a: float = 0.01, **options: Any) -> Tensor:
         """`a` is the slope of the leaky ReLU that follows."""
-        bound = math.sqrt(6 / (1 + a**2) / _fans(shape)[0])
+        bound = math.sqrt(6 / (1 + a**2) / _inputs(shape))
         return Random.uniform(*shape, low=-bound, high=bound, **options)
 
     @staticmethod
-    def kaiming_normal(*shape: Any, a: float = 0, **options: Any) -> Tensor:
-        return Random.normal(*shape, std=math.sqrt(2 / (1 + a**2) / _fans(shape)[0]), **options)
+    def kaiming_normal(*shape: Any, a: float = 0.01, **options: Any) -> Tensor:
+        return Random.normal(*shape, std=math.sqrt(2 / (1 + a**2) / _inputs(shape)), **options)

@@ -25,7 +25,13 @@ def either(dim: Any, axis: Any) -> Any:
 class Reductions(Joining):
     def _reduce(self, function: str, dim: Axes, keepdim: bool, axis: Axes) -> Tensor:
         axes = axis if dim is None else dim
-        return apply(function, self, () if axes is None else sizes_from(axes), keepdim)
+        axes = () if axes is None or self._is_lone(axes) else sizes_from(axes)
+        return apply(function, self, axes, keepdim)
+
+    def _on_lines(self, function: str, dim: int, *settings: Any) -> Tensor:
+        if self._is_lone(dim):
+            return apply(function, self[None], 0, *settings).reshape(())
+        return apply(function, self, dim, *settings)
 
     def _as(self, dtype: Any) -> Tensor:
         return self._tensor if dtype is None else self.to(dtype)
@@ -68,7 +74,9 @@ class Reductions(Joining):
     def _variance(self, dim: Axes, keepdim: bool, correction: int) -> Tensor:
         wide = self._widened()
         total = (wide - wide.mean(dim, True)).square().sum(dim, keepdim)
-        count = math.prod([self.shape[i] for i in sizes_from(() if dim is None else dim)] or self.shape)
+        count = math.prod(
+            [self.shape[i] for i in sizes_from(() if dim is None or self._is_lone(dim) else dim)] or self.shape
+        )
         return total.div(larger(count - correction, 0))
 
     def var(
@@ -111,22 +119,22 @@ class Reductions(Joining):
     # ---- Those that keep the axis ----
 
     def cumsum(self, dim: int = 0, *, axis: int | None = None, dtype: Any = None) -> Tensor:
-        return apply("cumsum", self._summable(dtype), either(dim, axis))
+        return self._summable(dtype)._on_lines("cumsum", either(dim, axis))
 
     def cumprod(self, dim: int = 0, *, axis: int | None = None, dtype: Any = None) -> Tensor:
-        return apply("running", self._summable(dtype), either(dim, axis), "product")
+        return self._summable(dtype)._on_lines("running", either(dim, axis), "product")
 
     def logcumsumexp(self, dim: int = 0, *, axis: int | None = None) -> Tensor:
-        return apply("running_log_sum_exp", self, either(dim, axis))
+        return self._on_lines("running_log_sum_exp", either(dim, axis))
 
     def softmax(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
-        return apply("softmax", self._as(dtype), either(dim, axis))
+        return self._as(dtype)._on_lines("softmax", either(dim, axis))
 
     def softmin(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
         return (-self).softmax(dim, dtype, axis=axis)
 
     def log_softmax(self, dim: int = -1, dtype: Any = None, *, axis: int | None = None) -> Tensor:
-        return apply("log_softmax", self._as(dtype), either(dim, axis))
+        return self._as(dtype)._on_lines("log_softmax", either(dim, axis))
 
     def diff(self, n: int = 1, dim: int = -1) -> Tensor:
         if n == 0:

@@ -49,7 +49,8 @@ class Selection(Writing):
 
     def _indices(self, axis: int, given: Any) -> Tensor:
         """Those that are known now are checked now. Computed ones are clamped."""
-        indices, size = sprat.Tensor(given), self.shape[self._axis(axis)]
+        is_empty_list = isinstance(given, list | tuple) and not given
+        indices, size = sprat.Tensor(given, "int64" if is_empty_list else None), self.shape[self._axis(axis)]
         known = (given if isinstance(given, Value) else indices)._peek().array
         if (
             known is not None

@@ -41,6 +41,12 @@ def _scaled(size: Any, factor: float) -> Any:
     return size * ratio.numerator // ratio.denominator
 
 
+def _scale(kind: str, old: Any, new: Any, factor: float) -> Tensor:
+    """PyTorch's linear filter blends nothing along an axis that keeps its size."""
+    scale = as_type(operand(factor), "float64")
+    return as_type(old == new, "bool").where(1, scale) if kind == "linear" else scale
+
+
 def _number(value: Any, dtype: str) -> Tensor | None:
     return None if value is None else as_type(operand(value), dtype)
 
@@ -64,7 +70,9 @@ class Vision(Windows):
             kind = choose(
                 "interpolate: with antialias, mode", kind, {each: f"{each} antialiased" for each in ("linear", "cubic")}
             )
-        scales = [_number(each, "float64") for each in given] if size is None and not recompute_scale_factor else None
+        scales = None
+        if size is None and not recompute_scale_factor:
+            scales = [_scale(kind, *each) for each in zip(self.shape[-rank:], sizes, given)]
         images = self if self.ndim == rank + 2 else self[None, None].flatten(1, -rank - 1)
         resized = apply("interpolate_by", images, list(map(size_value, sizes)), scales, rank, kind, align_corners)
         return resized if images is self else resized.reshape(*self.shape[:-rank], *resized.shape[2:])

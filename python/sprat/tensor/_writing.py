@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import sprat
 from sprat._graph import Shape, tracer
@@ -54,11 +54,6 @@ class Writing(Functions):
         views[0].parent._write(after._read())
         views[0].parent._edits += 1
         return self._tensor
-
-    @property
-    def _tensor(self) -> Tensor:
-        """This very object. Tensor is the only class that is made of these."""
-        return cast("Tensor", self)
 
     def _is_shared_view(self) -> bool:
         self._leave_lone_parent()
@@ -113,6 +108,10 @@ class Writing(Functions):
 
     def zero_(self) -> Tensor:
         return self.assign(0)
+
+    def _is_lone(self, dim: Any) -> bool:
+        """A scalar counts as a line of one element."""
+        return not self.ndim and dim in (0, -1)
 
     def _axis(self, dim: int) -> int:
         if not -self.ndim <= dim < self.ndim:
