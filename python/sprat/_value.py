@@ -231,7 +231,8 @@ class Value:
     def realize(self: Self, *others: "Value") -> Self:
         """Compute now, and keep only the result. Inside a `sprat.jit` function this does nothing."""
         if not tracer.get():
-            for tensor in [self, *others]:
+            self._array()
+            for tensor in others:
                 tensor._array()
         return self
 
