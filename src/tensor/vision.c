@@ -141,18 +141,28 @@ static const Node *chroma_part(Graph *g, const Node *chroma, int part, Shape lum
     return plus(g, node_cast(g, x, DT_F32), -128);
 }
 
+/* A plane, once for each colour. Done first, this lets all the arithmetic be one kernel that stores only bytes. */
+static const Node *for_each_colour(Graph *g, const Node *plane) {
+    const int axis = plane->shape.rank - 2;
+    return node_expand(g, ops_unsqueeze(g, plane, axis), shape_insert(g, plane->shape, axis, 3));
+}
+
+static const Node *times_by_colour(Graph *g, const Node *x, double red, double green, double blue) {
+    const Node *factors[] = {like(g, x, red), like(g, x, green), like(g, x, blue)};
+    return mul(g, x, ops_along(g, ops_stack(g, factors, 3, 0), 3, 0));
+}
+
 static const Node *to_rgb(Graph *g, const Node *luma, const Node *chroma, sprat_colours colours) {
     const bool is_709 = colours == SPRAT_BT709 || colours == SPRAT_BT709_FULL_RANGE;
     const bool is_full = colours >= SPRAT_BT601_FULL_RANGE;
     const double red = is_709 ? 0.2126 : 0.299, blue = is_709 ? 0.0722 : 0.114; /* their shares of the luma */
     const double green = 1 - red - blue, stretch = is_full ? 2 : 2 * 255.0 / 224;
+    const double bluer = stretch * (1 - blue), redder = stretch * (1 - red);
+    luma = for_each_colour(g, luma), chroma = for_each_colour(g, chroma);
     const Node *y = times(g, plus(g, node_cast(g, luma, DT_F32), is_full ? 0 : -16), is_full ? 1 : 255.0 / 219);
-    const Node *bluer = times(g, chroma_part(g, chroma, 0, luma->shape), stretch * (1 - blue));
-    const Node *redder = times(g, chroma_part(g, chroma, 1, luma->shape), stretch * (1 - red));
-    const Node *greener = add(g, times(g, bluer, -blue / green), times(g, redder, -red / green));
-    const Node *planes[] = {redder, greener, bluer};
-    for (int i = 0; i < 3; i++) planes[i] = ops_from_float(g, add(g, y, planes[i]), DT_U8);
-    return ops_stack(g, planes, 3, luma->shape.rank - 2);
+    const Node *u = times_by_colour(g, chroma_part(g, chroma, 0, luma->shape), 0, -bluer * blue / green, bluer);
+    const Node *v = times_by_colour(g, chroma_part(g, chroma, 1, luma->shape), redder, -redder * red / green, 0);
+    return ops_from_float(g, add(g, add(g, y, u), v), DT_U8);
 }
 
 sprat_value *sprat_nv12_to_rgb(sprat_value *luma, sprat_value *chroma, sprat_colours colours) {

@@ -380,6 +380,7 @@ NETWORKS = {
     "grouped attention": lambda heads: heads.scaled_dot_product_attention(
         heads[:, :1], heads[:, 1:], scale=0.3, enable_gqa=True
     ),
+    "a query that sees nothing": lambda x, y, picks: x.scaled_dot_product_attention(y, y, picks[:, None] > picks),
     "attention of any rank": lambda steps, heads: [
         x.scaled_dot_product_attention(x.sin(), x.cos(), x @ x.mT) for x in (heads[0, 0], heads[0], heads[:, None, :1])
     ],

@@ -136,6 +136,7 @@ def test_many_boxes_of_several_classes(device):
         (lambda x: x.pad((1, 1), mode="mirror"), "'mirror'"),
         (lambda x: x.rearrange("a b -> a c"), "every name once"),
         (lambda x: x.cross(x), "3 elements"),
+        (lambda x: x[None].diag(), "neither a vector nor a matrix"),
         (lambda x: x[0].svd(), "not a matrix"),
         (lambda x: x.interpolate(), "either a size or a scale_factor"),
         (lambda x: x[None, None].interpolate(2, align_corners=True), "align corners"),

@@ -72,3 +72,16 @@ def test_a_saved_step_draws_anew(tmp_path):
     sprat.jit(lambda: Tensor.rand(2), device="cpu").compile().save(tmp_path / "draw.sprat")
     model = sprat.load(tmp_path / "draw.sprat")
     assert model()["output"].tolist() != model()["output"].tolist()
+
+
+def test_attention_drops_some_of_its_weights():
+    """Values that are an identity show the weights themselves."""
+
+    def weights(p):
+        query, key = Tensor.randn(2, 4, 16, 8, seed=1), Tensor.randn(2, 2, 16, 8, seed=2)
+        mask = Tensor.arange(16)[:, None] != 3
+        return query.scaled_dot_product_attention(key, Tensor.eye(16).expand(2, 2, -1, -1), mask, p, True)
+
+    whole, thinned = (sprat.jit(weights, device="ref")(p).numpy() for p in (0, 0.25))
+    np.testing.assert_allclose(thinned, np.where(thinned, whole / 0.75, 0), atol=1e-6)
+    assert np.count_nonzero(thinned) / np.count_nonzero(whole) == pytest.approx(0.75, abs=0.05)

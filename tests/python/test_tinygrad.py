@@ -54,6 +54,7 @@ def test_types_and_devices():
     assert x.to(x.device) is x.to_("CUDA:0") is x.cuda() is x.contiguous_backward() is x
     assert (x.element_size(), x.nbytes(), bytes(x.data())) == (2, 4, np.float16([1, 2]).tobytes())
     assert x.const_like(3).tolist() == [3, 3] and x.replace(x * 2).tolist() == [2, 4]
+    assert x.realize(x + 1) is x and x.new_empty(3).dtype == dtypes.half
     with pytest.raises(TypeError, match="flaot32"):
         x.to("flaot32")
 

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import sprat
 from sprat._value import Value, kind_of, type_name
-from sprat.tensor._operands import (
-    apply,
-)
+from sprat.tensor._operands import apply
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor

@@ -10,12 +10,7 @@ import sprat
 from sprat._size import Size
 from sprat._value import Value, is_number, kind_of
 from sprat.tensor._casts import Casts
-from sprat.tensor._operands import (
-    apply,
-    choose,
-    operand,
-    promoted,
-)
+from sprat.tensor._operands import apply, choose, operand, promoted
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor

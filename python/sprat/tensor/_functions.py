@@ -10,12 +10,7 @@ import numpy as np
 import sprat
 from sprat._value import common_type
 from sprat.tensor._elementwise import Elementwise, unary
-from sprat.tensor._operands import (
-    apply,
-    choose,
-    operand,
-    promoted,
-)
+from sprat.tensor._operands import apply, choose, operand, promoted
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor

@@ -15,16 +15,7 @@ from sprat._size import Size, larger
 from sprat._sources import fetch
 from sprat._value import Value, common_type, kind_of, type_name
 from sprat.errors import InvalidError
-from sprat.tensor._operands import (
-    Sizes,
-    apply,
-    integer,
-    operand,
-    shape_from,
-    sizes_from,
-    varies,
-    with_shape,
-)
+from sprat.tensor._operands import Sizes, apply, integer, operand, shape_from, sizes_from, varies, with_shape
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor

@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Any
 import sprat
 from sprat._size import larger, range_of
 from sprat.errors import InvalidError
-from sprat.tensor._operands import (
-    Axes,
-    Sizes,
-    apply,
-    is_surely,
-    shape_from,
-    sizes_from,
-    varies,
-    with_shape,
-)
+from sprat.tensor._operands import Axes, Sizes, apply, is_surely, shape_from, sizes_from, varies, with_shape
 from sprat.tensor._rearrange import rearrange
 from sprat.tensor._selection import Selection
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,17 +10,41 @@ from typing import TYPE_CHECKING, Any
 import sprat
 from sprat._value import kind_of
 from sprat.errors import InvalidError
-from sprat.tensor._operands import (
-    Sizes,
-    apply,
-    optional,
-    promoted,
-    sizes_from,
-)
+from sprat.tensor._operands import Sizes, apply, optional, promoted, sizes_from
 from sprat.tensor._products import Products
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    batch = query.shape[:-3]
+
+    def with_one_batch_axis(x: Tensor) -> Tensor:
+        if query.ndim == x.ndim == 4:
+            return x
+        x = x[(None,) * (4 - x.ndim)]
+        return x.expand(*batch, *x.shape[-3:]).flatten(0, -4) if len(batch) > 1 else x
+
+    operands = list(map(with_one_batch_axis, (query * 0 if scale == 0 else query, key, value)))
+    mask = mask if mask is None or mask.ndim < 4 else with_one_batch_axis(mask)
+    result = apply("attention", *operands, mask, False, scale or 0)
+    return result if query.ndim == 4 else result.reshape(*query.shape[:-1], value.shape[-1])
+
+
+def _attention_with_dropout(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None, p: float
+) -> Tensor:
+    """Unlike the plain one, it stores its scores."""
+    if not 0 <= p < 1:
+        raise InvalidError(f"attention: dropout_p is from 0 to below 1, not {p}")
+    if query.ndim > 2 and key.ndim > 2:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query._widened().matmul(key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = scores + mask if mask.is_floating_point() else mask.where(scores, -math.inf)
+    is_kept = sprat.Tensor.rand(scores.shape) >= p
+    return is_kept.where(scores.softmax() / (1 - p), 0).matmul(value).type_as(query)
 
 
 class Networks(Products):
@@ -81,25 +106,20 @@ class Networks(Products):
         return scaled if bias is None else scaled.add(bias)
 
     def scaled_dot_product_attention(
-        self, key: Any, value: Any, attn_mask: Any = None, *, is_causal: bool = False, scale: float | None = None,
-        enable_gqa: bool = True,
+        self, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, is_causal: bool = False, *,
+        scale: float | None = None, enable_gqa: bool = True,
     ) -> Tensor:  # fmt: skip
         """Over [..., heads, positions, features], where keys and values may have fewer heads. With `is_causal`, query i
-        sees keys 0 to i."""
+        sees keys 0 to i. A query that sees none gives zeros."""
         query, key, value = promoted(self, key, value)
         (mask,) = optional(attn_mask)
         if is_causal:
             earlier = sprat.Tensor.arange(key.shape[-2]) <= sprat.Tensor.arange(query.shape[-2]).unsqueeze(1)
             mask = earlier if mask is None else earlier.where(mask, -math.inf if kind_of(mask._peek().dtype) else False)
-        batch = query.shape[:-3]
-
-        def with_one_batch_axis(x: Tensor) -> Tensor:
-            if query.ndim == x.ndim == 4:
-                return x
-            x = x[(None,) * (4 - x.ndim)]
-            return x.expand(*batch, *x.shape[-3:]).flatten(0, -4) if len(batch) > 1 else x
-
-        operands = list(map(with_one_batch_axis, (query * 0 if scale == 0 else query, key, value)))
-        mask = mask if mask is None or mask.ndim < 4 else with_one_batch_axis(mask)
-        result = apply("attention", *operands, mask, False, scale or 0)
-        return result if query.ndim == 4 else result.reshape(*query.shape[:-1], value.shape[-1])
+        attend = functools.partial(_attention_with_dropout, p=dropout_p) if dropout_p else _attention
+        if attn_mask is None or mask is None:
+            return attend(query, key, value, mask, scale)
+        is_bias = mask.is_floating_point()
+        sees_a_key = (mask != -math.inf if is_bias else mask).any(-1, True)
+        mask = sees_a_key.where(mask, not is_bias)  # or a NaN would reach the gradients
+        return sees_a_key.where(attend(query, key, value, mask, scale), 0)

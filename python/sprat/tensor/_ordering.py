@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sprat
 from sprat._size import range_of
-from sprat.tensor._operands import (
-    apply,
-    promoted,
-    size_value,
-)
+from sprat.tensor._operands import apply, promoted, size_value
 from sprat.tensor._reductions import Reductions, either
 
 if TYPE_CHECKING:

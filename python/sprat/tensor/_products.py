@@ -7,12 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sprat._value import Value
 from sprat.errors import InvalidError
-from sprat.tensor._operands import (
-    apply,
-    is_surely,
-    operand,
-    promoted,
-)
+from sprat.tensor._operands import apply, is_surely, operand, promoted
 from sprat.tensor._ordering import Ordering
 
 if TYPE_CHECKING:

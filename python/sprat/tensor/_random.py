@@ -17,13 +17,7 @@ from sprat._size import range_of
 from sprat._value import Value, type_name
 from sprat.errors import InvalidError
 from sprat.tensor._making import Making, placed
-from sprat.tensor._operands import (
-    apply,
-    integer,
-    promoted,
-    shape_from,
-    varies,
-)
+from sprat.tensor._operands import apply, integer, promoted, shape_from, varies
 from sprat.tensor._writing import Writing
 
 if TYPE_CHECKING:

@@ -7,12 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sprat._size import larger
 from sprat.tensor._joining import Joining
-from sprat.tensor._operands import (
-    Axes,
-    apply,
-    promoted,
-    sizes_from,
-)
+from sprat.tensor._operands import Axes, apply, promoted, sizes_from
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor

@@ -9,15 +9,8 @@ import sprat
 from sprat._indexing import Index
 from sprat._size import smaller
 from sprat._value import Value
-from sprat.tensor._operands import (
-    apply,
-    apply_deciding,
-    as_type,
-    choose,
-    is_surely,
-    operand,
-    varies,
-)
+from sprat.errors import InvalidError
+from sprat.tensor._operands import apply, apply_deciding, as_type, choose, is_surely, operand, varies
 from sprat.tensor._writing import Writing
 
 if TYPE_CHECKING:
@@ -182,4 +175,6 @@ class Selection(Writing):
 
     def diag(self, diagonal: int = 0) -> Tensor:
         """A matrix from a vector, or a vector from a matrix."""
+        if self.ndim not in (1, 2):
+            raise InvalidError(f"diag: shape {list(self.shape)} is neither a vector nor a matrix")
         return self.diag_embed(diagonal) if self.ndim == 1 else self.diagonal(diagonal)

@@ -14,12 +14,7 @@ import sprat
 from sprat._graph import Shape
 from sprat.errors import InvalidError
 from sprat.tensor._networks import Networks
-from sprat.tensor._operands import (
-    Sizes,
-    apply,
-    is_surely,
-    sizes_from,
-)
+from sprat.tensor._operands import Sizes, apply, is_surely, sizes_from
 from sprat.tensor._ordering import Found
 
 if TYPE_CHECKING:

@@ -13,12 +13,7 @@ from sprat._value import View, kind_of
 from sprat.errors import InvalidError
 from sprat.tensor._elementwise import binary
 from sprat.tensor._functions import Functions
-from sprat.tensor._operands import (
-    as_type,
-    operand,
-    varies,
-    with_shape,
-)
+from sprat.tensor._operands import as_type, operand, varies, with_shape
 
 if TYPE_CHECKING:
     from sprat.tensor import Tensor
