@@ -200,7 +200,7 @@ class Engine:
 
 
 ENGINES = {
-    "sprat": Engine("sprat", "numpy", ("cpu", "cuda", "opencl"), run_sprat),
+    "sprat": Engine("sprat", "numpy", ("cpu", "cuda", "vulkan", "opencl"), run_sprat),
     "onnxruntime": Engine("ONNX Runtime", "onnxruntime", ("cpu",), run_onnxruntime),
     "openvino": Engine("OpenVINO", "openvino", ("cpu",), run_openvino),
     "mnn": Engine("MNN", "MNN", ("cpu",), run_mnn),

@@ -3,7 +3,7 @@
 # It builds and installs nothing, goes on after a failure, and fails if any stage did.
 # Set $SPRAT_ALL_NODE_TESTS to nothing to run only a sample of ONNX's node tests.
 #
-# usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [opencl] [bench] [matmul] [zoo]
+# usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [vulkan] [opencl] [bench] [matmul] [zoo]
 set -u
 cd "$(dirname "$0")/.." || exit
 export SPRAT_BUILD=${SPRAT_BUILD:-build} PYTHONUNBUFFERED=1
@@ -50,6 +50,19 @@ stage_matmul() { "$python" bench/matmul.py; }
 
 stage_zoo() { "$python" bench/zoo_gpu.py; }
 
+stage_vulkan() {
+    if ! "$sprat" devices --device vulkan --json | grep -q '"gpu"'; then
+        echo "skipped: there is no Vulkan GPU"
+        return
+    fi
+    local status=0
+    "$SPRAT_BUILD/tests/test_random_graphs" vulkan || status=1
+    SPRAT_ALL_VULKAN_TESTS=1 "$python" -m pytest -q -k vulkan || status=1
+    check_cases --device vulkan || status=1
+    "$python" bench/compare.py --device vulkan || status=1
+    return $status
+}
+
 stage_opencl() {
     if ! "$sprat" devices --device opencl --json | grep -q '"gpu"'; then
         echo "skipped: there is no OpenCL GPU"
@@ -64,7 +77,7 @@ stage_bench() {
 }
 
 "$sprat" devices || exit
-[ $# -gt 0 ] || set -- tests check sanitize repeat opencl bench matmul zoo
+[ $# -gt 0 ] || set -- tests check sanitize repeat vulkan opencl bench matmul zoo
 failed=()
 for stage in "$@"; do
     echo "== $stage (at $SECONDS s)"

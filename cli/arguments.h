@@ -27,7 +27,7 @@
     X(FOLDER,     "-o",           "DIR",       NULL,      EXPORT,         "the folder to write to") \
     X(NAME,       "--name",       "NAME",      NULL,      EXPORT,         "what files and identifiers start with (default model)") \
     X(DEVICE,     "--device",     "D",         "device",  COMPILES | INFO | DEVICES, \
-      "auto (the default), cpu, cuda, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
+      "auto (the default), cpu, cuda, vulkan, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
     X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \
     X(INPUT,      "--input",      "NAME=FILE", NULL,      TAKES_INPUTS, \
       "an input from a .npy, .npz, .safetensors or .pb file; NAME= may be left out if the file tells it; may be repeated") \
@@ -62,7 +62,7 @@
     X(WEIGHTS,    "--weights",    "int8|int4", "weights", COMPILES,       "quantise the large float matrices") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
     X(NO_WINOGRAD, "--no-winograd", NULL,      "winograd", COMPILES,      "convolve directly on the CPU: slower, and a smaller artifact") \
-    X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in OpenCL images") \
+    X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in images, on Vulkan or OpenCL") \
     X(TUNE,       "--tune",       "SECONDS",   "tune",    COMPILES,       "time candidate kernels for this long") \
     X(DUMP,       "--dump",       "DIR",       "dump",    COMPILES,       "write the IR and the generated source") \
     X(SET,        "--set",        "KEY=VALUE", NULL,      COMPILES | INFO, \

@@ -16,6 +16,8 @@ endfunction()
 
 require_header(xxhash.h libxxhash-dev)
 require_header(CL/cl.h opencl-c-headers)
+require_header(vulkan/vulkan_core.h libvulkan-dev)
+require_header(spirv/unified1/spirv.h spirv-headers)
 if(NOT SPRAT_RUNTIME_ONLY)
   require_library(jansson jansson.h libjansson-dev)
   require_library(zip zip.h libzip-dev)

@@ -43,6 +43,8 @@ if(SKBUILD)
   target_link_options(sprat-cli PRIVATE -Wl,--disable-new-dtags)
   install(TARGETS sprat-python DESTINATION sprat COMPONENT python)
   install(TARGETS sprat-cli DESTINATION sprat/bin COMPONENT python)
+  install(FILES $<TARGET_FILE:sprat-glsl> RENAME libsprat-glsl.so.0 DESTINATION sprat/lib
+          COMPONENT python)
   install(CODE "set(program \"$<TARGET_FILE:sprat-cli>\")" COMPONENT python)
   install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/bundle.cmake" COMPONENT python)
 endif()

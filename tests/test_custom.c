@@ -48,7 +48,26 @@ static const sprat_source versions[] = {
      "    y[get_global_id(0)] = row[63 - get_local_id(0)];\n"
      "}",
      "mirror",
+     {{N / BLOCK}, {BLOCK}, 0}},
+    {"vulkan",
+     "#extension GL_EXT_shader_16bit_storage : require\n"
+     "layout(binding = 0) readonly buffer X { uint16_t x[]; };\n"
+     "layout(binding = 1) readonly buffer Bias { uint16_t bias[]; };\n"
+     "layout(binding = 2) buffer Y { uint16_t y[]; };\n"
+     "shared uint row[64];\n"
+     "void mirror() {\n"
+     "    row[gl_LocalInvocationID.x] = uint(x[gl_GlobalInvocationID.x]) + uint(bias[gl_GlobalInvocationID.x]);\n"
+     "    barrier();\n"
+     "    y[gl_GlobalInvocationID.x] = uint16_t(row[63 - gl_LocalInvocationID.x]);\n"
+     "}",
+     "mirror",
      {{N / BLOCK}, {BLOCK}, 0}}};
+
+/* A shader's bindings belong to all of its source, so it has one kernel. */
+static const char glsl_scale[] = "layout(binding = 0) readonly buffer X { float x[]; };\n"
+                                 "layout(binding = 1) buffer Y { float y[]; };\n"
+                                 "layout(push_constant) uniform Scalars { float factor; };\n"
+                                 "void scale() { y[gl_GlobalInvocationID.x] = x[gl_GlobalInvocationID.x] * factor; }";
 
 static sprat_options *options_for(const char *device) {
     sprat_options *options = sprat_options_create();
@@ -83,7 +102,8 @@ static void a_kernel_takes_buffers_and_scalars(void **state) {
     FAILS(sprat_program_compile(device, "int f(void) { return nonsense; }", "f", &program, &err), SPRAT_DEVICE_FAILED,
           "nonsense");
     assert_null(program);
-    OK(sprat_program_compile(device, version->source, "scale", &program, &err));
+    OK(sprat_program_compile(device, strcmp(version->device, "vulkan") ? version->source : glsl_scale, "scale",
+                             &program, &err));
     sprat_device_free(device);
     sprat_device_free(cpu);
 
@@ -297,7 +317,8 @@ static void a_cuda_node_must_take_its_operands(UNUSED void **state) {
 
 #define ON_DEVICE(test, index, name) \
     { #test " on " name, test, NULL, NULL, (void *)&versions[index] }
-#define ON_EACH_DEVICE(test) ON_DEVICE(test, 0, "cpu"), ON_DEVICE(test, 1, "cuda"), ON_DEVICE(test, 2, "opencl")
+#define ON_EACH_DEVICE(test) \
+    ON_DEVICE(test, 0, "cpu"), ON_DEVICE(test, 1, "cuda"), ON_DEVICE(test, 2, "opencl"), ON_DEVICE(test, 3, "vulkan")
 
 int main(void) {
     const struct CMUnitTest tests[] = {ON_EACH_DEVICE(a_kernel_takes_buffers_and_scalars),

@@ -452,8 +452,8 @@ GRAPH_TEST(devices_are_listed_with_abilities_or_reasons) {
     Text list = {.job = g->job};
     cuda->device_count = 1;
     sprat_devices_visit(list_device, &list);
-    contains(list.data, "cuda:0 [gpu fp16 fp64 tensor-cores dependent-launch] cuda:sm_90\n"
-                        "opencl:0 [cpu fp64 images command-buffers] opencl:cpu\nopencl:1 [gpu fp64 images "
+    contains(list.data, "cuda:0 [gpu fp16 fp64 tensor-cores dependent-launch] cuda:sm_90\n");
+    contains(list.data, "opencl:0 [cpu fp64 images command-buffers] opencl:cpu\nopencl:1 [gpu fp64 images "
                         "command-buffers] opencl:gpu\ncpu [");
     cuda->version = 10020;
     opencl->platforms = "";

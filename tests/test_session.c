@@ -150,6 +150,8 @@ static void check_opencl(Graph *g) {
 GRAPH_TEST(on_the_evaluator) { check_device(g, "ref"); }
 GRAPH_TEST(on_the_cpu) { check_device(g, "cpu"); }
 static void on_cuda(UNUSED void **state) { check_gpu(&cuda_device, check_cuda); }
+static void check_vulkan(Graph *g) { check_device(g, "vulkan"); }
+static void on_vulkan(UNUSED void **state) { check_gpu(&vulkan_device, check_vulkan); }
 static void on_opencl(UNUSED void **state) { check_gpu(&opencl_device, check_opencl); }
 
 /* ---- What does not depend on the device ---- */
@@ -306,6 +308,7 @@ int main(void) {
         cmocka_unit_test(on_the_evaluator),
         cmocka_unit_test(on_the_cpu),
         cmocka_unit_test(on_cuda),
+        cmocka_unit_test(on_vulkan),
         cmocka_unit_test(on_opencl),
         cmocka_unit_test(a_pinned_value_is_checked_on_each_step),
         cmocka_unit_test(mismatches_show_both_sides),

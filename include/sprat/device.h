@@ -1,6 +1,7 @@
 /* Running kernels of your own: alone, or as nodes of a graph. This is in libsprat only.
  *
  *   CUDA     extern "C" __global__ void entry(const float *x, float *y, int n)
+ *   Vulkan   void entry(), in GLSL. Buffers are bindings 0, 1 and so on, and scalars are the push constants.
  *   OpenCL   kernel void entry(global const float *x, global float *y, int n)
  *   CPU      void entry(void *const *arguments, int first, int end, void *workspace)
  *
@@ -56,7 +57,7 @@ SPRAT_API sprat_status sprat_buffer_copy(sprat_buffer *to, const sprat_buffer *f
 
 /* ---- Programs ---- */
 
-/* Compiles C, CUDA or OpenCL C, whichever the device takes. A failure has the compiler's message. */
+/* Compiles C, CUDA, GLSL or OpenCL C, whichever the device takes. A failure has the compiler's message. */
 SPRAT_API sprat_status sprat_program_compile(sprat_device *device, const char *source, const char *entry,
                                              sprat_program **program, sprat_error *err);
 SPRAT_API void sprat_program_free(sprat_program *program);
@@ -83,7 +84,7 @@ SPRAT_API sprat_status sprat_program_launch(sprat_program *program, const sprat_
 /* ---- Kernels in a graph ---- */
 
 typedef struct {
-    const char *device; /* "cpu", "cuda" or "opencl" */
+    const char *device; /* "cpu", "cuda", "vulkan" or "opencl" */
     const char *source, *entry;
     sprat_geometry geometry;
 } sprat_source;

@@ -26,7 +26,9 @@ SPRAT_API const char *sprat_version(void);
 
 typedef enum {
     SPRAT_HOST = 0,
-    SPRAT_DEVICE = 1 /* a CUDA device pointer aligned to 16 bytes, or a cl_mem; on the CPU, the same as SPRAT_HOST */
+    /* A CUDA device pointer aligned to 16 bytes, a cl_mem, or on Vulkan a handle that sprat gave. On the CPU, the same
+     * as SPRAT_HOST. */
+    SPRAT_DEVICE = 1
 } sprat_memory;
 
 /* Describes dense row-major elements, and does not own them. */
@@ -47,10 +49,14 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  * A flag is "0" or "1". compiler.h has more keys.
  *
  *   For loading
- *   device        "auto" (the default, unless $SPRAT_DEVICE is set), "cpu", "cuda", "cuda:1", "opencl", "opencl:0", or
- *                 a target such as "cpu:x86-64-v3". "auto" takes CUDA, then an OpenCL GPU, then the CPU, and logs why
- *                 it passed one over. A device asked for by name works or is an error. May be repeated: the first that
- *                 works is taken. "none" opens no device: the model can be described but not run.
+ *   device        "auto" (the default, unless $SPRAT_DEVICE is set), "cpu", "cuda", "cuda:1", "vulkan", "opencl", or a
+ *                 target such as "cpu:x86-64-v3". "auto" takes CUDA, then a Vulkan GPU, then an OpenCL GPU, then the
+ *                 CPU, and logs why it passed one over. A device asked for by name works or is an error. May be
+ *                 repeated: the first that works is taken. "none" opens no device: the model can be described but not
+ *                 run.
+ *   priority      of a Vulkan device's queue: "low", "normal" (the default), "high" or "realtime"
+ *   cache         the folder for what a Vulkan driver compiles; "" for none (default $XDG_CACHE_HOME/sprat)
+ *   statistics    flag: log what a Vulkan driver says of each kernel, such as its registers
  *   cl_context    (pointer) the caller's cl_context, in place of a new one
  *   mmap          flag: map the model's files instead of copying them. Loading is quicker, and processes share the
  *                 memory, but the files must not be written while the model lives.
@@ -61,7 +67,7 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *   pin           CPUs for the worker threads, such as "2,3" or "4-7". The calling thread is left as it is.
  *   spin_us       how long CPU workers spin after a step before they sleep (default 200)
  *   wait          "spin" (the default) or "block": how the caller waits for a GPU
- *   mapped_bytes  CUDA kernels reach host inputs and outputs up to this size in place (default 1048576)
+ *   mapped_bytes  a discrete GPU's kernels reach host ports up to this size in place (default 1048576)
  *   stream        (pointer) the caller's CUstream or in-order cl_command_queue, on which steps are enqueued */
 typedef struct sprat_options sprat_options;
 
@@ -143,7 +149,7 @@ typedef struct {
     const sprat_tensor *outputs; /* the largest shapes that they can have */
     int nodes, kernels;          /* before and after compiling */
     uint64_t weight_bytes, scratch_bytes, code_bytes, flops;
-    int image_reads; /* OpenCL: the places, in all of a step's kernels, that read an image */
+    int image_reads; /* the places, in all of a step's kernels, that read an image */
 
     /* One for each input. An axis takes any size from that here to that in `inputs`. */
     const sprat_tensor *least_inputs;
@@ -197,6 +203,15 @@ SPRAT_API sprat_status sprat_session_bind_output(sprat_session *session, int ind
  * shapes, it is the shape for the next step, or the largest if data decides it. The next step overwrites it. The
  * session's own buffer stays in place until the input shapes change. */
 SPRAT_API sprat_status sprat_session_output(sprat_session *session, int index, sprat_tensor *tensor, sprat_error *err);
+
+/* These make the caller's memory the device's too, with no copy: that is how a camera's frames arrive. *data is then
+ * what a tensor in SPRAT_DEVICE memory takes. The memory must start on a multiple of 256 bytes, or of less where the
+ * device allows, and must outlive the session. The descriptor may be closed. Vulkan does both where its driver can,
+ * and the CPU the first; otherwise they are SPRAT_UNSUPPORTED. */
+SPRAT_API sprat_status sprat_session_import_host(sprat_session *session, void *address, size_t size, void **data,
+                                                 sprat_error *err);
+SPRAT_API sprat_status sprat_session_import_dma_buf(sprat_session *session, int descriptor, uint64_t offset,
+                                                    size_t size, void **data, sprat_error *err);
 
 /* Chooses the variant for the inputs given, compiling it if the model came from ONNX, and allocates what it needs.
  * A step does this by itself when it has to; otherwise a step allocates nothing. */

@@ -11,7 +11,12 @@ from sprat import _program
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
-PROVIDERS = {"cuda": "CUDAExecutionProvider", "opencl": "OpenCLExecutionProvider", "cpu": "CPUExecutionProvider"}
+PROVIDERS = {
+    "cuda": "CUDAExecutionProvider",
+    "vulkan": "VulkanExecutionProvider",
+    "opencl": "OpenCLExecutionProvider",
+    "cpu": "CPUExecutionProvider",
+}
 _KINDS = {provider: kind for kind, provider in PROVIDERS.items()} | {"TensorrtExecutionProvider": "cuda"}
 
 
@@ -22,7 +27,8 @@ def _list_devices(*_settings: str | None) -> list[dict[str, Any]]:
 
 
 def _devices() -> list[dict[str, Any]]:
-    return _list_devices(*map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "OCL_ICD_VENDORS", "SPRAT_NVRTC")))
+    settings = ("CUDA_VISIBLE_DEVICES", "VK_DRIVER_FILES", "OCL_ICD_VENDORS", "SPRAT_NVRTC")
+    return _list_devices(*map(os.environ.get, settings))
 
 
 def get_all_providers() -> list[str]:

@@ -8,6 +8,7 @@
  * <name>_device for the runtime, and <name>_backend and <name>_driver for the compiler. */
 #define BACK_ENDS(X)     \
     X(CUDA, cuda, 1)     \
+    X(VULKAN, vulkan, 3) \
     X(OPENCL, opencl, 2) \
     X(CPU, cpu, 0)
 
@@ -19,9 +20,9 @@ typedef struct {
     uint64_t size;
 } Bytes;
 
-/*            CPU               CUDA                     OpenCL
- * binary     a shared object   a cubin                  the building driver's binary, or nothing
- * portable   nothing           PTX, with a closing NUL  source, with a closing NUL */
+/*            CPU               CUDA                     Vulkan                 OpenCL
+ * binary     a shared object   a cubin                  SPIR-V of one kernel   the building driver's binary, or nothing
+ * portable   nothing           PTX, with a closing NUL  nothing                source, with a closing NUL */
 typedef struct {
     Bytes binary, portable;
 } Module;
@@ -60,12 +61,14 @@ typedef struct {
     uint64_t offset, size;
     TileMap map;
 
-    /* OpenCL: if not 0, these bytes are an RGBA image of halves or floats, whichever fills `size`. Images are in the
+    /* If not 0, these bytes are an RGBA image of halves or floats, whichever fills `size`. Images are in the
      * weights or the scratch, after all that is not an image. */
     uint32_t image_width, image_height;
 } Argument;
 
-/* On OpenCL, a kernel takes the weights and the scratch, and then for each argument: an image; the cl_mem of a port,
+/* On Vulkan, argument i is binding i of set 0.
+ *
+ * On OpenCL, a kernel takes the weights and the scratch, and then for each argument: an image; the cl_mem of a port,
  * whose `offset` is 0; or else `offset` in these units, as a uint. */
 enum { OPENCL_FIXED_ARGUMENTS = 2, OPENCL_OFFSET_UNIT = 16 };
 

@@ -35,10 +35,17 @@ static const char *cuda_signature_check(const Program *p, const Kernel *k, const
                       entry, k->arguments.count, entry, k->arguments.count);
 }
 
+/* A shader starts at main, and its workgroup's size is settled when it is loaded. */
+const char *custom_ending(const Program *p, const char *entry) {
+    if (p->backend->device != DEVICE_VULKAN) return "";
+    return job_format(p->job, "\nlayout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;\n%s",
+                      strcmp(entry, "main") ? job_format(p->job, "void main() { %s(); }\n", entry) : "");
+}
+
 static int unit_with(Program *p, const char *source) {
     for (int i = 0; i < p->units.count; i++)
         if (!strcmp(p->units.items[i].source, source)) return i;
-    PUSH(p->job, p->units, (Unit){.source = source});
+    PUSH(p->job, p->units, (Unit){.source = source, .is_custom = true});
     return p->units.count - 1;
 }
 
@@ -52,6 +59,9 @@ void program_add_custom(Program *p, const Kernel *k) {
         ending = opencl_entry(p, k, version->entry);
         routine->symbol = job_format(p->job, "sprat_%s", version->entry);
     }
+    if (p->backend->device == DEVICE_VULKAN) /* each size of workgroup is a module of its own */
+        ending = job_format(p->job, "%s/* %u %u %u */\n", custom_ending(p, version->entry), version->block[0],
+                            version->block[1], version->block[2]);
     routine->unit = unit_with(p, job_format(p->job, "%s\n%s", version->source, ending));
 
     Call call = {.routine = routine};

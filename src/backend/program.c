@@ -52,11 +52,16 @@ static void append_routine(Text *text, const Routine *routine) {
 }
 
 /* The split ignores the number of cores, so that any machine makes the same artifact. */
-void program_divide(Program *p) {
+static int unit_count(const Program *p) {
+    if (!p->backend->unit_bytes) return p->routines.count;
     int64_t bytes = 0;
     for (int i = 0; i < p->routines.count; i++) bytes += (int64_t)strlen(p->routines.items[i]->source);
     int64_t wanted = bytes < p->backend->unit_bytes / 4 ? 1 : round_up(ceil_div(bytes, p->backend->unit_bytes), 2);
-    int count = (int)min64(min64(wanted, MOST_UNITS), p->routines.count);
+    return (int)min64(min64(wanted, MOST_UNITS), p->routines.count);
+}
+
+void program_divide(Program *p) {
+    int count = unit_count(p);
     Text *texts = NEW(p->job, Text, count);
     for (int i = 0; i < count; i++) {
         texts[i].job = p->job;

@@ -8,6 +8,7 @@
 typedef struct {
     const char *source;
     Module module;
+    bool is_custom; /* a user wrote it */
 } Unit;
 
 /* One entry point. Launches with the same source share it. */
@@ -27,7 +28,7 @@ typedef struct {
     const char *prefix; /* of the target's name */
     DeviceKind device;
     const char *extension;
-    int unit_bytes; /* source worth starting the target's compiler for */
+    int unit_bytes; /* source worth starting the target's compiler for; 0 if a unit can hold only one routine */
 
     /* Sets the program's traits, prelude and compiler from the target's name. */
     void (*configure)(Program *p);
@@ -63,6 +64,9 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
 
 /* Adds the launch and the unit of a user's kernel. */
 void program_add_custom(Program *p, const Kernel *k);
+
+/* What follows a user's source, whether it is launched by hand or in a graph. */
+const char *custom_ending(const Program *p, const char *entry);
 
 /* Shares the routines out among units. */
 void program_divide(Program *p);

@@ -90,9 +90,9 @@ static void generate(Program *p, KernelList kernels) {
     if (done < kernels.count) generate_run(p, kernels.items + done, kernels.count - done);
 }
 
-Module target_compile_source(Job *job, const TargetOptions *options, const char *source) {
+Module target_compile_source(Job *job, const TargetOptions *options, const char *source, const char *entry) {
     Program *p = start_program(job, options);
-    PUSH(job, p->units, (Unit){.source = source});
+    PUSH(job, p->units, (Unit){.source = job_format(job, "%s%s", source, custom_ending(p, entry)), .is_custom = true});
     program_build(p);
     return p->units.items[0].module;
 }

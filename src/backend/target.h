@@ -26,7 +26,7 @@ typedef struct {
     int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
     bool no_winograd;      /* the CPU computes every convolution directly */
-    int images;            /* OpenCL keeps tensors in images: 1, 0, or -1 to leave it to the target */
+    int images;            /* tensors are kept in images: 1, 0, or -1 to leave it to the target */
     bool shares_weights;   /* with other plans, so their packing must not depend on the sizes */
     bool is_nested;        /* those plans are for narrower and wider ranges of one function */
     bool keeps_source;     /* nothing is compiled: each module has its source as Module.portable */
@@ -43,5 +43,5 @@ typedef struct {
  * function's constants. */
 const Plan *target_compile(const Function *function, const TargetOptions *options);
 
-/* Compiles source that a user wrote for the target. The source and the result live in `job`. */
-Module target_compile_source(Job *job, const TargetOptions *options, const char *source);
+/* Compiles source that a user wrote for the target. The result lives in `job`. */
+Module target_compile_source(Job *job, const TargetOptions *options, const char *source, const char *entry);

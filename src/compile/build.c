@@ -208,12 +208,12 @@ static void compile_all(void *context) {
             compile_variant(b, v, &b->requests.items[r], targets[r]);
 }
 
-/* A machine with no driver, or with no OpenCL GPU, has nothing to pass over. */
+/* A machine with no driver, or with no GPU for Vulkan or OpenCL, has nothing to pass over. */
 static bool is_candidate(const DeviceRequest *request) {
+    if (request->ops != &cuda_device) return request->ops->describe(request, &(DeviceFacts){0}, NULL) == SPRAT_OK;
     bool installed = false;
     request->ops->count(&(int){0}, &installed, NULL);
-    return installed &&
-           (request->ops != &opencl_device || request->ops->describe(request, &(DeviceFacts){0}, NULL) == SPRAT_OK);
+    return installed;
 }
 
 /* Runs `attempt` inside `job` for all the devices that were asked for by name, or else for each in turn. */

@@ -125,7 +125,10 @@ static void add_quarters(Nest *nest, int most) {
 }
 
 static bool is_gpu(const char *target) {
-    return strncmp(target, "cpu", strlen("cpu")) != 0 && strncmp(target, "opencl:cpu", strlen("opencl:cpu")) != 0;
+    static const char *const others[] = {"cpu", "opencl:cpu", "vulkan:software"};
+    for (int i = 0; i < COUNT(others); i++)
+        if (!strncmp(target, others[i], strlen(others[i]))) return false;
+    return true;
 }
 
 Variants nested_ranges(const Function *function, const char *target) {

@@ -21,6 +21,8 @@ sprat_status geometry_settle(sprat_geometry *geometry, DeviceKind kind, sprat_er
     }
     if (kind == DEVICE_OPENCL && geometry->local_bytes)
         return error_set(err, SPRAT_INVALID, "an OpenCL kernel declares its local memory itself");
+    if (kind == DEVICE_VULKAN && geometry->local_bytes)
+        return error_set(err, SPRAT_INVALID, "a Vulkan kernel declares its shared memory itself");
     return SPRAT_OK;
 }
 
@@ -34,7 +36,7 @@ static void compile_and_load(void *context) {
     sprat_program *p = c->program;
     Device *device = p->owner->device;
     TargetOptions options = target_options(p->job, p->owner->options, device->facts.target);
-    Module module = target_compile_source(p->job, &options, job_format(p->job, "%s", c->source));
+    Module module = target_compile_source(p->job, &options, c->source, c->entry);
     p->launch = (Launch){
         .symbol = job_format(p->job, "%s", c->entry), .grid = {1, 1, 1}, .block = {1, 1, 1}, .summary = "custom"};
     p->plan = (Plan){.device = device->ops->kind,

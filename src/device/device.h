@@ -8,19 +8,24 @@
 
 typedef struct DeviceOps DeviceOps;
 
+/* Of a GPU's work, against other processes'. */
+typedef enum { PRIORITY_NORMAL, PRIORITY_LOW, PRIORITY_HIGH, PRIORITY_REALTIME } Priority;
+
 /* Which device to open. */
 typedef struct {
     const DeviceOps *ops;
     int index;          /* -1 for the best */
     bool automatic;     /* nobody asked for it by name, so it may be passed over */
-    bool gpu_only;      /* OpenCL */
+    bool gpu_only;      /* Vulkan and OpenCL */
     const char *target; /* the one target that was asked for, or NULL */
     void *context;      /* the caller's cl_context, or NULL */
+    Priority priority;
+    const char *cache_dir; /* for what the driver compiles, or NULL */
 } DeviceRequest;
 
 /* What can be learnt of a device without opening it. */
 typedef struct {
-    char name[24], description[160], target[96], abilities[96];
+    char name[24], description[160], target[192], abilities[96];
     int units;
     uint64_t memory_bytes;
 } DeviceFacts;
@@ -43,12 +48,19 @@ typedef struct {
 /* The memory of one port. */
 typedef struct {
     void *host;   /* NULL if the host cannot reach it */
-    void *device; /* what kernels are given: an address, or a cl_mem */
+    void *device; /* what kernels are given: an address, a cl_mem or a handle */
     size_t size;
     bool copied;   /* the two are separate; a step that is bound to it copies between them */
     bool paged;    /* `host` is from pages_reserve, and not the driver's */
     void *backing; /* the driver's own */
 } DeviceBuffer;
+
+/* Memory of the caller's: at an address, or else in a dma-buf. */
+typedef struct {
+    void *address;
+    int descriptor;
+    uint64_t offset, size;
+} Foreign;
 
 /* Where a buffer starts, within the allocation that it may share with others. */
 typedef struct {
@@ -99,6 +111,9 @@ struct DeviceOps {
     /* Optional: what the driver made of a module's source, to be stored as Module.binary. The caller frees it. */
     sprat_status (*built_binary)(Device *device, void *code, uint32_t module, Bytes *binary, sprat_error *err);
 
+    /* Optional: what the driver's compiler says of a module, in one line. */
+    sprat_status (*statistics)(Device *device, void *code, uint32_t module, char *text, size_t size, sprat_error *err);
+
     /* One for each session: its threads, or its stream. */
     sprat_status (*queue_create)(Device *device, const QueueSettings *settings, void **queue, sprat_error *err);
     void (*queue_destroy)(void *queue);
@@ -109,6 +124,9 @@ struct DeviceOps {
     sprat_status (*allocate)(void *queue, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
     sprat_status (*reserve)(void *queue, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
     void (*release)(void *queue, DeviceBuffer *buffer);
+
+    /* Optional: makes a buffer that is the caller's memory, and no copy of it. */
+    sprat_status (*import)(void *queue, Foreign foreign, DeviceBuffer *buffer, sprat_error *err);
 
     /* Enqueue a copy, of at least a byte, to or from DeviceBuffer.device. */
     sprat_status (*write)(void *queue, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
@@ -179,6 +197,21 @@ static inline size_t plan_argument_count(const Plan *plan) {
     size_t count = 0;
     for (uint32_t i = 0; i < plan->launch_count; i++) count += plan->launches[i].argument_count;
     return count;
+}
+
+static inline bool is_same_image(const Argument *a, const Argument *b) {
+    return a->offset == b->offset && a->size == b->size && a->image_width == b->image_width &&
+           a->image_height == b->image_height;
+}
+
+static inline bool image_has_halves(const Argument *image) {
+    return image->size == 8ULL * image->image_width * image->image_height;
+}
+
+/* NULL unless the argument is in the weights. */
+static inline const char *plan_weights_of(const Plan *plan, const Argument *argument) {
+    const WeightPiece *piece = argument->space == SPACE_WEIGHTS ? plan_piece_of(plan, argument) : NULL;
+    return piece ? (const char *)piece->bytes.data + (argument->offset - piece->offset) : NULL;
 }
 
 /* How much of the weights or the scratch is one buffer. The rest is images. */

@@ -9,8 +9,9 @@
 typedef struct {
     Buffer buffer;
     bool written;
-    int64_t image_width;       /* OpenCL: in texels, if the tensor is an image */
+    int64_t image_width;       /* in texels, if the tensor is an image */
     const struct TileMap *map; /* or NULL for a pointer */
+    unsigned accesses;         /* without pointers: the sum of the different numbers of bytes that it is reached in */
 } Parameter;
 typedef LIST(Parameter) ParameterList;
 

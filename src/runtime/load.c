@@ -1,14 +1,17 @@
 /* Loading an artifact: choosing a device for it, and putting its plans there. */
 #include "base/file.h"
+#include "base/fork.h"
 #include "base/pages.h"
 #include "base/text.h"
 #include "runtime/model.h"
+#include <stdio.h>
 #include <string.h>
 
 void model_open_device(sprat_model *model, const DeviceRequest *request) {
     sprat_error err;
     model->request = *request;
     if (request->target) model->request.target = job_format(model->job, "%s", request->target);
+    if (request->cache_dir) model->request.cache_dir = job_format(model->job, "%s", request->cache_dir);
     if (request->ops->open(request, &model->device, &err) == SPRAT_OK) return;
     request->ops->close(model->device);
     model->device = NULL;
@@ -106,9 +109,28 @@ static bool is_best(const sprat_model *model, const DeviceRequest *request, int 
     return best;
 }
 
+static void log_statistics(Device *device, const ModelPlan *ready, const sprat_options *options) {
+    const Plan *plan = ready->executable.plan;
+    char line[2048];
+    for (uint32_t i = 0, before; options->log && i < plan->launch_count; i++) {
+        const Launch *launch = &plan->launches[i];
+        for (before = 0; plan->launches[before].module != launch->module;) before++;
+        if (before < i) continue;
+        sprat_error err = {.message = "the driver keeps no statistics"};
+        int used = snprintf(line, sizeof line, "%.40s (%.200s): ", launch->symbol, launch->summary);
+        if (!device->ops->statistics || device->ops->statistics(device, ready->code, launch->module, line + used,
+                                                                sizeof line - (size_t)used, &err)) {
+            options_log(options, "%s", err.message);
+            return;
+        }
+        fork_call_when_free(options->log, options->log_context, line);
+    }
+}
+
 typedef struct {
     sprat_model *model;
     const DeviceRequest *request;
+    const sprat_options *options;
 } Attempt;
 
 static void take_device(void *context) {
@@ -120,18 +142,24 @@ static void take_device(void *context) {
     for (int i = 0; i < model->plans.count; i++)
         if (is_best(model, attempt->request, i)) PUSH(model->job, taken, model->plans.items[i]);
     model_ready_plans(model, taken.items, taken.count);
+    for (int i = 0; i < taken.count && option_number(attempt->options, OPTION_STATISTICS, 0); i++)
+        log_statistics(model->device, taken.items[i], attempt->options);
 }
 
-/* "auto" tries only what the artifact has, so a CPU artifact opens no GPU driver. An OpenCL device that is not a GPU
- * comes last, for an artifact that has nothing else. */
+static bool has_only(const sprat_model *model, const char *prefix) {
+    for (int i = 0; i < model->plans.count; i++)
+        if (strncmp(model->plans.items[i]->info.target, prefix, strlen(prefix)) != 0) return false;
+    return true;
+}
+
+/* "auto" tries only what the artifact has, so a CPU artifact opens no GPU driver. A device that is not a GPU serves
+ * only an artifact that has nothing else: any OpenCL plans, or plans that were made for software Vulkan. */
 static RequestList narrow_automatic(const sprat_model *model, RequestList requests) {
     if (!requests.items[0].automatic) return requests;
     RequestList narrowed = {0};
-    bool only_opencl = true;
-    for (int i = 0; i < model->plans.count; i++)
-        only_opencl &= model->plans.items[i]->executable.plan->device == DEVICE_OPENCL;
+    bool has_no_other = has_only(model, "opencl") || has_only(model, "vulkan:software");
     for (int i = 0; i < requests.count; i++) {
-        requests.items[i].gpu_only = !only_opencl;
+        requests.items[i].gpu_only = !has_no_other;
         if (has_plan_for(model, &requests.items[i])) PUSH(model->job, narrowed, requests.items[i]);
     }
     return narrowed;
@@ -143,7 +171,7 @@ void model_choose_device(sprat_model *model, RequestList requests, const sprat_o
     sprat_error err = {.status = SPRAT_UNAVAILABLE};
     for (int i = 0; i < requests.count; i++) {
         const DeviceRequest *request = &requests.items[i];
-        if (job_try(model->job, take_device, &(Attempt){model, request}, &err) == SPRAT_OK) return;
+        if (job_try(model->job, take_device, &(Attempt){model, request, options}, &err) == SPRAT_OK) return;
         model_close_device(model);
         if (err.status == SPRAT_DAMAGED) job_raise(model->job, &err);
         const char *name = request->target ? request->target : request->ops->name;

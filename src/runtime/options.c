@@ -15,6 +15,7 @@ typedef enum {
     VALUE_CPUS,
     VALUE_WAIT,
     VALUE_BITS,
+    VALUE_PRIORITY,
     VALUE_SHAPE,
     VALUE_DIM,
     VALUE_PAIR,
@@ -25,10 +26,11 @@ typedef enum {
 static const char *const expectations[] = {
     [VALUE_FLAG] = "0 or 1",
     [VALUE_COUNT] = "a whole number",
-    [VALUE_DEVICE] = "auto, cpu, cuda, opencl or ref, or such as cuda:1, cuda:sm_90 or cpu:x86-64-v3",
+    [VALUE_DEVICE] = "auto, cpu, cuda, vulkan, opencl or ref, or such as cuda:1, cuda:sm_90 or cpu:x86-64-v3",
     [VALUE_CPUS] = "a list of CPUs such as 2,3 or 4-7",
     [VALUE_WAIT] = "spin or block",
     [VALUE_BITS] = "int8 or int4",
+    [VALUE_PRIORITY] = "low, normal, high or realtime",
     [VALUE_SHAPE] = "NAME=1x3x224x224, where a size may be a range such as 32..960",
     [VALUE_DIM] = "NAME=SIZE or NAME=LEAST..MOST",
     [VALUE_PAIR] = "OUTPUT=INPUT",
@@ -122,6 +124,16 @@ static bool parse_cpus(const char *text, cpu_set_t *cpus) {
     return true;
 }
 
+static bool parse_priority(const char *text, int64_t *priority) {
+    static const char *const names[] = {[PRIORITY_NORMAL] = "normal",
+                                        [PRIORITY_LOW] = "low",
+                                        [PRIORITY_HIGH] = "high",
+                                        [PRIORITY_REALTIME] = "realtime"};
+    for (*priority = 0; *priority < COUNT(names); ++*priority)
+        if (!strcmp(text, names[*priority])) return true;
+    return false;
+}
+
 static bool parse_value(Job *job, Option *option) {
     const char *text = option->text, *equals = strrchr(text, '=');
     ValueKind kind = option_info[option->key].kind;
@@ -139,6 +151,7 @@ static bool parse_value(Job *job, Option *option) {
     case VALUE_CPUS: return parse_cpus(text, &(cpu_set_t){0});
     case VALUE_WAIT: return (option->number = !strcmp(text, "block")) || !strcmp(text, "spin");
     case VALUE_BITS: return (option->number = !strcmp(text, "int8") ? 8 : !strcmp(text, "int4") ? 4 : 0) != 0;
+    case VALUE_PRIORITY: return parse_priority(text, &option->number);
     case VALUE_SHAPE: return parse_shape(text, option->least, &option->tensor);
     case VALUE_PAIR: return *text;
     default: return false;

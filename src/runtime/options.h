@@ -11,6 +11,8 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
 #define OPTIONS(X)                                                  \
     X(DEVICE, "device", VALUE_DEVICE, true)                         \
     X(CL_CONTEXT, "cl_context", VALUE_POINTER, false)               \
+    X(PRIORITY, "priority", VALUE_PRIORITY, false)                  \
+    X(STATISTICS, "statistics", VALUE_FLAG, false)                  \
     X(MMAP, "mmap", VALUE_FLAG, false)                              \
     X(THREADS, "threads", VALUE_COUNT, false)                       \
     X(PINNED_CPUS, "pin", VALUE_CPUS, false)                        \

@@ -70,7 +70,12 @@ RequestList device_requests(Job *job, const sprat_options *options) {
     RequestList requests = {0};
     for (int i = 0; i < names.count; i++) add_requests(job, &requests, names.items[i], names.count == 1);
     const Option *context = option_find(options, OPTION_CL_CONTEXT);
-    for (int i = 0; context && i < requests.count; i++) requests.items[i].context = context->pointer;
+    const char *cache = option_text(options, OPTION_CACHE, default_cache_folder(job));
+    for (int i = 0; i < requests.count; i++) {
+        requests.items[i].context = context ? context->pointer : NULL;
+        requests.items[i].priority = (Priority)option_number(options, OPTION_PRIORITY, PRIORITY_NORMAL);
+        requests.items[i].cache_dir = cache && *cache ? cache : NULL;
+    }
     return requests;
 }
 

@@ -215,10 +215,12 @@ void sprat_session_free(sprat_session *s) {
         DeviceBuffer *buffers[] = {&slot->own[0], &slot->own[1], &slot->halves[0], &slot->halves[1], &slot->true_shape};
         for (int b = 0; b < COUNT(buffers); b++) session_release(s, buffers[b]);
     }
+    for (size_t i = 0; i < s->import_count; i++) session_release(s, &s->imports[i]);
     s->ops->queue_destroy(s->queue);
     sprat_model_free(s->model);
     free(s->inputs);
     free(s->asked);
+    free(s->imports);
     free(s->port_buffers);
     free(s->kernels);
     free(s->spans);

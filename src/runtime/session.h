@@ -58,6 +58,9 @@ struct sprat_session {
     bool pending; /* a step was enqueued, and not waited for */
     bool has_run; /* with the present plan and shapes */
 
+    DeviceBuffer *imports;
+    size_t import_count;
+
     sprat_kernel *kernels; /* the last profile */
     sprat_span *spans;
     int kernel_count;

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import zlib
+from pathlib import Path
 
 import pytest
 from helpers import BUILD, ROOT, SHARED, Affine, require_device
@@ -12,21 +14,42 @@ sys.path.insert(0, str(BUILD / "python"))
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
-OPENCL_SAMPLE_STEP = 8
+OPENCL_SAMPLE_STEP, VULKAN_SAMPLE_STEP = 8, 40
+VALIDATION_LAYER = Path("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
+
+
+def sampled_on(kind, items):
+    """The tests that are written for every device, unless $SPRAT_ALL_<KIND>_TESTS or $SPRAT_ALL_NODE_TESTS is set."""
+    if os.environ.get(f"SPRAT_ALL_{kind.upper()}_TESTS") or os.environ.get("SPRAT_ALL_NODE_TESTS"):
+        return []
+    return [item for item in items if item.path.name != f"test_{kind}.py" and kind in re.split(r"[-\[\]]", item.name)]
 
 
 def pytest_collection_modifyitems(config, items):
-    """OpenCL drivers take seconds to build a program, so of the tests written for every device they get a sample from
-    each file, unless $SPRAT_ALL_OPENCL_TESTS or $SPRAT_ALL_NODE_TESTS is set."""
-    if os.environ.get("SPRAT_ALL_OPENCL_TESTS") or os.environ.get("SPRAT_ALL_NODE_TESTS"):
-        return
+    """OpenCL and Vulkan drivers take seconds to build a program, so they get a sample: OpenCL some of each file and all
+    the examples, and Vulkan some that are picked by their names, but no example."""
     by_file = {}
-    for item in items:
-        if item.path.name not in ("test_opencl.py", "test_examples.py") and "opencl" in re.split(r"[-\[\]]", item.name):
-            by_file.setdefault(item.path, []).append(item)
+    for item in sampled_on("opencl", items):
+        by_file.setdefault(item.path.name, []).append(item)
+    by_file.pop("test_examples.py", None)
     left_out = {item for tests in by_file.values() for i, item in enumerate(tests) if i % OPENCL_SAMPLE_STEP}
+    for item in sampled_on("vulkan", items):
+        if zlib.crc32(item.name.encode()) % VULKAN_SAMPLE_STEP or item.path.name == "test_examples.py":
+            left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(autouse=True)
+def vulkan_layers(request, monkeypatch):
+    """Vulkan's tests run under the validation layers, unless $VK_INSTANCE_LAYERS says otherwise. Mesa's software driver
+    is told not to optimise, which halves their time."""
+    if "vulkan" not in request.node.nodeid:
+        return
+    monkeypatch.setenv("GALLIVM_PERF", "nopt")
+    if VALIDATION_LAYER.exists() and "VK_INSTANCE_LAYERS" not in os.environ:
+        monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+        monkeypatch.setenv("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,14 +67,14 @@ def shared():
     return SHARED
 
 
-@pytest.fixture(params=["cpu", "cuda", "opencl"])
+@pytest.fixture(params=["cpu", "cuda", "vulkan", "opencl"])
 def device(request):
     """Run the test on each kind of device. `-k cuda` picks one."""
     require_device(request.param)
     return request.param
 
 
-@pytest.fixture(params=["ref", "cpu", "cuda", "opencl"])
+@pytest.fixture(params=["ref", "cpu", "cuda", "vulkan", "opencl"])
 def any_device(request):
     """The same, and on the evaluator."""
     if request.param != "ref":

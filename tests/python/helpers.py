@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("SPRAT_BUILD", "build")).resolve()
 SHARED = (ROOT / os.environ.get("SPRAT_SHARED", "../shared")).resolve()
 PROGRAM = BUILD / "sprat"
+VALIDATION_ERROR = "Validation Error"  # Vulkan's layers print this
 
 
 def run_sprat(*arguments, status=0, env=None, **options):
@@ -23,6 +24,7 @@ def run_sprat(*arguments, status=0, env=None, **options):
     result = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=os.environ | (env or {}), **options
     )
+    assert VALIDATION_ERROR not in result.stdout, result.stdout
     if status is not None:
         assert result.returncode == status, f"{' '.join(command)}\n{result.stdout}{result.stderr}"
     return result

@@ -51,7 +51,7 @@ def run_folder(model_path, inputs, outputs, device, *flags, status=0):
     )
 
 
-on_every_device = pytest.mark.parametrize("device", ["ref", "cpu", "cuda", "opencl"])
+on_every_device = pytest.mark.parametrize("device", ["ref", "cpu", "cuda", "vulkan", "opencl"])
 
 
 def ints(*values):

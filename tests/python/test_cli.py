@@ -295,7 +295,7 @@ def test_names_may_hold_any_bytes(tmp_path):
 
 def test_devices():
     listed = json.loads(run_sprat("devices", "--json").stdout)
-    assert {device["name"].split(":")[0] for device in listed} >= {"cpu", "cuda", "opencl"}
+    assert {device["name"].split(":")[0] for device in listed} >= {"cpu", "cuda", "vulkan", "opencl"}
     assert all(device["target"] if device["available"] else device["reason"] for device in listed)
     run_sprat("devices", "--device", "abacus", status=1)
 

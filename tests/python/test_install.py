@@ -152,7 +152,7 @@ def test_pip_install(tmp_path, case, answer, dist, builder, source):
     call(venv / "bin/pip", "install", f"git+file://{ROOT}" if source == "git" else next(dist.glob(source)), env=builder)
     call(venv / "bin/sprat", "check", case, cwd=tmp_path)
     assert call(venv / "bin/python", "-c", PYTHON_PROGRAM, case / "model.onnx", cwd=tmp_path) == answer
-    assert next(venv.rglob("sprat/py.typed")) and not list(venv.rglob("libsprat*"))
+    assert next(venv.rglob("sprat/py.typed")) and not list(venv.rglob("libsprat.so*"))
     outside = re.findall(r"(lib\w+)\.so\S* => (?!\S*/sprat/bin/)", call("ldd", next(venv.rglob("sprat/bin/sprat"))))
     assert set(outside) <= {"libc", "libm", "libdl", "libpthread", "librt", "libresolv", "libgcc_s", "libz"}
 

@@ -15,7 +15,7 @@ from onnx import helper
 import sprat
 
 RANDOM = np.random.default_rng(0)
-TARGETS = ["cpu", "cpu:x86-64-v3", "cpu:x86-64", "cuda", "opencl:gpu", "opencl"]
+TARGETS = ["cpu", "cpu:x86-64-v3", "cpu:x86-64", "cuda", "vulkan", "opencl:gpu", "opencl"]
 CASES = {}
 
 
@@ -133,7 +133,7 @@ def test_long_lines_agree_with_onnx_runtime(name, target, varies):
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize("target", ["ref", "cpu", "cuda", "opencl:gpu"])
+@pytest.mark.parametrize("target", ["ref", "cpu", "cuda", "vulkan", "opencl:gpu"])
 def test_nan_is_largest_and_zeros_tie(target, largest):
     x = RANDOM.choice(np.float32([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1]), 3000)
     node = helper.make_node("TopK", ["x", "k"], ["values", "places"], largest=largest)

@@ -22,7 +22,8 @@ REFUSALS = dict(line.split(maxsplit=1) for line in LISTED if line and not line.s
 
 CASES = saved_cases()
 STEP = 1 if os.environ.get("SPRAT_ALL_NODE_TESTS") else 16
-RUNS = [("ref", case) for case in CASES] + [(d, case) for d in ("cpu", "cuda", "opencl") for case in CASES[::STEP]]
+COMPILED = ("cpu", "cuda", "vulkan", "opencl")
+RUNS = [("ref", case) for case in CASES] + [(d, case) for d in COMPILED for case in CASES[::STEP]]
 
 
 def judge_narrow_cast(inputs, got, stored):

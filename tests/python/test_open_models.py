@@ -58,7 +58,7 @@ def counting():
     return make_model(nodes, [port("x", [100]), port("steps", [1])], [port("y", [None]), port("next", [1])], constants)
 
 
-@pytest.fixture(params=["ref", "cpu", "cuda", "opencl"])
+@pytest.fixture(params=["ref", "cpu", "cuda", "vulkan", "opencl"])
 def device(request):
     if request.param != "ref":
         require_device(request.param)

@@ -14,7 +14,7 @@ from onnx_cases import run_folder
 from random_layers import random_graph
 from random_onnx import Graph
 
-QUICK_SHARES = {"ref": 100, "cpu": 12, "cuda": 12, "opencl": 2}
+QUICK_SHARES = {"ref": 100, "cpu": 12, "cuda": 12, "vulkan": 2, "opencl": 2}
 
 
 def seeds(device):

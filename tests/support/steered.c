@@ -18,7 +18,7 @@ static Module module_for(Job *job, const char *target, DeviceKind device, bool f
     if (device == DEVICE_OPENCL) return (Module){.portable = {opencl, sizeof opencl}};
     if (fake) return (Module){{"cubin", 6}, {"ptx", 4}};
     return target_compile_source(job, &(TargetOptions){.name = target, .compile_threads = 1},
-                                 device == DEVICE_CPU ? STEERED_KERNELS(CPU_KERNEL) : STEERED_KERNELS(CUDA_KERNEL));
+                                 device == DEVICE_CPU ? STEERED_KERNELS(CPU_KERNEL) : STEERED_KERNELS(CUDA_KERNEL), "");
 }
 
 static Launch launch_of(Job *job, const char *symbol, Argument a, Argument b) {

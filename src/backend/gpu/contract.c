@@ -46,10 +46,11 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
                                                     : lanes_dividing(c->channels, 4);
     base.steps = c->k.extent / base.unrolled;
     Candidates candidates = {0};
+    int64_t most_splits = gpu->keeps_depth ? 1 : gpu->threads / 4 + 1;
     int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8));
     for (int64_t lanes = most; lanes > most / 4 && lanes >= min64(most, gpu->least_lanes); lanes /= 2)
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
-            for (int64_t splits = 1; splits < 2 * base.steps && splits <= gpu->threads / 4 + 1; splits *= 2) {
+            for (int64_t splits = 1; splits < 2 * base.steps && splits <= most_splits; splits *= 2) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;
                 if (rows > 1 && gpu->most_sums && rows * lanes > gpu->most_sums) continue;
                 Tile tile = with_shape(base, c, lanes, rows, splits);
@@ -144,6 +145,33 @@ static void emit_step(Part *part, const Tile *tile, const Operands *operands, co
     emit_close(e);
 }
 
+/* With no split, a thread has whole sums, and the epilogue's steps are their rows. */
+static Epilogue place_epilogue(Part *part, const Tile *tile, int64_t per_block, bool in_registers) {
+    Exprs *x = part->kernel->exprs;
+    int64_t columns = per_block * tile->lanes;
+    Epilogue ep = {.inside = expr_bool(x, true)};
+    if (in_registers) {
+        ep.lanes = lanes_create(part, tile->rows, tile->lanes);
+        ep.row = ep.lanes.step;
+        ep.column = index_scale_add(x, part->thread, tile->lanes, ep.lanes.lane);
+    } else {
+        ep = epilogue_begin(part, tile->splits, tile->rows, columns, columns, tile->lanes);
+    }
+    const Expr *item = index_scale_add(x, part->block, per_block, index_div(x, ep.column, tile->lanes));
+    Substitution s = place_item(part, tile, item, ep.row, index_mod(x, ep.column, tile->lanes), &ep.inside);
+    epilogue_place(part, &ep, &s);
+    return ep;
+}
+
+static void finish_in_registers(Part *part, const Epilogue *ep) {
+    const Expr *sum = part->kernel->product->sum;
+    open_steps(part, &ep->lanes);
+    preload(part, &ep->lanes, &ep->value, 1, LOAD_ALL, sum->variables);
+    emit_bind(&part->emitter, sum, "sums[i][lane]");
+    emit_lane_store(part, &ep->lanes, ep->index, ep->value, ep->inside);
+    emit_close(&part->emitter);
+}
+
 Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     Exprs *x = k->exprs;
     Tile tile = choose_tile(p, k, gpu);
@@ -153,10 +181,8 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     const char *type = value_type(k->product->sum->dtype);
     skip_dead_tiles(part, &tile, per_block);
 
-    Epilogue ep = epilogue_begin(part, tile.splits, tile.rows, columns, columns, tile.lanes);
-    const Expr *finished_item = index_scale_add(x, part->block, per_block, index_div(x, ep.column, tile.lanes));
-    Substitution s = place_item(part, &tile, finished_item, ep.row, index_mod(x, ep.column, tile.lanes), &ep.inside);
-    epilogue_place(part, &ep, &s);
+    bool in_registers = gpu->keeps_sums && tile.splits == 1;
+    Epilogue ep = place_epilogue(part, &tile, per_block, in_registers);
 
     /* A thread with one step holds all its weights in registers before the launch before this one ends. */
     bool single = tile.splits >= tile.steps;
@@ -177,6 +203,10 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu) {
     }
     emit_step(part, &tile, &operands, &lanes);
     emit_close_to(e, 1);
+    if (in_registers) {
+        finish_in_registers(part, &ep);
+        return part;
+    }
     const char *start =
         emit_value(e, index_sum(x, (const Expr *[]){split, own}, (int64_t[]){tile.rows * columns, tile.lanes}, 2, 0));
     emit_line(e,

@@ -29,6 +29,7 @@ extern const char embedded_gpu_pointers[];
 
 typedef struct Part Part;
 typedef struct Lanes Lanes;
+typedef struct Images Images;
 
 /* For a dialect in which the pack macros cannot reach buffers, and serve only `shared`. A run is `count` aligned
  * elements from `start`; loaded, it initialises a PACK of their widened type. */
@@ -36,20 +37,28 @@ typedef struct {
     const char *(*load)(Emitter *e, const Expr *load); /* Emitter.render_load, with the part as the dialect */
     const char *(*load_run)(Part *part, const Expr *load, const Expr *start, int count);
     void (*store_run)(Part *part, const Expr *start, int count, const char *values);
+    const char *(*load_halves)(Part *part, const Expr *load, const Expr *start); /* only with fragments: as HALVES */
 } Memory;
 
 /* The fragments that a warp multiplies in one instruction: float16 [rows, depth] by [depth, columns], into float32.
  * Which thread holds which element is the device's own affair. With them the prelude defines:
  *
  *   LEFT_MATRIX, RIGHT_MATRIX, SUM_MATRIX      their types; ZERO_MATRIX is a value of the last
- *   LOAD_MATRIX(m, array, at, stride)          from rows in a shared array; LOAD_TURNED_MATRIX, from columns
+ *   LOAD_LEFT(array, at, stride, by_columns)   a value from a shared array's rows or columns; so is LOAD_RIGHT
  *   MULTIPLY_MATRICES(sum, left, right)        adds to `sum`
  *   STORE_MATRIX(sum, array, at, stride)
+ *   HALVES, NARROW_HALVES(values)              eight float16 as they lie in memory, and those made of eight f32
+ *   STORE_HALVES(array, at, halves)            the only way into a shared array of float16
  *
  * `at` and `stride` count elements, and are multiples of 16 bytes. */
 typedef struct {
     int rows, columns, depth; /* 0 without them */
 } Fragment;
+
+/* In texels, of a convolution's input with its padding. */
+typedef struct {
+    int64_t width, left, top;
+} ImagePadding;
 
 typedef struct {
     int threads;       /* in a block; a power of two */
@@ -59,7 +68,11 @@ typedef struct {
     int most_sums;     /* in a thread's tile, where registers are few; else 0 */
     bool keeps_rows;   /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
     bool starts_early; /* what a part does before WAIT() takes no time */
+    bool keeps_sums;   /* a contraction whose depth is not split finishes in its registers */
+    bool keeps_depth;  /* and none is split, so that none uses shared memory */
     Fragment fragment;
+    Images *images;       /* or NULL */
+    ImagePadding padding; /* of the one kernel that this copy describes the device to */
     const Memory *memory; /* or NULL */
     const Syntax *syntax; /* NULL for C */
 
@@ -81,6 +94,7 @@ struct Part {
     const Expr *thread, *block;
     int64_t blocks, shared_bytes;
     LIST(SharedArray) shared;
+    int image_reads;
     const Part *preparation; /* runs in an earlier launch, or NULL */
     int own_threads; /* if not 0, it is launched alone, with blocks of this size that each fill a multiprocessor */
 };
@@ -204,6 +218,12 @@ Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
 /* Whichever of those suits the kernel. Shared memory grows with the block, so this lowers gpu->threads until the part
  * needs at most `room` bytes. */
 Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+/* A float16 contraction by a Gpu's fragments, in at most `room` bytes of shared memory. It may lower gpu->threads. */
+bool suits_fragments(const Kernel *k, const Gpu *gpu);
+Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+bool kernel_uses_f64(const Kernel *k);
 
 /* Fails, naming the kernel's first node. */
 _Noreturn void refuse_kernel(Program *p, const Kernel *k, const char *reason);

@@ -1,6 +1,6 @@
 /* From kernels to launches. A wave is kernels that may run at the same time. Each becomes a part, and those are joined
  * into as few launches as the target allows. */
-#include "backend/gpu/part.h"
+#include "backend/gpu/images.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -66,6 +66,22 @@ Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
     }
 }
 
+bool kernel_uses_f64(const Kernel *k) {
+    ExprList all = kernel_expressions(k);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i]->dtype == DT_F64) return true;
+    return k->target.tensor->dtype == DT_F64;
+}
+
+static bool has_too_many_images(PartList parts, const Part *next) {
+    int count = 0;
+    for (int i = 0; i <= parts.count; i++) {
+        ParameterList own = (i < parts.count ? parts.items[i] : next)->emitter.parameters;
+        for (int j = 0; j < own.count; j++) count += is_image(own.items[j]);
+    }
+    return count && count > next->gpu->images->most;
+}
+
 /* Launches the parts' preparations, which share launches as they do, and then the parts. */
 static void launch_parts(Program *p, PartList all, const Launcher *launcher) {
     PartList preparations = {0}, parts = {0};
@@ -77,7 +93,7 @@ static void launch_parts(Program *p, PartList all, const Launcher *launcher) {
         int more = part->emitter.parameters.count;
         if (parts.count && (parts.count == launcher->most_parts || parameters + more > launcher->most_parameters ||
                             part->own_threads || parts.items[0]->own_threads || p->options->launches_alone ||
-                            part->gpu->threads != parts.items[0]->gpu->threads)) {
+                            part->gpu->threads != parts.items[0]->gpu->threads || has_too_many_images(parts, part))) {
             launcher->add_launch(p, parts);
             parts.count = parameters = 0;
         }
@@ -122,6 +138,7 @@ Joined join_parts(Program *p, PartList parts, ParameterType *type_of, const char
                     text_string(&part->emitter.text));
         text_printf(&calls, "%s - %u, %s, shared);\n", block, launch->grid[0], thread);
         launch->grid[0] += (uint32_t)part->blocks;
+        launch->image_reads += (uint32_t)part->image_reads;
         launch->local_bytes = (uint32_t)max64(launch->local_bytes, part->shared_bytes);
     }
     joined.functions = text_string(&functions);

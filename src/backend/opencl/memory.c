@@ -6,12 +6,7 @@ enum { ALIGNED_BYTES = 16 };
 static const char *load_element(Emitter *e, const Expr *load) {
     Part *part = e->dialect;
     const Expr *index = load->sources[0];
-    if (image_width(part->program, load->buffer.tensor)) {
-        const char *texel = emit_texel(part, load, index);
-        const Expr *which = index_mod(e->exprs, index_offset(e->exprs, index, load->buffer.base), TEXEL);
-        return which->op == OP_CONST ? FORMAT("%s.%c", texel, "xyzw"[which->value.i])
-                                     : FORMAT("component(%s, %s)", texel, emit_value(e, which));
-    }
+    if (image_width(part->gpu->images, load->buffer.tensor)) return render_image_element(part, load);
     if (load->buffer.tensor->dtype != DT_F16) return NULL;
     const char *at = emit_value(e, index), *buffer = emit_buffer(e, load->buffer, false);
     const char *element = FORMAT("vload_half(%s, (const global half *)%s)", at, buffer);
@@ -42,18 +37,18 @@ const char *render_vector_load(Part *part, const Expr *load, const Expr *start, 
     Emitter *e = &part->emitter;
     const Tensor *tensor = load->buffer.tensor;
     if (count % TEXEL == 0) propose_weight_image(part, tensor);
-    bool is_image = image_width(part->program, tensor);
-    int step = !is_image ? piece_lanes(part, tensor->dtype, count) : count % TEXEL ? 1 : TEXEL;
+    bool in_image = image_width(part->gpu->images, tensor);
+    int step = !in_image ? piece_lanes(part, tensor->dtype, count) : count % TEXEL ? 1 : TEXEL;
     const char *type = FORMAT("%sx%d", memory_type(load->dtype), count), *pieces = "";
     for (int i = 0; i < count; i += step) {
         const Expr *at = index_offset(e->exprs, start, i);
-        const char *piece = !is_image       ? load_piece(part, load->buffer, at, step)
+        const char *piece = !in_image       ? load_piece(part, load->buffer, at, step)
                             : step == TEXEL ? emit_texel(part, load, at)
                                             : emit_value(e, expr_load(e->exprs, load->buffer, at, load->sources[1]));
         pieces = FORMAT("%s%s%s", pieces, i ? ", " : "", piece);
     }
     const char *vector = step == count ? pieces : FORMAT("(%s)(%s)", type, pieces);
-    if (is_image || !expr_is_guarded(load)) return vector;
+    if (in_image || !expr_is_guarded(load)) return vector;
     return FORMAT("%s ? %s : (%s)(0)", emit_value(e, load->sources[1]), vector, type);
 }
 
@@ -79,12 +74,12 @@ static void store_run(Part *part, const Expr *start, int count, const char *valu
     Emitter *e = &part->emitter;
     Buffer target = part->kernel->target;
     DType stored = target.tensor->dtype;
-    bool is_image = image_width(part->program, target.tensor) && count % TEXEL == 0;
-    int step = is_image ? TEXEL : (int)min64(count, ALIGNED_BYTES / dtype_size(stored));
+    bool in_image = image_width(part->gpu->images, target.tensor) && count % TEXEL == 0;
+    int step = in_image ? TEXEL : (int)min64(count, ALIGNED_BYTES / dtype_size(stored));
     for (int i = 0; i < count; i += step) {
         const Expr *at = index_offset(e->exprs, start, i);
         const char *piece = render_piece(part, stored, values, i, step);
-        if (is_image) {
+        if (in_image) {
             emit_texel_store(part, at, piece);
             continue;
         }
@@ -94,6 +89,15 @@ static void store_run(Part *part, const Expr *start, int count, const char *valu
         else
             emit_line(e, "*(global %sx%d *)(%s) = %s;", bits_type(stored), step, to, piece);
     }
+}
+
+const char *opencl_read_texel(Part *part, const char *image, const char *column, const char *row) {
+    return FORMAT("read_imagef(%s, clamped, (int2)(%s, %s))", image, column, row);
+}
+
+void opencl_write_texel(Part *part, const char *image, const char *column, const char *row, const char *texel) {
+    if (part->kernel->target.tensor->dtype == DT_F16) texel = FORMAT("nearest_halves(%s)", texel);
+    emit_line(&part->emitter, "write_imagef(%s, (int2)(%s, %s), %s);", image, column, row, texel);
 }
 
 const Memory opencl_memory = {load_element, load_run, store_run};

@@ -41,16 +41,19 @@ static void configure(Program *p) {
     if (!opencl_target_parse(p->options->name, &cl->target))
         job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is opencl:gpu", p->options->name);
     const int64_t *limits = cl->target.limits;
-    cl->uses_images =
+    bool uses_images =
         limits[LIMIT_IMAGE] && (p->options->images < 0 ? cl->target.kind == OPENCL_ADRENO : p->options->images);
-    cl->runs_as_loops = cl->target.kind == OPENCL_CPU && !cl->uses_images;
+    cl->images = (Images){uses_images ? limits[LIMIT_IMAGE] : 0, (int)limits[LIMIT_IMAGES], opencl_read_texel,
+                          opencl_write_texel};
+    cl->runs_as_loops = cl->target.kind == OPENCL_CPU && !uses_images;
     cl->gpu = (Gpu){.threads = 1,
                     .warp = 1,
                     .units = (int)limits[LIMIT_UNITS],
-                    .least_lanes = cl->uses_images ? 4 : 1,
+                    .least_lanes = uses_images ? 4 : 1,
                     .most_sums = cl->target.kind == OPENCL_ADRENO ? 16 : 0,
                     .keeps_rows = cl->runs_as_loops,
                     .memory = &opencl_memory,
+                    .images = &cl->images,
                     .before_lanes = cl->runs_as_loops ? opencl_vector_math : NULL};
     while (2 * (int64_t)cl->gpu.threads <= limits[LIMIT_GROUP]) cl->gpu.threads *= 2;
     p->traits = (Traits){.widens_halves = cl->runs_as_loops,
@@ -63,26 +66,16 @@ static void configure(Program *p) {
                             embedded_gpu_pointers);
 }
 
-static bool uses_f64(const Kernel *k) {
-    ExprList all = kernel_expressions(k);
-    for (int i = 0; i < all.count; i++)
-        if (all.items[i]->dtype == DT_F64) return true;
-    return k->target.tensor->dtype == DT_F64;
-}
-
-static Part *part_for(Program *p, const Kernel *given) {
+static Part *part_for(Program *p, const Kernel *k) {
     const Opencl *cl = opencl_of(p);
-    if (!cl->target.limits[LIMIT_FP64] && uses_f64(given))
-        refuse_kernel(p, given, "it computes in float64, which this OpenCL device does not have");
-    KernelSetting *setting = job_copy(p->job, &(KernelSetting){.gpu = cl->gpu}, sizeof *setting);
-    Kernel *k = job_copy(p->job, given, sizeof *k);
-    if (k->product) pad_with_sampler(p, k, setting);
-    if (cl->runs_as_loops && (k->product || k->attention || k->reductions.count)) setting->gpu.threads = 1;
-    if (cl->runs_as_loops && k->product) return opencl_contract_in_registers(p, k, &setting->gpu);
-    return (k->attention ? gpu_attention : gpu_part)(p, k, &setting->gpu, cl->target.limits[LIMIT_LOCAL]);
+    if (!cl->target.limits[LIMIT_FP64] && kernel_uses_f64(k))
+        refuse_kernel(p, k, "it computes in float64, which this OpenCL device does not have");
+    Gpu *gpu = job_copy(p->job, &cl->gpu, sizeof *gpu);
+    k = pad_with_sampler(p, k, gpu);
+    if (cl->runs_as_loops && (k->product || k->attention || k->reductions.count)) gpu->threads = 1;
+    if (cl->runs_as_loops && k->product) return opencl_contract_in_registers(p, k, gpu);
+    return (k->attention ? gpu_attention : gpu_part)(p, k, gpu, cl->target.limits[LIMIT_LOCAL]);
 }
-
-static bool is_image(Parameter parameter) { return parameter.buffer.base < 0; }
 
 static const char *pointer_type(Program *p, Parameter parameter) {
     return job_format(p->job, "%sglobal %s *", parameter.written ? "" : "const ",
@@ -121,8 +114,9 @@ static int port_argument(Program *p, Entry *entry, Parameter parameter) {
 static void add_parameter(Program *p, Entry *entry, Parameter parameter, int number) {
     const Tensor *tensor = parameter.buffer.tensor;
     if (is_image(parameter)) {
-        Parameter image = {
-            .buffer.tensor = tensor, .written = parameter.written, .image_width = image_width(p, tensor)};
+        Parameter image = {.buffer.tensor = tensor,
+                           .written = parameter.written,
+                           .image_width = image_width(&opencl_of(p)->images, tensor)};
         add_argument(p, entry, image, job_format(p->job, "%sp%d", parameter_type(p, parameter), number), HANDLE_BYTES);
         return;
     }
@@ -138,16 +132,10 @@ static void add_parameter(Program *p, Entry *entry, Parameter parameter, int num
     }
 }
 
-static uint32_t occurrences(const char *text, const char *word) {
-    uint32_t count = 0;
-    for (; (text = strstr(text, word)); text++) count++;
-    return count;
-}
-
 static void add_launch(Program *p, PartList parts) {
-    const Opencl *cl = opencl_of(p);
+    Opencl *cl = opencl_of(p);
     Joined joined = join_parts(p, parts, parameter_type, "block", "thread");
-    check_images(p, joined.parameters);
+    check_images(p, &cl->images, joined.parameters);
     Text source = {.job = p->job};
     Entry entry = {source, source, .bytes = (int64_t)OPENCL_FIXED_ARGUMENTS * HANDLE_BYTES};
     for (int i = 0; i < joined.parameters.count; i++) add_parameter(p, &entry, joined.parameters.items[i], i);
@@ -155,7 +143,7 @@ static void add_launch(Program *p, PartList parts) {
         refuse_kernel(p, joined.kernels[0], "its kernel takes more tensors than this OpenCL device can pass to one");
 
     bool needs_f64 = false;
-    for (int i = 0; i < parts.count; i++) needs_f64 |= uses_f64(joined.kernels[i]);
+    for (int i = 0; i < parts.count; i++) needs_f64 |= kernel_uses_f64(joined.kernels[i]);
     if (needs_f64)
         text_append(&source, "#ifdef NO_F64\n#error $() needs float64, which this device does not have\n#endif\n");
     Launch *launch = &joined.launch;
@@ -172,22 +160,14 @@ static void add_launch(Program *p, PartList parts) {
         text_printf(&source, "    for (i32 thread = 0; thread < %u; thread++)\n%s}\n", threads, joined.calls);
     else
         text_printf(&source, "    const i32 thread = get_local_id(0);\n%s}\n", joined.calls);
-    launch->image_reads = occurrences(joined.functions, "read_imagef(");
     program_add(p, joined.kernels, parts.count, text_string(&source), entry.arguments, *launch);
 }
 
-/* Which tensors can be images shows only as kernels are written, so they are written again until that is settled. */
 static void generate(Program *p, KernelList kernels) {
     Opencl *cl = opencl_of(p);
-    const Program before = *p;
-    if (kernels.count < p->kernels.count) cl->uses_images = false; /* a user's kernels take buffers */
-    kernels = split_attention(p, kernels, &cl->gpu);
-    propose_operand_images(p, kernels);
-    do {
-        *p = before;
-        cl->images_changed = false;
-        launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, most_arguments(cl)});
-    } while (cl->images_changed);
+    if (kernels.count < p->kernels.count) cl->images.longest_side = 0; /* a user's kernels take buffers */
+    launch_with_images(p, split_attention(p, kernels, &cl->gpu),
+                       &(Launcher){part_for, add_launch, MOST_PARTS, most_arguments(cl)}, &cl->images);
 }
 
 static void keep_source(UNUSED Job *job, UNUSED const Program *p, Unit *unit) {

@@ -2,29 +2,18 @@
 #include "device/opencl/state.h"
 #include <stdlib.h>
 
-static bool same_image(const Argument *a, const Argument *b) {
-    return a->offset == b->offset && a->size == b->size && a->image_width == b->image_width &&
-           a->image_height == b->image_height;
-}
-
 void *images_find(const Images *images, const Argument *argument) {
     for (size_t i = 0; i < images->count; i++)
-        if (same_image(&images->items[i].argument, argument)) return images->items[i].memory;
+        if (is_same_image(&images->items[i].argument, argument)) return images->items[i].memory;
     return NULL;
-}
-
-static void *weights_at(const Plan *plan, const Argument *argument) {
-    const WeightPiece *piece = plan_piece_of(plan, argument);
-    return piece ? (char *)piece->bytes.data + (argument->offset - piece->offset) : NULL;
 }
 
 static sprat_status create_image(const ClDevice *gpu, const Plan *plan, const Argument *argument, void **memory,
                                  sprat_error *err) {
     const OpenCl *cl = &gpu->cl;
-    bool is_half = argument->size == 8ULL * argument->image_width * argument->image_height;
-    cl_image_format format = {CL_RGBA, is_half ? CL_HALF_FLOAT : CL_FLOAT};
+    cl_image_format format = {CL_RGBA, image_has_halves(argument) ? CL_HALF_FLOAT : CL_FLOAT};
     cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, argument->image_width, argument->image_height};
-    void *values = argument->space == SPACE_WEIGHTS ? weights_at(plan, argument) : NULL;
+    void *values = (void *)plan_weights_of(plan, argument);
     return CL_MAKE(*memory, clCreateImage, gpu->context,
                    values ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE, &format, &shape, values);
 }

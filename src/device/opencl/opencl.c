@@ -11,7 +11,7 @@ static int opencl_rank(const DeviceFacts *facts, const char *name) {
     if (!opencl_target_parse(name, &target) || !opencl_target_parse(facts->target, &own)) return 0;
     bool fits = true;
     for (int i = 0; i < LIMIT_COUNT; i++)
-        fits &= i == LIMIT_UNITS || i == LIMIT_FP64 || target.limits[i] <= own.limits[i];
+        fits &= i == LIMIT_UNITS || i == LIMIT_FP64 || i == LIMIT_IMAGES || target.limits[i] <= own.limits[i];
     return 1 + 2 * fits + (target.kind == own.kind) + !strcmp(name, facts->target);
 }
 

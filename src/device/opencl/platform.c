@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_DEVICES = 64, FULL_PROFILE_IMAGE_READS = 128, FULL_PROFILE_IMAGE_WRITES = 8 };
+enum { MOST_DEVICES = 64, FULL_PROFILE_IMAGE_WRITES = 8 };
 
 typedef struct {
     cl_device_id ids[MOST_DEVICES];
@@ -175,12 +175,12 @@ static void read_limits(ClDevice *gpu, const char *name, const char *version) {
     if (device_number(cl, gpu->id, CL_DEVICE_IMAGE_SUPPORT, 4))
         limits[LIMIT_IMAGE] =
             min64(device_size(gpu, CL_DEVICE_IMAGE2D_MAX_WIDTH), device_size(gpu, CL_DEVICE_IMAGE2D_MAX_HEIGHT));
+    limits[LIMIT_IMAGES] = (int64_t)device_number(cl, gpu->id, CL_DEVICE_MAX_READ_IMAGE_ARGS, 4);
 }
 
-/* The compiler counts on the full profile's numbers. An embedded device may allow as few as 8 and 1. */
+/* The compiler counts on the full profile's number of written images. An embedded device may allow only 1. */
 static bool takes_many_images(const ClDevice *gpu) {
-    return device_number(&gpu->cl, gpu->id, CL_DEVICE_MAX_READ_IMAGE_ARGS, 4) >= FULL_PROFILE_IMAGE_READS &&
-           device_number(&gpu->cl, gpu->id, CL_DEVICE_MAX_WRITE_IMAGE_ARGS, 4) >= FULL_PROFILE_IMAGE_WRITES;
+    return device_number(&gpu->cl, gpu->id, CL_DEVICE_MAX_WRITE_IMAGE_ARGS, 4) >= FULL_PROFILE_IMAGE_WRITES;
 }
 
 static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
@@ -209,9 +209,9 @@ static sprat_status read_facts(ClDevice *gpu, int index, sprat_error *err) {
         return error_set(err, SPRAT_UNAVAILABLE, "%s has no infinity or NaN, which kernels need", name.text);
     gpu->divides_exactly = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     TRY(read_abilities(gpu, err));
-    OpenclTarget target = opencl_target_trim(gpu->reported);
+    OpenclTarget target = gpu->reported;
     if (!takes_many_images(gpu)) target.limits[LIMIT_IMAGE] = 0;
-    opencl_target_name(&target, facts->target, sizeof facts->target);
+    opencl_target_name(target, facts->target, sizeof facts->target);
     return SPRAT_OK;
 }
 

@@ -85,7 +85,8 @@ static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, spra
     static const char *const needs[] = {[LIMIT_GROUP] = "items in a work-group",
                                         [LIMIT_LOCAL] = "bytes of local memory",
                                         [LIMIT_ARGUMENTS] = "bytes of arguments",
-                                        [LIMIT_IMAGE] = "texels on a side of an image"};
+                                        [LIMIT_IMAGE] = "texels on a side of an image",
+                                        [LIMIT_IMAGES] = "images"};
     double wanted[COUNT(needs)] = {[LIMIT_GROUP] = group_size(launch),
                                    [LIMIT_LOCAL] = launch->local_bytes,
                                    [LIMIT_ARGUMENTS] = OPENCL_FIXED_ARGUMENTS * gpu->pointer_bytes};
@@ -93,6 +94,7 @@ static sprat_status check_launch(const ClDevice *gpu, const Launch *launch, spra
         const Argument *a = &launch->arguments[i];
         bool is_port = a->space >= SPACE_INPUT;
         wanted[LIMIT_ARGUMENTS] += is_port || a->image_width ? gpu->pointer_bytes : (int)sizeof(uint32_t);
+        wanted[LIMIT_IMAGES] += a->image_width > 0;
         wanted[LIMIT_IMAGE] = fmax(wanted[LIMIT_IMAGE], fmax(a->image_width, a->image_height));
         if (a->offset % OPENCL_OFFSET_UNIT || a->offset / OPENCL_OFFSET_UNIT > (is_port ? 0 : UINT32_MAX))
             return error_set(err, SPRAT_UNSUPPORTED, "kernel %s has an argument at an offset that it cannot take",

@@ -1,0 +1,97 @@
+/* Describes the device to the scheduler and the shared templates. */
+#include "backend/vulkan/vulkan.h"
+
+#include "backend/gpu/attention/attention.h"
+
+extern const char embedded_vulkan_types[], embedded_vulkan_wide[], embedded_vulkan_math[];
+
+enum {
+    MOST_PARTS = 8,
+    MOST_IMAGES = 16,             /* that every device lets a kernel read */
+    MOST_STORED_SCORES = 4 << 20, /* where shared memory is slow */
+    HALVES_IN_A_PIECE = 8
+};
+
+/* Fragments are filled 16 bytes at a time, so a first layer's three channels are padded to that. */
+static const Node *fill_pieces(Graph *g, const Node *conv) {
+    int64_t channels = conv->sources[0]->shape.dims[3];
+    const int64_t none[5] = {0}, after[5] = {[3] = round_up(channels, HALVES_IN_A_PIECE) - channels};
+    return node_conv(g, node_pad(g, conv->sources[0], none, after, (Scalar){0}),
+                     node_pad(g, conv->sources[1], none, after, (Scalar){0}), conv->as.window);
+}
+
+static const Node *adapt(Graph *g, const Node *node, const void *target) {
+    const Gpu *gpu = &((const Vulkan *)target)->gpu;
+    if (node->op == OP_REDUCE) return split_long_rows(g, node, gpu);
+    bool by_fragments = node->op == OP_CONV && node->dtype == DT_F16 && gpu->fragment.rows;
+    return by_fragments && node->sources[1]->shape.dims[0] == 1 ? fill_pieces(g, node) : node;
+}
+
+static bool takes_attention(AttentionSizes sizes, const void *target) {
+    int64_t scores = sizes.groups * sizes.heads * sizes.queries * sizes.keys;
+    return gpu_takes_attention(sizes) && (!((const Vulkan *)target)->gpu.keeps_depth || scores > MOST_STORED_SCORES);
+}
+
+static bool reads_transposed(const Node *matmul, UNUSED int operand, const void *target) {
+    return matmul->dtype == DT_F16 && ((const Vulkan *)target)->gpu.fragment.rows;
+}
+
+static Gpu gpu_for(Vulkan *vk) {
+    const int64_t *limits = vk->target.limits;
+    bool is_adreno = vulkan_is_adreno(&vk->target), uses_images = vk->images.longest_side;
+    Gpu gpu = {.threads = (int)limits[VULKAN_GROUP],
+               .warp = (int)min64(limits[VULKAN_SUBGROUP], limits[VULKAN_GROUP]),
+               .units = (int)limits[VULKAN_UNITS],
+               .least_lanes = uses_images ? TEXEL : (int)limits[VULKAN_STORES] / 16, /* so that halves fill a store */
+               .most_sums = is_adreno || vk->target.kind == VULKAN_MALI ? 16 : 0,
+               .keeps_sums = true,
+               .keeps_depth = is_adreno,
+               .images = &vk->images,
+               .memory = &glsl_memory,
+               .syntax = &glsl_syntax};
+    if (!uses_images && limits[VULKAN_ROWS] && limits[VULKAN_COLUMNS] && limits[VULKAN_DEPTH])
+        gpu.fragment = (Fragment){(int)limits[VULKAN_ROWS], (int)limits[VULKAN_COLUMNS], (int)limits[VULKAN_DEPTH]};
+    return gpu;
+}
+
+static void configure(Program *p) {
+    Vulkan *vk = NEW(p->job, Vulkan, 1);
+    if (!vulkan_target_parse(p->options->name, &vk->target))
+        job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is vulkan:gpu", p->options->name);
+    const int64_t *limits = vk->target.limits;
+    bool uses_images = p->options->images < 0 ? vulkan_is_adreno(&vk->target) : p->options->images;
+    bool is_discrete = vk->target.kind == VULKAN_NVIDIA || vk->target.kind == VULKAN_RDNA3;
+    vk->images = (Images){uses_images ? limits[VULKAN_IMAGE] : 0, MOST_IMAGES, glsl_read_texel, glsl_write_texel};
+    vk->gpu = gpu_for(vk);
+    p->traits = (Traits){.distant_input_bytes = is_discrete ? p->options->mapped_bytes : 0,
+                         .argument_alignment = VULKAN_ALIGNMENT,
+                         .most_operands = (int)limits[VULKAN_BUFFERS] - 2,
+                         .adapt = adapt,
+                         .takes_attention = takes_attention,
+                         .reads_transposed = reads_transposed,
+                         .target = vk};
+    p->prelude = job_format(p->job, "#version 450\n#define HAS_FP16 %d\n#define HAS_DOT %d\n%s\n%s\n%s",
+                            (int)limits[VULKAN_FP16], (int)limits[VULKAN_DOT], embedded_vulkan_types,
+                            embedded_vulkan_wide, embedded_vulkan_math);
+    vulkan_find_compiler(p);
+}
+
+static Part *part_for(Program *p, const Kernel *k) {
+    const Vulkan *vk = vulkan_of(p);
+    if (!vk->target.limits[VULKAN_FP64] && kernel_uses_f64(k))
+        refuse_kernel(p, k, "it computes in float64, which this Vulkan device does not have");
+    Gpu *gpu = job_copy(p->job, &vk->gpu, sizeof *gpu);
+    k = pad_with_sampler(p, k, gpu);
+    __auto_type template = k->attention ? gpu_attention : suits_fragments(k, gpu) ? gpu_multiply_fragments : gpu_part;
+    return template(p, k, gpu, vk->target.limits[VULKAN_SHARED]);
+}
+
+static void generate(Program *p, KernelList kernels) {
+    Vulkan *vk = vulkan_of(p);
+    if (kernels.count < p->kernels.count) vk->images.longest_side = 0; /* a user's kernels take buffers */
+    launch_with_images(p, split_attention(p, kernels, &vk->gpu),
+                       &(Launcher){part_for, vulkan_add_launch, MOST_PARTS, (int)vk->target.limits[VULKAN_BUFFERS]},
+                       &vk->images);
+}
+
+const Backend vulkan_backend = {"vulkan", DEVICE_VULKAN, "comp", 0, configure, generate, vulkan_compile};
