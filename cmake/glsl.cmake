@@ -16,10 +16,6 @@ target_link_libraries(sprat-glsl PRIVATE -Wl,--start-group ${glslang_libraries} 
 target_link_options(sprat-glsl PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL -Wl,--strip-all)
 set_target_properties(sprat-glsl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-include(GNUInstallDirs)
-file(RELATIVE_PATH program_to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-set(CMAKE_BUILD_RPATH "${PROJECT_BINARY_DIR}")
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 if(SPRAT_SANITIZE) # whose dlopen follows only the program's RPATH
   add_link_options(-Wl,--disable-new-dtags)
 endif()

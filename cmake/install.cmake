@@ -8,8 +8,11 @@ if(SPRAT_RUNTIME_ONLY)
 else()
   set(libraries sprat sprat-rt)
   install(DIRECTORY include/sprat TYPE INCLUDE)
-  set_target_properties(sprat PROPERTIES INSTALL_RPATH "$ORIGIN")
-  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_libraries}")
+  # They find libsprat-glsl from their own places, in the build folder too.
+  file(RELATIVE_PATH program_to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_target_properties(sprat PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_libraries};$ORIGIN"
+                                             BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS sprat-cli)
   install(TARGETS sprat-glsl LIBRARY NAMELINK_SKIP)
   install(FILES packaging/sprat.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")

@@ -4,6 +4,7 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}/src" .)
 target_link_libraries(test_support PUBLIC sprat-static cmocka ${system_libraries})
 
+set(CMAKE_BUILD_RPATH "$ORIGIN/..") # for libsprat-glsl
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name "${source}" NAME_WE)
