@@ -26,7 +26,8 @@ from numpy.typing import NDArray
 BUILD = Path(os.environ.get("SPRAT_BUILD", Path(__file__).parents[1] / "build"))
 PREFILL, CONTEXT, PROMPT, DECODED, PASSAGES, TOLERANCE = 256, 512, 32, 32, 16, 5e-2
 PEERS = {"int4 build": "ONNX Runtime", "--weights int4": "llama.cpp Q4_0", "--weights int8": "llama.cpp Q8_0"}
-Tokens, Logits = NDArray[np.int64], NDArray[np.float32]
+Tokens = NDArray[np.int64]
+Logits = NDArray[np.float32]
 
 
 class Engine(Protocol):
@@ -111,7 +112,7 @@ def llama_engine(gguf: Path, kind: str, work: Path, threads: int, vocabulary: in
 
 def exported(model: Path, precision: str, work: Path) -> Path:
     if not (work / precision / "model.onnx").exists():
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-c", work / "cache"]
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-c", f"{work}/cache"]
         subprocess.run(
             [*builder, "-i", model, "-o", work / precision, "-p", precision], check=True, capture_output=True
         )

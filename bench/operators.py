@@ -91,7 +91,8 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.03, help="for each figure; 0 only fills the kernel cache")
     args = parser.parse_args()
     print("| Case | sprat, µs | Ratio | Ten times, µs | Ratio | Growth |\n|---|---:|---:|---:|---:|---:|")
-    ratios, failed = {}, False
+    ratios: dict[str, float] = {}
+    failed = False
     for name in filter(re.compile(args.pattern).search, CASES):
         try:
             times = [measure(name, scale, args) for scale in SCALES]

@@ -58,7 +58,7 @@ class Stage(nn.Module):
         parts = list(x.split(int(x.shape[1]) // 2, 1))
         for neck in self.necks:
             parts.append(parts[-1] + neck(parts[-1]) if self.adds else neck(parts[-1]))
-        return self.last(torch.cat(parts, 1))  # type: ignore[no-any-return]
+        return self.last(torch.cat(parts, 1))
 
 
 class Detector(nn.Module):

@@ -121,7 +121,8 @@ def make(name: str, batch: int) -> tuple[nn.Module, Tensor]:
         segmenter = network(weights=None, weights_backbone=None, num_classes=2)
         return Picked(segmenter, lambda out: out["out"]), torch.randn(batch, 3, 512, 512)
     if name in ("ssdlite", "fasterrcnn"):
-        return detector(name)
+        network, image = detector(name)
+        return network, image
     if name == "r3d18":
         from torchvision.models.video import r3d_18
 
