@@ -101,7 +101,7 @@ class Detector(nn.Module):
 make.WORKLOADS["detector"] = (Detector, lambda: {"x": torch.rand(1, 3, 640, 640)})
 
 
-class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Calibration(quantization.CalibrationDataReader):
     def __init__(self, feed: Feed) -> None:
         self.feeds = iter([feed])
 
