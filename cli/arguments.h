@@ -61,6 +61,7 @@
     X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
     X(WEIGHTS,    "--weights",    "int8|int4", "weights", COMPILES,       "quantise the large float matrices") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \
+    X(BF16,       "--bf16",       NULL,        "bf16",    COMPILES,       "let them round to bfloat16, on a CPU with AMX") \
     X(NO_WINOGRAD, "--no-winograd", NULL,      "winograd", COMPILES,      "convolve directly on the CPU: slower, and a smaller artifact") \
     X(IMAGES,     "--images",     NULL,        "images",  COMPILES,       "keep tensors in images, on Vulkan or OpenCL") \
     X(TUNE,       "--tune",       "SECONDS",   "tune",    COMPILES,       "time candidate kernels for this long") \

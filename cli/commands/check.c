@@ -29,6 +29,10 @@ static Criterion choose_criterion(const Arguments *arguments, const sprat_outlin
         criterion.by_element = false;
         if (criterion.computes_in == SPRAT_FLOAT32) criterion.computes_in = SPRAT_FLOAT16;
     }
+    if (flag_value(arguments, FLAG_BF16)) {
+        criterion.by_element = false;
+        if (criterion.computes_in != SPRAT_INT8) criterion.computes_in = SPRAT_BFLOAT16;
+    }
     const char *compare = flag_value(arguments, FLAG_COMPARE);
     if (compare) criterion.by_element = strcmp(compare, "element") == 0;
     criterion.tolerance = flag_number(arguments, FLAG_TOLERANCE, 0);

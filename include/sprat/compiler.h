@@ -17,6 +17,7 @@
  *   fp16        flag: float32 convolutions and matrix products, with their weights, become float16
  *   weights     "int8" or "int4": large float matrices that are multiplied by or gathered from are quantised
  *   tf32        flag: float32 contractions may round their operands to TF32
+ *   bf16        flag: on a CPU with AMX, they may round them to bfloat16
  *   winograd    flag, on by default: the CPU may use Winograd for 3x3 convolutions; off makes artifacts smaller
  *   images      flag: OpenCL keeps tensors in images where it can
  *   tune        seconds to spend timing candidate kernels (default 0)

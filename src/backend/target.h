@@ -25,6 +25,8 @@ typedef struct {
     int compile_threads;   /* at least 1 */
     int64_t mapped_bytes;  /* CUDA: inputs up to this size are expected in host memory */
     bool tf32;             /* float32 contractions may round their operands to TF32 */
+    bool bf16;             /* or, on the CPU, to bfloat16 */
+    bool fp16;             /* Arm may add up short runs of float16 products in float16 */
     bool no_winograd;      /* the CPU computes every convolution directly */
     int images;            /* tensors are kept in images: 1, 0, or -1 to leave it to the target */
     bool shares_weights;   /* with other plans, so their packing must not depend on the sizes */

@@ -48,6 +48,8 @@ TargetOptions target_options(Job *job, const sprat_options *options, const char 
         .compile_threads = jobs ? (int)min64(jobs, 256) : host_usable_cores(),
         .mapped_bytes = option_number(options, OPTION_MAPPED_BYTES, DEFAULT_MAPPED_BYTES),
         .tf32 = option_number(options, OPTION_TF32, 0),
+        .bf16 = option_number(options, OPTION_BF16, 0),
+        .fp16 = option_number(options, OPTION_FP16, 0),
         .no_winograd = !option_number(options, OPTION_WINOGRAD, 1),
         .images = (int)option_number(options, OPTION_IMAGES, -1),
         .progress = options ? options->progress : NULL,

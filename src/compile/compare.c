@@ -4,6 +4,7 @@
 #include <math.h>
 
 double usual_tolerance(const Function *function, const sprat_options *options) {
+    if (option_number(options, OPTION_BF16, 0)) return 5e-2;
     double tolerance = option_number(options, OPTION_FP16, 0) || option_number(options, OPTION_TF32, 0) ? 5e-3 : 1e-4;
     for (int i = 0; i < function->graph->nodes.count; i++) {
         const Node *node = function->graph->nodes.items[i];

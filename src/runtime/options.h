@@ -33,6 +33,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(FP16, "fp16", VALUE_FLAG, false)                              \
     X(WEIGHTS, "weights", VALUE_BITS, false)                        \
     X(TF32, "tf32", VALUE_FLAG, false)                              \
+    X(BF16, "bf16", VALUE_FLAG, false)                              \
     X(WINOGRAD, "winograd", VALUE_FLAG, false)                      \
     X(IMAGES, "images", VALUE_FLAG, false)                          \
     X(TUNE, "tune", VALUE_COUNT, false)                             \

@@ -215,8 +215,17 @@ static const Node *same_steps(Graph *g, const Node *start, const Node *end, cons
     return node_binary(g, end->op, x, node_scalar(g, DT_F32, other));
 }
 
-static const Node *unless_same_codes(Graph *g, const Node *codes) {
+static bool repeats_elements(const Node *node) {
+    const Node *source = node;
+    while (source->op == OP_VIEW) source = source->sources[0];
+    return node->count > source->count;
+}
+
+/* Codes that follow from others are worked out before those are repeated, and not at all if they are the same. */
+static const Node *with_least_work(Graph *g, const Node *codes) {
     const Node *start = start_of_steps(codes);
+    if (start != codes && is_byte(start->dtype) && repeats_elements(start))
+        return viewed_like(g, with_least_work(g, same_steps(g, start, codes, start->sources[0])), start);
     if (start->dtype != codes->dtype) return codes;
     const Node *each = node_cast(g, node_iota(g, SHAPE(256), 0), codes->dtype);
     return count_true(g, node_binary(g, OP_EQ, same_steps(g, start, codes, each), each)) == 256 ? start : codes;
@@ -239,7 +248,7 @@ static bool comes_from_codes(const Node *node, int moves) {
 /* x, quantised by the steps from `start` to `end`. */
 static const Node *quantised_first(Graph *g, const Node *start, const Node *end, const Node *x) {
     int count = moved_sources(x);
-    if (!count) return unless_same_codes(g, same_steps(g, start, end, x));
+    if (!count) return with_least_work(g, same_steps(g, start, end, x));
     const Node **parts = NEW(g->job, const Node *, count);
     for (int s = 0; s < count; s++) parts[s] = quantised_first(g, start, end, x->sources[s]);
     if (x->op == OP_CONCAT) return node_concat(g, parts, count, (int)x->as.axis);
@@ -262,5 +271,5 @@ const Node *quantise_early(Graph *g, const Node *node, UNUSED const void *target
     if (!is_byte(node->dtype) || !is_rising_step(node) || node->count == 0) return node;
     const Node *start = start_of_steps(node);
     bool moves = start->dtype == DT_F32 && comes_from_codes(start, MOST_MOVES);
-    return moves ? quantised_first(g, start, node, start) : unless_same_codes(g, node);
+    return moves ? quantised_first(g, start, node, start) : with_least_work(g, node);
 }

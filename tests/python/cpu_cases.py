@@ -103,6 +103,10 @@ def convolutions(m):
     m.conv(m.input(2, 20, 9, 11), 20, 17, 3, strides=[2, 1], pads=[0, 1, 2, 1])
     m.conv(m.input(1, 32, 8, 9), 32, 24, 3, group=2, dilations=[2, 2])
     m.conv(m.input(1, 40, 5, 5), 40, 8, 1, strides=[2, 2], pads=[1, 1, 1, 1])
+    x, infinite = m.input(1, 16, 5, 20), m.values((8, 16, 3, 3), np.float32)
+    m.conv(x, 16, 20, 3, dilations=[5, 9], pads=[5, 9, 5, 9])  # some taps see only padding, always or at times
+    infinite[0, 0, 0, 0] = np.inf  # times the padding, this is NaN
+    m.op("IsNaN", m.op("Conv", x, m.constant(infinite), dilations=[5, 1], pads=[5, 0, 5, 0]))
     for group in 1, 20:  # the scales move into the weights
         sums = m.op(
             "Conv", m.input(1, 20, 5, 6), m.constant(m.values((40, 20 // group, 2, 2), np.float32)), group=group
@@ -142,6 +146,7 @@ def maps(m):
         m.op("Transpose", m.op("Neg", m.input(*shape)))
         m.op("Softmax", m.input(*shape))
         m.op("ReduceSum", m.input(*shape, dtype=np.int32), m.constant(np.array([1])))
+    m.op("Transpose", m.input(1100, 19))  # in stretches
     m.op("Concat", m.input(40001, dtype=np.uint8), m.input(17000, dtype=np.uint8), axis=0)
     for dtype in np.float32, np.uint8:
         x = m.input(1, 5, 20, 45, dtype=dtype)

@@ -76,6 +76,27 @@ def test_each_template(run_on_arm, name, target, tmp_path):
     assert_outputs(outputs_like(expected, joined), expected)
 
 
+def test_sums_are_halves_only_under_fp16_and_only_for_a_stretch(run_on_arm, tmp_path):
+    model = Model()
+    model.conv(model.input(1, 20, 7, 9), 20, 44, 3, strides=[2, 2])
+    ones = np.ones((3, 4000), np.float32)  # a float16 total would stop at 2,048
+    model.op("MatMul", model.given(ones), model.constant(np.ones((4000, 5), np.float32)))
+    model.save(tmp_path)
+    expected = list(sprat.compile(tmp_path / "model.onnx", "ref")(model.inputs).values())
+    results = {}
+    for target in "cpu:aarch64", "cpu:aarch64+dotprod":
+        joined = run_on_arm(
+            tmp_path / "model.onnx", model.inputs.values(), np.uint8, "cortex-a76", [target], ["--fp16"]
+        )
+        results[target], totals = outputs_like(expected, joined)
+        np.testing.assert_allclose(results[target], expected[0], atol=1e-2)
+        np.testing.assert_array_equal(totals, 4000)
+    assert not np.array_equal(*results.values())
+    assert_close(
+        run_on_arm(tmp_path / "model.onnx", model.inputs.values(), np.float32, "cortex-a76", PROCESSORS), expected
+    )
+
+
 def test_the_loader_takes_only_what_the_processor_has(run_on_arm, tmp_path):
     model = Model()
     x, w = model.values((2, 8), np.uint8), model.values((8, 4), np.int8)

@@ -22,18 +22,17 @@ BUILDS = (
 
 @pytest.fixture(params=BUILDS, ids=lambda build: "-".join(filter(None, build)))
 def compile_in(request):
+    return lambda folder: compile_folder(folder, *request.param)
+
+
+def compile_folder(folder, target, compiler, *flags):
     """Compiles a folder's model.onnx into m.sprat. A target that cannot run here is still compiled."""
-    target, compiler = request.param
     if not shutil.which(compiler):
         pytest.skip(f"no {compiler}")
-
-    def compile_folder(folder):
-        options = ["-o", folder / "m.sprat", "--device", f"cpu:{target}" if target else "cpu", "--no-verify"]
-        run_sprat("compile", folder / "model.onnx", *options, env={"SPRAT_CC": compiler})
-        if json.loads(run_sprat("info", folder / "m.sprat", "--json").stdout).get("cannot_run"):
-            pytest.skip(f"compiled, but this processor cannot run {target}")
-
-    return compile_folder
+    options = ["-o", folder / "m.sprat", "--device", f"cpu:{target}" if target else "cpu", "--no-verify", *flags]
+    run_sprat("compile", folder / "model.onnx", *options, env={"SPRAT_CC": compiler})
+    if json.loads(run_sprat("info", folder / "m.sprat", "--json").stdout).get("cannot_run"):
+        pytest.skip(f"compiled, but this processor cannot run {target}")
 
 
 def summaries(folder):
@@ -51,6 +50,38 @@ def test_templates_are_right_and_give_the_same_bits_on_any_number_of_threads(nam
         shared = run_folder(tmp_path, "m.sprat", "--threads", threads)
         assert [x.tobytes() for x in shared] == [x.tobytes() for x in alone]
     assert any(CASES[name][1] in summary for summary in summaries(tmp_path))
+
+
+@pytest.mark.skipif(not X86, reason="AMX is Intel's")
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("products", "bytes"))])
+def test_amx_multiplies_bytes_exactly(name, tmp_path):
+    _, expected = write_cpu_case(name, tmp_path)
+    compile_folder(tmp_path, "x86-64-v4+amx", BUILDS[0][1])
+    assert_outputs(run_folder(tmp_path, "m.sprat", "--threads", 3), expected)
+
+
+@pytest.mark.skipif(not X86, reason="AMX is Intel's")
+def test_amx_rounds_to_bfloat16_only_when_asked(tmp_path):
+    model = Model()
+    for rows, depth, columns in (1, 45, 7), (49, 200, 100), (700, 32, 48):
+        model.op(
+            "Gelu",
+            model.op(
+                "MatMul", model.input(rows, depth), model.constant(model.values((depth, columns), np.float32, 0.1))
+            ),
+        )
+    for channels, group, stride in (3, 1, 2), (40, 1, 1), (32, 2, 1):
+        model.conv(model.input(2, channels, 9, 13), channels, 70, 3, group=group, strides=[stride, stride])
+    model.save(tmp_path)
+    compile_folder(tmp_path, "x86-64-v4+amx", BUILDS[0][1], "--bf16")
+    rounded = run_folder(tmp_path, "m.sprat", "--threads", 3)
+    compile_folder(tmp_path, "x86-64-v4+amx", BUILDS[0][1])
+    assert_outputs(run_folder(tmp_path, "m.sprat"), run_folder(tmp_path, "model.onnx", "--device", "ref"))
+    for x in (*model.inputs.values(), *(w for w in model.constants.values() if w.ndim > 1)):
+        bits = x.view(np.uint32)
+        bits[...] = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    model.save(tmp_path)
+    assert_outputs(rounded, run_folder(tmp_path, "model.onnx", "--device", "ref"))
 
 
 def test_skipping_zeros_changes_no_bit(compile_in, tmp_path):

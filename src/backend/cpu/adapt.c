@@ -17,6 +17,24 @@ const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window 
     return node_pad(g, x, before, after, fill);
 }
 
+/* Leaves out the taps at the window's edges that are in the padding wherever the window is. */
+static const Node *without_idle_taps(Graph *g, const Node *conv) {
+    const Node *x = conv->sources[0], *weights = conv->sources[1];
+    Window w = conv->as.window;
+    for (int i = 0; i < 2 && weights->constant; i++) {
+        int64_t taps = weights->shape.dims[i + 1], travel = (conv->shape.dims[i + 1] - 1) * w.stride[i];
+        int64_t first = ceil_div(max64(w.pad_before[i] - travel, 0), w.dilation[i]);
+        int64_t end = min64(ceil_div(w.pad_before[i] + x->shape.dims[i + 1], w.dilation[i]), taps);
+        int64_t before = w.pad_before[i] - first * w.dilation[i], after = w.pad_after[i] - (taps - end) * w.dilation[i];
+        if (w.ends[i] || first >= end || end - first == taps || before < 0 || after < 0) continue;
+        weights = node_slice(g, weights, i + 1, first, end - first, 1);
+        w.pad_before[i] = before;
+        w.pad_after[i] = after;
+    }
+    if (weights == conv->sources[1] || (dtype_is_float(conv->dtype) && !are_finite(g, conv->sources[1]))) return conv;
+    return node_conv(g, x, weights, w);
+}
+
 /* Sums wrap alike at any width, and tiles have no lanes narrower than 32 bits. */
 static const Node *contract_wider(Graph *g, const Node *node) {
     const Node *a = node_cast(g, node->sources[0], DT_I32), *b = node_cast(g, node->sources[1], DT_I32);
@@ -70,6 +88,7 @@ const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (node->op == OP_REDUCE) return reduce_by_axis(g, node);
     if (!op_is_contraction(node->op)) return node;
     if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
+    if (node->op == OP_CONV) node = without_idle_taps(g, node);
     const CpuTarget *cpu = ((const Cpu *)target)->target;
     const Node *quantised = contract_as_bytes(g, node, cpu);
     if (quantised) return quantised;

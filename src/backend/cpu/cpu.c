@@ -6,12 +6,14 @@
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_bytes[], embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[], embedded_cpu_attention[];
+    embedded_cpu_bytes[], embedded_cpu_amx[], embedded_cpu_steps[], embedded_cpu_order[], embedded_cpu_chain[],
+    embedded_cpu_attention[];
 
 static const CpuTarget targets[] = {
     {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, 10, false},
     {"cpu:x86-64-v3", "x86_64", "-march=x86-64-v3", 8, 16, 12, true},
     {"cpu:x86-64-v4", "x86_64", "-march=x86-64-v4", 16, 32, 24, true},
+    {"cpu:x86-64-v4+amx", "x86_64", "-march=x86-64-v4", 16, 32, 24, true, X86_AMX},
     {"cpu:aarch64", "aarch64", "-march=armv8-a", 4, 32, 20, false},
     {"cpu:aarch64+dotprod", "aarch64", "-march=armv8-a", 4, 32, 20, false, ARM_DOTPROD | ARM_FP16},
     {"cpu:aarch64+i8mm", "aarch64", "-march=armv8-a", 4, 32, 20, false, ARM_DOTPROD | ARM_FP16 | ARM_I8MM},
@@ -42,7 +44,11 @@ static void configure(Program *p) {
                                  embedded_cpu_products, embedded_cpu_bytes,     embedded_cpu_steps,  embedded_cpu_order,
                                  embedded_cpu_chain,    embedded_cpu_attention};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
+    if (cpu->target->extensions & ARM_DOTPROD)
+        p->prelude = job_format(p->job, "%s#define EXTENSIONS \"dotprod,fullfp16%s\"\n", p->prelude,
+                                cpu->target->extensions & ARM_I8MM ? ",i8mm" : "");
     for (int i = 0; i < COUNT(parts); i++) p->prelude = job_format(p->job, "%s\n%s", p->prelude, parts[i]);
+    if (cpu->target->extensions & X86_AMX) p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cpu_amx);
 }
 
 static CpuRoutine *routine_of(Program *p, Kernel *k) {
@@ -57,6 +63,7 @@ static CpuRoutine *routine_of(Program *p, Kernel *k) {
     if (byte_operands(k).codes) k->manner = "bytes";
     CpuRoutine *r = cpu_packed(p, k);
     if (!r) r = cpu_depthwise(p, k);
+    if (!r) r = cpu_amx(p, k);
     if (!r) r = cpu_winograd(p, k);
     if (!r) r = cpu_sparse(p, k);
     return r ? r : cpu_dense(p, k);

@@ -2,7 +2,13 @@
  * multiplies them by a packed panel of the right operand. */
 #include "backend/cpu/quantised.h"
 
-enum { LEAST_SHARED_STRIPS = 16, LIVE_SHARERS = 3 };
+enum {
+    LEAST_SHARED_STRIPS = 16,
+    LIVE_SHARERS = 3,
+    LEAST_HALF_RUN = 16,
+    LEAST_SKIPPED_RUN = 16,
+    LEAST_PADDED_SHARE = 16
+};
 
 typedef struct {
     CpuRoutine *r;
@@ -20,8 +26,8 @@ typedef struct {
     const Expr *line_rows; /* or NULL */
     const Expr *line_strips, *live_strips, *live_panels, *live_groups;
 
-    int64_t run;   /* elements of a row that lie side by side; the depth is whole runs */
-    bool copies_a; /* none do, so each strip is copied to the workspace */
+    Runs runs;  /* if scattered, each strip is copied to the workspace */
+    bool skips; /* runs that are in the padding for a whole strip */
 
     /* Constant weights are packed now, and another right operand by a launch before this one if many blocks read it.
      * Otherwise each item packs a panel in the workspace, or reads it in place. */
@@ -34,7 +40,6 @@ typedef struct {
     int sharers;
 
     /* The variables of loops that more than one place opens. */
-    const Expr *element, *tap[2];
     const Expr *group, *panel;
 } Dense;
 
@@ -48,35 +53,16 @@ static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *r
     return substitute(&s, operand);
 }
 
-static const Expr *depth_step(const Dense *d, const Expr *element) {
-    Exprs *x = d->r->kernel->exprs;
-    const Expr *rest = index_scale_add(x, d->tap[1], d->c->channels, element);
-    return index_scale_add(x, d->tap[0], d->c->taps[1] * d->c->channels, rest);
-}
-
-/* A row of the window is one run where nothing lies between its pixels. */
-static void choose_runs(Dense *d) {
-    Exprs *x = d->r->kernel->exprs;
-    const Contraction *c = d->c;
-    d->tap[0] = index_variable(x, c->taps[0]);
-    for (int joined = 1; joined >= 0; joined--) {
-        d->run = c->channels * (joined ? c->taps[1] : 1);
-        d->tap[1] = index_variable(x, joined ? 1 : c->taps[1]);
-        d->element = index_variable(x, d->run);
-        if (stride_along(x, expr_replace(x, d->a, c->k.variable, depth_step(d, d->element)), d->element) == 1) return;
-    }
-    d->copies_a = true;
-    d->run = c->k.extent;
-    d->tap[0] = d->tap[1] = index_const(x, 0);
-}
-
 static void choose_left_operand(Dense *d) {
+    Exprs *x = d->r->kernel->exprs;
     ByteOperands operands = byte_operands(d->r->kernel);
-    if ((d->a = operands.codes)) choose_runs(d);
-    if (d->a && !d->copies_a && (d->bytes = byte_work(d->r, operands, d->run))) return;
+    if ((d->a = operands.codes)) d->runs = runs_of(x, d->c, d->a);
+    if (d->a && !d->runs.is_scattered && (d->bytes = byte_work(d->r, operands, d->runs.length))) return;
     d->a = d->c->a;
-    d->copies_a = false;
-    choose_runs(d);
+    d->runs = runs_of(x, d->c, d->a);
+    d->r->in_halves = d->r->program->options->fp16 && d->c->weights && d->c->weights->dtype == DT_F16 &&
+                      !d->c->k.live && d->runs.length >= LEAST_HALF_RUN && d->runs.length % 4 == 0 &&
+                      use_extension(d->r->program, ARM_FP16);
 }
 
 static void choose_live_strips(Dense *d, int bytes) {
@@ -184,7 +170,8 @@ static void choose_right_operand(Dense *d) {
         const Node *weights = d->bytes ? d->bytes->weights : c->weights;
         if (may_be_bound_by_weights(d)) weights = narrowed_without_loss(schedule->graph, weights);
         weights = pack_panels(d->r, weights, t->width);
-        bool is_shared = dtype_is_half(weights->dtype) && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
+        bool is_shared =
+            dtype_is_half(weights->dtype) && !d->r->in_halves && d->block_strips * t->rows >= LEAST_WIDENING_ROWS;
         bool may_widen = !d->r->program->options->shares_weights;
         if (is_shared && d->strips_outermost && may_widen) weights = node_cast(schedule->graph, weights, DT_F32);
         d->widens = is_shared && !d->strips_outermost;
@@ -206,11 +193,11 @@ static void emit_strip_copy(const Dense *d, const Expr *first_row, int rows) {
     const Expr *row = emit_loop(e, "row", rows);
     const Expr *block = d->c->k.live
                             ? emit_live_loop(r, "block", index_ceil_div(e->exprs, d->c->k.live, r->target->lanes))
-                            : emit_loop(e, "block", ceil_div(d->run, r->target->lanes));
-    const Expr *step = lanes_of_block(r, block, d->run);
+                            : emit_loop(e, "block", ceil_div(d->runs.length, r->target->lanes));
+    const Expr *step = lanes_of_block(r, block, d->runs.length);
     const char *vector = emit_vector(r, operand_at(d, d->c->a, index_add(e->exprs, first_row, row), step, NULL));
     const Expr *at =
-        expr_replace(e->exprs, index_scale_add(e->exprs, row, d->run, step), r->lane, index_const(e->exprs, 0));
+        expr_replace(e->exprs, index_scale_add(e->exprs, row, d->runs.length, step), r->lane, index_const(e->exprs, 0));
     emit_line(e, "store_%s(strip_copy + %s, %s, %d);", value_type(d->tiling.type), emit_value(e, at), vector,
               r->active);
     emit_close_to(e, depth);
@@ -222,7 +209,7 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
     Run run = {rows,
-               d->run / max64(t->bytes, 1),
+               d->runs.length / max64(t->bytes, 1),
                d->packed.tensor ? d->packed.tensor->dtype : t->type,
                d->b_step ? d->b_step : t->width,
                d->line_rows && rows == 1 ? (int)min64(d->sharers, 1) : d->sharers,
@@ -249,14 +236,30 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
     return run;
 }
 
-/* A row that is in the padding reads zeros. */
 static const char *emit_row_pointer(const Dense *d, const Expr *row) {
+    Exprs *x = d->r->kernel->exprs;
+    return emit_run_pointer(d->r, operand_at(d, d->a, row, step_in_run(x, d->c, &d->runs, index_const(x, 0)), NULL));
+}
+
+/* Whether so much of the window is in the padding that tiles should look for taps at which all their rows are. */
+static bool skips_padding(const Dense *d) {
+    const Contraction *c = d->c;
+    const Window *w = &c->window;
+    int64_t above = w->pad_before[0] + w->pad_after[0], beside = w->pad_before[1] + w->pad_after[1];
+    bool has_much = above * LEAST_PADDED_SHARE > c->height * w->stride[0] || beside >= 2 * d->tiling.rows;
+    return has_much && !d->bytes && expr_is_guarded(d->a) && d->runs.length >= LEAST_SKIPPED_RUN &&
+           !d->runs.is_scattered && c->taps[0] * c->taps[1] > 1 && c->weights && c->sum->dtype == DT_F32 &&
+           are_finite(d->r->program->schedule->graph, c->weights);
+}
+
+static void emit_skipping(const Dense *d, Run run) {
     CpuRoutine *r = d->r;
-    Emitter *e = &r->emitter;
-    const Expr *load = operand_at(d, d->a, row, depth_step(d, index_const(e->exprs, 0)), NULL);
-    if (load->op != OP_LOAD) return "zeros";
-    const char *pointer = emit_address(r, load->buffer, false, load->sources[0]);
-    return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(e, load->sources[1]), pointer) : pointer;
+    const char *all = "a0 == zeros";
+    for (int row = 1; row < run.rows; row++) all = FORMAT("%s && a%d == zeros", all, row);
+    emit_open(&r->emitter, "if (%s)", all);
+    emit_line(&r->emitter, "panel_at += %" PRId64 ";", run.depth * run.b_step);
+    emit_close(&r->emitter);
+    emit_open(&r->emitter, "else");
 }
 
 static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
@@ -265,7 +268,7 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     const Tiling *t = &d->tiling;
     if (d->strips_outermost)
         emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
-    if (d->copies_a) emit_strip_copy(d, first_row, rows);
+    if (d->runs.is_scattered) emit_strip_copy(d, first_row, rows);
     if (d->bytes)
         emit_byte_sums(d->bytes, t, rows, index_scale_add(e->exprs, d->group, t->panels, d->panel));
     else
@@ -273,16 +276,17 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     int depth = e->depth;
     Run run = emit_panel_pointer(d, rows);
     for (int i = 0; i < 2; i++) {
-        if (d->tap[i]->op == OP_CONST) continue;
+        if (d->runs.tap[i]->op == OP_CONST) continue;
         emit_line(e, "ROLL");
-        emit_axis_loops(e, &(Axis){d->tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
+        emit_axis_loops(e, &(Axis){d->runs.tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
     }
     for (int row = 0; row < rows; row++) {
-        const char *pointer = d->copies_a ? FORMAT("strip_copy + %" PRId64, row * d->run)
-                                          : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
+        const char *pointer = d->runs.is_scattered ? FORMAT("strip_copy + %" PRId64, row * d->runs.length)
+                                                   : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
         if (d->bytes) pointer = FORMAT("(const void *)(%s)", pointer);
         emit_line(e, "const %s *const a%d = %s;", d->bytes ? "quad" : value_type(t->type), row, pointer);
     }
+    if (d->skips) emit_skipping(d, run);
     if (d->bytes)
         emit_byte_run(d->bytes, t, run);
     else
@@ -421,6 +425,7 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     const Tiling *t = &d.tiling;
     d.live_groups = c->groups.count ? live_points(x, c->groups) : index_const(x, c->g.extent);
     d.live_panels = index_ceil_div(x, live_count(x, c->n), t->width);
+    d.skips = skips_padding(&d);
     choose_order(&d);
     choose_right_operand(&d);
     ExprList all = kernel_expressions(k);
@@ -430,12 +435,12 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
         emit_value(e, index_div_by(x, d.line_rows, d.line_strips)),
             emit_value(e, index_mod_by(x, d.line_rows, d.line_strips));
     if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
-    if (d.copies_a)
-        emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.run);
+    if (d.runs.is_scattered)
+        emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.runs.length);
     else if (d.bytes && expr_is_guarded(d.a))
-        emit_zero_codes(d.bytes, d.run);
+        emit_zero_codes(r, d.bytes->operands, d.runs.length);
     else if (expr_is_guarded(d.a))
-        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.run);
+        emit_line(e, "static const %s zeros[%" PRId64 "];", value_type(d.a->dtype), d.runs.length);
 
     int64_t fetching = t->width * dtype_size(c->dtype) / 8 / min64(d.strips, 4); /* the weights come from memory */
     int64_t tile_cost = c->k.extent / (d.bytes ? 2 : 1) * (t->rows * t->vectors + fetching) +

@@ -8,6 +8,7 @@ enum {
     MOST_UNROLLED_STEPS = 9,
     MOST_UNROLLED_COST = 24,
     LEAST_TURNED = 3,
+    STRETCH = 512,        /* elements of a row that is written turned */
     LEAST_KEPT_COST = 12, /* a dearer term is kept for the row's later passes, as softmax's exponentials are */
     MOST_KEPT_STEPS = 8 << 10
 };
@@ -42,6 +43,15 @@ static bool transposes(const CpuRoutine *r, Axis across) {
     return across.extent >= LEAST_TURNED && dtype_size(t) == 4 && !r->kernel->wanted;
 }
 
+/* Whether each lane's results along `across` are bytes that fill it, as the channels of a quantised image do. */
+static bool fills_lanes(const Kernel *k, Axis lanes, Axis across) {
+    const Expr *rest;
+    int64_t pitch;
+    DType t = k->target.tensor->dtype;
+    return across.extent == 4 && dtype_is_int(t) && dtype_size(t) == 1 && !across.live && !k->wanted &&
+           index_split(k->exprs, k->index, lanes.variable, &rest, &pitch) && pitch == 4;
+}
+
 static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
     const Kernel *k = r->kernel;
     Exprs *x = k->exprs;
@@ -50,6 +60,7 @@ static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
     substitution_set(&s, axis.variable, lanes_of_block(r, index_variable(x, blocks), axis.extent));
     double cost = vector_access_cost(r, substitute(&s, k->index), true);
     if (transposes(r, axis_across(k, axis))) cost = 4;
+    if (fills_lanes(k, axis, axis_across(k, axis))) cost = 2;
     if (!k->stores_inner) cost = (expr_depends(k->index, axis.variable) ? cost : 16) / (double)axes_points(k->inner);
     for (int i = 0; i < all.count; i++) {
         const Expr *e = all.items[i];
@@ -223,13 +234,21 @@ static void emit_transpose(CpuRoutine *r, const char *type) {
     }
 }
 
-/* Opens a loop over the squares along `across`, and returns where each starts. */
-static const Expr *open_squares(CpuRoutine *r, Axis across) {
+/* Opens a loop over the squares along `across`, or over one stretch of them, and returns where each starts. */
+static const Expr *open_squares(CpuRoutine *r, Axis across, const Expr *stretch) {
     Exprs *x = r->kernel->exprs;
-    int64_t lanes = r->target->lanes;
+    int64_t lanes = r->target->lanes, squares = ceil_div(across.extent, lanes);
     const Expr *square = across.live ? emit_live_loop(r, "across", live_blocks(r, across))
-                                     : emit_loop(&r->emitter, "across", ceil_div(across.extent, lanes));
+                                     : emit_loop(&r->emitter, "across", ceil_div(squares, stretch->high + 1));
+    square = index_scale_add(x, stretch, square->high + 1, square);
     return index_min(x, index_scale_add(x, square, lanes, index_const(x, 0)), max64(across.extent - lanes, 0));
+}
+
+/* Where the result's rows are long and few, threads share them out, and each writes few of them at once. */
+static int64_t count_stretches(const CpuRoutine *r, const Loops *loops) {
+    bool is_long =
+        transposes(r, loops->across) && loops->across.extent > loops->lanes.extent && !kernel_varies(r->kernel);
+    return is_long ? ceil_div(loops->across.extent, STRETCH) : 1;
 }
 
 static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, const Expr *index, const Expr *value) {
@@ -256,6 +275,18 @@ static void emit_turned_store(CpuRoutine *r, Axis across, const Expr *start, con
         emit_line(e, "store_%s(%s, square[%d], %" PRId64 ");", type,
                   emit_address(r, r->kernel->target, true, expr_replace(x, index, r->lane, index_const(x, i))), i,
                   packed && (r->active - i) * side >= lanes ? lanes : side);
+}
+
+static void emit_filled_store(CpuRoutine *r, Axis across, const Expr *index, const Expr *value) {
+    Exprs *x = r->kernel->exprs;
+    const Expr *zero = index_const(x, 0);
+    const char *lanes = "(v_i32){0}";
+    for (int i = 0; i < across.extent; i++)
+        lanes = FORMAT("%s | (%s & 0xff) << %d", lanes,
+                       emit_vector(r, expr_replace(x, value, across.variable, index_const(x, i))), 8 * i);
+    index = expr_replace(x, expr_replace(x, index, across.variable, zero), r->lane, zero);
+    emit_line(&r->emitter, "store_i32((i32 *)(%s), %s, %d);", emit_address(r, r->kernel->target, true, index), lanes,
+              r->active);
 }
 
 /* Vectors widen narrow elements to 32 bits, so a plain run of them is quicker to copy as bytes. */
@@ -361,11 +392,16 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     const Expr *blocks = loops.lanes_are_inner ? index_const(x, 1) : live_blocks(r, loops.lanes);
     int64_t runs = ceil_div(blocks->high, ceil_div(BLOCKS_IN_AN_ITEM, loops.steps)), run = ceil_div(blocks->high, runs);
     if (loops.across.extent > 1) run = max64(run, CACHE_LINE / 4); /* reads whole lines */
+    int64_t stretches = count_stretches(r, &loops);
+    loops.steps = ceil_div(loops.steps, stretches);
     Substitution s = {.exprs = x};
     const Expr *which = axes_vary(loops.outer) || blocks->op != OP_CONST
                             ? open_live_points(r, &loops, index_ceil_div(x, blocks, run), run * loops.steps, cost, &s)
-                            : open_fixed_points(r, &loops, ceil_div(blocks->high, run), run, cost, &s);
-    const Expr *square = transposes(r, loops.across) ? open_squares(r, loops.across) : NULL;
+                            : open_fixed_points(r, &loops, ceil_div(blocks->high, run) * stretches, run, cost, &s);
+    const Expr *stretch = index_mod(x, which, stretches);
+    which = index_div(x, which, stretches);
+    if (stretches > 1 && !loops.outer.count) r->sweep = (Sweep){0};
+    const Expr *square = transposes(r, loops.across) && stretches == 1 ? open_squares(r, loops.across, stretch) : NULL;
     Substitution lanes = {.exprs = x};
     if (!loops.lanes_are_inner) {
         const Expr *start = index_scale_add(x, which, run, index_const(x, 0));
@@ -378,6 +414,7 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
         if (!position) return r;
         substitution_set(&lanes, loops.lanes.variable, position);
     }
+    if (stretches > 1) square = open_squares(r, loops.across, stretch);
     const Expr *index = substitute(&lanes, substitute(&s, k->index)),
                *value = substitute(&lanes, substitute(&s, k->value));
     for (int i = 0; i < k->reductions.count; i++) {
@@ -387,6 +424,10 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     }
     if (square) {
         emit_turned_store(r, loops.across, square, index, value);
+        return r;
+    }
+    if (fills_lanes(k, loops.lanes, loops.across)) {
+        emit_filled_store(r, loops.across, index, value);
         return r;
     }
     if (loops.across.extent > 1) emit_axis_loops(e, &loops.across, 1, "across");

@@ -35,7 +35,7 @@ const Node *bytes_in_steps(Graph *g, const Node *weights, int step) {
     return node_const(g, step == 4 ? DT_I32 : DT_I64, SHAPE(dims[0], dims[1] / step, columns), to);
 }
 
-static const Node *column_totals(Graph *g, const Node *weights) {
+const Node *column_totals(Graph *g, const Node *weights) {
     const int64_t *dims = weights->shape.dims, columns = dims[2];
     const int8_t *from = node_values(g, weights);
     uint32_t *totals = NEW(g->job, uint32_t, dims[0] * columns);
@@ -84,10 +84,9 @@ void open_way(const ByteWork *w, int number) {
     emit_open(&w->r->emitter, "%s", number ? "else" : w->way_count > 1 ? "if (vnni)" : "");
 }
 
-void emit_zero_codes(const ByteWork *w, int64_t count) {
-    Emitter *e = &w->r->emitter;
-    emit_workspace(w->r, value_type(w->operands.codes->dtype), 1, "zeros", count);
-    emit_line(e, "__builtin_memset(zeros, %s, %" PRId64 ");", emit_value(e, w->operands.zero), count);
+void emit_zero_codes(CpuRoutine *r, ByteOperands operands, int64_t count) {
+    emit_workspace(r, value_type(operands.codes->dtype), 1, "zeros", count);
+    emit_line(&r->emitter, "__builtin_memset(zeros, %s, %" PRId64 ");", emit_value(&r->emitter, operands.zero), count);
 }
 
 /* With i8mm, squares[pair][2 * vector + half] holds two rows by two columns. */
@@ -165,16 +164,21 @@ static void emit_lane_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED
     }
 }
 
-/* An odd row pairs with itself. */
-static void emit_square_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, UNUSED int count) {
+/* One load serves a row for two steps. An odd row pairs with itself. */
+static void emit_square_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, int count) {
     Emitter *e = &w->r->emitter;
+    int squares = 2 * t->vectors;
     for (int row = 0; row < rows; row += 2)
-        emit_line(e, "const v_i32 x%d = shifted_codes(%d, load_octets(a%d + 2 * k, a%d + 2 * k));", row / 2,
-                  is_signed(w), row, row + (row + 1 < rows));
-    for (int i = 0; i < 2 * t->vectors; i++) {
+        for (int step = 0; step < count; step++)
+            emit_line(e,
+                      "const v_i32 x%d_%d = shifted_codes(%d, %s_halves(load_quads(a%d + 2 * k, %d), load_quads(a%d + "
+                      "2 * k, %d)));",
+                      row / 2, step, is_signed(w), step ? "high" : "low", row, 2 * count, row + (row + 1 < rows),
+                      2 * count);
+    for (int i = 0; i < count * squares; i++) {
         emit_line(e, "const v_i32 b%d = load_i32((const i32 *)panel_at + %d * LANES);", i, i);
         for (int pair = 0; 2 * pair < rows; pair++)
-            emit_line(e, "add_octets(squares[%d][%d], x%d, b%d);", pair, i, pair, i);
+            emit_line(e, "add_octets(squares[%d][%d], x%d_%d, b%d);", pair, i % squares, pair, i / squares, i);
     }
 }
 
@@ -189,7 +193,10 @@ void emit_byte_run(const ByteWork *w, const Tiling *t, Run run) {
                                  : splits     ? emit_half_steps
                                               : emit_broadcast_steps;
         bool is_brief = way + 1 < w->way_count && run.rows * t->vectors <= 12 && run.depth % 2 == 0;
-        int together = by_lanes ? 4 : is_brief ? 2 : 1, rest = (int)(run.depth % together);
+        int together = by_lanes                                      ? 4
+                       : is_brief || (w->step == 8 && run.rows <= 6) ? 2
+                                                                     : 1,
+            rest = (int)(run.depth % together);
         open_way(w, way);
         if (splits) emit_line(e, "const i64 quads = %" PRId64 ";", run.depth);
         for (int row = 0; splits && row < run.rows; row++)

@@ -32,6 +32,9 @@ ByteWork *byte_work_on_quads(CpuRoutine *r, ByteOperands operands, const Node *q
 /* int8 [groups, depth, columns] as [groups, depth / step, columns] of an integer type that is `step` bytes wide. */
 const Node *bytes_in_steps(Graph *g, const Node *weights, int step);
 
+/* Their int32 sums over the depth, as [groups, 1, columns]. */
+const Node *column_totals(Graph *g, const Node *weights);
+
 /* Opens the block that works in ways[number]. */
 void open_way(const ByteWork *w, int number);
 
@@ -40,7 +43,7 @@ void emit_add_quads(const ByteWork *w, ByteWay way, int number, const char *sum,
                     const char *weights);
 
 /* Declares `zeros`, a run of codes that count for nothing. */
-void emit_zero_codes(const ByteWork *w, int64_t count);
+void emit_zero_codes(CpuRoutine *r, ByteOperands operands, int64_t count);
 
 /* In place of emit_sums, for the panel of this number among all; of emit_run; and after the last run. */
 void emit_byte_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel);

@@ -1,5 +1,7 @@
 #include "backend/cpu/vector.h"
 
+#include <string.h>
+
 enum {
     TASK_COST = 8 << 10, /* vector operations that are worth handing to another thread */
     LEAST_SHARED_TASKS = 3,
@@ -79,7 +81,7 @@ Sweep sweep_of_axis(Exprs *x, Axis axis) {
 void routine_write(CpuRoutine *r, Text *source, const char *name) {
     Emitter *e = &r->emitter;
     emit_close_to(e, 1);
-    text_printf(source, "BODY void %s(", name);
+    text_printf(source, "%sBODY void %s(", strchr(r->program->needs, '+') ? "EXTENDED " : "", name);
     for (int i = 0; i < e->parameters.count; i++) {
         Parameter parameter = e->parameters.items[i];
         text_printf(source, "%s%s *restrict p%d, ", parameter.written ? "" : "const ",

@@ -25,6 +25,7 @@ typedef struct CpuRoutine {
     const Expr *lane; /* in [0, lanes); what depends on it is a vector */
     int active;       /* lanes that are inside the tensor */
     int tile_vectors; /* in a row of the sums that were declared last */
+    bool in_halves;   /* its tiles multiply and add in float16 */
 
     int64_t items, item_cost; /* the cost is in vector operations */
     int64_t workspace_bytes;
@@ -73,6 +74,7 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k);
 /* These return NULL for a contraction that another template does better. */
 CpuRoutine *cpu_packed(Program *p, const Kernel *k);
 CpuRoutine *cpu_depthwise(Program *p, const Kernel *k);
+CpuRoutine *cpu_amx(Program *p, const Kernel *k);
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k);
 CpuRoutine *cpu_sparse(Program *p, Kernel *k);
 

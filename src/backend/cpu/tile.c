@@ -2,7 +2,10 @@
 
 #include "backend/candidates.h"
 
-enum { LEAST_STREAM_BYTES = 2048 };
+enum {
+    LEAST_STREAM_BYTES = 2048,
+    MOST_HALF_STEPS = 48 /* after which sums of halves move to float32, before their rounding adds up */
+};
 
 /* A core starts two multiplications and two loads in a cycle, and a sum is ready again after four. Panels come from
  * farther away than rows do. */
@@ -26,7 +29,7 @@ static int fitting_tilings(const CpuTarget *target, DType type, int bytes, int64
         t.strips = ceil_div(rows, min64(accumulators / vectors, MOST_ROWS));
         t.rows = (int)ceil_div(rows, t.strips);
         t.tall = rows - t.strips * (t.rows - 1);
-        int64_t operands = bytes == 4 && target->extensions & ARM_DOTPROD ? t.rows : min64(t.rows, vectors);
+        int64_t operands = is_arm(target) && bytes < 8 ? t.rows : min64(t.rows, vectors);
         if (t.rows * vectors + operands + (bytes ? 2 : 1) <= target->registers) found[count++] = t;
     }
     return count;
@@ -49,7 +52,10 @@ Tiling tiling_for_any_rows(Tiling t, int64_t rows, bool vary) {
 Tiling choose_tiling(const CpuRoutine *r, int64_t rows, int bytes) {
     const Contraction *c = r->kernel->product;
     Tiling found[MOST_VECTORS] = {0};
-    int count = fitting_tilings(r->target, c->sum->dtype, bytes, rows, c->n.extent, MOST_WIDTH, found);
+    CpuTarget target = *r->target;
+    if (r->in_halves) target.lanes *= 2;
+    int count = fitting_tilings(&target, c->sum->dtype, bytes, rows, c->n.extent,
+                                min64(MOST_WIDTH, MOST_VECTORS * r->target->lanes), found);
     /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. */
     bool has_dear_panels = r->target->lanes * 4 == CACHE_LINE && c->weights &&
                            (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !bytes;
@@ -58,7 +64,9 @@ Tiling choose_tiling(const CpuRoutine *r, int64_t rows, int bytes) {
         double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
         candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading, "vectors %d", t->vectors);
     }
-    return *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
+    Tiling chosen = *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
+    if (r->in_halves) chosen.vectors *= 2;
+    return chosen;
 }
 
 int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
@@ -67,6 +75,31 @@ int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable) {
     if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype || expr_depends(load->sources[1], variable))
         return -1;
     return variable->op == OP_CONST || index_split(x, load->sources[0], variable, &base, &stride) ? stride : -1;
+}
+
+const Expr *step_in_run(Exprs *x, const Contraction *c, const Runs *runs, const Expr *element) {
+    const Expr *rest = index_scale_add(x, runs->tap[1], c->channels, element);
+    return index_scale_add(x, runs->tap[0], c->taps[1] * c->channels, rest);
+}
+
+/* A row of the window is one run where nothing lies between its pixels. */
+Runs runs_of(Exprs *x, const Contraction *c, const Expr *operand) {
+    Runs runs = {.tap = {index_variable(x, c->taps[0])}};
+    for (int joined = 1; joined >= 0; joined--) {
+        runs.length = c->channels * (joined ? c->taps[1] : 1);
+        runs.tap[1] = index_variable(x, joined ? 1 : c->taps[1]);
+        const Expr *element = index_variable(x, runs.length);
+        if (stride_along(x, expr_replace(x, operand, c->k.variable, step_in_run(x, c, &runs, element)), element) == 1)
+            return runs;
+    }
+    return (Runs){c->k.extent, {index_const(x, 0), index_const(x, 0)}, true};
+}
+
+const char *emit_run_pointer(CpuRoutine *r, const Expr *load) {
+    if (load->op != OP_LOAD) return "zeros";
+    const char *pointer = emit_address(r, load->buffer, false, load->sources[0]);
+    return expr_is_guarded(load) ? FORMAT("%s ? %s : zeros", emit_value(&r->emitter, load->sources[1]), pointer)
+                                 : pointer;
 }
 
 const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width) {
@@ -139,6 +172,40 @@ void emit_step(CpuRoutine *r, const Tiling *t, int rows, DType stored) {
     }
 }
 
+/* Arm's four steps from k0 on. */
+static void emit_lane_steps(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    int vectors = r->in_halves ? t->vectors / 2 : t->vectors;
+    for (int row = 0; row < run.rows; row++)
+        emit_line(e, "const __auto_type x%d = %s(load_f32(a%d + k0));", row, r->in_halves ? "as_halves" : "", row);
+    for (int i = 0; i < 4 * vectors; i++) {
+        int step = i / vectors, v = i % vectors;
+        const char *at = FORMAT("panel_at + %" PRId64, step * run.b_step + v * t->width / vectors);
+        emit_line(e, "const __auto_type b%d = %s;", i,
+                  r->in_halves ? FORMAT("load_i32((const i32 *)(%s))", at) : render_vector_at(r, run.stored, at));
+        for (int row = 0; row < run.rows; row++)
+            emit_line(e, "%s[%d][%d], x%d, %d, b%d);",
+                      r->in_halves ? "multiply_add_half_lane(halves" : "multiply_add_lane(sums", row, v, row, step, i);
+    }
+}
+
+static void emit_half_run(CpuRoutine *r, const Tiling *t, Run run) {
+    Emitter *e = &r->emitter;
+    int64_t steps = round_up(ceil_div(run.depth, ceil_div(run.depth, MOST_HALF_STEPS)), 4);
+    emit_open(e, "ROLL for (i64 k0 = 0; k0 < %" PRId64 ";)", run.depth);
+    emit_line(e, "const i64 stop = k0 + %" PRId64 " < %" PRId64 " ? k0 + %" PRId64 " : %" PRId64 ";", steps, run.depth,
+              steps, run.depth);
+    emit_line(e, "v_i32 halves[%d][%d] = {0};", run.rows, t->vectors / 2);
+    emit_open(e, "ROLL for (; k0 < stop; k0 += 4, panel_at += %" PRId64 ")", 4 * run.b_step);
+    emit_fetch_ahead(r, 4 * t->width * dtype_size(run.stored), run.sharers);
+    emit_lane_steps(r, t, run);
+    emit_close(e);
+    for (int i = 0, across = t->vectors / 2; i < run.rows * across; i++)
+        emit_line(e, "add_halves_to(sums[%d] + %d, halves[%d][%d]);", i / across, i % across * 2, i / across,
+                  i % across);
+    emit_close(e);
+}
+
 static void emit_live_run(CpuRoutine *r, const Tiling *t, Run run) {
     Emitter *e = &r->emitter;
     const char *depth = emit_value(e, run.live_depth);
@@ -161,6 +228,11 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %" PRId64 ", panel_at += %" PRId64 ")",
               run.depth / together * stride, stride, stride * run.b_step);
     emit_fetch_ahead(r, together * step_bytes, run.sharers);
+    if (is_arm(r->target) && t->type == DT_F32 && together == 4 && !in_parts) {
+        emit_lane_steps(r, t, run);
+        emit_close(e);
+        return;
+    }
     emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
     emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
     emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
@@ -169,7 +241,9 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     if (in_parts) emit_line(e, "panel_at += %" PRId64 ";", (run.depth - apart) * run.b_step);
 }
 
-void emit_run(CpuRoutine *r, const Tiling *t, Run run) { (run.live_depth ? emit_live_run : emit_run_loop)(r, t, run); }
+void emit_run(CpuRoutine *r, const Tiling *t, Run run) {
+    (run.live_depth ? emit_live_run : r->in_halves ? emit_half_run : emit_run_loop)(r, t, run);
+}
 
 void emit_fetch(CpuRoutine *r, Buffer buffer, bool written, const Expr *index, int64_t count) {
     int64_t size = dtype_size(buffer.tensor->dtype);

@@ -38,6 +38,19 @@ double tiling_cycles(const Tiling *t);
 /* How far a load moves for each step of a variable, or -1 if it does not move evenly or the guard may change. */
 int64_t stride_along(Exprs *x, const Expr *load, const Expr *variable);
 
+/* The depth of a left operand, as runs of elements that lie side by side. */
+typedef struct {
+    int64_t length;
+    const Expr *tap[2]; /* variables that count the runs, or constants */
+    bool is_scattered;  /* no elements do, and the one run is the whole depth */
+} Runs;
+
+Runs runs_of(Exprs *x, const Contraction *c, const Expr *operand);
+const Expr *step_in_run(Exprs *x, const Contraction *c, const Runs *runs, const Expr *element);
+
+/* Where the run that begins with this load is. One that is in the padding is at `zeros`. */
+const char *emit_run_pointer(CpuRoutine *r, const Expr *load);
+
 /* Constant [groups, depth, columns] as [groups, panels, depth, width], with the overlaps of lanes_of_block. */
 const Node *pack_panels(const CpuRoutine *r, const Node *weights, int64_t width);
 

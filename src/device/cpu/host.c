@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* In each family, a processor that runs one level runs those before it. */
-static const char *const x86_levels[] = {"cpu:x86-64", "cpu:x86-64-v3", "cpu:x86-64-v4"};
+static const char *const x86_levels[] = {"cpu:x86-64", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:x86-64-v4+amx"};
 static const char *const arm_levels[] = {"cpu:aarch64", "cpu:aarch64+dotprod", "cpu:aarch64+i8mm"};
 
 static int position(const char *const *levels, int count, const char *target) {
@@ -20,9 +20,21 @@ static int position(const char *const *levels, int count, const char *target) {
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #define host_levels x86_levels
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+/* Linux wants to be asked before a process uses the matrix registers, and may refuse. */
+static bool gets_amx(unsigned saved) {
+    enum { AMX_BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, AVX512_BF16 = 1 << 5 };
+    enum { REQUEST_PERMISSION = 0x1023, TILE_SHAPES = 17, TILE_DATA = 18 };
+    unsigned a, b, c, d, later;
+    __cpuid_count(7, 1, later, b, c, d);
+    __cpuid_count(7, 0, a, b, c, d);
+    return has_all(d, AMX_BF16_TILE_INT8) && has_all(later, AVX512_BF16) &&
+           has_all(saved, 1 << TILE_SHAPES | 1 << TILE_DATA) && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+}
 
 static int detect_levels(void) {
     unsigned a, b, c, d, basic, extended, structured, saved;
@@ -35,7 +47,7 @@ static int detect_levels(void) {
         !has_all(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has_all(extended, bit_LZCNT) || !has_all(saved, 0x06))
         return 1;
     bool avx512 = has_all(structured, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
-    return avx512 && has_all(saved, 0xe6) ? 3 : 2;
+    return !avx512 || !has_all(saved, 0xe6) ? 2 : gets_amx(saved) ? 4 : 3;
 }
 
 /* Remembered, since a virtual machine traps on each cpuid. */

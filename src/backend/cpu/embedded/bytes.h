@@ -56,16 +56,14 @@ static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory
 #endif
 
 #if NEON
-/* Extensions are named where they are used, so that the compiler needs no flag, and adds none of them by itself. */
-#define WITH_DOTPROD ".arch armv8.2-a+dotprod\n"
 #define add_by_dot(number, sum, a, b) \
-    __asm__ volatile(WITH_DOTPROD "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+    __asm__ volatile(WITH(dotprod) "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
 #define add_quad_of_lane(sum, a, lane, b) \
-    __asm__ volatile(WITH_DOTPROD "sdot %0.4s, %2.16b, %1.4b[" #lane "]" : "+w"(sum) : "w"(a), "w"(b))
+    __asm__ volatile(WITH(dotprod) "sdot %0.4s, %2.16b, %1.4b[" #lane "]" : "+w"(sum) : "w"(a), "w"(b))
 
 /* Two rows of eight codes by two columns of eight weights. The sums are row by row. */
 #define add_octets(sums, rows, columns) \
-    __asm__ volatile(".arch armv8.2-a+i8mm\nsmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns))
+    __asm__ volatile(WITH(i8mm) "smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns))
 #define low_halves(a, b) instruction(v_i32, "zip1 %0.2d, %1.2d, %2.2d", a, b)
 #define high_halves(a, b) instruction(v_i32, "zip2 %0.2d, %1.2d, %2.2d", a, b)
 
@@ -90,8 +88,6 @@ INLINE v_i32 load_quads(const void *p, i32 count) {
     if (count == 3) x[2] = ((const quad *)p)[2];
     return x;
 }
-
-#define load_octets(a, b) low_halves(load_quads(a, 2), load_quads(b, 2))
 
 /* Lane i gets byte `at` + i of each row, lowest first. Where there is no row, it gets anything. */
 INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {

@@ -18,6 +18,19 @@
 #define multiply_add_f32(number, sum, a, b) add_in_register(number, sum, a, b, "vfmadd231ps %2, %1, %0")
 #elif NEON
 #define multiply_add_f32(number, sum, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
+
+/* Arm multiplies by any lane of a register, so one load serves a row for four steps. */
+#define multiply_add_lane(sum, a, lane, b) \
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[" #lane "]" : "+w"(sum) : "w"(a), "w"(b))
+
+/* The same with eight halves in `sum` and in b. Only the first sixteen registers can hold a. */
+#define multiply_add_half_lane(sum, a, lane, b) \
+    __asm__ volatile(WITH(fp16) "fmla %0.8h, %2.8h, %1.h[" #lane "]" : "+w"(sum) : "x"(a), "w"(b))
+INLINE v_i32 as_halves(v_f32 x) { return instruction(v_i32, "fcvtn %0.4h, %1.4s", x, x); }
+INLINE void add_halves_to(v_f32 *sums, v_i32 halves) {
+    sums[0] += instruction(v_f32, "fcvtl %0.4s, %1.4h", halves, halves);
+    sums[1] += instruction(v_f32, "fcvtl2 %0.4s, %1.8h", halves, halves);
+}
 #else
 #define multiply_add_f32(number, sum, a, b) ((sum) += (a) * (b))
 #endif

@@ -15,6 +15,16 @@
 #define shuffle(a, b, ...) __builtin_shuffle(a, b, (BitsOf(a)){__VA_ARGS__})
 #endif
 
+/* Arm's extensions are named only where they are used, so that the compiler adds none of them elsewhere. clang wants
+ * them named for the function, and the GNU assembler before the instruction. */
+#if defined(__aarch64__) && defined(__clang__)
+#define EXTENDED __attribute__((target(EXTENSIONS)))
+#define WITH(extension)
+#else
+#define EXTENDED
+#define WITH(extension) ".arch armv8.2-a+" #extension "\n"
+#endif
+
 #if LANES == 16 && defined(__AVX512F__)
 #define AVX512 1
 #elif LANES == 8 && defined(__AVX2__)
