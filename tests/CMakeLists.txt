@@ -13,17 +13,33 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# Stand-ins for the GPU drivers, under the real ones' names.
-foreach(driver cuda OpenCL)
-  string(TOLOWER ${driver} lower)
-  string(TOUPPER ${driver} upper)
-  add_library(fake_${lower} SHARED fakes/${lower}.c)
-  target_include_directories(fake_${lower} PRIVATE "${PROJECT_SOURCE_DIR}/src" .)
-  set_target_properties(fake_${lower} PROPERTIES OUTPUT_NAME ${driver} SOVERSION 1 C_VISIBILITY_PRESET default
-                                                 LIBRARY_OUTPUT_DIRECTORY fakes)
-  target_compile_definitions(test_drivers PRIVATE FAKE_${upper}="$<TARGET_FILE:fake_${lower}>")
-  add_dependencies(test_drivers fake_${lower})
+# Stand-ins for the GPU drivers and their compilers, under the real ones' names, and the emulator behind them.
+function(add_fake target name version)
+  add_library(${target} SHARED ${ARGN})
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src" .)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version} C_VISIBILITY_PRESET default
+                                             LIBRARY_OUTPUT_DIRECTORY fakes BUILD_RPATH "$ORIGIN")
+endfunction()
+add_fake(emulator sprat-emulator 1 emulator/memory.c emulator/threads.c emulator/warp.c)
+add_fake(fake_cuda cuda 1 fakes/cuda.c)
+add_fake(fake_nvrtc nvrtc 13 fakes/compiler.c)
+add_fake(fake_opencl OpenCL 1 fakes/opencl.c)
+target_link_libraries(emulator PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(fake_cuda PRIVATE emulator)
+target_link_libraries(fake_nvrtc PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(test_drivers PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>"
+                                                FAKE_OPENCL="$<TARGET_FILE:fake_opencl>")
+add_dependencies(test_drivers fake_cuda fake_opencl)
+
+file(GLOB emulator_files CONFIGURE_DEPENDS emulator/*.py emulator/*.h emulator/*.cuh)
+foreach(file IN LISTS emulator_files)
+  get_filename_component(name "${file}" NAME)
+  configure_file("${file}" "fakes/${name}" COPYONLY)
+  file(READ "${file}" text)
+  string(MD5 checksum "${checksum}${text}")
 endforeach()
+string(SUBSTRING ${checksum} 0 7 checksum)
+target_compile_definitions(fake_nvrtc PRIVATE EMULATOR_CHECKSUM=0x${checksum})
 
 find_path(CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include)
 if(CUDA_HEADERS)

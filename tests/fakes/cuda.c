@@ -1,34 +1,49 @@
+/* With $SPRAT_EMULATED, such as sm_80, this is a GPU of that kind for any program, and the emulator runs its kernels.
+ */
 #define FAKE_DRIVER
 #include "device/cuda/api.h"
+#include "emulator/emulator.h"
 #include "fakes/fake.h"
 #include <stdio.h>
 
 #define DECLARE(name, parameters) int name parameters;
 CUDA_FUNCTIONS(DECLARE)
 
-enum { INVALID = 1, NOT_FOUND = 500, NO_BINARY = 209, NO_DEVICE = 100, MOST_NODES = 40 };
+enum { INVALID = 1, NOT_FOUND = 500, NO_BINARY = 209, NO_DEVICE = 100, LAUNCH_FAILED = 719 };
+enum { MOST_PARAMETER_BYTES = 4096 };
+
+typedef struct Function {
+    int kernel, shared_limit;
+    const EmulatedKernel *emulated; /* or else it is fake_kernels[kernel] */
+    struct Function *next;
+} Function;
 
 typedef struct {
-    int kernel; /* -1 for a copy from pointers[0] to pointers[1] */
-    size_t count;
-    float *pointers[3];
+    void *emulated;
+    Function *functions; /* that were asked for */
+} FakeModule;
+
+typedef struct {
+    const Function *function; /* NULL for a copy */
+    Extents grid, block;
+    size_t bytes; /* copied, or of shared memory */
+    const void *from;
+    void *to;
+    _Alignas(64) char parameters[MOST_PARAMETER_BYTES];
 } Work;
 
+/* A node's handle is its number, from 1. */
 typedef struct {
-    Work work[MOST_NODES];
-    int count;
+    Work **work;
+    size_t count;
     void *last;
-    const void *origin; /* the graph that an executable was made from */
 } FakeGraph;
 
 typedef struct {
     FakeGraph *capture;
 } Stream;
 
-typedef struct {
-    int kernel, shared_limit;
-} Function;
-
+static bool emulates;
 static _Thread_local int contexts;
 
 /* Most functions need a current context. */
@@ -36,29 +51,70 @@ static _Thread_local int contexts;
     fake.misuses += contexts == 0; \
     MAY_FAIL()
 
-static void perform(const Work *work) {
-    if (work->kernel < 0) fake.copied_bytes += work->count;
-    if (work->kernel < 0)
-        memcpy(work->pointers[1], work->pointers[0], work->count);
-    else
-        fake_run_kernel(work->kernel, work->count, work->pointers);
+__attribute__((constructor)) static void become_emulated(void) {
+    const char *name = getenv("SPRAT_EMULATED");
+    if (!(emulates = name && !strncmp(name, "sm_", 3))) return;
+    fake = (Fake){.version = 13000, .device_count = 2, .architecture = (int)strtol(name + 3, NULL, 10), .units = 8};
 }
 
-static int issue(Stream *stream, Work work) {
-    FakeGraph *graph = stream ? stream->capture : NULL;
-    if (!graph) perform(&work);
-    if (!graph) return 0;
-    fake.copies += work.kernel < 0;
-    graph->work[graph->count] = work;
-    graph->last = &graph->work[graph->count++];
-    return 0;
+static int parameter_count(const Function *f) { return f->emulated ? f->emulated->parameter_count : 3; }
+static size_t parameter_size(const Function *f, int i) {
+    return f->emulated ? f->emulated->parameter_sizes[i] : sizeof(void *);
 }
 
-static Work kernel_work(const Function *function, const unsigned *grid, const unsigned *block, void **parameters) {
+/* Returns where the parameter lies, and moves *end past it. */
+static size_t place_parameter(const Function *f, int i, size_t *end) {
+    size_t size = parameter_size(f, i), start = (size_t)round_up((int64_t)*end, (int64_t)(size & -size));
+    *end = start + size;
+    return start;
+}
+
+static int perform(Work *work) {
+    const Function *f = work->function;
+    if (!f) return fake.copied_bytes += work->bytes, memcpy(work->to, work->from, work->bytes), 0;
+    if (!f->emulated)
+        return fake_run_kernel(f->kernel, (size_t)work->grid.x * work->block.x, (float **)work->parameters), 0;
+    void *parameters[MOST_PARAMETER_BYTES];
+    size_t end = 0;
+    for (int i = 0; i < parameter_count(f); i++) parameters[i] = work->parameters + place_parameter(f, i, &end);
+    return emulator_launch(f->emulated, work->grid, work->block, work->bytes, parameters) ? 0 : LAUNCH_FAILED;
+}
+
+static void append(FakeGraph *graph, const Work *work) {
+    Work **longer = realloc(graph->work, ++graph->count * sizeof *longer);
+    if (!longer || !(longer[graph->count - 1] = aligned_alloc(_Alignof(Work), sizeof(Work)))) abort();
+    *longer[graph->count - 1] = *work;
+    graph->work = longer;
+    graph->last = (void *)graph->count;
+}
+
+static int delete_graph(FakeGraph *graph) {
+    for (size_t i = 0; graph && i < graph->count; i++) free(graph->work[i]);
+    if (graph) free(graph->work);
+    return fake_delete(graph);
+}
+
+/* The streams 0 and 1 are the default one. */
+static FakeGraph *capture_of(const Stream *stream) { return (uintptr_t)stream > 1 ? stream->capture : NULL; }
+
+static int issue(Stream *stream, Work *work) {
+    if (!capture_of(stream)) return perform(work);
+    fake.copies += !work->function;
+    return append(stream->capture, work), 0;
+}
+
+static int describe_kernel(Work *work, const Function *f, const unsigned *grid, const unsigned *block,
+                           unsigned shared_bytes, void **parameters) {
+    if (!grid[0] || (int)shared_bytes > f->shared_limit) return INVALID;
     if (grid[0] > fake.widest_grid) fake.widest_grid = grid[0];
-    Work work = {function->kernel, (size_t)grid[0] * block[0], {0}};
-    for (int i = 0; i < 3; i++) work.pointers[i] = *(float **)parameters[i];
-    return work;
+    *work = (Work){f, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes};
+    size_t end = 0;
+    for (int i = 0; i < parameter_count(f); i++) {
+        size_t start = place_parameter(f, i, &end);
+        if (end > MOST_PARAMETER_BYTES) return INVALID;
+        memcpy(work->parameters + start, parameters[i], end - start);
+    }
+    return 0;
 }
 
 int cuInit(UNUSED unsigned flags) { return fake.device_count ? fake_result(__func__) : NO_DEVICE; }
@@ -89,20 +145,35 @@ int cuDeviceGetAttribute(int *value, int attribute, UNUSED int device) {
 int cuModuleLoadDataEx(void **module, const void *image, UNUSED unsigned count, UNUSED int *options,
                        UNUSED void **values) {
     IN_CONTEXT();
+    void *emulated = emulator_load(image);
     bool is_ptx = !strcmp(image, "ptx");
-    if (!is_ptx && (fake.refuses_binaries || strcmp(image, "cubin") != 0)) return NO_BINARY;
+    if (!emulated && !is_ptx && (fake.refuses_binaries || strcmp(image, "cubin") != 0)) return NO_BINARY;
     fake.source_builds += is_ptx;
-    Function *functions = *module = fake_new(sizeof(Function[COUNT(fake_kernels)]));
-    for (int i = 0; i < COUNT(fake_kernels); i++) functions[i] = (Function){i, 48 << 10};
+    ((FakeModule *)(*module = fake_new(sizeof(FakeModule))))->emulated = emulated;
     return 0;
 }
 
-int cuModuleUnload(void *module) { return fake_delete(module); }
+int cuModuleUnload(void *handle) {
+    FakeModule *module = handle;
+    for (Function *f = module->functions, *next; f; f = next) next = f->next, fake_delete(f);
+    if (module->emulated) emulator_unload(module->emulated);
+    return fake_delete(module);
+}
 
-int cuModuleGetFunction(void **function, void *module, const char *name) {
+int cuModuleGetFunction(void **function, void *handle, const char *name) {
     IN_CONTEXT();
-    if (fake_find_kernel(name) < 0) return NOT_FOUND;
-    return *function = (Function *)module + fake_find_kernel(name), 0;
+    FakeModule *module = handle;
+    Function found = {fake_find_kernel(name), 48 << 10, module->emulated ? emulator_find(module->emulated, name) : NULL,
+                      module->functions};
+    if (module->emulated ? !found.emulated : found.kernel < 0) return NOT_FOUND;
+    return *function = module->functions = memcpy(fake_new(sizeof found), &found, sizeof found), 0;
+}
+
+int cuFuncGetParamInfo(const Function *function, size_t index, size_t *offset, size_t *size) {
+    if (index >= (size_t)parameter_count(function)) return INVALID;
+    size_t end = 0;
+    for (int i = 0; i <= (int)index; i++) *offset = place_parameter(function, i, &end);
+    return *size = end - *offset, 0;
 }
 
 int cuFuncGetAttribute(int *value, UNUSED int attribute, void *function) {
@@ -115,8 +186,8 @@ int cuFuncSetAttribute(void *function, UNUSED int attribute, int value) {
 int cuMemHostAlloc(void **memory, size_t size, UNUSED unsigned flags) {
     IN_CONTEXT();
     if (!size) return INVALID;
-    *memory = memset(fake_new(size), 0xff, size);
-    return 0;
+    *memory = emulates ? emulator_allocate(size) : memset(fake_new(size), 0xff, size);
+    return *memory ? 0 : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
@@ -124,8 +195,8 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) {
     return cuMemHostAlloc((void **)address, size, 0);
 }
 
-int cuMemFree_v2(uint64_t address) { return fake_delete((void *)address); }
-int cuMemFreeHost(void *memory) { return fake_delete(memory); }
+int cuMemFreeHost(void *memory) { return emulates ? emulator_free(memory), 0 : fake_delete(memory); }
+int cuMemFree_v2(uint64_t address) { return cuMemFreeHost((void *)address); }
 int cuMemHostGetDevicePointer_v2(uint64_t *address, void *memory, UNUSED unsigned flags) {
     return *address = (uint64_t)memory, fake_result(__func__);
 }
@@ -141,12 +212,12 @@ int cuMemsetD8Async(uint64_t address, unsigned char value, size_t size, UNUSED v
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, void *stream) {
     IN_CONTEXT();
-    return issue(stream, (Work){-1, size, {(float *)from, (float *)to}});
+    return issue(stream, &(Work){.bytes = size, .from = from, .to = (void *)to});
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) {
     IN_CONTEXT();
-    return issue(stream, (Work){-1, size, {(float *)from, to}});
+    return issue(stream, &(Work){.bytes = size, .from = (void *)from, .to = to});
 }
 
 int cuStreamCreate(void **stream, UNUSED unsigned flags) {
@@ -160,7 +231,7 @@ int cuStreamDestroy_v2(void *stream) {
 int cuStreamQuery(void *stream) { return cuStreamSynchronize(stream); }
 
 int cuStreamSynchronize(void *stream) {
-    fake.misuses += stream && ((Stream *)stream)->capture;
+    fake.misuses += capture_of(stream) != NULL;
     IN_CONTEXT();
     return 0;
 }
@@ -174,7 +245,7 @@ int cuStreamEndCapture(void *stream, void **graph) {
     *graph = ((Stream *)stream)->capture;
     ((Stream *)stream)->capture = NULL;
     if (!fake_result(__func__)) return 0;
-    fake_delete(*graph);
+    delete_graph(*graph);
     return *graph = NULL, fake.failure;
 }
 
@@ -188,17 +259,19 @@ int cuStreamGetCaptureInfo_v2(void *stream, int *state, UNUSED uint64_t *id, UNU
 
 int cuLaunchKernelEx(const CudaLaunchConfig *config, void *function, void **parameters, UNUSED void **extra) {
     IN_CONTEXT();
-    if (!config->grid[0] || (int)config->shared_bytes > ((Function *)function)->shared_limit) return INVALID;
+    Work work;
+    if (describe_kernel(&work, function, config->grid, config->block, config->shared_bytes, parameters)) return INVALID;
     fake.kernels++;
     fake.early_kernels += config->attribute_count == 1 && config->attributes->value.number == 1 &&
                           config->attributes->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    return issue(config->stream, kernel_work(function, config->grid, config->block, parameters));
+    return issue(config->stream, &work);
 }
 
 int cuGraphInstantiateWithFlags(void **executable, void *graph, UNUSED unsigned long long flags) {
     IN_CONTEXT();
-    FakeGraph *copy = *executable = memcpy(fake_new(sizeof(FakeGraph)), graph, sizeof(FakeGraph));
-    copy->origin = graph;
+    const FakeGraph *original = graph;
+    *executable = fake_new(sizeof(FakeGraph));
+    for (size_t i = 0; i < original->count; i++) append(*executable, original->work[i]);
     return fake.recordings++, 0;
 }
 
@@ -207,21 +280,21 @@ int cuGraphUpload(UNUSED void *executable, UNUSED void *stream) { return fake_re
 int cuGraphLaunch(void *executable, void *stream) {
     IN_CONTEXT();
     const FakeGraph *graph = executable;
-    for (int i = 0; i < graph->count; i++) perform(&graph->work[i]);
+    for (size_t i = 0; i < graph->count; i++)
+        if (perform(graph->work[i])) return LAUNCH_FAILED;
     fake.last_stream = stream;
     return fake.replays++, 0;
 }
 
 int cuGraphExecKernelNodeSetParams_v2(void *executable, void *node, const CudaKernelNode *kernel) {
     IN_CONTEXT();
-    FakeGraph *graph = executable;
-    graph->work[(Work *)node - ((const FakeGraph *)graph->origin)->work] =
-        kernel_work(kernel->function, kernel->grid, kernel->block, kernel->parameters);
-    return fake.patches++, 0;
+    fake.patches++;
+    return describe_kernel(((FakeGraph *)executable)->work[(size_t)node - 1], kernel->function, kernel->grid,
+                           kernel->block, kernel->shared_bytes, kernel->parameters);
 }
 
-int cuGraphExecDestroy(void *executable) { return fake_delete(executable); }
-int cuGraphDestroy(void *graph) { return fake_delete(graph); }
+int cuGraphExecDestroy(void *executable) { return delete_graph(executable); }
+int cuGraphDestroy(void *graph) { return delete_graph(graph); }
 
 int cuEventCreate(void **event, unsigned flags) {
     IN_CONTEXT();

@@ -1,0 +1,104 @@
+"""Compiles a GPU's source into a shared object for the emulator. The fake NVRTC runs it.
+
+usage: compile.py ARCHITECTURE SOURCE OBJECT
+
+$SPRAT_MUTATION is a regular expression, a newline and its replacement. Tests break the source with it, on purpose.
+"""
+
+import os
+import re
+import subprocess
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+COMPILER = ["g++", "-std=c++17", "-w", "-march=native"]
+
+# A GPU faults on a misaligned access, and an index past a thread's own array lands in other registers.
+CHECKS = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+FLAGS = ["-fPIC", "-shared", "-s", "-pipe", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fvisibility=hidden"]
+LIBRARIES = ["-nodefaultlibs", f"-L{HERE}", "-lsprat-emulator", "-lm", "-lc", "-lgcc"]
+
+STRING = r'"(?:[^"\\]|\\.)*"'
+REGISTER_TYPES = {"h": "b16", "r": "b32", "l": "b64", "f": "f32", "d": "f64", "n": "b32"}
+
+
+def split_arguments(text, start):
+    """The pieces between the outermost colons of the brackets that open before `start`, and where those close."""
+    pieces, depth = [], 0
+    for token in re.compile(rf"{STRING}|[():]").finditer(text, start):
+        if not depth and token[0] in (":", ")"):
+            pieces.append(text[start : token.start()])
+            start = token.end()
+        depth += (token[0] == "(") - (token[0] == ")")
+        if depth < 0:
+            break
+    return pieces, start
+
+
+def operands_of(text):
+    """Each `"=r"(x)` as its constraint and its expression."""
+    at = 0
+    while found := re.compile(r'"([^"]*)"\s*\(').search(text, at):
+        _, at = split_arguments(text, found.end())
+        yield found[1], text[found.end() - 1 : at]
+
+
+def translate_instruction(text):
+    name, _, operands = text.strip().partition(" ")
+    if name == ".reg":
+        return f"ptx::{operands.strip()[1:]};"
+    return f"ptx::{re.sub('[.:]+', '_', name)}({re.sub(r'%([0-9]+)', lambda n: '_' + n[1], operands)});"
+
+
+def translate_asm(template, outputs="", inputs="", _clobbers=""):
+    operands = list(enumerate([*operands_of(outputs), *operands_of(inputs)]))
+    before = [f"ptx::{REGISTER_TYPES[use[-1]]} _{i} = {'-1' if '=' in use else x};" for i, (use, x) in operands]
+    after = [f"{x} = _{i};" for i, (use, x) in operands if use[0] in "=+"]
+    code = "".join(piece[1:-1] for piece in re.findall(STRING, template))
+    instructions = [line.lstrip("{} ") for line in re.sub(r"\\[nt]", " ", code).split(";")]
+    return f"do {{ {' '.join([*before, *map(translate_instruction, filter(None, instructions)), *after])} }} while (0)"
+
+
+def translate(source):
+    """Preprocessed source, as plain C++."""
+    pieces, at = [], 0
+    while found := re.compile(r"\b(?:asm|__asm__)\s*(?:volatile\s*)?\(").search(source, at):
+        arguments, end = split_arguments(source, found.end())
+        pieces += [source[at : found.start()], translate_asm(*arguments)]
+        at = end
+    return "".join([*pieces, source[at:]])
+
+
+def with_entries(source):
+    kernels = re.findall(r"__global__\s+void\s+(?:__\w+__\([^)]*\)\s*)*(\w+)\s*\(", source)
+    dynamic = r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(\w+)\[\];"
+    return re.sub(dynamic, r"\1 *const \2 = (\1 *)running.shared;", source) + "".join(
+        f'\nextern "C" [[gnu::visibility("default")]] const EmulatedKernel emulated_{name} = '
+        f"emulator::Entry<{name}>::described;"
+        for name in kernels
+    )
+
+
+def dialect_of(architecture):
+    number = re.fullmatch(r"sm_(\d+)a?", architecture)[1]
+    return [f"-D__CUDA_ARCH__={number}0", "-include", f"{HERE}/cuda.cuh"]
+
+
+def run(options, source):
+    result = subprocess.run([*COMPILER, *options], input=source, text=True, stdout=subprocess.PIPE)
+    if result.returncode:
+        sys.exit(result.returncode)
+    return result.stdout
+
+
+def main(architecture, source_path, object_path):
+    with open(source_path) as file:
+        source = file.read()
+    if mutation := os.environ.get("SPRAT_MUTATION"):
+        source = re.sub(*mutation.split("\n"), source)
+    source = translate(run(["-E", "-P", *dialect_of(architecture), "-xc++", "-"], with_entries(source)))
+    run([*CHECKS, *FLAGS, "-xc++-cpp-output", "-", "-o", object_path, *LIBRARIES], source)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
