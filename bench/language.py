@@ -24,8 +24,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 BUILD = Path(os.environ.get("SPRAT_BUILD", Path(__file__).parents[1] / "build"))
-PREFILL, CONTEXT, PROMPT, DECODED, PASSAGES, TOLERANCE = 256, 512, 32, 32, 16, 5e-2
+PREFILL, CONTEXT, PROMPT, DECODED, PASSAGES, TOLERANCE = 256, 512, 32, 32, 8, 5e-2
 PEERS = {"int4 build": "ONNX Runtime", "--weights int4": "llama.cpp Q4_0", "--weights int8": "llama.cpp Q8_0"}
+ENDINGS = [way.split()[-1] for way in PEERS]
 Tokens = NDArray[np.int64]
 Logits = NDArray[np.float32]
 
@@ -112,10 +113,9 @@ def llama_engine(gguf: Path, kind: str, work: Path, threads: int, vocabulary: in
 
 def exported(model: Path, precision: str, work: Path) -> Path:
     if not (work / precision / "model.onnx").exists():
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-c", f"{work}/cache"]
-        subprocess.run(
-            [*builder, "-i", model, "-o", work / precision, "-p", precision], check=True, capture_output=True
-        )
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision]
+        folders = ["-i", str(model), "-o", str(work / precision), "-c", str(work / "cache")]
+        subprocess.run(builder + folders, check=True, capture_output=True)
     return work / precision / "model.onnx"
 
 
@@ -189,7 +189,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--gguf", type=Path, help="the model in float16 from llama.cpp's converter, to run that too")
     parser.add_argument("--text", type=Path, help="for perplexity; the default is Python's language reference")
-    parser.add_argument("--only", nargs="*", default=list(PEERS), metavar="WORD", help="such as build, or int8")
+    parser.add_argument("--only", nargs="*", default=ENDINGS, choices=ENDINGS)
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
@@ -197,7 +197,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is imported
     work, text = options.work, tokens_of(options.model, options.text)
-    ways = [way for way in PEERS if any(word in way for word in options.only) and (options.gguf or "build" in way)]
+    ways = [way for way in PEERS if way.split()[-1] in options.only and (options.gguf or "build" in way)]
     work.mkdir(exist_ok=True)
     packed = exported(options.model, "int4", work)
     config = json.loads((packed.parent / "genai_config.json").read_text())["model"]

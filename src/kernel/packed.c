@@ -92,6 +92,15 @@ const Expr *packed_block_index(Exprs *x, const PackedWeights *w, const Expr *lin
 
 static const Expr *as_type(Exprs *x, const Expr *value, DType t) { return expr_convert(x, OP_CAST, value, t, t); }
 
+/* Under the exponent of 2^23 a code is a float already, and GPUs are slow to convert. */
+static const Expr *less_zero(Exprs *x, const PackedWeights *w, const Expr *code, const Expr *zero) {
+    const Expr *bits = expr_binary(x, OP_OR, code, expr_const(x, DT_U32, (Scalar){.u = 0x4b000000}));
+    const Expr *raised = expr_convert(x, OP_BITCAST, bits, DT_F32, DT_F32);
+    const Expr *base = expr_const(x, DT_F32, (Scalar){.f = 0x1p23});
+    return has_whole_zeros(w) ? expr_binary(x, OP_SUB, raised, expr_binary(x, OP_ADD, zero, base))
+                              : expr_binary(x, OP_SUB, as_type(x, as_type(x, code, DT_I32), DT_F32), zero);
+}
+
 const Expr *packed_element(Schedule *s, Exprs *x, const PackedWeights *w, const Expr *line, const Expr *i,
                            const Expr *guard) {
     const int fields = w->layout.fields, bits = w->parts.bits;
@@ -104,6 +113,6 @@ const Expr *packed_element(Schedule *s, Exprs *x, const PackedWeights *w, const 
     const Expr *zero = w->zeros
                            ? as_type(x, expr_load(x, (Buffer){schedule_constant(s, w->zeros)}, block, guard), DT_F32)
                            : expr_const(x, DT_F32, (Scalar){.f = w->zero});
-    return expr_binary(x, OP_MUL, expr_binary(x, OP_SUB, as_type(x, as_type(x, code, DT_I32), DT_F32), zero),
+    return expr_binary(x, OP_MUL, less_zero(x, w, code, zero),
                        expr_load(x, (Buffer){schedule_constant(s, w->scales)}, block, guard));
 }

@@ -20,6 +20,10 @@ typedef struct PackedWeights {
 
 static inline int codes_in_word(const PackedWeights *w) { return 32 / w->parts.bits; }
 
+static inline bool has_whole_zeros(const PackedWeights *w) {
+    return w->zeros ? w->zeros->dtype == DT_U8 : w->zero >= 0 && w->zero <= UINT8_MAX && w->zero == (float)(int)w->zero;
+}
+
 /* For a node that node_is_packed accepts. NULL if the target has no layout, and so wants it expanded. */
 const PackedWeights *packed_weights(Schedule *s, const Node *node);
 

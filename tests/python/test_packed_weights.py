@@ -115,6 +115,15 @@ def test_any_number_of_rows_from_one_artifact(tmp_path, device, level, dtype):
         np.testing.assert_array_equal(got[0], got[-1])
 
 
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize("sizes", [(2000, 520, 1100, 4), (130, 4096, 256, 8), (1, 3000, 5000, 4), (300, 1024, 1024, 2)])
+def test_large_products_on_tensor_cores(tmp_path, device, sizes):
+    m = Builder(tmp_path, device)
+    x = m.normal_input(*sizes[:2], dtype=np.float16)
+    model = m.model(*(product(m, x, *sizes[1:], zeros=zeros, dtype=np.float16) for zeros in ("codes", "floats")))
+    assert_near(m, m.run_file(m.save(model)), m.by_onnxruntime(model), 2e-3)
+
+
 NARROW = [(ml_dtypes.int4, -8, 8), (ml_dtypes.uint4, 0, 16), (np.int8, -128, 128), (np.uint8, 0, 256)]
 
 

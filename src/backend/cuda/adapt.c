@@ -2,6 +2,7 @@
 #include "backend/cuda/wgmma.h"
 
 #include "graph/live.h"
+#include "graph/packed.h"
 
 enum { LEAST_SPLIT_DEPTH = 512, MOST_SPLITS = 16, FEW_CHANNELS = 12 };
 
@@ -130,7 +131,7 @@ static const Node *split_depth(Graph *g, const Node *matmul, const Cuda *cuda) {
     int64_t idle = cuda->gpu.units / (ceil_div(rows, 128) * ceil_div(columns, 128));
     int64_t splits =
         depth % 64 ? 1 : lanes_dividing(depth / 64, min64(min64(idle, MOST_SPLITS), depth / LEAST_SPLIT_DEPTH));
-    if ((cuda->is_nested && b->constant) || a->shape.dims[0] > 1 || rows < 64 || splits < 4 ||
+    if ((cuda->is_nested && b->constant) || packed_columns(b) || a->shape.dims[0] > 1 || rows < 64 || splits < 4 ||
         depth < 8 * LEAST_SPLIT_DEPTH)
         return align_operands(g, matmul, cuda);
     a = node_permute(g, node_reshape(g, a, SHAPE(rows, splits, depth / splits)), (int[]){1, 0, 2});

@@ -1,6 +1,7 @@
 /* Describes the device to the scheduler, and joins the kernels of each wave into one launch. */
 #include "backend/cuda/cuda.h"
 
+#include "backend/cuda/packed.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,12 +76,14 @@ static void configure(Program *p) {
                          .reads_transposed = reads_transposed,
                          .argument_alignment = 16,
                          .most_operands = MOST_PARAMETERS,
+                         .packing = gpu_packed_layout,
                          .adapt = cuda_adapt,
                          .target = cuda,
                          .takes_prologue = takes_prologue,
                          .takes_scores = takes_scores};
     p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar,
                             embedded_cuda_pack, embedded_gpu_pointers, embedded_cuda_mma);
+    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_packed);
 }
 
 static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
@@ -103,7 +106,7 @@ static Part *part_for(Program *p, const Kernel *k) {
     if (!c || !suits_tensor_cores(cuda, k))
         return gpu_part(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu), cuda->shared_bytes);
     if (c->k.live && c->weights) return part_for(p, with_weights_unpacked(k));
-    bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
+    bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, has_weights(c));
     return large ? cuda_large(p, k) : cuda_mma(p, k);
 }
 

@@ -28,6 +28,8 @@ void cuda_add_entry(Program *p, Joined joined, int count, int resident);
 /* Adds embedded/wgmma.cuh and its templates to the prelude, and narrows the plan to sm_90a. */
 void cuda_require_wgmma(Program *p);
 
+static inline bool has_weights(const Contraction *c) { return c->weights || c->packed; }
+
 /* Whether a block computes its rows of the left operand into shared memory first. */
 static inline bool is_staged(const Kernel *k) { return k->reductions.count || k->scores; }
 
@@ -38,7 +40,8 @@ Part *cuda_mma(Program *p, const Kernel *k);
  * through shared memory to mma. */
 bool cuda_launch_wgmma(Program *p, KernelList *wave, int index);
 Part *cuda_large(Program *p, const Kernel *k);
-bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth, bool has_weights);
+bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth,
+              bool has_constant_b);
 bool is_large_matmul(const Cuda *cuda, const Node *node);
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target);
 static inline bool has_wgmma_for(const Cuda *cuda, DType t) {

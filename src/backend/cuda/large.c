@@ -7,13 +7,13 @@
 enum { BLOCK_TILE = 128, LEAST_SIDE = 64, PRODUCTS_FOR_A_UNIT = 4000000 };
 
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth,
-              bool has_weights) {
+              bool has_constant_b) {
     bool by_wgmma = has_wgmma_for(cuda, t);
     if (!has_tensor_cores_for(cuda, t) || columns < (by_wgmma ? LEAST_SIDE / 2 : LEAST_SIDE) ||
         depth < (by_wgmma ? 16 : 32))
         return false;
     double products = (double)(batch * rows * columns) * (double)depth;
-    bool streams_b = !has_weights && columns * depth >= 1 << 20; /* only the copy engine reads any layout quickly */
+    bool streams_b = !has_constant_b && columns * depth >= 1 << 20; /* only the copy engine reads any layout quickly */
     if (by_wgmma) return streams_b || (rows >= LEAST_SIDE && products >= LEAST_MATMUL_PRODUCTS);
     return rows >= LEAST_SIDE && products >= PRODUCTS_FOR_A_UNIT * cuda->gpu.units;
 }

@@ -132,11 +132,11 @@ Part *cuda_mma(Program *program, const Kernel *k) {
         declare_product(part, &scores, false);
     }
 
-    if (c->weights) start_product(part, &p);
+    if (has_weights(c)) start_product(part, &p);
     epilogue_preload(part, &ep, LOAD_CONSTANTS);
     emit_line(&part->emitter, "WAIT();");
     if (k->scores) start_product(part, &scores);
-    if (!c->weights) start_product(part, &p);
+    if (!has_weights(c)) start_product(part, &p);
     epilogue_preload(part, &ep, LOAD_ALL);
     if (k->scores) {
         run_product(part, &scores, "all_scores");

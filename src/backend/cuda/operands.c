@@ -1,5 +1,6 @@
 #include "backend/cuda/operands.h"
 
+#include "backend/cuda/packed.h"
 #include "kernel/live.h"
 #include "kernel/operate.h"
 #include <inttypes.h>
@@ -137,9 +138,10 @@ static void emit_b_loader(Part *part, const Product *p) {
         Substitution s = {.exprs = x};
         substitution_set(&s, c->g.variable, p->group);
         const Expr *n = index_add(x, index_scale_add(x, half, 8, column), row_in_warp(part));
-        substitution_set(&s, c->n.variable,
-                         c->n.live ? keep_live(part, n, NULL, c->n, NULL) : index_min(x, n, c->n.extent - 1));
-        close_loader(part, emit_operand(part, p, c->b, &s, step));
+        n = c->n.live ? keep_live(part, n, NULL, c->n, NULL) : index_min(x, n, c->n.extent - 1);
+        substitution_set(&s, c->n.variable, n);
+        const char *decoded = render_decoded_pack(part, c, n, first_of_pack(part, p, step));
+        close_loader(part, decoded ? decoded : emit_operand(part, p, c->b, &s, step));
         return;
     }
     int64_t depth = part->program->options->shares_weights ? c->k.extent : padded_depth(p); /* the same for any tile */

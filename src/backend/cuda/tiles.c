@@ -39,7 +39,7 @@ static double cycles(const Cuda *cuda, const Kernel *k, const MmaTile *t) {
     double a_loads = steps * (double)t->rows, staged = is_staged(k) ? (double)(height * c->k.extent) : 0;
 
     /* What blocks on one multiprocessor compete for. Weights fetched while the launch before runs are nearly free. */
-    double late_weights = c->weights && waves == 1 ? 1 - 0.8 * (double)t->ahead / steps : 1;
+    double late_weights = has_weights(c) && waves == 1 ? 1 - 0.8 * (double)t->ahead / steps : 1;
     double from_l2 = ((double)used_rows / sqrt(taps) + (double)width * late_weights) * row_bytes / L2_BYTES_A_CYCLE;
     double shared = fmax(from_l2, a_loads * (double)(18 + 4 * t->columns)) + (double)(height * width * t->splits) / 20 +
                     staged / 16 + 110;

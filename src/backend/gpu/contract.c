@@ -5,6 +5,7 @@
 
 #include "backend/candidates.h"
 #include "kernel/live.h"
+#include "kernel/packed.h"
 #include <inttypes.h>
 
 enum { MOST_UNROLLED_TAPS = 16, MOST_PARTIAL_BYTES = 32 << 10 };
@@ -41,9 +42,10 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
     bool across_groups = c->n.extent < 4 && c->g.extent > c->n.extent && c->channels <= 4;
     Tile base = {.across = across_groups ? c->g : c->n, .other = across_groups ? c->n : c->g};
     int64_t tap_row = c->taps[1] * c->channels;
-    base.unrolled = c->k.extent <= 9                ? c->k.extent
-                    : tap_row <= MOST_UNROLLED_TAPS ? tap_row
-                                                    : lanes_dividing(c->channels, 4);
+    base.unrolled = c->k.extent <= 9 ? c->k.extent
+                    : tap_row <= MOST_UNROLLED_TAPS
+                        ? tap_row
+                        : lanes_dividing(c->channels, c->packed ? max64(codes_in_word(c->packed), 8) : 4);
     base.steps = c->k.extent / base.unrolled;
     Candidates candidates = {0};
     int64_t most_splits = gpu->keeps_depth ? 1 : gpu->threads / 4 + 1;

@@ -59,6 +59,7 @@ static void configure(Program *p) {
     p->traits = (Traits){.widens_halves = cl->runs_as_loops,
                          .argument_alignment = OPENCL_OFFSET_UNIT,
                          .most_operands = most_arguments(cl) - 2,
+                         .packing = gpu_packed_layout,
                          .adapt = adapt,
                          .takes_attention = takes_attention,
                          .target = cl};

@@ -66,6 +66,7 @@ static void configure(Program *p) {
     p->traits = (Traits){.distant_input_bytes = is_discrete ? p->options->mapped_bytes : 0,
                          .argument_alignment = VULKAN_ALIGNMENT,
                          .most_operands = (int)limits[VULKAN_BUFFERS] - 2,
+                         .packing = gpu_packed_layout,
                          .adapt = adapt,
                          .takes_attention = takes_attention,
                          .reads_transposed = reads_transposed,

@@ -1,0 +1,13 @@
+/* Eight neighbouring codes as float16 weights. A word holds its even codes in its low half and its odd ones in its high
+ * half, so one mask takes out a pair. Under the exponent of 1024, a code's lowest bit is worth 1. */
+template <int BITS> INLINE Pack<f16, 8> decode_halves(u32 first, u32 second, u32 zero, f32 scale) {
+    const u32 centre = 0x64006400 + zero * 0x10001, scales = (u16)f32_to_f16(scale) * 0x10001u;
+    Pack<f16, 8> pack;
+    UNROLL for (i32 i = 0; i < 4; i++) {
+        const u32 word = (i * BITS < 16 ? first : second) >> i * BITS % 16;
+        asm("{ .reg .b32 t; lop3.b32 t, %1, %2, 0x64006400, 0xea; sub.f16x2 t, t, %3; mul.f16x2 %0, t, %4; }"
+            : "=r"(pack.quarters[i])
+            : "r"(word), "n"(((1 << BITS) - 1) * 0x10001), "r"(centre), "r"(scales));
+    }
+    return pack;
+}

@@ -1,0 +1,10 @@
+/* Packed weights as fragments for the tensor cores, around embedded/packed.cuh. */
+#pragma once
+
+#include "backend/cuda/cuda.h"
+
+extern const char embedded_cuda_packed[];
+
+/* Source for the pack of a product's eight weights from depth `k` on, in column `n`. NULL unless they are packed, and
+ * float16 arithmetic decodes them exactly. */
+const char *render_decoded_pack(Part *part, const Contraction *c, const Expr *n, const Expr *k);
