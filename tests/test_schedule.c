@@ -3,6 +3,10 @@
 #include "support/harness.h"
 #include "support/random_graph.h"
 
+static bool only_b_transposed(UNUSED const Node *matmul, int operand, UNUSED const void *target) {
+    return operand == 1;
+}
+
 static const Traits plain = {.argument_alignment = 1, .reads_transposed = only_b_transposed};
 
 static Schedule *schedule_of(Graph *g, const Node *output) {

@@ -200,6 +200,7 @@ const Fitting *function_fit(const Function *function) {
     Fitting *fitting = NEW(f.job, Fitting, 1);
     describe_inputs_and_states(&f, function, &fitting->interface);
     (f.g->varies ? fit_varying : keep_as_it_is)(&f, function, &fitting->interface);
+    for (int i = 0; i < function->states.count; i++) PUSH(f.job, f.script.states, function->states.items[i]);
     finish(&f, fitting);
     return ((Function *)function)->fitting = fitting;
 }

@@ -76,8 +76,17 @@ static const Node *pull_activation(Graph *g, const Node *y, const Node *x, const
 
 static const Node *sum(Graph *g, const Node *x, uint32_t axes) { return node_reduce(g, OP_ADD, x, axes); }
 
+static bool is_constant_along(const Node *x, uint32_t axes) {
+    for (int i = 0; x->op == OP_VIEW && i < x->shape.rank; i++)
+        if (!x->as.view.strides[i]) axes &= ~(1U << i);
+    return !axes;
+}
+
+/* With batch norm's scale taken out of dy, the two sums are the gradients of its scale and bias, and are done once. */
 static const Node *pull_standardised(Graph *g, const Node *y, const Node *x, const Node *dy, Mark mark) {
     uint32_t axes = (uint32_t)mark.number;
+    if (dy->op == OP_MUL && is_constant_along(dy->sources[1], axes))
+        return mul(g, pull_standardised(g, y, x, dy->sources[0], mark), dy->sources[1]);
     bool is_centred = mark.beta != 0;
     const Node *along_y = mul(g, y, ops_reduce(g, REDUCE_MEAN, mul(g, dy, y), axes));
     if (is_centred) dy = sub(g, dy, ops_reduce(g, REDUCE_MEAN, dy, axes));

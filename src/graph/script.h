@@ -2,6 +2,7 @@
  * varies at run time is in variables, which are tensors that statements store to. */
 #pragma once
 
+#include "graph/function.h"
 #include "graph/live.h"
 
 typedef enum {
@@ -36,6 +37,7 @@ typedef struct {
     Graph *graph;
     LIST(Statement) statements;
     LIST(Variable) variables;
+    LIST(FunctionState) states;
     int report_port, report_words;
 } Script;
 

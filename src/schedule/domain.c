@@ -48,3 +48,16 @@ bool view_shows_any_twice(const Node *view) {
     }
     return false;
 }
+
+const Node *scaled_source(const Node *node) {
+    if ((node->op != OP_ADD && node->op != OP_SUB && node->op != OP_MUL) || !dtype_is_float(node->dtype)) return NULL;
+    const Node *found = NULL;
+    for (int s = 0; s < 2; s++) {
+        const Node *source = node->sources[s];
+        if (source->op == OP_VIEW && source->sources[0]->count < source->count && view_shows_any_twice(source))
+            continue;
+        if (found && found != source) return NULL;
+        found = source;
+    }
+    return found;
+}

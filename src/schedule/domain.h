@@ -10,3 +10,6 @@ bool domain_equal(Domain a, Domain b);
 bool view_repeats_rows(const Node *view, Domain *domain);
 
 bool view_shows_any_twice(const Node *view);
+
+/* The one tensor of its own size that a float sum or product reads, as in x - mean or x * x; or NULL. */
+const Node *scaled_source(const Node *node);

@@ -8,6 +8,7 @@
 enum {
     MOST_MEMBERS = 300, /* keeps kernels quick to compile, and lowering's recursion shallow */
     MOST_REDUCTIONS = 8,
+    MOST_REPEATED_SCALINGS = 4,
     MOST_INLINED_PARTS = 4, /* each part of an inlined concatenation is a branch for every element */
     MOST_INLINED_ELEMENTS = 4096,
     LARGE_INPUT_ELEMENTS = 16 << 10, /* reading more from afar out of order is slower than copying first */
@@ -18,6 +19,7 @@ enum {
 typedef struct {
     int readers;
     const Node *newest; /* the last contraction, reduction or line operation that this depends on */
+    int scalings;       /* how many, one after another, lead to this; see scaled_source */
     bool follows;       /* only elementwise work and dense views lie between `newest` and this */
 
     const Access *access;
@@ -45,6 +47,8 @@ static bool sums_products(Op op) { return op_is_contraction(op) || op == OP_ATTE
 
 static void gather_facts(Fuser *f, const Node *node) {
     Facts *facts = facts_of(f, node);
+    const Node *scaled = scaled_source(node);
+    if (scaled) facts->scalings = (facts_of(f, scaled)->scalings + 1) % (MOST_REPEATED_SCALINGS + 1);
     bool passes_through = op_is_elementwise(node->op) || (node->op == OP_VIEW && view_is_dense(node));
     for (int s = 0; s < node->source_count; s++) {
         Facts *source = facts_of(f, node->sources[s]);
@@ -118,7 +122,7 @@ static const Home *scratch_home(Fuser *f, const Node *node) {
 
 static bool takes_prologue(const Fuser *f, const Node *matmul) {
     const Node *a = matmul->sources[0];
-    if (matmul->op != OP_MATMUL || !f->traits->takes_prologue) return false;
+    if (matmul->op != OP_MATMUL || !f->traits->takes_prologue || lies_by_columns(a)) return false;
     return (facts_of(f, a)->newest || a->count <= SMALL_INPUT_ELEMENTS) &&
            f->traits->takes_prologue(matmul, f->traits->target);
 }
@@ -268,10 +272,14 @@ static bool needs_whole_sums(const Fuser *f, const Node *node) {
            facts_of(f, node->sources[0])->readers == 1;
 }
 
-/* Each source past a member's first may be one more tensor for the kernel to take. */
+/* Each source past a member's first may be one more tensor for the kernel to take, and so may a repeated scaling. */
 static bool has_room_for(const Fuser *f, const Group *group, const Node *node) {
-    int most = f->schedule->traits->most_operands, operands = node->source_count;
-    for (int i = 0; most && i < group->members.count; i++) operands += group->members.items[i]->source_count - 1;
+    int most = f->schedule->traits->most_operands, operands = 1;
+    for (int i = 0; most && i <= group->members.count; i++) {
+        const Node *member = i < group->members.count ? group->members.items[i] : node;
+        operands += member->source_count - 1;
+        for (int s = 0; s < member->source_count; s++) operands += facts_of(f, member->sources[s])->scalings;
+    }
     return group->members.count < MOST_MEMBERS && (!most || operands <= most);
 }
 
@@ -324,6 +332,12 @@ static void join(Fuser *f, const Node *node, const Access *access) {
     }
 }
 
+/* Whether a node can be stored in the place that it would be copied to, for its other readers to find there. */
+static bool may_live_elsewhere(const Fuser *f, const Node *node) {
+    return !node->constant && node->source_count && node->op != OP_ASSEMBLE && node->op != OP_CUSTOM &&
+           !op_is_line(node->op) && !f->schedule->homes[node->id];
+}
+
 /* Each part is computed straight into its place. */
 static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
     View view = view_identity(concat->shape);
@@ -333,11 +347,8 @@ static void store_concat(Fuser *f, const Node *concat, const Home *whole) {
             job_copy(f->job, &(Home){whole->tensor, whole, part->shape, view, (int)concat->as.axis, whole->overwritten},
                      sizeof(Home));
         view.offset += part->shape.dims[concat->as.axis] * view.strides[concat->as.axis];
-        bool lives_there = whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten &&
-                           facts_of(f, part)->readers > 1 && !part->constant && part->source_count &&
-                           part->op != OP_ASSEMBLE && part->op != OP_CUSTOM && !op_is_line(part->op) &&
-                           !f->schedule->homes[part->id];
-        if (lives_there)
+        bool is_shared = facts_of(f, part)->readers > 1;
+        if (is_shared && whole->tensor->kind == TENSOR_SCRATCH && !whole->overwritten && may_live_elsewhere(f, part))
             f->schedule->homes[part->id] = home;
         else
             use(f, part, new_group(f, part, home, true));
@@ -433,20 +444,18 @@ static void place_input(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
     const Tensor *port = port_of_input(f, node);
     bool in_order = facts->access && !facts->shared && facts->access->reach == REACH_ALIGNED && !facts->access->view;
-    bool far = node->count * dtype_size(node->dtype) <= f->traits->distant_input_bytes &&
-               node->count > (facts->reread ? SMALL_INPUT_ELEMENTS
-                              : in_order    ? INT32_MAX
-                                            : LARGE_INPUT_ELEMENTS);
+    bool far = may_be_distant(f->schedule, port) && node->count > (facts->reread ? SMALL_INPUT_ELEMENTS
+                                                                   : in_order    ? INT32_MAX
+                                                                                 : LARGE_INPUT_ELEMENTS);
     bool is_copied = (far || needs_wide_copy(f, node)) && !facts->is_read_in_pieces;
     f->schedule->homes[node->id] = is_copied ? scratch_home(f, node) : whole_home(f, port);
     if (is_copied) new_group(f, node, f->schedule->homes[node->id], false);
 }
 
 /* An output that may be in host memory, and that its kernel would write out of order, is copied there instead. */
-static bool is_scattered_afar(const Fuser *f, const Node *output) {
+static bool is_scattered(const Node *output) {
     return output->op == OP_VIEW && !output->constant && !view_is_reshape(output) && view_is_dense(output) &&
-           !steps_by_one(output, output->shape.rank - 1) && output->count > SMALL_OUTPUT_ELEMENTS &&
-           output->count * dtype_size(output->dtype) <= f->traits->distant_input_bytes;
+           !steps_by_one(output, output->shape.rank - 1) && output->count > SMALL_OUTPUT_ELEMENTS;
 }
 
 /* Takes over the home of a kernel that would only copy the node to a whole tensor of its type, if there is one. */
@@ -489,11 +498,22 @@ static void place_custom(Fuser *f, const Node *node) {
 
 static void repeat_everywhere(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
-    Facts *source = facts_of(f, node->sources[0]);
-    source->access = facts->access;
-    source->shared = true;
-    source->reread |= facts->reread || (node->op == OP_VIEW && view_shows_any_twice(node));
-    source->free_depth = (int)max64(source->free_depth, facts->free_depth + 1);
+    for (int s = 0; s < node->source_count; s++) {
+        Facts *source = facts_of(f, node->sources[s]);
+        source->access = facts->access;
+        source->shared = true;
+        source->reread |= facts->reread || (node->op == OP_VIEW && view_shows_any_twice(node));
+        source->free_depth = (int)max64(source->free_depth, facts->free_depth + 1);
+    }
+}
+
+/* A scaling of what others read too costs less to do again than to store, as a normalisation's gradient shows. */
+static bool is_worth_repeating(const Fuser *f, const Node *node) {
+    const Facts *facts = facts_of(f, node);
+    if (is_free(node) || is_dequantising(node)) return true;
+    if (!facts->scalings) return false;
+    int own_reads = 1 + (node->sources[0] == node->sources[1]);
+    return facts_of(f, scaled_source(node))->readers > own_reads;
 }
 
 /* Whether the one kernel that reads a node would only copy it, so that its parts can go to that kernel's home. */
@@ -514,8 +534,7 @@ static void place(Fuser *f, const Node *node) {
         place_custom(f, node);
     } else if (!stored && !facts->access) {
         return; /* a view that only contractions read through, or a formula of attention */
-    } else if (!stored && facts->shared && (is_free(node) || is_dequantising(node)) &&
-               facts->free_depth < MOST_MEMBERS) {
+    } else if (!stored && facts->shared && is_worth_repeating(f, node) && facts->free_depth < MOST_MEMBERS) {
         repeat_everywhere(f, node);
     } else if (!stored && !facts->shared && joins(f, node, facts->access)) {
         join(f, node, facts->access);
@@ -550,8 +569,14 @@ static void place_statement(Fuser *f, const Statement *statement) {
                        : statement->kind == STORE_VARIABLE
                            ? changing_home(f, s->variables[statement->index])
                            : whole_home(f, schedule_port(s, TENSOR_OUTPUT, statement->index, node));
-    facts_of(f, node)->must_store |= home->tensor->kind == TENSOR_OUTPUT && is_scattered_afar(f, node);
-    use(f, node, new_group(f, node, home, true));
+    facts_of(f, node)->must_store |= may_be_distant(s, home->tensor) && is_scattered(node);
+    const Node *whole = without_reshapes(node);
+    bool is_widened = f->traits->widens_halves && dtype_is_half(node->dtype);
+    if (home->tensor->is_state && !is_widened && whole->op != OP_CONCAT && !is_free(whole) &&
+        may_live_elsewhere(f, whole))
+        s->homes[whole->id] = home; /* such as an optimiser's running mean, which the parameter's kernel reads */
+    else
+        use(f, node, new_group(f, node, home, true));
 }
 
 static void place_all(Fuser *f, NodeList nodes) {

@@ -180,7 +180,24 @@ static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     return node_with_sources(g, node, sources);
 }
 
-void adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
+static void list_with_sources(Graph *g, const Node *node, bool *is_waiting, NodeList *listed) {
+    if (!is_waiting[node->id]) return;
+    is_waiting[node->id] = false;
+    for (int s = 0; !node->constant && s < node->source_count; s++)
+        list_with_sources(g, node->sources[s], is_waiting, listed);
+    PUSH(g->job, *listed, node);
+}
+
+/* By their ids new nodes would come last, and keep their operands in memory until then. */
+static NodeList in_order_of(Graph *g, NodeList originals, const Node *const *images, NodeList live) {
+    bool *is_waiting = NEW(g->job, bool, g->nodes.count);
+    for (int i = 0; i < live.count; i++) is_waiting[live.items[i]->id] = true;
+    NodeList listed = {0};
+    for (int i = 0; i < originals.count; i++) list_with_sources(g, images[originals.items[i]->id], is_waiting, &listed);
+    return listed;
+}
+
+NodeList adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target) {
     NodeList nodes = live_nodes(g, roots, count);
     const Node **images = NEW(g->job, const Node *, g->nodes.count);
     for (int i = 0; i < nodes.count; i++) {
@@ -193,6 +210,7 @@ void adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const 
         images[node->id] = node_with_live(g, adapt && !node->counted ? adapt(g, image, target) : image, node->live);
     }
     for (int i = 0; i < count; i++) roots[i] = images[roots[i]->id];
+    return in_order_of(g, nodes, images, live_nodes(g, roots, count));
 }
 
 void choose_layouts(Graph *g, const Node **roots, int count) { adapt_nodes(g, roots, count, NULL, NULL); }

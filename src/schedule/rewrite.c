@@ -22,9 +22,10 @@ NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapte
     graph_verify_rewrite(g, given, roots.items, roots.count, "quantising early");
     choose_layouts(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "layout");
-    if (adapt) adapt_nodes(g, roots.items, roots.count, adapt, target);
+    NodeList nodes =
+        adapt ? adapt_nodes(g, roots.items, roots.count, adapt, target) : live_nodes(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "adapting to the target");
     for (int i = 0, next = 0; i < script->statements.count; i++)
         if (statements[i].node) statements[i].node = roots.items[next++];
-    return live_nodes(g, roots.items, roots.count);
+    return nodes;
 }

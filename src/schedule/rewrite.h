@@ -17,7 +17,8 @@ void choose_layouts(Graph *g, const Node **roots, int count);
 /* The same elements in the same order, with axes cut so that a view of views becomes one view, if that can be. */
 const Node *as_one_view(Graph *g, const Node *x);
 
-void adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target);
+/* Returns the live nodes, each in the place of that which it replaces. */
+NodeList adapt_nodes(Graph *g, const Node **roots, int count, Adapter *adapt, const void *target);
 
 /* Runs them all on a script's statements, and returns the live nodes. Either function may be NULL. */
 NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapter *adapt, const void *target);

@@ -14,6 +14,7 @@ typedef struct {
     int id, port;
     const Node *constant;
     bool holds_sizes; /* an input in the device's own memory, which no kernel writes */
+    bool is_state;    /* a port that is in the device's own memory too */
 } Tensor;
 
 /* Where a stored node's elements go: all of a tensor, or a part of a concatenation's home. */
@@ -100,11 +101,6 @@ typedef struct {
     bool (*reads_transposed)(const Node *matmul, int operand, const void *target);
 } Traits;
 
-static inline bool only_b_transposed(const Node *matmul, int operand, const void *target) {
-    (void)matmul, (void)target;
-    return operand == 1;
-}
-
 typedef struct {
     Graph *graph;
     const Traits *traits;
@@ -124,10 +120,16 @@ const Tensor *schedule_variable(Schedule *s, Variable variable);
 const Tensor *schedule_constant(Schedule *s, const Node *constant);
 const Tensor *schedule_port(Schedule *s, TensorKind kind, int port, const Node *node);
 
+/* Whether it is a port that may be in host memory. */
+bool may_be_distant(const Schedule *s, const Tensor *t);
+
 static inline const Node *without_reshapes(const Node *node) {
     while (node->op == OP_VIEW && view_is_reshape(node)) node = node->sources[0];
     return node;
 }
+
+/* Whether a matmul's operand lies in memory column by column, as the left one of a weight's gradient does. */
+static inline bool lies_by_columns(const Node *x) { return x->op == OP_VIEW && x->as.view.strides[2] > 1; }
 
 static inline bool op_is_contraction(Op op) { return op == OP_MATMUL || op == OP_CONV; }
 static inline bool op_is_line(Op op) { return op == OP_SCATTER || op == OP_SCAN || op == OP_SORT || op == OP_SUPPRESS; }

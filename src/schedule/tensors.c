@@ -33,5 +33,15 @@ const Tensor *schedule_constant(Schedule *s, const Node *constant) {
 }
 
 const Tensor *schedule_port(Schedule *s, TensorKind kind, int port, const Node *node) {
-    return add_tensor(s, (Tensor){.kind = kind, .dtype = node->dtype, .count = node->count, .port = port});
+    Tensor tensor = {.kind = kind, .dtype = node->dtype, .count = node->count, .port = port};
+    for (int i = 0; i < s->script.states.count; i++) {
+        FunctionState state = s->script.states.items[i];
+        tensor.is_state |= port == (kind == TENSOR_INPUT ? state.input : state.output);
+    }
+    return add_tensor(s, tensor);
+}
+
+bool may_be_distant(const Schedule *s, const Tensor *t) {
+    return (t->kind == TENSOR_INPUT || t->kind == TENSOR_OUTPUT) && !t->holds_sizes && !t->is_state &&
+           t->count * dtype_size(t->dtype) <= s->traits->distant_input_bytes;
 }

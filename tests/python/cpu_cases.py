@@ -66,6 +66,8 @@ def matmuls(m):
     m.op("MatMul", halves, m.input(130, 7, dtype=np.float16))  # the left operand is copied
     m.op("MatMul", m.input(3, 2, 40), m.input(3, 40, 64))  # the right operand is read in place
     m.op("MatMul", m.input(3, 31, 40), m.op("Transpose", m.input(3, 21, 40), perm=[0, 2, 1]))
+    for depth, columns in (44, 21), (1024, 64):  # the left operand is read down its columns, whole or in pieces
+        m.op("MatMul", m.op("Transpose", m.input(depth, 29)), m.input(depth, columns))
     for columns in 19, 100:  # a launch packs the right operand first
         m.op("MatMul", m.input(2, 131, 900), m.input(2, 900, columns))
     m.op("MatMul", m.input(2, 9, 70), m.input(70, 1))  # these two are sums along the depth

@@ -1,6 +1,9 @@
 /* Rewrites of the graph that suit the CPU's templates. */
 #include "backend/cpu/cpu.h"
 
+#include "schedule/domain.h"
+#include "schedule/pieces.h"
+
 enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
 
 const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window, Scalar fill) {
@@ -83,16 +86,36 @@ static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
     return reduce;
 }
 
+/* Each vector of columns makes its own pass down the rows, so those come in pieces that stay in the cache. */
+static const Node *reduce_long_columns(Graph *g, const Node *reduce) {
+    enum { LEAST_ELEMENTS = 128 << 10, PIECE_ELEMENTS = 8 << 10, LEAST_ROWS = 32 };
+    Domain domain = domain_of_reduce(reduce);
+    int64_t count = reduce->sources[0]->count;
+    if (domain.reduced != 1 || domain.shape.rank != 2 || count < LEAST_ELEMENTS) return reduce;
+    return reduce_in_pieces(g, reduce, 4, min64(count / PIECE_ELEMENTS, domain.shape.dims[0] / LEAST_ROWS));
+}
+
+/* A weight's gradient sums over the batch. Both operands of a piece of that stay in the cache, and are read in place.
+ */
+static const Node *multiply_in_pieces(Graph *g, const Node *matmul) {
+    enum { PIECE_DEPTH = 256 };
+    const Node *a = matmul->sources[0];
+    return lies_by_columns(a) ? matmul_in_pieces(g, matmul, a->shape.dims[2] / PIECE_DEPTH) : matmul;
+}
+
 const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (node->count == 0) return node;
-    if (node->op == OP_REDUCE) return reduce_by_axis(g, node);
+    if (node->op == OP_REDUCE) return reduce_long_columns(g, reduce_by_axis(g, node));
     if (!op_is_contraction(node->op)) return node;
     if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
     if (node->op == OP_CONV) node = without_idle_taps(g, node);
     const CpuTarget *cpu = ((const Cpu *)target)->target;
     const Node *quantised = contract_as_bytes(g, node, cpu);
     if (quantised) return quantised;
-    if (node->op == OP_MATMUL) return as_dot_products(g, node, cpu->lanes);
+    if (node->op == OP_MATMUL) {
+        const Node *sums = as_dot_products(g, node, cpu->lanes);
+        return sums == node ? multiply_in_pieces(g, node) : sums;
+    }
     Window window = node->as.window;
     const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window, (Scalar){0});
     return node_conv(g, x, node->sources[1], window);

@@ -1,5 +1,6 @@
 #include "backend/cpu/attention/attention.h"
 #include "backend/cpu/chain.h"
+#include "backend/cpu/tile.h"
 
 #include "kernel/bytes.h"
 #include "kernel/verify.h"
@@ -25,6 +26,14 @@ bool use_extension(Program *p, Extension extension) {
     return target->extensions & extension;
 }
 
+/* A left operand is read down its columns only while the cache holds it, as a piece of a weight's gradient is. */
+static bool reads_transposed(const Node *matmul, int operand, const void *target) {
+    (void)target;
+    const Node *a = matmul->sources[0];
+    return operand == 1 || (dtype_is_float(a->dtype) && !matmul->sources[1]->constant && !matmul->counted &&
+                            a->count / a->shape.dims[0] * 4 <= 4 * CACHE_BUDGET);
+}
+
 static void configure(Program *p) {
     Cpu *cpu = NEW(p->job, Cpu, 1);
     for (int i = 0; i < COUNT(targets); i++)
@@ -33,7 +42,7 @@ static void configure(Program *p) {
     p->needs = job_format(p->job, "%.*s", (int)strcspn(p->needs, "+"), p->needs);
     cpu_find_compiler(p, cpu);
     p->traits = (Traits){.widens_halves = true,
-                         .reads_transposed = only_b_transposed,
+                         .reads_transposed = reads_transposed,
                          .reads_bytes = true,
                          .argument_alignment = 1,
                          .packing = cpu_packed_layout(cpu->target),

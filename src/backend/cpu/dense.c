@@ -26,8 +26,9 @@ typedef struct {
     const Expr *line_rows; /* or NULL */
     const Expr *line_strips, *live_strips, *live_panels, *live_groups;
 
-    Runs runs;  /* if scattered, each strip is copied to the workspace */
-    bool skips; /* runs that are in the padding for a whole strip */
+    Runs runs;      /* if scattered, each strip is copied to the workspace */
+    int64_t a_step; /* between the steps of a left operand that is transposed and read in place, or 0 */
+    bool skips;     /* runs that are in the padding for a whole strip */
 
     /* Constant weights are packed now, and another right operand by a launch before this one if many blocks read it.
      * Otherwise each item packs a panel in the workspace, or reads it in place. */
@@ -60,6 +61,9 @@ static void choose_left_operand(Dense *d) {
     if (d->a && !d->runs.is_scattered && (d->bytes = byte_work(d->r, operands, d->runs.length))) return;
     d->a = d->c->a;
     d->runs = runs_of(x, d->c, d->a);
+    bool is_transposed = d->runs.is_scattered && !expr_is_guarded(d->a) && stride_along(x, d->a, d->c->m.variable) == 1;
+    if (is_transposed && !d->c->weights && !d->c->k.live) d->a_step = max64(stride_along(x, d->a, d->c->k.variable), 0);
+    d->runs.is_scattered &= !d->a_step;
     d->r->in_halves = d->r->program->options->fp16 && d->c->weights && d->c->weights->dtype == DT_F16 &&
                       !d->c->k.live && d->runs.length >= LEAST_HALF_RUN && d->runs.length % 4 == 0 &&
                       use_extension(d->r->program, ARM_FP16);
@@ -166,6 +170,8 @@ static void choose_right_operand(Dense *d) {
     Schedule *schedule = d->r->program->schedule;
     const Contraction *c = d->c;
     const Tiling *t = &d->tiling;
+    int64_t b_step = stride_along(x, c->b, c->k.variable);
+    bool may_stay = b_step > 0 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1;
     if (c->weights) {
         const Node *weights = d->bytes ? d->bytes->weights : c->weights;
         if (may_be_bound_by_weights(d)) weights = narrowed_without_loss(schedule->graph, weights);
@@ -176,11 +182,13 @@ static void choose_right_operand(Dense *d) {
         if (is_shared && d->strips_outermost && may_widen) weights = node_cast(schedule->graph, weights, DT_F32);
         d->widens = is_shared && !d->strips_outermost;
         d->packed.tensor = schedule_constant(schedule, weights);
+    } else if (may_stay && d->a_step && c->k.extent * c->n.extent * 4 <= 2 * CACHE_BUDGET) {
+        d->b_step = b_step;
     } else if (d->blocks > 1 && !kernel_varies(d->r->kernel)) {
         d->packed.tensor = schedule_scratch(schedule, t->type, c->g.extent * t->panels * c->k.extent * t->width);
         d->r->preparation = packing_routine(*d);
-    } else if (d->strips <= 2 && c->n.extent % t->width == 0 && stride_along(x, c->b, c->n.variable) == 1) {
-        d->b_step = max64(stride_along(x, c->b, c->k.variable), 0);
+    } else if (may_stay && d->strips <= 2) {
+        d->b_step = b_step;
     }
     d->sharers = d->packed.tensor && !d->strips_outermost ? (int)d->block_strips : 0;
     if (d->line_rows) d->sharers = (int)min64(d->sharers, LIVE_SHARERS);
@@ -213,7 +221,8 @@ static Run emit_panel_pointer(const Dense *d, int rows) {
                d->packed.tensor ? d->packed.tensor->dtype : t->type,
                d->b_step ? d->b_step : t->width,
                d->line_rows && rows == 1 ? (int)min64(d->sharers, 1) : d->sharers,
-               d->c->k.live};
+               d->c->k.live,
+               d->a_step};
     const Expr *zero = index_const(e->exprs, 0);
     const char *pointer = "panel_copy";
     int64_t panel_size = d->c->k.extent / max64(t->bytes, 1) * t->width;
@@ -282,6 +291,7 @@ static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     }
     for (int row = 0; row < rows; row++) {
         const char *pointer = d->runs.is_scattered ? FORMAT("strip_copy + %" PRId64, row * d->runs.length)
+                              : d->a_step && row   ? FORMAT("a0 + %d", row)
                                                    : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
         if (d->bytes) pointer = FORMAT("(const void *)(%s)", pointer);
         emit_line(e, "const %s *const a%d = %s;", d->bytes ? "quad" : value_type(t->type), row, pointer);

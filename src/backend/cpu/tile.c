@@ -228,13 +228,14 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     emit_open(e, "for (i64 k0 = 0; k0 < %" PRId64 "; k0 += %" PRId64 ", panel_at += %" PRId64 ")",
               run.depth / together * stride, stride, stride * run.b_step);
     emit_fetch_ahead(r, together * step_bytes, run.sharers);
-    if (is_arm(r->target) && t->type == DT_F32 && together == 4 && !in_parts) {
+    if (is_arm(r->target) && t->type == DT_F32 && together == 4 && !in_parts && !run.a_step) {
         emit_lane_steps(r, t, run);
         emit_close(e);
         return;
     }
     emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
-    emit_line(e, "const i64 k = k0 + i * %" PRId64 ";", apart);
+    emit_line(e, "const i64 k = (k0 + i * %" PRId64 ") * %" PRId64 ";", apart, max64(run.a_step, 1));
+    if (run.a_step) emit_line(e, "__builtin_prefetch(a0 + k + 32, 0, 2);"); /* for the strips to come */
     emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
     emit_step(r, t, run.rows, run.stored);
     emit_close_to(e, depth);

@@ -62,6 +62,7 @@ typedef struct {
     int64_t b_step; /* elements between the panel's rows */
     int sharers;    /* tiles that share the fetching of the panel at `ahead`, which moves too; 0 to fetch nothing */
     const Expr *live_depth; /* or NULL for all of it */
+    int64_t a_step;         /* elements between a row's steps, if the left operand is transposed; else 0 */
 } Run;
 
 void emit_sums(CpuRoutine *r, DType type, int rows, int vectors);

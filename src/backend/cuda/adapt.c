@@ -3,6 +3,7 @@
 
 #include "graph/live.h"
 #include "graph/packed.h"
+#include "schedule/pieces.h"
 
 enum { LEAST_SPLIT_DEPTH = 512, MOST_SPLITS = 16, FEW_CHANNELS = 12 };
 
@@ -134,15 +135,18 @@ static const Node *split_depth(Graph *g, const Node *matmul, const Cuda *cuda) {
     if ((cuda->is_nested && b->constant) || packed_columns(b) || a->shape.dims[0] > 1 || rows < 64 || splits < 4 ||
         depth < 8 * LEAST_SPLIT_DEPTH)
         return align_operands(g, matmul, cuda);
-    a = node_permute(g, node_reshape(g, a, SHAPE(rows, splits, depth / splits)), (int[]){1, 0, 2});
-    const Node *parts =
-        align_operands(g, node_matmul(g, a, node_reshape(g, b, SHAPE(splits, depth / splits, columns))), cuda);
-    return node_cast(g, node_reduce(g, OP_ADD, node_cast(g, parts, DT_F32), 1), matmul->dtype);
+    return sum_of_pieces(g, matmul, align_operands(g, matmul_pieces(g, matmul, splits), cuda));
+}
+
+static const Node *adapt_matmul(Graph *g, const Node *matmul, const Cuda *cuda) {
+    bool large = is_large_matmul(cuda, matmul);
+    const Node *split = large && has_wgmma_for(cuda, matmul->dtype) ? matmul : split_deep_matmul(g, matmul, &cuda->gpu);
+    return large && split == matmul ? split_depth(g, matmul, cuda) : split;
 }
 
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target) {
     const Cuda *cuda = target;
     if (node->op == OP_REDUCE) return split_long_rows(g, node, &cuda->gpu);
-    if (is_large_matmul(cuda, node)) return split_depth(g, node, cuda);
+    if (node->op == OP_MATMUL) return adapt_matmul(g, node, cuda);
     return node->op == OP_CONV && has_tensor_cores_for(cuda, node->dtype) ? adapt_conv(g, node, cuda) : node;
 }

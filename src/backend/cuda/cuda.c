@@ -23,7 +23,9 @@ bool has_tensor_cores_for(const Cuda *cuda, DType t) {
 }
 
 static bool reads_transposed(const Node *matmul, int operand, const void *target) {
-    return operand == 1 || (is_large_matmul(target, matmul) && has_wgmma_for(target, matmul->dtype));
+    if (operand == 1) return true;
+    if (is_large_matmul(target, matmul)) return has_wgmma_for(target, matmul->dtype);
+    return matmul->dtype == DT_F32 && !matmul->sources[1]->constant; /* a warp's loads still fill whole sectors */
 }
 
 /* Every block along n repeats the prologue, which pays only while a launch costs more. */

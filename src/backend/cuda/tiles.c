@@ -67,9 +67,7 @@ static bool reads_from_afar(const Kernel *k) {
     ExprList all = expr_reach(k->exprs, &k->product->a, 1);
     for (int i = 0; i < all.count; i++) {
         const Tensor *t = all.items[i]->buffer.tensor;
-        if (t && t->kind == TENSOR_INPUT && !t->holds_sizes &&
-            t->count * dtype_size(t->dtype) <= k->schedule->traits->distant_input_bytes)
-            return true;
+        if (t && may_be_distant(k->schedule, t)) return true;
     }
     return false;
 }

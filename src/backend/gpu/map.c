@@ -3,17 +3,21 @@
 
 #include "kernel/live.h"
 #include "schedule/domain.h"
+#include "schedule/pieces.h"
 
 enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
 
-/* How many of the kernel's large accesses step by one element along an axis. */
+/* How many of the kernel's accesses step by one element along an axis. One that repeats a small tensor, as a row's
+ * mean is repeated, counts for less. */
 static int contiguous_accesses(const Kernel *k, ExprList all, Axis axis) {
     int count = 0;
     for (int i = 0; i < all.count; i++) {
         const Expr *e = all.items[i], *base;
         int64_t stride;
-        if (e->op == OP_LOAD && e->buffer.tensor->kind != TENSOR_CONSTANT)
-            count += index_split(k->exprs, e->sources[0], axis.variable, &base, &stride) && stride == 1;
+        if (e->op != OP_LOAD || e->buffer.tensor->kind == TENSOR_CONSTANT) continue;
+        bool is_small = SHORT_ROW * e->buffer.tensor->count <= axes_points(k->outer) * axes_points(k->inner);
+        if (index_split(k->exprs, e->sources[0], axis.variable, &base, &stride) && stride == 1)
+            count += is_small ? 1 : 8;
     }
     return count;
 }
@@ -92,20 +96,17 @@ static AxisList place_outer(const Kernel *k, Substitution *s, const Expr *flat, 
 const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
     const Node *x = reduce->sources[0];
     Domain domain = domain_of_reduce(reduce);
-    int axis = __builtin_ctz(domain.reduced);
-    int64_t length = x->count / reduce->count,
-            blocks = ceil_div(reduce->count, domain.reduced >> (domain.shape.rank - 1) ? 1 : 2 * NEIGHBOURS);
+    int64_t blocks = ceil_div(reduce->count, domain.reduced >> (domain.shape.rank - 1) ? 1 : 2 * NEIGHBOURS);
     int64_t pieces = min64(2LL * gpu->units / blocks, x->count / blocks / LEAST_PIECE);
-    while (pieces > 1 && domain.shape.dims[axis] % pieces) pieces--;
-    if (pieces < 8 || pieces == length || domain.shape.rank == MAX_RANK) return reduce;
-    Shape shape = domain.shape;
-    for (int i = shape.rank++; i > axis; i--) shape.dims[i] = shape.dims[i - 1];
-    shape.dims[axis] = pieces;
-    shape.dims[axis + 1] /= pieces;
-    Op combine = (Op)reduce->as.combine;
-    const Node *partial =
-        node_reduce(g, combine, node_cast(g, node_reshape(g, x, shape), dtype_widened(x->dtype)), domain.reduced << 1);
-    return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis), reduce->shape), x->dtype);
+    return reduce_in_pieces(g, reduce, 8, pieces);
+}
+
+const Node *split_deep_matmul(Graph *g, const Node *matmul, const Gpu *gpu) {
+    enum { TILE = 64, LEAST_SPLIT = 2048, LEAST_DEPTH = 128 };
+    const int64_t *dims = matmul->shape.dims, depth = matmul->sources[0]->shape.dims[2];
+    if (depth < LEAST_SPLIT || !matmul->count) return matmul;
+    int64_t tiles = dims[0] * ceil_div(dims[1], TILE) * ceil_div(dims[2], TILE);
+    return matmul_in_pieces(g, matmul, min64(2LL * gpu->units / tiles, depth / LEAST_DEPTH));
 }
 
 /* A vector must be all live or all dead, and is worth having only if it is known to be stored as one. */

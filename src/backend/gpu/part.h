@@ -211,6 +211,9 @@ void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits);
 /* A block takes whole rows, so a reduction of a few long ones becomes two reductions. For Traits.adapt. */
 const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu);
 
+/* The same for a deep matmul whose result has too few tiles to fill the device. */
+const Node *split_deep_matmul(Graph *g, const Node *matmul, const Gpu *gpu);
+
 /* For Traits.packing. Neighbouring columns are a vector of words, and a word is pairs of codes, one in each half. */
 static const PackedLayout gpu_packed_layout = {.lanes = 16, .run = 1, .fields = 2};
 

@@ -27,7 +27,9 @@ static const char *math_names(Program *p) {
 }
 
 static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    return node->op == OP_REDUCE ? split_long_rows(g, node, &((const Opencl *)target)->gpu) : node;
+    const Gpu *gpu = &((const Opencl *)target)->gpu;
+    if (node->op == OP_MATMUL) return split_deep_matmul(g, node, gpu);
+    return node->op == OP_REDUCE ? split_long_rows(g, node, gpu) : node;
 }
 
 /* As loops, the products are quicker apart, until the scores take too much memory. */
