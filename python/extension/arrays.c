@@ -1,6 +1,5 @@
 #include "core.h"
 
-#include <dlpack/dlpack.h>
 #include <stdio.h>
 
 /* The start of an ndarray, which is part of NumPy's binary interface in versions 1 and 2. Reading it costs far less
@@ -80,8 +79,8 @@ static bool take_buffer(View *view, PyObject *object, bool writable) {
     return true;
 }
 
-static bool take_description(View *view, PyObject *object, bool writable, PyObject *place) {
-    view->owner = call_hook("describe", "(ONO)", object, PyBool_FromLong(writable), place);
+static bool take_description(View *view, PyObject *object, sprat_dtype expected, bool writable, PyObject *place) {
+    view->owner = call_hook("describe", "(ONOi)", object, PyBool_FromLong(writable), place, expected);
     PyObject *owner, *shape;
     int dtype, on_device;
     unsigned long long address;
@@ -106,7 +105,7 @@ bool view_acquire(View *view, PyObject *object, sprat_dtype expected, bool writa
     view->owner = view->buffer.obj = NULL;
     if (take_array(view, object, expected, writable)) return true;
     if (PyErr_Occurred()) return false;
-    if (take_buffer(view, object, writable) || take_description(view, object, writable, place)) return true;
+    if (take_buffer(view, object, writable) || take_description(view, object, expected, writable, place)) return true;
     view_release(view);
     return false;
 }
@@ -131,34 +130,4 @@ PyObject *array_copy(const sprat_tensor *tensor) {
     size_t size = sprat_tensor_bytes(tensor);
     if (array && size) memcpy(data, tensor->data, size);
     return array;
-}
-
-/* What DLPack 1 puts around a tensor. The header that distributions ship is from before it. */
-typedef struct {
-    uint32_t major, minor;
-    void *manager_context, *deleter;
-    uint64_t flags;
-    DLTensor tensor;
-} VersionedTensor;
-
-/* The capsule is not renamed, so it goes on owning the tensor. Its destructor calls the producer's deleter, with the
- * GIL, when the caller drops it: after the step, or at once if the tensor is refused. */
-PyObject *read_dlpack(PyObject *module, PyObject *capsule) {
-    (void)module;
-    const DLTensor *tensor;
-    unsigned long long flags = 0;
-    if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
-        const VersionedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
-        if (managed->major != 1) return PyErr_Format(PyExc_BufferError, "DLPack version %u is not 1", managed->major);
-        tensor = &managed->tensor;
-        flags = managed->flags;
-    } else {
-        tensor = PyCapsule_GetPointer(capsule, "dltensor");
-        if (!tensor) return NULL;
-    }
-    if (tensor->ndim < 0) return PyErr_Format(PyExc_BufferError, "a DLPack tensor has %d axes", tensor->ndim);
-    return Py_BuildValue("(K(ii)(iii)NNK)", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
-                         (int)tensor->device.device_type, tensor->device.device_id, tensor->dtype.code,
-                         tensor->dtype.bits, tensor->dtype.lanes, shape_object(tensor->ndim, tensor->shape),
-                         shape_object(tensor->strides ? tensor->ndim : -1, tensor->strides), flags);
 }

@@ -35,8 +35,8 @@ typedef struct {
 bool arrays_start(void);
 
 /* Dense buffers are taken as they are, and anything else through a hook, which may copy unless `writable`.
- * `place` is the sprat._arrays.Place whose device memory is acceptable, or None. `expected`, the likely
- * type or 0, only makes this quicker. */
+ * `place` is the sprat._arrays.Place whose device memory is acceptable, or None. `expected` is the likely
+ * type, or 0; a sprat.Tensor of another is read from the host. */
 bool view_acquire(View *view, PyObject *object, sprat_dtype expected, bool writable, PyObject *place);
 void view_release(View *view);
 
@@ -44,7 +44,10 @@ void view_release(View *view);
 PyObject *array_create(const sprat_tensor *like, void **data);
 PyObject *array_copy(const sprat_tensor *tensor);
 
+/* ---- dlpack.c ---- */
+
 PyObject *read_dlpack(PyObject *module, PyObject *capsule);
+PyObject *make_dlpack(PyObject *module, PyObject *arguments);
 
 /* ---- model.c: a model is a capsule ---- */
 

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     PyObject base;
     PyObject *model, *place;
+    PyObject *make_output; /* during a step, or NULL: gives the buffer for a type and a shape */
     sprat_session *session;
     const sprat_plan *only_plan; /* if no input can choose another */
     Port *inputs, *outputs;      /* one allocation */
@@ -138,7 +139,7 @@ static bool give_input(Session *self, int index, PyObject *array) {
     Port *port = &self->inputs[index];
     sprat_tensor *tensor = &port->view.tensor;
     sprat_error err;
-    if (!view_acquire(&port->view, array, port->dtype, false, self->place)) return false;
+    if (!view_acquire(&port->view, array, port->is_state ? 0 : port->dtype, false, self->place)) return false;
     if (is_own_buffer(self, index, tensor))
         return succeeded(sprat_session_input(self->session, index, SPRAT_HOST, tensor, &err), &err);
     bool must_copy = port->is_state || (tensor->dtype != port->dtype && tensor->memory == SPRAT_HOST) ||
@@ -176,6 +177,10 @@ static bool create_output(Session *self, const sprat_plan *plan, int index) {
     sprat_tensor next = plan->outputs[index];
     sprat_error err;
     if (!self->only_plan && sprat_session_output(self->session, index, &next, &err)) return raise_error(&err);
+    if (self->make_output && next.rank) {
+        port->array = PyObject_CallFunction(self->make_output, "(iN)", next.dtype, shape_object(next.rank, next.dims));
+        return port->array && view_acquire(&port->view, port->array, port->dtype, true, self->place);
+    }
     if (sprat_tensor_bytes(&next) < SMALLEST_OUTPUT_IN_PLACE) return true;
     port->view.tensor = next;
     return (port->array = array_create(&next, &port->view.tensor.data));
@@ -236,8 +241,9 @@ static void end_step(Session *self) {
 }
 
 static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 2 || !PyDict_Check(arguments[0]) || !PyDict_Check(arguments[1]))
+    if (count < 2 || count > 3 || !PyDict_Check(arguments[0]) || !PyDict_Check(arguments[1]))
         return PyErr_Format(PyExc_TypeError, "run takes a dict of inputs and a dict of output buffers");
+    self->make_output = count == 3 && arguments[2] != Py_None ? arguments[2] : NULL;
     bool ok = take_callers_outputs(self, arguments[1]) && give_inputs(self, arguments[0]) && place_outputs(self) &&
               call_without_gil(sprat_session_run, self);
     PyObject *results = ok ? gather_results(self) : NULL;

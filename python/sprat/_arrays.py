@@ -1,5 +1,6 @@
 """Finding the elements of whatever a caller passes: NumPy arrays of any layout, DLPack tensors, lists and scalars."""
 
+import functools
 import importlib
 from typing import Any, NamedTuple
 
@@ -31,6 +32,10 @@ _ON_HOST, _ON_DEVICE = (_CPU, _CUDA_HOST), (_CUDA, _CUDA_MANAGED)
 _READ_ONLY, _IS_COPY = 1, 2
 
 
+Held = NDArray[Any] | _cuda.DeviceArray
+_CODES = {name: code for code, name in _TYPES.items()}
+
+
 class ExchangeError(InvalidError, BufferError):
     """A DLPack tensor cannot be taken. The protocol's own exception for that is BufferError."""
 
@@ -52,6 +57,7 @@ class Elements(NamedTuple):
     on_device: bool
 
 
+@functools.cache
 def numpy_dtype(number: int) -> np.dtype[Any]:
     name = NAMES[number]
     if number < NUMBERS["bfloat16"]:
@@ -63,13 +69,19 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
     return np.dtype(scalar)
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works this out anew each time, which takes microseconds."""
+    return dtype.name
+
+
 def _is_foreign(value: Any) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
 
 
 def as_array(value: Any) -> NDArray[Any]:
     """As np.asarray, but also for a tensor that has only DLPack, or a type that NumPy lacks. It may be a view."""
-    is_pytorch = hasattr(value, "detach")  # whose __array__ refuses bfloat16
+    is_pytorch = hasattr(value, "is_neg")  # whose __array__ refuses bfloat16
     if is_pytorch:
         value = value.detach().cpu()
     if not _is_foreign(value) or (hasattr(value, "__array__") and not is_pytorch):
@@ -81,10 +93,51 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(Memory(found.owner, found.address, dtype.itemsize, found.shape)).view(dtype)
 
 
-def describe(value: Any, writable: bool, place: Place | None) -> Elements:
+def readable_on(device: str | None, held: Held) -> Held:
+    return np.asarray(held) if isinstance(held, _cuda.DeviceArray) and device != f"cuda:{held.index}" else held
+
+
+def copy_on_its_gpu(value: Any) -> _cuda.DeviceArray | None:
+    """None unless it is another library's CUDA tensor."""
+    kind, index = value.__dlpack_device__() if _is_foreign(value) else (_CPU, 0)
+    if kind != _CUDA:
+        return None
+    found = _describe_dlpack(value, False, Place(f"cuda:{index}", None))
+    return _cuda.DeviceArray(index, found.address, found.shape, numpy_dtype(found.dtype)).copy()
+
+
+def dlpack_device(held: Held) -> tuple[int, int]:
+    return (_CUDA, held.index) if isinstance(held, _cuda.DeviceArray) else (_CPU, 0)
+
+
+def to_dlpack(
+    held: Held, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+) -> object:
+    """No stream has to wait, since a step has finished when its call returns."""
+    moves = dl_device is not None and tuple(dl_device) != dlpack_device(held)
+    if moves and tuple(dl_device) != (_CPU, 0):
+        raise ExchangeError(f"the tensor is on DLPack device {dlpack_device(held)}, and can move only to the CPU")
+    if held.dtype.name not in _CODES or not held.dtype.isnative:
+        raise ExchangeError(f"DLPack has no type for {held.dtype}")
+    is_unfit = moves or (isinstance(held, np.ndarray) and not held.flags.carray)
+    if is_unfit and copy is False:
+        raise ExchangeError("the tensor cannot be shared without a copy")
+    held = np.array(held, order="C") if is_unfit else held.copy() if copy else held
+    address = held.lent().address if isinstance(held, _cuda.DeviceArray) else held.ctypes.data
+    is_versioned = max_version is not None and max_version[0] >= 1
+    return _core.make_dlpack(held, address, dlpack_device(held), _CODES[held.dtype.name], held.shape, is_versioned)
+
+
+def describe(value: Any, writable: bool, place: Place | None, expected: int = 0) -> Elements:
+    if hasattr(value, "_elements"):  # a Tensor, which may share them with others
+        if writable:
+            raise _unfit_buffer()
+        held = value._elements()
+        value = readable_on(place.device if place and NUMBERS[name_of(held.dtype)] == expected else None, held)
     if isinstance(value, _cuda.DeviceArray):
-        _cuda.wait_for_default_stream(value.index)
-        return Elements(value, NUMBERS[value.dtype.name], value.shape, value.address, True)
+        if not value.is_private:
+            _cuda.wait_for_default_stream(value.index)
+        return Elements(value, NUMBERS[name_of(value.dtype)], value.shape, value.address, True)
     if _is_foreign(value):
         return _describe_dlpack(value, writable, place)
     try:

@@ -17,6 +17,8 @@ from sprat.errors import DeviceError, NoMemoryError, UnavailableError
 DEFAULT_STREAM = 1
 ALIGNMENT = 16
 _OUT_OF_MEMORY = 2
+_MOST_SPARE_BLOCKS = 32
+_MOST_SPARE_BYTES = 1 << 30
 
 
 @functools.cache
@@ -64,13 +66,52 @@ def _free(index: int, address: int) -> None:
         call("cuMemFree_v2", address)
 
 
-class _Allocation:
+_spare: dict[tuple[int, int], int] = {}  # sizes, by device and address, oldest first
+
+
+def _free_spare_blocks(keep: int) -> None:
+    kept_bytes = 0
+    for age, (block, size) in enumerate(reversed(_spare.copy().items())):
+        kept_bytes += size
+        if (age >= keep or kept_bytes > _MOST_SPARE_BYTES) and _spare.pop(block, 0):
+            _free(*block)
+
+
+def _keep_spare(index: int, address: int, size: int) -> None:
+    _spare[index, address] = size
+    _free_spare_blocks(keep=_MOST_SPARE_BLOCKS)
+
+
+def _allocate(index: int, size: int) -> int:
+    """The driver takes longer to allocate and to free than a small step does to run."""
+    for block, spare in _spare.copy().items():
+        if spare == size and block[0] == index and _spare.pop(block, 0):
+            return block[1]
+    address = ctypes.c_uint64()
+    with _on_device(index) as call:
+        try:
+            call("cuMemAlloc_v2", ctypes.byref(address), size)
+        except NoMemoryError:
+            _free_spare_blocks(keep=0)
+            call("cuMemAlloc_v2", ctypes.byref(address), size)
+    return address.value
+
+
+class Allocation:
+    """Until it is lent, only steps use it, and those have finished when their calls return."""
+
     def __init__(self, index: int, size: int) -> None:
-        address = ctypes.c_uint64()
-        with _on_device(index) as call:
-            call("cuMemAlloc_v2", ctypes.byref(address), max(size, 1))
-        self.address = address.value
-        weakref.finalize(self, _free, index, self.address).atexit = False
+        self.index, self.address, self.is_lent = index, _allocate(index, size), False
+        self._release: weakref.finalize[..., Allocation] = weakref.finalize(
+            self, _keep_spare, index, self.address, size
+        )
+        self._release.atexit = False
+
+    def lend(self) -> None:
+        """Another library may still be working on it when it is dropped, and freeing waits for that."""
+        if self._release.detach():
+            self.is_lent, self._release = True, weakref.finalize(self, _free, self.index, self.address)
+            self._release.atexit = False
 
 
 @dataclass(frozen=True)
@@ -85,12 +126,33 @@ class DeviceArray:
 
     @staticmethod
     def empty(index: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "DeviceArray":
-        memory = _Allocation(index, math.prod(shape) * dtype.itemsize)
+        memory = Allocation(index, max(math.prod(shape) * dtype.itemsize, 1))
         return DeviceArray(index, memory.address, shape, dtype, memory)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_private(self) -> bool:
+        return isinstance(self.owner, Allocation) and not self.owner.is_lent
+
+    def lent(self) -> "DeviceArray":
+        if isinstance(self.owner, Allocation):
+            self.owner.lend()
+        return self
+
+    def copy(self) -> "DeviceArray":
+        twin = self.empty(self.index, self.shape, self.dtype)
+        self._copy("cuMemcpyDtoDAsync_v2", twin.address, self.address)
+        return twin
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
 
     def _copy(self, function: str, to: int, source: int) -> None:
         if self.nbytes:

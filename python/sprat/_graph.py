@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat import _core
-from sprat._arrays import NUMBERS, numpy_dtype
+from sprat._arrays import NUMBERS, Held, name_of, numpy_dtype, readable_on
 from sprat.errors import Error, InvalidError
 from sprat.model import Model, Options
 
@@ -49,7 +49,7 @@ class Node:
     shape: tuple[Any, ...]
     function: str = ""
     arguments: tuple[Any, ...] = ()
-    array: NDArray[Any] | None = None
+    array: Held | None = None
     ranges: Ranges | None = None  # of an argument or a state
     serial: int = dataclasses.field(default_factory=itertools.count().__next__, init=False)
     tracks: bool = dataclasses.field(default=False, init=False)  # a gradient can pass from it to a variable
@@ -74,8 +74,8 @@ def constant(number: float, dtype: str) -> Node:
     return leaf(np.array(max(-END, min(number, END)) if dtype == "int64" else number, dtype))
 
 
-def leaf(array: NDArray[Any]) -> Node:
-    return Node(array.dtype.name, array.shape, array=array)
+def leaf(array: Held) -> Node:
+    return Node(name_of(array.dtype), array.shape, array=array)
 
 
 def substitute(argument: Any, replace: Callable[[Node], Any]) -> Any:
@@ -119,8 +119,8 @@ class Graph:
     def add_output(self, name: str, node: Node) -> None:
         self.call("output", self.pointer, name, self.value(node))
 
-    def constant(self, array: NDArray[Any]) -> object:
-        return self.call("constant", self.pointer, array)
+    def constant(self, array: Held) -> object:
+        return self.call("constant", self.pointer, np.asarray(array))
 
     def value(self, root: Node) -> Any:
         """Leaves that were not added as inputs become constants."""
@@ -296,10 +296,15 @@ def compute(root: Node) -> NDArray[Any]:
     return compute_all([root])[0]
 
 
-def _at_hand(node: Node) -> NDArray[Any] | None:
+def _at_hand(node: Node) -> Held | None:
     if node.function == "full":
         return np.full(node.shape, node.arguments[-1], numpy_dtype(NUMBERS[node.dtype]))
     return _at_hand(node.arguments[0]) if node.function in ("variable", "detach") else node.array
+
+
+def elements_of(node: Node) -> Held:
+    held = _at_hand(node)
+    return compute(node) if held is None else held
 
 
 def compute_all(roots: Sequence[Node]) -> list[NDArray[Any]]:
@@ -344,4 +349,8 @@ def _compile(roots: list[Node], leaves: dict[str, Node]) -> Model:
 
 
 def _run(model: Model, leaves: dict[str, Node]) -> list[NDArray[Any]]:
-    return list(model({name: node.array for name, node in leaves.items()}).values())
+    return list(
+        model(
+            {name: readable_on(model.device, node.array) for name, node in leaves.items() if node.array is not None}
+        ).values()
+    )

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat import _cuda
-from sprat._arrays import NUMBERS, Memory, Place, as_array, describe, numpy_dtype
+from sprat._arrays import NUMBERS, Held, Memory, Place, as_array, describe, dlpack_device, numpy_dtype, to_dlpack
 from sprat._cuda import DeviceArray
 from sprat.errors import InvalidError, UnsupportedError
 
 if TYPE_CHECKING:
     from sprat.model import Model
 
-Held = NDArray[Any] | DeviceArray
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
 _DLPACK_CUDA = 2
@@ -60,7 +59,9 @@ class OrtValue:
     ) -> "OrtValue":
         dtype = _dtype(element_type)
         return cls(
-            DeviceArray.empty(device_id, tuple(shape), dtype) if _is_cuda(device_type) else np.zeros(shape, dtype)
+            DeviceArray.empty(device_id, tuple(shape), dtype).lent()
+            if _is_cuda(device_type)
+            else np.zeros(shape, dtype)
         )
 
     @classmethod
@@ -87,14 +88,10 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if isinstance(self._held, DeviceArray):
-            raise BufferError("a CUDA value is shared through __cuda_array_interface__, as by torch.as_tensor")
-        return self._held.__dlpack__(**options)
+        return to_dlpack(self._held, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (
-            (_DLPACK_CUDA, self._held.index) if isinstance(self._held, DeviceArray) else self._held.__dlpack_device__()
-        )
+        return dlpack_device(self._held)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

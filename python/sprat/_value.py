@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sprat._arrays import NUMBERS, Memory, as_array, numpy_dtype
+from sprat._arrays import NUMBERS, Held, Memory, as_array, copy_on_its_gpu, dlpack_device, numpy_dtype, to_dlpack
 from sprat._autograd import Cleared, Variable, detached, recording, variable
-from sprat._graph import Node, Ranges, Shape, Tracer, compute, leaf, make_node, tracer
+from sprat._graph import Node, Ranges, Shape, Tracer, elements_of, leaf, make_node, tracer
 from sprat._size import Size, shape_of
 from sprat.errors import UnsupportedError
 
@@ -60,7 +60,7 @@ def is_number(value: Any) -> bool:
     return type(value) in (bool, int, float, Size)
 
 
-def settled(node: Node, array: NDArray[Any]) -> Node:
+def settled(node: Node, array: Held) -> Node:
     """What stands for a node once it has been computed."""
     if node.array is not None or isinstance(node, Cleared):
         return node
@@ -78,7 +78,7 @@ class Value:
     __array_ufunc__ = None  # so that `array + tensor` comes here
 
     _node: Node | None  # None while only `_holder` has the value
-    _holder: Callable[[], NDArray[Any]] | None = None  # reads the state, of a compiled function, that has the value
+    _holder: tuple[Any, str] | None = None  # the states of a compiled function, and the name of that with the value
     _version = 0
     _is_state = False
     _tracer: Tracer | None
@@ -104,6 +104,10 @@ class Value:
                 node if dtype is None or type_name(dtype) == node.dtype else make_node("cast", (node, type_name(dtype)))
             )
             return
+        if dtype is None and (on_gpu := copy_on_its_gpu(data)):
+            type_name(on_gpu.dtype)
+            self._node = leaf(on_gpu)
+            return
         array = as_array(data)
         if dtype is None and array.dtype == np.float64 and isinstance(data, list | tuple | float):
             dtype = "float32"
@@ -121,7 +125,7 @@ class Value:
         """The value, unseen by any tracer."""
         if self._node is None:
             assert self._holder
-            self._node = leaf(self._holder())
+            self._node = leaf(self._holder[0].read(self._holder[1]))
         return self._node
 
     def _read(self) -> Node:
@@ -153,10 +157,12 @@ class Value:
         if active and self._tracer is not active:
             active.write(self, node)
         else:
-            self._replace(node if active else settled(node, compute(node)))
+            self._replace(node if active else settled(node, elements_of(node)))
             self._is_state = True
 
     def _replace(self, node: Node) -> None:
+        if self._holder:
+            self._holder[0].disturb()
         self._node, self._holder, self._view, self._variable = node, None, None, None
         self._version += 1
 
@@ -218,11 +224,21 @@ class Value:
         return math.prod(self.shape)
 
     def _array(self) -> NDArray[Any]:
+        return np.asarray(self._elements())
+
+    def _elements(self) -> Held:
+        """On whichever device has them."""
         if active := tracer.get():
             return active.compute(self._current())
-        array = compute(node := self._current())
-        self._node = settled(node, array)
-        return array
+        held = elements_of(node := self._current())
+        self._node = settled(node, held)
+        return held
+
+    def __dlpack__(self, **options: Any) -> object:
+        return to_dlpack(self._elements(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack_device(self._elements())
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the elements, computed on the default device."""
@@ -231,9 +247,9 @@ class Value:
     def realize(self: Self, *others: "Value") -> Self:
         """Compute now, and keep only the result. Inside a `sprat.jit` function this does nothing."""
         if not tracer.get():
-            self._array()
+            self._elements()
             for tensor in others:
-                tensor._array()
+                tensor._elements()
         return self
 
     def item(self) -> Any:
@@ -256,6 +272,9 @@ class Value:
     def __reduce__(self) -> tuple[Any, ...]:
         flags = {name: self.__dict__[name] for name in ("_requires_grad", "_is_buffer") if name in self.__dict__}
         return type(self), (self.numpy(),), flags or None
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         return f"<sprat.Tensor {self._peek().dtype} {list(self.shape)}>"

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sprat import _core
-from sprat._arrays import NUMBERS, Memory, Place, numpy_dtype
+from sprat._arrays import NUMBERS, Held, Memory, Place, numpy_dtype
+from sprat._cuda import DeviceArray
 from sprat._locks import Locked
 from sprat._sources import Origin, Source, forget, locate
 from sprat.errors import DamagedError, InvalidError, UnpinnedError
@@ -114,6 +115,18 @@ class Model(Locked):
     def _run_into(self, inputs: dict[str, Any], output_buffers: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
             return self._session.run(inputs, output_buffers)
+
+    def _run_keeping_results(self, inputs: dict[str, Any]) -> dict[str, Held]:
+        """Results stay on a CUDA device, but for scalars and those whose size the data decides."""
+        with self._lock:
+            return self._session.run(inputs, {}, self._make_result if self.device.startswith("cuda:") else None)
+
+    def _make_result(self, dtype: int, shape: tuple[int, ...]) -> DeviceArray:
+        return DeviceArray.empty(int(self.device.removeprefix("cuda:")), shape, numpy_dtype(dtype))
+
+    def _read_state(self, name: str) -> NDArray[Any]:
+        with self._lock:
+            return self._session.get_state(self._state_indices()[name])
 
     def _merge(self, by_name: Mapping[str, Any] | None, inputs: dict[str, Any]) -> dict[str, Any]:
         if by_name is None:

@@ -1,13 +1,14 @@
-"""Taking DLPack tensors, from a producer that can say whatever the protocol allows, and from PyTorch."""
+"""Taking and giving DLPack tensors: with a producer that can say whatever the protocol allows, NumPy and PyTorch."""
 
 import ctypes
 import pickle
+import weakref
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import make_model, save_identity
+from helpers import make_model, require_device, save_identity
 from onnx import TensorProto, helper
 
 import sprat
@@ -166,3 +167,61 @@ def test_bfloat16_weights_from_pytorch():
     theirs, ours = torch.nn.Linear(3, 2).bfloat16(), nn.Linear(3, 2)
     ours.load_state_dict(dict(theirs.named_parameters()))
     assert ours.weight.dtype == np.float32 and ours.weight.tolist() == theirs.weight.tolist()
+
+
+# ---- Giving tensors to other libraries, and keeping them on their device ----
+
+
+def test_numpy_shares_a_tensors_elements():
+    x = Tensor.arange(6).reshape(2, 3).T * 2
+    shared = np.from_dlpack(x)
+    assert np.shares_memory(shared, np.from_dlpack(x)) and not np.shares_memory(shared, np.from_dlpack(x, copy=True))
+    del x
+    assert shared.tolist() == [[0, 6], [2, 8], [4, 10]]
+    for value in (np.float16(2), np.zeros((0, 3), bool)):
+        np.testing.assert_array_equal(np.from_dlpack(Tensor(value)), value, strict=True)
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_a_capsule_holds_the_elements_until_it_is_dropped(version):
+    x = Tensor([1.0])
+    elements, capsule = weakref.ref(x._elements()), x.__dlpack__(max_version=version)
+    del x
+    assert capsule_name(id(capsule)) == (VERSIONED if version else LEGACY) and elements() is not None
+    del capsule
+    assert elements() is None
+    with pytest.raises(BufferError, match="can move only to the CPU"):
+        Tensor([1.0]).__dlpack__(dl_device=(2, 0))
+
+
+def test_results_stay_on_their_device(device):
+    step, kind = sprat.jit(lambda x: (x + 1, x.sum()), device=device), 2 if device == "cuda" else 1
+    for rows in (3, 5, 4):  # the later ones have a range
+        history = [np.zeros((rows, 2), np.float32)]
+        for _ in range(3):
+            history.append(step(step(history[-1])[0])[0])
+        assert [x.__dlpack_device__()[0] for x in (history[-1], *step(history[-1]))] == [kind, kind, 1]
+        assert [np.asarray(x).mean() for x in history] == [0, 2, 4, 6]
+    x = history[-1]
+    assert sprat.jit(lambda y: y * x, device="cpu")(x).mean().item() == (x * x).mean().item() == 36
+    halves = sprat.jit(lambda y: y + 1, device=device).compile(np.zeros((4, 2), np.float16))
+    assert halves(y=x)["output"].mean() == 7
+    with pytest.raises(sprat.InvalidError, match="must be a writable"):
+        halves.bind(output=x)
+        halves(y=x)
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_tensors_pass_to_and_from_pytorch(place):
+    torch = pytest.importorskip("torch")
+    require_device(place)
+    given = torch.arange(6, device=place).reshape(2, 3).T.bfloat16()
+    x = Tensor(given)
+    given.zero_()
+    y = sprat.jit(lambda a, b: a * 2 + b, device=place)(x, given + 1)
+    back = torch.from_dlpack(y)
+    assert (back.device.type, back.dtype) == (place, torch.bfloat16)
+    assert back.data_ptr() == torch.from_dlpack(y).data_ptr() and torch.from_dlpack(x).device.type == place
+    del y
+    sprat.jit(lambda a: -a, device=place)(x)
+    assert back.tolist() == [[1, 7], [3, 9], [5, 11]]

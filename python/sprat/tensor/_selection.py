@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import sprat
 from sprat._indexing import Index
 from sprat._size import smaller
@@ -46,7 +48,7 @@ class Selection(Writing):
         indices, size = sprat.Tensor(given, "int64" if is_empty_list else None), self.shape[self._axis(axis)]
         known = (given if isinstance(given, Value) else indices)._peek().array
         if (
-            known is not None
+            isinstance(known, np.ndarray)
             and known.size
             and not varies(size)
             and not -size <= int(known.min()) <= int(known.max()) < size
