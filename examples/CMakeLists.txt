@@ -8,6 +8,9 @@ endfunction()
 
 add_example(modeld)
 
+add_example(train)
+set_target_properties(example-train PROPERTIES LINK_LIBRARIES sprat-rt)
+
 embed_file(kernel_sources "${CMAKE_CURRENT_SOURCE_DIR}/kernels/matmul.cu" matmul_source)
 embed_file(kernel_sources "${CMAKE_CURRENT_SOURCE_DIR}/kernels/matvec.cl" matvec_source)
 add_example(kernels ${kernel_sources})

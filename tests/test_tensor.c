@@ -1,6 +1,7 @@
 /* What is particular to the tensor API in C. tests/python/test_tensor.py checks each operation's values. */
 #include "base/file.h"
 #include "base/shape.h"
+#include "sprat/training.h"
 #include "sprat/vision.h"
 #include "support/harness.h"
 #include <math.h>
@@ -310,6 +311,42 @@ static void a_choice_that_does_not_exist_is_an_error(void **state) {
     assert_error(state, SPRAT_INVALID, "both biases or neither");
 }
 
+static void a_step_learns_a_line(void **state) {
+    sprat_graph *g = *state;
+    sprat_value *x = sprat_input(g, "x", SPRAT_FLOAT32, SPRAT_INTS(2, 2)), *slope;
+    sprat_value *w = sprat_parameter(g, "w", ones(g, SPRAT_INTS(2)));
+    for (int half = 0; half < 2; half++) { /* a parameter is a variable again after each assignment */
+        sprat_value *miss = sprat_sub(sprat_matmul(x, w), sprat_number(g, 6));
+        sprat_gradient(sprat_mul(miss, miss), &w, 1, &slope);
+        sprat_assign(w, sprat_sub(w, sprat_mul(slope, sprat_number(g, 0.05))));
+    }
+    sprat_options *options = sprat_options_create();
+    sprat_model *model;
+    sprat_session *session;
+    assert_int_equal(sprat_options_set(options, "device", "cpu", &err), SPRAT_OK);
+    if (sprat_graph_compile(g, options, &model, &err)) fail_msg("%s", err.message);
+    assert_int_equal(sprat_session_create(model, NULL, &session, &err), SPRAT_OK);
+    sprat_tensor given = {SPRAT_FLOAT32, 2, {2, 2}, (float[]){2, 0, 0, -3}}, learned;
+    assert_int_equal(sprat_session_set_input(session, 0, &given, &err), SPRAT_OK);
+    for (int step = 0; step < 20; step++) assert_int_equal(sprat_session_run(session, &err), SPRAT_OK);
+    assert_int_equal(sprat_session_input(session, 1, SPRAT_HOST, &learned, &err), SPRAT_OK);
+    assert_true(fabsf(((float *)learned.data)[0] - 3) + fabsf(((float *)learned.data)[1] + 2) < 1e-5);
+    sprat_session_free(session);
+    sprat_model_free(model);
+    sprat_options_free(options);
+}
+
+static void only_a_variable_has_a_gradient(void **state) {
+    sprat_value *x = ones(*state, SPRAT_INTS(2)), *slope = x;
+    sprat_gradient(sprat_exp(x), &x, 1, &slope);
+    assert_null(slope);
+    sprat_graph *g = assert_error(state, SPRAT_INVALID, "value 0 is not what sprat_variable or sprat_parameter gave");
+    assert_null(sprat_variable(sprat_arange(g, 3)));
+    g = assert_error(state, SPRAT_INVALID, "not a float");
+    sprat_gradient(ones(g, SPRAT_SCALAR), NULL, 1, &slope);
+    assert_error(state, SPRAT_INVALID, "is NULL");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_graph, free_graph)
 
 int main(void) {
@@ -322,6 +359,8 @@ int main(void) {
                                        TEST(a_size_that_varies_is_no_number),
                                        TEST(a_loop_keeps_its_body_to_itself),
                                        TEST(a_state_grows_by_what_a_loop_gives),
+                                       TEST(a_step_learns_a_line),
+                                       TEST(only_a_variable_has_a_gradient),
                                        TEST(from_a_camera_to_boxes),
                                        TEST(a_choice_that_does_not_exist_is_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -49,6 +49,7 @@ from sprat.errors import (
     UnsupportedError,
 )
 from sprat.model import Device, Model, Plan, Port, compile, devices, load
+from sprat.nn import optim
 from sprat.tensor import Tensor, call_onnx
 
 __all__ = [
@@ -98,6 +99,7 @@ __all__ = [
     "loop",
     "nn",
     "no_grad",
+    "optim",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

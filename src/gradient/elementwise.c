@@ -50,10 +50,13 @@ static const Node *pull_extreme(Graph *g, const Node *y, const Node *dy, int sou
     return unless(g, loses, node_select(g, equal(g, own, other), times(g, dy, 0.5), dy));
 }
 
+/* A model's own cast to halves rounds on the way back too. */
+static const Node *rounded(Graph *g, const Node *dy) { return node_cast(g, widen(g, dy), dy->dtype); }
+
 const Node *pull_elementwise(Graph *g, const Node *y, const Node *dy, int source) {
     const Node *const *x = y->sources;
     switch (y->op) {
-    case OP_CAST: return node_narrow(g, dy, x[0]->dtype);
+    case OP_CAST: return node_narrow(g, y->as.is_loose ? dy : rounded(g, dy), x[0]->dtype);
     case OP_ADD: return dy;
     case OP_SUB: return source ? negate(g, dy) : dy;
     case OP_MUL: return mul(g, dy, x[!source]);

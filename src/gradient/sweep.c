@@ -141,18 +141,22 @@ static const Node **sweep(Graph *g, Shares seeds, NodeList ends, bool passes_end
 
 const Node **pull_to(Graph *g, Shares seeds, NodeList ends) { return sweep(g, seeds, ends, false); }
 
-/* Zeros would hide that the only way from a variable to the result is through integers, as in a quantised model. */
+/* Zeros would hide that the only way from a variable to the result is through integers, as in a quantised model.
+ * Conditions and indices only choose, so zeros are right for them. */
 static void refuse_if_cut_off(Graph *g, const Node *result, const Node *variable) {
     const Node **cut = NEW(g->job, const Node *, g->nodes.count); /* on the way to each; or the variable, if none */
     cut[variable->id] = variable;
     for (int id = variable->id + 1; id <= result->id; id++) {
         const Node *node = g->nodes.items[id];
-        for (int i = first_operand(node); i < node->source_count; i++)
-            if (cut[node->sources[i]->id] && (!cut[id] || cut[id] != variable)) cut[id] = cut[node->sources[i]->id];
+        for (int i = first_operand(node); i < node->source_count; i++) {
+            bool only_chooses = i == 1 && (node->op == OP_GATHER || node->op == OP_SCATTER);
+            if (!only_chooses && cut[node->sources[i]->id] && cut[id] != variable) cut[id] = cut[node->sources[i]->id];
+        }
         if (cut[id] == variable && !dtype_is_float(node->dtype) && !is_control(node)) cut[id] = node;
+        if (node->dtype == DT_BOOL && !is_control(node)) cut[id] = NULL;
     }
     const Node *culprit = cut[result->id];
-    if (culprit && culprit != variable && culprit->dtype != DT_BOOL)
+    if (culprit && culprit != variable)
         job_fail(g->job, SPRAT_UNSUPPORTED, "'%s' has no gradient, since it gives %s", culprit->origin,
                  dtype_name(culprit->dtype));
 }

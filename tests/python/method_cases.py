@@ -6,6 +6,7 @@ this file writes their answers to ANSWERS, so that the tests need neither.
 """
 
 import functools
+import importlib
 import inspect
 import lzma
 import math
@@ -202,6 +203,9 @@ MOVEMENT = {
     "pad": lambda x: (x.pad((1, 2, -1, 0), value=3), x.pad((0, x.shape[0]), "constant", 1)),
     "pad modes": lambda pixels: [
         pixels.float().pad((2, 1, 0, 3), mode=mode) for mode in ("reflect", "replicate", "circular")
+    ],
+    "pad modes of floats": lambda even: [
+        even.pad((2, 1, 0, 1), mode=mode) for mode in ("reflect", "replicate", "circular")
     ],
     "pad reflect": lambda line: (line.pad((2, 1), "reflect"), line.pad((-3, 4), "reflect")),
     "tinygrad's pads": (
@@ -556,9 +560,67 @@ LAYERS = {
     ),
 }
 
+
+def trained(library, optimiser, pool, **options):
+    """Three steps of a network with batch norm, in two groups. Gives all of its state."""
+    conv, norm = library.nn.Conv2d(2, 3, 2, bias=False), library.nn.BatchNorm2d(3)
+    conv.weight = library.nn.Parameter(part(pool, 3, 2, 2, 2).detach().clone())
+    network = library.nn.Sequential(conv, norm).train()
+    groups = [{"params": [conv.weight]}, {"params": norm.parameters(), "lr": 0.02}]
+    optimiser = getattr(library.optim, optimiser)(groups, lr=0.05, **options)
+    for step in range(3):
+        optimiser.zero_grad()
+        network(part(pool, 2, 2, 3, 3, at=50 * step).detach()).mse_loss(
+            part(pool, 2, 3, 2, 2, at=9).detach()
+        ).backward()
+        library.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimiser.step()
+    return [x.detach() for x in (conv.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var)]
+
+
+def training_with(optimiser, **options):
+    def case(library):
+        return lambda pool: trained(importlib.import_module(library), optimiser, pool, **options)
+
+    return case("sprat"), case("torch")
+
+
+TRAINING = {
+    **methods(
+        "mse_loss l1_loss huber_loss smooth_l1_loss",
+        lambda f, x, y: [call(x * 2, f, y, reduction=how) for how in ("mean", "sum", "none")],
+    ),
+    "losses with settings": lambda x, y: (x.huber_loss(y, delta=0.4), x.smooth_l1_loss(y, beta=0.3)),
+    "cross_entropy": lambda x, row, picks: (
+        x.cross_entropy(picks),
+        x.cross_entropy(picks, row.detach().exp(), ignore_index=0, label_smoothing=0.2),
+        x.cross_entropy(picks, ignore_index=1, reduction="none"),
+    ),
+    "cross_entropy of probabilities": lambda x, y: x.cross_entropy(y.softmax(1), label_smoothing=0.1),
+    "cross_entropy of images": lambda cube, places: cube.cross_entropy(places[:2]),
+    "nll_loss": lambda x, row, picks: x.nll_loss(picks, row.detach().exp(), reduction="sum"),
+    "binary_cross_entropy": lambda x, y: x.sigmoid().binary_cross_entropy(y.sigmoid()),
+    "binary_cross_entropy_with_logits": lambda x, y, row: (x * 30).binary_cross_entropy_with_logits(
+        y.sigmoid(), pos_weight=row.detach().exp()
+    ),
+    "kl_div": lambda x, y: (
+        x.kl_div(y.softmax(1), reduction="batchmean"),
+        x.kl_div(y, reduction="sum", log_target=True),
+    ),
+    "losses as layers": lambda layer, x, y, picks: (
+        layer("CrossEntropyLoss", label_smoothing=0.1)(x, picks),
+        layer("MSELoss", reduction="sum")(x, y),
+    ),
+    "detach": lambda x: x * x.detach(),
+    "SGD": training_with("SGD"),
+    "SGD with momentum": training_with("SGD", momentum=0.9, weight_decay=0.1, nesterov=True),
+    "Adam": training_with("Adam", betas=(0.8, 0.9), weight_decay=0.1),
+    "AdamW": training_with("AdamW"),
+}
+
 GROUPS = {
     "elementwise": ELEMENTWISE, "making": MAKING, "movement": MOVEMENT, "selection": SELECTION,
-    "reductions": REDUCTIONS, "networks": NETWORKS, "vision": VISION, "layers": LAYERS,
+    "reductions": REDUCTIONS, "networks": NETWORKS, "vision": VISION, "layers": LAYERS, "training": TRAINING,
 }  # fmt: skip
 CASES = {
     name: case if isinstance(case, tuple) else (case, case) for group in GROUPS.values() for name, case in group.items()

@@ -261,3 +261,39 @@ def test_ray_example(affine, tmp_path):
     pytest.importorskip("ray.data")
     run(BUILD / "python")
     np.testing.assert_array_equal([np.load(tmp_path / f"{i}.npz")["y"] for i in range(4)], affine.expected(x))
+
+
+# ---- train ----
+
+
+def accuracy_after(script, *arguments):
+    pytest.importorskip("sklearn"), pytest.importorskip("tqdm")
+    env = os.environ | {"PYTHONPATH": str(BUILD / "python"), "SPRAT_DEVICE": "cpu"}
+    command = [sys.executable, ROOT / "examples/train" / script, *arguments]
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert result.returncode == 0 and "100%" in result.stderr, result.stderr
+    return float(result.stdout.split()[-1].removesuffix("%"))
+
+
+def test_digits_are_learned_in_python_and_then_in_c(tmp_path):
+    assert accuracy_after("digits.py", tmp_path) > 97
+    epochs = run_example("train", tmp_path / "step.sprat", tmp_path / "mirrored.bin").stdout.splitlines()
+    first, *_, last = (float(line.split()[-1].removesuffix("%")) for line in epochs)
+    assert first < 90 and last > 97
+
+
+def test_an_imported_head_is_fine_tuned(tmp_path):
+    """One random layer stands in for ResNet-18's seventeen."""
+    rng = np.random.default_rng(0)
+    shapes = {"filters": (32, 3, 8, 8), "fc.weight": (20, 512), "fc.bias": (20,)}
+    weights = {name: rng.standard_normal(shape, np.float32) / 14 for name, shape in shapes.items()}
+    nodes = [
+        helper.make_node("Conv", ["x", "filters"], ["sums"], strides=[4, 4]),
+        helper.make_node("Relu", ["sums"], ["planes"]),
+        helper.make_node("Flatten", ["planes"], ["features"]),
+        helper.make_node("Gemm", ["features", "fc.weight", "fc.bias"], ["y"], transB=1),
+    ]
+    ports = {"x": np.zeros((16, 3, 20, 20), np.float32)}, {"y": np.zeros((16, 20), np.float32)}
+    onnx.save(make_model(nodes, *ports, weights), tmp_path / "model.onnx")
+    assert accuracy_after("finetune.py", tmp_path / "model.onnx", "--save", tmp_path / "head") > 90
+    assert sorted(sprat.nn.load_safetensors(tmp_path / "head")) == ["fc.bias", "fc.weight"]

@@ -138,7 +138,8 @@ def test_against_finite_differences(name):
 
 
 def test_each_device_agrees_with_the_evaluator(device):
-    check_device(device, CASES)
+    is_slow_to_build = device in ("opencl", "vulkan") and not os.environ.get("SPRAT_ALL_METHODS")
+    check_device(device, dict(list(CASES.items())[:: 6 if is_slow_to_build else 1]))
 
 
 def random_step(choose, x, others):

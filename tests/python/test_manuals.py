@@ -39,7 +39,9 @@ def test_shell_and_c(checkout, page):
         assert float(output.split()[-1]) == pytest.approx(np.load(checkout / "output_0.npy")[0, 0], abs=1e-6)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/tensor-api.md", "docs/migrating.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/tensor-api.md", "docs/training.md", "docs/migrating.md"]
+)
 def test_python(checkout, page):
     script = "".join(snippets(page, "python"))
     assert "import sprat" in script

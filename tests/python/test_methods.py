@@ -38,6 +38,12 @@ def forward(name, inputs):
     return {f"{name}/{i}": x for i, x in enumerate(results_of(name, inputs))}
 
 
+def backward(name, inputs):
+    variables = {key: Tensor(inputs[key], requires_grad=True) for key in method_cases.differentiable(name, stored())}
+    loss = method_cases.total(results_of(name, inputs | variables), Tensor)
+    return {f"{name}/{key}": x for key, x in zip(variables, loss.gradient(*variables.values()))}
+
+
 def assert_same(got, want, key):
     got = np.asarray(got)
     assert (got.shape, got.dtype) == (want.shape, want.dtype), key
@@ -66,21 +72,27 @@ def check(names, direction, device, varies):
         assert_same(got[key], stored()[key], key)
 
 
+def plans(step, size):
+    """Backward, only the cases for which PyTorch has a gradient."""
+    has_gradient = [name for name in CASES if any(f"{name}/{key}" in stored() for key in inputs_of(name))]
+    samples = {forward: list(CASES)[step - 1 :: step], backward: has_gradient[step - 1 :: step]}
+    return [
+        pytest.param(names[i : i + size], direction, id=f"{names[i]}-{direction.__name__}")
+        for direction, names in samples.items()
+        for i in range(0, len(names), size)
+    ]
+
+
 @pytest.mark.parametrize("varies", [False, True], ids=["fixed", "varying"])
-@pytest.mark.parametrize("name", CASES)
-def test_forward(name, varies):
-    check([name], forward, "ref", varies)
-
-
-def plans():
-    sample = list(CASES)[SAMPLE_STEP - 1 :: SAMPLE_STEP]
-    return [sample[i : i + CASES_IN_A_PLAN] for i in range(0, len(sample), CASES_IN_A_PLAN)]
+@pytest.mark.parametrize(("names", "direction"), plans(1, 1))
+def test_on_the_evaluator(names, direction, varies):
+    check(names, direction, "ref", varies)
 
 
 @pytest.mark.parametrize("varies", [False, True], ids=["fixed", "varying"])
-@pytest.mark.parametrize("names", plans(), ids=lambda names: names[0])
-def test_forward_on_a_device(device, names, varies):
-    check(names, forward, device, varies)
+@pytest.mark.parametrize(("names", "direction"), plans(SAMPLE_STEP, CASES_IN_A_PLAN))
+def test_on_a_device(device, names, direction, varies):
+    check(names, direction, device, varies)
 
 
 @pytest.mark.parametrize("group", GROUPS)

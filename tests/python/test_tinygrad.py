@@ -35,7 +35,7 @@ def test_nine_in_ten_of_the_public_names_exist():
     names = {name for name in dir(pytest.importorskip("tinygrad").Tensor) if not name.startswith("_")} - INTERNALS
     missing = names - set(dir(Tensor))
     assert len(missing) <= len(names) / 10
-    assert missing - {"dropout"} == LACKING
+    assert missing == LACKING
 
 
 def test_the_examples_of_its_readme(readme, capsys):

@@ -1,6 +1,6 @@
 """Layers, with PyTorch's names for their arguments and parameters."""
 
-from sprat.nn import optim, state
+from sprat.nn import optim, state, utils
 from sprat.nn.activations import (
     ELU,
     GELU,
@@ -20,6 +20,7 @@ from sprat.nn.activations import (
     Tanh,
 )
 from sprat.nn.convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from sprat.nn.dropout import Dropout, Dropout2d
 from sprat.nn.imported import Onnx
 from sprat.nn.layers import Embedding, Flatten, Identity, Linear, PixelShuffle, Upsample
 from sprat.nn.losses import (
@@ -95,6 +96,8 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "CrossEntropyLoss",
+    "Dropout",
+    "Dropout2d",
     "Embedding",
     "Flatten",
     "GRUCell",
@@ -146,4 +149,5 @@ __all__ = [
     "optim",
     "save_safetensors",
     "state",
+    "utils",
 ]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from sprat._autograd import read_setting, training, write_setting
 from sprat.nn.state import Weights, get_parameters, get_state_dict, load_state_dict
 from sprat.tensor import Tensor
+from sprat.tensor._gradients import clear_gradients
 
 Self = TypeVar("Self", bound="Module")
 
@@ -64,9 +65,8 @@ class Module:
             parameter.requires_grad_(requires_grad)
         return self
 
-    def zero_grad(self) -> None:
-        for parameter in self.parameters():
-            parameter.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_gradients(self.parameters(), set_to_none)
 
     @property
     def training(self) -> bool:

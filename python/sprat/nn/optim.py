@@ -10,7 +10,7 @@ from sprat._autograd import no_grad, read_setting
 from sprat.errors import InvalidError
 from sprat.nn.state import Weights, load_state_dict
 from sprat.tensor import Tensor
-from sprat.tensor._gradients import assign_all
+from sprat.tensor._gradients import assign_all, clear_gradients
 
 Updates = Iterator[tuple[Tensor, Tensor]]
 
@@ -37,6 +37,9 @@ class Group(dict[str, Any]):
         self.revision = 0
         self.rate = _state(np.float32(self["lr"]))
         self.memory: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Group, (dict(self),), vars(self)
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "lr":
@@ -90,9 +93,8 @@ class Optimizer(abc.ABC):
         for group in self.param_groups:
             group["lr"] = rate
 
-    def zero_grad(self) -> None:
-        for each in self.params:
-            each.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_gradients(self.params, set_to_none)
 
     def step(self) -> None:
         """A parameter whose gradient is None is left as it is."""
@@ -182,13 +184,3 @@ class AdamW(Adam):
         weight_decay: float = 0.01,
     ) -> None:  # fmt: skip
         super().__init__(params, lr, betas, eps, weight_decay)
-
-
-def clip_grad_norm_(parameters: Iterable[Tensor], max_norm: float) -> Tensor:
-    """Scales the gradients down, if need be, so that their norm as one vector is `max_norm`. Gives the norm before."""
-    with no_grad():
-        holders = [each._gradient_holder() for each in parameters if each.grad is not None]
-        norm = sum((each.to(_wide_type(each)).square().sum() for each in holders), Tensor(0.0)).sqrt()
-        scale = (max_norm / (norm + 1e-6)).minimum(1)
-        assign_all([(each, each * scale) for each in holders], [norm])
-    return norm

@@ -74,6 +74,7 @@ class _Stack(_Recurrent):
         lasts = []
         by_layer = [part.unflatten(0, (self.num_layers, -1)) for part in first]
         for layer in range(self.num_layers):
+            x = x.dropout(self.dropout, self.training) if layer else x
             x, last = self._run(x, self._endings(layer), [part[layer] for part in by_layer])
             lasts.append(last)
         return x, [Tensor.cat(parts) for parts in zip(*lasts)]

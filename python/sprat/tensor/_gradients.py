@@ -42,6 +42,11 @@ def assign_all(pairs: Iterable[tuple[Tensor, Tensor]], also: Iterable[Value] = (
         tensor._write(node)
 
 
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    for each in tensors:
+        each.grad = None if set_to_none or each.grad is None else each.zeros_like()
+
+
 def _sources_of(nodes: list[Node], loss: Value) -> list[tuple[Any, Node]]:
     """Where nothing requires a gradient, every tensor that the loss was made from gets one, as in tinygrad."""
     active, among = tracer.get(), set(nodes)
@@ -95,7 +100,7 @@ class Gradients(Writing):
     def detach(self) -> Tensor:
         """The same value, through which no gradient passes. Outside `jit` it is computed now, and its history freed."""
         node = self._current()
-        return sprat.Tensor._of(leaf(self._array()) if node.tracks and not tracer.get() else detached(node))
+        return sprat.Tensor._of(leaf(self._elements()) if node.tracks and not tracer.get() else detached(node))
 
     def _with_gradient_of(self, stand_in: Any) -> Tensor:
         return apply("with_gradient_of", self, as_type(operand(stand_in), self._peek().dtype)._expanded(self.shape))

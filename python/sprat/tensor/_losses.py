@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import sprat
+from sprat._autograd import training as training_mode
 from sprat._value import kind_of
 from sprat.errors import InvalidError
 from sprat.tensor._gradients import Gradients, assign_all
@@ -48,7 +49,7 @@ def _negative_likelihood(
             f"not {target._peek().dtype} {list(target.shape)}"
         )
     target = target.to("int64")
-    is_target = sprat.Tensor.arange(classes).reshape(-1, *[1] * (logs.ndim - 2)) == target.unsqueeze(axis)
+    is_target = sprat.Tensor.arange(classes).int().reshape(-1, *[1] * (logs.ndim - 2)) == target.int().unsqueeze(axis)
     counts = target != ignore_index if ignore_index is not None else target == target
     weights = counts.to(logs._peek().dtype)
     if weight is not None:
@@ -145,6 +146,15 @@ class Losses(Gradients):
         return losses.sum() / x.shape[0] if reduction == "batchmean" else _reduced(losses, reduction)
 
     # ---- Operations that differ while a model is trained ----
+
+    def dropout(self, p: float = 0.5, training: bool | None = None, *, shape: Any = None) -> Tensor:
+        """Unless `training` says, it acts only under `Tensor.train()`. An axis of 1 in `shape` is dropped whole."""
+        if not 0 <= p <= 1:
+            raise InvalidError(f"dropout: p is from 0 to 1, not {p}")
+        if p == 0 or not (training_mode.get() if training is None else training):
+            return self._tensor
+        is_kept = sprat.Tensor.rand(self.shape if shape is None else shape) >= p
+        return is_kept.where(self * (1 / (1 - p) if p < 1 else 0), 0)
 
     def _batch_norm_by_batch(
         self, running: tuple[Tensor | None, Tensor | None], weight: Any, bias: Any, momentum: float, eps: float
