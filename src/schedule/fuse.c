@@ -542,6 +542,10 @@ static void place(Fuser *f, const Node *node) {
         facts->access->group->dropped = true;
         store_parts(f, node, facts->access->group->home);
     } else {
+        bool may_be_output = !stored && op_is_line(node->op) && f->traits->rereads_outputs &&
+                             facts->access->group->home->tensor->kind == TENSOR_OUTPUT;
+        const Tensor *output = may_be_output ? tensor_of_sole_copy(f, facts, node) : NULL;
+        if (output) f->schedule->homes[node->id] = whole_home(f, output);
         store(f, node);
     }
 }

@@ -85,6 +85,7 @@ typedef struct {
     int64_t distant_input_bytes; /* ports up to this size may be in host memory, to be reached once and in order */
     int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     int most_operands;           /* tensors that one kernel may read; 0 for any number */
+    bool rereads_outputs;        /* so a scan or a scatter may work in one */
     bool reads_bytes;            /* a contraction's left operand may be codes less a zero point; see bytes.h */
     PackedLayout packing;        /* or zeros, to have packed weights expanded */
     Adapter *adapt;

@@ -48,6 +48,14 @@ def stacks(m):
         m.op("ConvInteger", x, w, m.given(np.array(101, dtype)), group=19, **attributes)
 
 
+def squares(m):
+    """Winograd in whole numbers, with every code and weight at the end of its range in some filter."""
+    for channels, side, bound in (72, 26, 128), (130, 7, 127):
+        x = codes(m, 1, channels, side, side + 1)
+        m.inputs[x][..., :6, :6] = 255
+        m.op("ConvInteger", x, weights(m, (40, channels, 3, 3), bound), number(m, 0, U8), pads=[1, 0, 1, 2])
+
+
 def requantising(m):
     """Scales are small multiples of powers of two, so ties are many, and floats hold everything exactly."""
 

@@ -146,7 +146,7 @@ static void emit_panel(CpuRoutine *r, const Amx *m, const Expr *group, const Exp
               m->slices, m->pitch, fetches);
     open_strips(r, m);
     emit_line(e,
-              "multiply_tile(work, strip * %d + %d < %s, wide, gathered + turn * %" PRId64
+              "multiply_in_matrices(work, strip * %d + %d < %s, wide, gathered + turn * %" PRId64
               "LL, weights, weights + %" PRId64 " + turn * %" PRId64 ", (u8 *)sums);",
               TILE, SIDE, emit_value(e, m->rows), strip_bytes(m), panel_bytes(m), fetches * m->slices * CACHE_LINE);
     emit_results(r, m, group, panel);

@@ -128,9 +128,9 @@ int register_of_sum(const CpuRoutine *r, int row, int vector) {
 }
 
 void emit_multiply_add(CpuRoutine *r, int row, int vector, const char *a, const char *b) {
-    if (r->kernel->product->sum->dtype == DT_F32)
-        emit_line(&r->emitter, "multiply_add_f32(%d, sums[%d][%d], %s, %s);", register_of_sum(r, row, vector), row,
-                  vector, a, b);
+    if (r->kernel->product->sum->dtype == DT_F32 || r->in_shorts)
+        emit_line(&r->emitter, "%s(%d, sums[%d][%d], %s, %s);", r->in_shorts ? "add_two_products" : "multiply_add_f32",
+                  register_of_sum(r, row, vector), row, vector, a, b);
     else
         emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
 }

@@ -6,24 +6,32 @@
  * Each point is a matrix product of [squares, channels] by [channels, columns], done with the usual tiles.
  *
  * The transforms mix a patch's pixels, so an outlier or a NaN would spoil results that do not depend on it. A patch
- * with such values is marked as wild, and its square is computed again from the plain weights. */
-#include "backend/cpu/tile.h"
+ * with such values is marked as wild, and its square is computed again from the plain weights.
+ *
+ * Bytes go through int16, exactly (embedded/exact.h). Their weights stay small, and are transformed a panel at a time.
+ */
+#include "backend/cpu/quantised.h"
 #include "graph/evaluate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     LEAST_CHANNELS = 16,
-    MOST_SQUARES = 24, /* in a block */
+    MOST_SQUARES = 24,       /* in a block */
+    MOST_EXACT_SQUARES = 54, /* which share the transform of the weights */
     LEAST_BLOCKS = 24,
     USUAL_SIDE = 28,
-    BYTES_IN_A_CYCLE = 6 /* from memory */
+    BYTES_IN_A_CYCLE = 6,      /* from memory */
+    BYTES_MADE_IN_A_CYCLE = 16 /* of transformed weights */
 };
 
 typedef struct {
     const Contraction *c;
+    ByteOperands bytes;     /* with no codes for floats */
     int side, span, points; /* of a square, of a patch, and in a patch */
     int64_t across, down, squares;
+    int64_t depth; /* of each point's product, in lanes */
     Tiling tiling;
     int64_t block_strips, blocks;
     int64_t point_size; /* elements from one point of a transformed strip to the next */
@@ -31,29 +39,39 @@ typedef struct {
     const LiveImages *live; /* NULL unless the image varies; then every strip is tall, and the last may be part full */
 } Winograd;
 
-static Winograd plan_with_side(const CpuTarget *target, const Contraction *c, int side, bool for_any_size) {
+static Winograd plan_with_side(CpuTarget target, const Contraction *c, ByteOperands bytes, int side,
+                               bool for_any_size) {
     Winograd w = {c,
+                  bytes,
                   side,
                   side + 2,
                   (side + 2) * (side + 2),
                   .across = ceil_div(c->width, side),
-                  .down = ceil_div(c->height, side)};
+                  .down = ceil_div(c->height, side),
+                  .depth = c->channels / (bytes.codes ? 2 : 1)};
+    if (bytes.codes) target.registers--; /* for the products, on their way to the sums */
     w.squares = c->m.extent / (c->width * c->height) * w.across * w.down;
-    w.tiling = best_tiling(target, w.squares, c->n.extent, MOST_WIDTH / 2);
+    w.tiling = best_tiling(&target, w.squares, c->n.extent, MOST_WIDTH / 2);
     if (for_any_size)
         w.tiling =
-            tiling_for_any_rows(best_tiling(target, MANY_ROWS, c->n.extent, MOST_WIDTH / 2), w.squares, c->rows.count);
-    w.point_size = round_up(w.tiling.rows * c->channels, 32) + 16; /* an odd number of lines spreads over the cache */
+            tiling_for_any_rows(best_tiling(&target, MANY_ROWS, c->n.extent, MOST_WIDTH / 2), w.squares, c->rows.count);
+    w.tiling.type = c->sum->dtype;
+    w.point_size = round_up(w.tiling.rows * w.depth, 32) + 16; /* an odd number of lines spreads over the cache */
     int64_t strip_bytes = w.points * w.point_size * 4;
+    int64_t fitting =
+        bytes.codes ? max64(CACHE_BUDGET / strip_bytes, 5) : clamp64(CACHE_BUDGET * 2 / strip_bytes, 3, 4);
     w.blocks = ceil_div(w.tiling.strips,
-                        min64(clamp64(CACHE_BUDGET * 2 / strip_bytes, 3, 4), ceil_div(MOST_SQUARES, w.tiling.rows)));
+                        min64(fitting, ceil_div(bytes.codes ? MOST_EXACT_SQUARES : MOST_SQUARES, w.tiling.rows)));
     w.block_strips = ceil_div(w.tiling.strips, w.blocks);
     w.blocks = ceil_div(w.tiling.strips, w.block_strips);
 
-    double products = tiling_cycles(&w.tiling) * (double)(w.points * (c->channels + 4));
-    double fetching = (double)(w.points * c->channels * c->n.extent * 4) / BYTES_IN_A_CYCLE;
-    double transforms = 4.0 * (double)(w.squares * w.points * (c->channels + c->n.extent)) / target->lanes;
-    w.cycles = (products > fetching ? products : fetching) + transforms;
+    double products = tiling_cycles(&w.tiling) * (double)(w.points * (w.depth + 4));
+    double weight_bytes = (double)(w.points * w.depth * c->n.extent * 4);
+    double transforms = 4.0 * (double)(w.squares * w.points * (w.depth + c->n.extent)) / target.lanes;
+    if (bytes.codes)
+        w.cycles = products + transforms + (double)w.blocks * weight_bytes / BYTES_MADE_IN_A_CYCLE;
+    else
+        w.cycles = fmax(products, weight_bytes / BYTES_IN_A_CYCLE) + transforms;
     return w;
 }
 
@@ -103,6 +121,14 @@ static const Node *transform_weights(const CpuRoutine *r, const Winograd *w) {
     return *slot = node_const(g, DT_F32, SHAPE(to - values), values);
 }
 
+/* int8 [panels, pairs of channels, vectors, taps, lanes, 2]. */
+static const Node *paired_weights(const CpuRoutine *r, const Winograd *w) {
+    Graph *g = r->program->schedule->graph;
+    Shape shape = SHAPE(w->tiling.panels, 9, w->depth, 2, w->tiling.vectors, r->target->lanes);
+    return node_permute(g, node_reshape(g, pack_panels(r, w->bytes.weights, w->tiling.width), shape),
+                        (int[]){0, 2, 4, 1, 5, 3});
+}
+
 /* For each channel, the square of its largest weight, as a part of the largest channel's. */
 static const Node *channel_gains(Graph *g, const Contraction *c) {
     const Node *weights = node_reshape(g, node_cast(g, c->weights, DT_F32), SHAPE(9, c->channels, c->n.extent));
@@ -123,20 +149,20 @@ typedef struct {
     int64_t height, width;
 } Image;
 
-static bool find_image(Exprs *x, const Contraction *c, Image *image) {
-    if (c->a->op != OP_LOAD || c->a->buffer.tensor->dtype != DT_F32) return false;
+static bool find_image(Exprs *x, const Contraction *c, const Expr *load, Image *image) {
+    if (load->op != OP_LOAD || load->buffer.tensor->dtype != load->dtype) return false;
     const int64_t extents[] = {c->m.extent / (c->width * c->height), c->height, c->width, 3, 3, c->channels};
     const Expr *digits[6];
     for (int i = 0; i < 6; i++) digits[i] = index_variable(x, extents[i]);
     Substitution s = {.exprs = x};
     substitution_set(&s, c->m.variable, index_sum(x, digits, (int64_t[]){c->height * c->width, c->width, 1}, 3, 0));
     substitution_set(&s, c->k.variable, index_sum(x, digits + 3, (int64_t[]){3 * c->channels, c->channels, 1}, 3, 0));
-    const Expr *rest = substitute(&s, c->a->sources[0]);
+    const Expr *rest = substitute(&s, load->sources[0]);
     int64_t steps[6];
     for (int i = 0; i < 6; i++)
         if (!index_split(x, rest, digits[i], &rest, &steps[i])) return false;
     const Window *w = &c->window;
-    *image = (Image){c->a->buffer,
+    *image = (Image){load->buffer,
                      rest->value.i + w->pad_before[0] * steps[3] + w->pad_before[1] * steps[4],
                      steps[0],
                      steps[3],
@@ -207,9 +233,10 @@ static void declare_patch(CpuRoutine *r, const Winograd *w, const Image *image) 
     emit_line(e, "const i32 y = top - %" PRId64 ", x = left - %" PRId64 ";", w->c->window.pad_before[0],
               w->c->window.pad_before[1]);
     const char *height = emit_image_end(r, w, 0, image->height), *width = emit_image_end(r, w, 1, image->width);
-    emit_line(
-        e, "const Patch patch = {%s + %" PRId64 " + image * %" PRId64 ", y, x, %s, %s, %" PRId64 ", %" PRId64 "};",
-        emit_buffer(e, image->buffer, false), image->origin, image->image, height, width, image->row, image->pixel);
+    emit_line(e,
+              "const %sPatch patch = {%s + %" PRId64 " + image * %" PRId64 ", y, x, %s, %s, %" PRId64 ", %" PRId64 "};",
+              w->bytes.codes ? "Byte" : "", emit_buffer(e, image->buffer, false), image->origin, image->image, height,
+              width, image->row, image->pixel);
 }
 
 /* Whether the open square is wild. That is kept in the gap after its strip's first point. */
@@ -223,6 +250,12 @@ static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, con
     int depth = e->depth;
     open_square(r, w);
     declare_patch(r, w, image);
+    if (w->bytes.codes) {
+        emit_line(e, "transform_codes(%d, patch, %" PRId64 ", %s, %s + slot * %" PRId64 ", %" PRId64 ");", w->span,
+                  w->c->channels, emit_value(e, w->bytes.zero), patches, w->depth, w->point_size);
+        emit_close_to(e, depth);
+        return;
+    }
     const char *patch = FORMAT("%d, patch, %" PRId64 ", %s", w->span, w->c->channels,
                                emit_constant(r, channel_gains(r->program->schedule->graph, w->c)));
     emit_line(e, "const v_f32 energy = transform_patch(%s, %s + slot * %" PRId64 ", %" PRId64 ");", patch, patches,
@@ -244,26 +277,54 @@ static void open_slots(CpuRoutine *r, const Winograd *w) {
     emit_open(&r->emitter, "ROLL for (i32 slot = 0; slot < %d; slot++)", w->tiling.rows);
 }
 
+/* Vectors from one point of the weights to the next, so that the points spread over the cache. */
+static int64_t spaced_out(int64_t vectors) { return round_up(vectors, 4) + 2; }
+
+/* Opens the loop over the points, and returns where the panel's weights for each are. */
+static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *panel) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    int64_t size = w->depth * w->tiling.width, count = w->depth * w->tiling.vectors;
+    if (w->bytes.codes) {
+        emit_line(e, "transform_bytes(%d, %s + %s * %" PRId64 ", %" PRId64 ", (shorts *)weights, %" PRId64 ");",
+                  w->span, emit_constant(r, paired_weights(r, w)), emit_value(e, panel), 18 * size, count,
+                  spaced_out(count));
+        return FORMAT("(const i32 *)(weights + %s * %" PRId64 ")", emit_value(e, emit_rolled(r, "point", w->points)),
+                      spaced_out(count));
+    }
+    const Expr *number = index_scale_add(x, panel, w->points, emit_rolled(r, "point", w->points));
+    return emit_address(r, (Buffer){schedule_constant(r->program->schedule, transform_weights(r, w)), 0}, false,
+                        index_scale_add(x, number, size, index_const(x, 0)));
+}
+
+static void emit_point_run(CpuRoutine *r, const Winograd *w, int rows) {
+    Run run = {rows, w->depth, w->tiling.type, w->tiling.width, w->bytes.codes ? 0 : (int)w->block_strips};
+    for (int with_vnni = w->bytes.codes != NULL; with_vnni >= 0; with_vnni--) {
+        emit_open(&r->emitter, "%s", !w->bytes.codes ? "" : with_vnni ? "if (vnni)" : "else");
+        if (w->bytes.codes) emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
+        emit_run(r, &w->tiling, run);
+        emit_close(&r->emitter);
+    }
+}
+
 /* Leaves a block's products with one panel in `products`, as [strips, rows, vectors, points]. */
 static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     Emitter *e = &r->emitter;
     const Tiling *t = &w->tiling;
-    int64_t size = w->c->channels * t->width;
+    const char *type = value_type(t->type);
     int depth = e->depth;
-    const Expr *number = index_scale_add(e->exprs, panel, w->points, emit_rolled(r, "point", w->points));
-    const char *weights = emit_address(r, (Buffer){schedule_constant(r->program->schedule, transform_weights(r, w)), 0},
-                                       false, index_scale_add(e->exprs, number, size, index_const(e->exprs, 0)));
+    const char *weights = open_points(r, w, panel);
     open_strips(r, w);
-    emit_line(e, "const f32 *panel_at = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", weights,
+    emit_line(e, "const %s *panel_at = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", type, weights,
               w->points, w->point_size);
-    emit_ahead(r, size * 4, (int)w->block_strips, "turn");
+    if (!w->bytes.codes) emit_ahead(r, w->depth * t->width * 4, (int)w->block_strips, "turn");
     for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
         int rows = t->rows - thin;
         emit_open(e, "%s", thin ? "else" : FORMAT("if (strip < %" PRId64 ")", t->tall));
         for (int row = 0; row < rows; row++)
-            emit_line(e, "const f32 *const a%d = a + %" PRId64 ";", row, row * w->c->channels);
-        emit_sums(r, DT_F32, rows, t->vectors);
-        emit_run(r, t, (Run){rows, w->c->channels, DT_F32, t->width, (int)w->block_strips});
+            emit_line(e, "const %s *const a%d = a + %" PRId64 ";", type, row, row * w->depth);
+        emit_sums(r, t->type, rows, t->vectors);
+        emit_point_run(r, w, rows);
         for (int i = 0; i < rows * t->vectors; i++)
             emit_line(e, "products[(turn * %d + %d) * %d + point] = sums[%d][%d];", t->rows * t->vectors, i,
                       w->points + 1, i / t->vectors, i % t->vectors);
@@ -277,7 +338,13 @@ static void emit_square_sums(CpuRoutine *r, const Winograd *w, const Image *imag
     Emitter *e = &r->emitter;
     const Tiling *t = &w->tiling;
     int64_t channels = w->c->channels;
-    emit_line(e, "v_f32 results[%d][%d];", w->side, w->side);
+    const char *products = FORMAT("%d, products + ((turn * %d + slot) * %d + %s) * %d", w->span, t->rows, t->vectors,
+                                  emit_value(e, v), w->points + 1);
+    emit_line(e, "v_%s results[%d][%d];", value_type(t->type), w->side, w->side);
+    if (w->bytes.codes) {
+        emit_line(e, "transform_sums(%s, results[0]);", products);
+        return;
+    }
     emit_open(e, "if (__builtin_expect(%s != 0, 0))",
               render_wildness(r, w, FORMAT("patches + turn * %" PRId64, w->points * w->point_size)));
     declare_patch(r, w, image);
@@ -287,8 +354,7 @@ static void emit_square_sums(CpuRoutine *r, const Winograd *w, const Image *imag
     emit_line(e, "convolve_directly(%d, patch, %" PRId64 ", zeros, %s + %s, %" PRId64 ", results[0]);", w->side,
               channels, emit_constant(r, plain_weights(r, w)), start, t->width);
     emit_close(e);
-    emit_line(e, "else transform_products(%d, products + ((turn * %d + slot) * %d + %s) * %d, results[0]);", w->span,
-              t->rows, t->vectors, emit_value(e, v), w->points + 1);
+    emit_line(e, "else transform_products(%s, results[0]);", products);
 }
 
 static void emit_squares(CpuRoutine *r, const Winograd *w, const Image *image, const Expr *panel) {
@@ -313,12 +379,15 @@ static void emit_squares(CpuRoutine *r, const Winograd *w, const Image *image, c
     emit_close_to(e, depth);
 }
 
-static bool suits(const Contraction *c) {
+static bool suits(const CpuTarget *target, const Contraction *c, ByteOperands bytes) {
     const Window *w = &c->window;
     bool plain =
         w->stride[0] * w->stride[1] * w->dilation[0] * w->dilation[1] == 1 && c->taps[0] == 3 && c->taps[1] == 3;
     for (int i = 0; i < 2; i++) plain &= max64(w->pad_before[i], w->pad_after[i]) < 3; /* each window meets the image */
-    return plain && c->weights && c->sum->dtype == DT_F32 && c->g.extent == 1 && c->channels >= LEAST_CHANNELS;
+    bool has_type = bytes.codes ? target->has_avx2 && bytes.codes->dtype == DT_U8 && c->channels >= 2 * target->lanes &&
+                                      c->channels % 2 == 0
+                                : c->sum->dtype == DT_F32;
+    return plain && c->weights && has_type && c->g.extent == 1 && c->channels >= LEAST_CHANNELS;
 }
 
 /* A filter whose weights have one sign makes sums of one sign from squares or counts, and Winograd's may not be. */
@@ -330,37 +399,71 @@ static bool has_filter_of_one_sign(Graph *g, const Node *weights) {
     return false;
 }
 
+/* The most that a sum of codes can be, either way, whatever their zero point. */
+static int64_t largest_sum(Graph *g, const Node *weights) {
+    const int8_t *values = node_values(g, weights);
+    int64_t columns = weights->shape.dims[2], *totals = NEW(g->job, int64_t, 2 * columns), largest = 0;
+    for (int64_t i = 0; i < weights->count; i += columns)
+        for (int64_t n = 0; n < columns; n++) totals[2 * n + (values[i + n] < 0)] += abs(values[i + n]);
+    for (int64_t i = 0; i < 2 * columns; i++) largest = max64(largest, totals[i]);
+    return UINT8_MAX * largest;
+}
+
+/* 2 or 4, or 0 where the direct way is about as quick. Plans that share their weights must all choose alike. */
+static int choose_side(const Program *p, const Contraction *c, ByteOperands bytes, bool for_any_size) {
+    const CpuTarget *target = cpu_of(p)->target;
+    Graph *g = p->schedule->graph;
+    Contraction usual = *c;
+    if (for_any_size) usual.m.extent = (usual.height = USUAL_SIDE) * (usual.width = USUAL_SIDE), usual.rows.count = 0;
+    double small = plan_with_side(*target, &usual, bytes, 2, false).cycles,
+           large = plan_with_side(*target, &usual, bytes, 4, false).cycles;
+    int64_t largest = bytes.codes ? largest_sum(g, bytes.weights) : 0;
+    if (4 * largest > INT32_MAX) small = INFINITY;
+    if (64 * largest > INT32_MAX) large = INFINITY;
+    const Tiling direct = best_tiling(target, usual.m.extent, c->n.extent, MOST_WIDTH);
+    double steps = (double)c->k.extent / (!bytes.codes                  ? 1
+                                          : target->lanes == MOST_LANES ? 4
+                                                                        : 2); /* AVX-512 has VNNI, as a rule */
+    if (fmin(small, large) > (bytes.codes ? 0.9 : 0.8) * tiling_cycles(&direct) * steps) return 0;
+    if (!bytes.codes &&
+        (are_whole_numbers(g, c->weights) || !are_finite(g, c->weights) || has_filter_of_one_sign(g, c->weights)))
+        return 0;
+    return small < large ? 2 : 4;
+}
+
 CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     const CpuTarget *target = cpu_of(p)->target;
     const Contraction *c = k->product;
     Exprs *x = k->exprs;
+    ByteOperands bytes = byte_operands(k);
     Image image;
-    if (p->options->no_winograd || !suits(c) || !find_image(x, c, &image)) return NULL;
-
-    /* Plans that share their weights must all choose alike. */
+    if (p->options->no_winograd || !suits(target, c, bytes) ||
+        !find_image(x, c, bytes.codes ? bytes.codes : c->a, &image))
+        return NULL;
     bool for_any_size = p->options->shares_weights || kernel_varies(k);
-    Contraction usual = *c;
-    if (for_any_size) usual.m.extent = (usual.height = USUAL_SIDE) * (usual.width = USUAL_SIDE), usual.rows.count = 0;
-    Winograd small = plan_with_side(target, &usual, 2, false), large = plan_with_side(target, &usual, 4, false);
-    const Tiling direct = best_tiling(target, usual.m.extent, c->n.extent, MOST_WIDTH);
-    if (fmin(small.cycles, large.cycles) > 0.8 * tiling_cycles(&direct) * (double)c->k.extent) return NULL;
-    Winograd chosen = plan_with_side(target, c, small.cycles < large.cycles ? 2 : 4, for_any_size), *w = &chosen;
+    int side = choose_side(p, c, bytes, for_any_size);
+    if (!side) return NULL;
+    Winograd chosen = plan_with_side(*target, c, bytes, side, for_any_size), *w = &chosen;
     LiveImages live = live_images(x, c);
     if (c->rows.count) w->live = &live;
     const Tiling *t = &w->tiling;
-
-    Graph *g = p->schedule->graph;
-    if (are_whole_numbers(g, c->weights) || !are_finite(g, c->weights) || has_filter_of_one_sign(g, c->weights))
-        return NULL;
+    const char *type = value_type(t->type);
 
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
     int64_t strip_size = w->points * w->point_size;
-    int64_t panel_cost = w->block_strips * w->points * c->channels * t->rows * t->vectors;
-    emit_workspace(r, "v_f32", 4 * target->lanes, "products", w->block_strips * t->rows * t->vectors * (w->points + 1));
+    int64_t panel_cost = w->block_strips * w->points * w->depth * t->rows * t->vectors;
+    r->in_shorts = bytes.codes;
+    if (bytes.codes) {
+        emit_line(e, "const bool vnni = has_vnni();");
+        emit_workspace(r, "v_i32", 4 * target->lanes, "weights", w->points * spaced_out(w->depth * t->vectors));
+    }
+    emit_workspace(r, FORMAT("v_%s", type), 4 * target->lanes, "products",
+                   w->block_strips * t->rows * t->vectors * (w->points + 1));
     const Expr *panel;
-    if (w->blocks >= LEAST_BLOCKS || w->live) { /* each thread transforms the patches that it multiplies */
-        emit_workspace(r, "f32", 4, "patches", w->block_strips * strip_size);
+    if (w->blocks >= LEAST_BLOCKS / (bytes.codes ? 3 : 1) ||
+        w->live) { /* each thread transforms the patches that it multiplies */
+        emit_workspace(r, type, 4, "patches", w->block_strips * strip_size);
         open_live_items(r, index_ceil_div(x, live_strips(x, w), w->block_strips), t->panels * panel_cost);
         emit_line(e, "const i32 first_strip = item * %" PRId64 ";", w->block_strips);
         int depth = e->depth;
@@ -369,7 +472,7 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
         emit_close_to(e, depth);
         panel = emit_loop(e, "panel", t->panels);
     } else { /* threads share the panels out, so a launch before theirs transforms every patch */
-        Buffer patches = {schedule_scratch(p->schedule, DT_F32, t->strips * strip_size), 0};
+        Buffer patches = {schedule_scratch(p->schedule, t->type, t->strips * strip_size), 0};
         CpuRoutine *first = routine_begin(p, k);
         first->summary = FORMAT("patches for %s", kernel_summary(k));
         open_items(first, t->strips * t->rows, 8 * w->points * c->channels / target->lanes);
@@ -379,7 +482,7 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
         r->preparation = first;
         panel = index_mod(x, open_items(r, w->blocks * t->panels, panel_cost), t->panels);
         emit_line(e, "const i32 first_strip = item / %" PRId64 " * %" PRId64 ";", t->panels, w->block_strips);
-        emit_line(e, "const f32 *const patches = %s + first_strip * %" PRId64 ";", emit_buffer(e, patches, false),
+        emit_line(e, "const %s *const patches = %s + first_strip * %" PRId64 ";", type, emit_buffer(e, patches, false),
                   strip_size);
     }
     emit_products(r, w, panel);

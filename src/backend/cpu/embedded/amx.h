@@ -38,7 +38,8 @@ typedef struct {
     })
 
 /* 16 rows, or 32 if `tall`, by 16 columns, or 32 if `wide`. The sums are [2][32] vectors. */
-INLINE void multiply_tile(MatrixWork w, bool tall, bool wide, const u8 *a, const u8 *b, const u8 *ahead, u8 *sums) {
+INLINE void multiply_in_matrices(MatrixWork w, bool tall, bool wide, const u8 *a, const u8 *b, const u8 *ahead,
+                                 u8 *sums) {
     clear_matrix(0);
     if (wide) clear_matrix(2);
     if (tall) clear_matrix(1);

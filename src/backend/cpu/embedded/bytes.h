@@ -30,11 +30,11 @@ static __attribute__((noinline)) bool has_vnni(void) {
 }
 
 #if AVX512
-#define VNNI_DOT "vpdpbusd %2, %1, %0"
+#define VNNI(name) name " %2, %1, %0"
 #else
-#define VNNI_DOT "%{vex%} vpdpbusd %2, %1, %0"
+#define VNNI(name) "%{vex%} " name " %2, %1, %0"
 #endif
-#define add_by_dot(number, sum, a, b) add_in_register(number, sum, a, b, VNNI_DOT)
+#define add_by_dot(number, sum, a, b) add_in_register(number, sum, a, b, VNNI("vpdpbusd"))
 
 static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory, as a tile has no register to spare */
 #define add_by_pairs(number, sum, a, b)                                              \

@@ -180,7 +180,7 @@ INLINE v_i32 add_products(Packing f, bool has_dots, v_i32 sum, v_u32 codes, v_i3
 #else
     v_i32 pairs;
     if (has_dots)
-        __asm__ volatile(VNNI_DOT : "+v"(sum) : "v"(codes), "v"(bytes));
+        __asm__ volatile(VNNI("vpdpbusd") : "+v"(sum) : "v"(codes), "v"(bytes));
     else
         __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(codes), "v"(bytes));
 #endif
