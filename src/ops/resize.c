@@ -236,11 +236,11 @@ const Node *ops_resize(Graph *g, const Node *x, const Resize *resize) {
     REQUIRE(g, x->count || is_empty, "resize: cannot make %s from %s", shape_text(shape).text,
             shape_text(x->shape).text);
 
-    /* Shrinking first leaves less to do. */
+    /* Shrinking first leaves less to do, and the last axis, which is the dearest to gather along, meets the least. */
     LIST(Line) lines = {0};
     for (int growing = 0; growing < 2; growing++)
-        for (int axis = shape.rank - 1; axis >= 0; axis--) {
-            Line line = line_of(g, x, resize, axis);
+        for (int turn = 0; turn < shape.rank; turn++) {
+            Line line = line_of(g, x, resize, growing ? shape.rank - 1 - turn : turn);
             bool grows = size_bounds(g, line.to.size).high > size_bounds(g, line.size).high;
             if (grows != growing || changes_nothing(&line)) continue;
             x = node_check(g, x, size_max(g, is_empty, size_less(g, 0, line.size)), line.to.size, line.size,

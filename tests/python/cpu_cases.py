@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import onnx
-from byte_cases import products, random_products, requantising, stacks
+from byte_cases import products, random_products, requantising, squares, stacks
 from helpers import make_model, run_sprat
 from onnx import helper
 
@@ -46,11 +46,14 @@ class Model:
         bias = self.constant(self.values(columns, dtype))
         return self.op("Conv", x, self.constant(weights), bias, group=group, **attributes)
 
-    def save(self, folder):
-        """Write model.onnx, and the inputs as input_N.npy."""
+    def proto(self):
         read = {name for node in self.nodes for name in node.input}
         outputs = [helper.make_empty_tensor_value_info(n.output[0]) for n in self.nodes if n.output[0] not in read]
-        onnx.save(make_model(self.nodes, self.inputs, outputs, self.constants), folder / "model.onnx")
+        return make_model(self.nodes, self.inputs, outputs, self.constants)
+
+    def save(self, folder):
+        """Write model.onnx, and the inputs as input_N.npy."""
+        onnx.save(self.proto(), folder / "model.onnx")
         for i, x in enumerate(self.inputs.values()):
             np.save(folder / f"input_{i}.npy", x)
 
@@ -148,6 +151,7 @@ def maps(m):
         m.op("Transpose", m.op("Neg", m.input(*shape)))
         m.op("Softmax", m.input(*shape))
         m.op("ReduceSum", m.input(*shape, dtype=np.int32), m.constant(np.array([1])))
+    m.op("AveragePool", m.input(1, 3, 9, 20), kernel_shape=[5, 7], pads=[2, 3, 2, 3])
     m.op("Transpose", m.input(1100, 19))  # in stretches
     m.op("Concat", m.input(40001, dtype=np.uint8), m.input(17000, dtype=np.uint8), axis=0)
     for dtype in np.float32, np.uint8:
@@ -170,6 +174,7 @@ CASES = {
     "chains": (chains, " | depthwise3x3"),
     "products": (products, "bytes conv3x3"),
     "stacks": (stacks, "bytes depthwise"),
+    "squares": (squares, "bytes conv3x3"),
     "requantising": (requantising, "bytes depthwise"),
     "maps": (maps, "reduce"),
 }

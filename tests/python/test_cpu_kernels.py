@@ -11,6 +11,8 @@ import pytest
 from cpu_cases import CASES, Model, assert_outputs, run_folder, write_cpu_case
 from helpers import run_sprat
 
+import sprat
+
 X86 = platform.machine() == "x86_64"
 BUILDS = [(target, "gcc") for target in (["x86-64", "x86-64-v3", "x86-64-v4"] if X86 else ["aarch64"])]
 BUILDS = (
@@ -84,6 +86,26 @@ def test_amx_rounds_to_bfloat16_only_when_asked(tmp_path):
     assert_outputs(rounded, run_folder(tmp_path, "model.onnx", "--device", "ref"))
 
 
+def test_bytes_in_sizes_that_vary():
+    model = Model()
+    rows, image = model.input(3, 40, 72, dtype=np.uint8), model.input(2, 32, 18, 21, dtype=np.uint8)
+    zero = model.given(np.array(99, np.uint8))
+    model.op("MatMulInteger", rows, model.constant(model.values((72, 100), np.int8)), zero)
+    for group in 1, 32:
+        weights = model.constant(model.values((32, 32 // group, 3, 3), np.int8))
+        model.op("ConvInteger", image, weights, zero, group=group, pads=[1] * 4)
+    proto = model.proto()
+    for port, names in zip(proto.graph.input, [("n", "t"), ("m", None, "h", "w")], strict=False):
+        for dim, name in zip(port.type.tensor_type.shape.dim, names, strict=False):
+            if name:
+                dim.dim_param = name
+    ranges = {"n": (1, 3), "t": (1, 40), "m": (1, 2), "h": (1, 18), "w": (1, 21)}
+    ours, evaluator = (sprat.compile(proto, device, dims=ranges) for device in ("cpu", "ref"))
+    for n, t, m, h, w in (3, 40, 2, 18, 21), (2, 19, 2, 5, 14), (1, 1, 1, 1, 1):
+        feed = model.inputs | {rows: model.inputs[rows][:n, :t], image: model.inputs[image][:m, :, :h, :w]}
+        assert_outputs(ours(feed).values(), evaluator(feed).values())
+
+
 def test_skipping_zeros_changes_no_bit(compile_in, tmp_path):
     model = Model()
     x, weights = model.values((60, 400), np.float32), model.values((400, 96), np.float32)
@@ -136,14 +158,41 @@ def test_a_scale_inside_an_exponential_costs_only_its_own_rounding(compile_in, t
     assert (got[exponent < -88] == 0).all() and np.isinf(got[exponent > 88.8]).all() and np.isnan(got[-1])
 
 
+def test_powers_are_rounded_once(compile_in, tmp_path):
+    model = Model()
+    special = [0, -0.0, 1, -1, 2, -2, 3, 7, 0.5, 0.3, 10, 1e-30, 3e38, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.repeat(special, len(special)), np.exp(model.values(9000, float, 3))]).astype(np.float32)
+    y = np.concatenate([np.tile(special, len(special)), model.values(9000, float, 4)]).astype(np.float32)
+    model.op("Pow", model.given(x), model.given(y))
+    model.save(tmp_path)
+    compile_in(tmp_path)
+    with np.errstate(all="ignore"):
+        want = x.astype(float) ** y.astype(float)
+        want[want > np.finfo(np.float32).max] = np.inf
+        want[want < np.finfo(np.float32).min] = -np.inf
+    np.testing.assert_allclose(run_folder(tmp_path, "m.sprat")[0], want, rtol=6.2e-8, atol=2e-38)
+
+
 def test_vector_functions_are_close_everywhere(compile_in, tmp_path):
-    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 20001), [np.inf, np.nan, 88.72]])
+    sizes = np.concatenate(
+        [
+            np.geomspace(1e-30, 3e38, 4000),
+            np.linspace(0, 100, 20001),
+            np.arange(0, 9e4, 7) * np.pi / 2,
+            [np.inf, np.nan, 88.72],
+        ]
+    )
     x = np.concatenate([sizes, -sizes]).astype(np.float32)
     functions = {
         "Exp": np.exp,
         "Log": np.log,
         "Tanh": np.tanh,
         "Erf": np.vectorize(math.erf),
+        "Sin": np.sin,
+        "Cos": np.cos,
+        "Atan": np.arctan,
+        "Asin": np.arcsin,
+        "Acos": np.arccos,
         "Sqrt": np.sqrt,
         "Floor": np.floor,
         "Ceil": np.ceil,

@@ -57,11 +57,12 @@ static const Node *as_dot_products(Graph *g, const Node *matmul, int lanes) {
     return node_cast(g, node_reshape(g, sums, matmul->shape), matmul->dtype);
 }
 
-/* Where a pool's large windows overlap, the least or greatest along one axis serves many of them. */
+/* Where a pool's large windows overlap, the sum, least or greatest along one axis serves many of them. */
 static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
     const Node *windows = reduce->sources[0];
     Op combine = (Op)reduce->as.combine;
-    if (windows->op != OP_VIEW || (combine != OP_MIN && combine != OP_MAX)) return reduce;
+    bool separates = combine == OP_MIN || combine == OP_MAX || (combine == OP_ADD && reduce->dtype == DT_F32);
+    if (windows->op != OP_VIEW || !separates) return reduce;
     const int64_t *strides = windows->as.view.strides, *dims = windows->shape.dims;
     for (int taps = 0; taps < windows->shape.rank; taps++)
         for (int places = 0; places < windows->shape.rank; places++) {

@@ -39,12 +39,13 @@ const char *render_vector_select(Job *job, DType t, const char *mask, const char
 
 /* The instructions in math.h's version of a function, or 0 if it has none. */
 static const int function_costs[OP_COUNT] = {
-    [OP_ABS] = 1,  [OP_FLOOR] = 1,  [OP_CEIL] = 1, [OP_ROUND] = 1,  [OP_SQRT] = 8, [OP_EXP] = 14,
-    [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20, [OP_LOG1P] = 36, [OP_TANH] = 18};
+    [OP_ABS] = 1,  [OP_FLOOR] = 1,  [OP_CEIL] = 1,  [OP_ROUND] = 1,  [OP_SQRT] = 8,  [OP_EXP] = 14,
+    [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20,  [OP_LOG1P] = 36, [OP_TANH] = 18, [OP_SIN] = 26,
+    [OP_COS] = 28, [OP_ATAN] = 22,  [OP_ASIN] = 24, [OP_ACOS] = 28,  [OP_POW] = 80};
 
 int operation_cost(const CpuRoutine *r, const Expr *e) {
     if (function_costs[e->op]) return function_costs[e->op];
-    if (op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM) return 30 * r->target->lanes;
+    if (op_is_math(e->op) || e->op == OP_REM) return 30 * r->target->lanes;
     return e->op == OP_DIV ? 4 : e->op != OP_VAR && e->op != OP_SUM;
 }
 
@@ -57,22 +58,29 @@ int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables) 
 }
 
 static const char *render_float_function(Job *job, Op op, DType t, const char *a, const char *b) {
-    if (t == DT_F32 && function_costs[op]) return job_format(job, "v_%s(%s)", op_info[op].name, a);
-    if (t == DT_F32 && (op == OP_MIN || op == OP_MAX || op == OP_ROUNDED_MUL))
+    if (t == DT_F32 && function_costs[op] && op != OP_POW) return job_format(job, "v_%s(%s)", op_info[op].name, a);
+    if (t == DT_F32 && (op == OP_MIN || op == OP_MAX || op == OP_ROUNDED_MUL || op == OP_POW))
         return job_format(job, "v_%s(%s, %s)", op_info[op].name, a, b);
     const char *lane = render_operation(job, op, t, job_format(job, "%s[i_]", a), job_format(job, "%s[i_]", b));
     return job_format(job, "each_lane(v_%s, %s)", value_type(t), lane);
 }
 
+static const char *render_comparison(Job *job, Op op, DType t, const char *a, const char *b) {
+    if (dtype_is_int(t) && dtype_size(t) == 8)
+        return job_format(job, "%s_%s(%s, %s)", op_info[op].name, value_type(t), a, b);
+    return job_format(job, "%s %s %s", a, render_operator(op), b);
+}
+
 const char *render_vector_operation(Job *job, Op op, DType t, const char *a, const char *b) {
     if (t == DT_BOOL && (op == OP_MIN || op == OP_MAX)) op = op == OP_MIN ? OP_AND : OP_OR;
     const char *symbol = render_operator(op);
-    if (op_is_comparison(op)) return job_format(job, "convert(%s %s %s, v_bool)", a, symbol, b);
+    if (op_is_comparison(op)) return job_format(job, "convert(%s, v_bool)", render_comparison(job, op, t, a, b));
     if (dtype_is_float(t) && (!symbol || op == OP_REM)) return render_float_function(job, op, t, a, b);
     if ((op == OP_MIN || op == OP_MAX) && (t == DT_I32 || is_narrow_int(t)))
         return job_format(job, "v_%s_i32(%s, %s)", op_info[op].name, a, b);
     if (op == OP_MIN || op == OP_MAX)
-        return render_vector_select(job, t, job_format(job, "%s %s %s", a, op == OP_MIN ? "<" : ">", b), a, b);
+        return render_vector_select(job, t,
+                                    render_comparison(job, OP_LT, t, op == OP_MIN ? a : b, op == OP_MIN ? b : a), a, b);
     const char *result =
         op_info[op].arity == 1 ? job_format(job, "%s%s", symbol, a) : job_format(job, "%s %s %s", a, symbol, b);
     return is_narrow_int(t) ? job_format(job, "wrap_%s(%s)", value_type(t), result) : result;
@@ -140,22 +148,36 @@ int vector_access_cost(const CpuRoutine *r, const Expr *index, bool written) {
     return written ? 2 * r->active : pattern.span <= 2 * r->target->lanes ? 4 : r->active;
 }
 
+/* Shuffles the lanes that lie in each further vector into those that came before. The last moves back. */
+static const char *render_shuffled(const CpuRoutine *r, const char *type, const char *pointer, const char *first,
+                                   Pattern pattern) {
+    int64_t lanes = r->target->lanes, order[MOST_LANES];
+    const char *so_far = first;
+    for (int64_t next = lanes; next == lanes || next < pattern.span; next += lanes) {
+        int64_t start = min64(next, pattern.span - lanes);
+        for (int i = 0; i < lanes; i++) {
+            int64_t offset = pattern.offsets[i];
+            order[i] = offset >= next && offset < next + lanes ? lanes + offset - start
+                       : next == lanes && offset < lanes       ? offset
+                                                               : i;
+        }
+        so_far = render_shuffle(r, so_far,
+                                start > 0 ? FORMAT("load_%s(%s + %" PRId64 ")", type, pointer, start) : first, order);
+    }
+    return so_far;
+}
+
 /* Reads nothing before the first element of the pattern, or after the last. */
 static const char *render_pattern(const CpuRoutine *r, DType stored, const char *pointer, Pattern pattern) {
     const char *type = element_type(stored);
-    int64_t lanes = r->target->lanes, second = pattern.span - lanes;
+    int64_t lanes = r->target->lanes;
     const char *low = FORMAT("load_%s(%s)", type, pointer);
-    if (second < 0 && stored == DT_F32 && lanes > 4)
+    if (pattern.span < lanes && stored == DT_F32 && lanes > 4)
         low = FORMAT("load_where(%s, lane_numbers < %" PRId64 ")", pointer, pattern.span);
-    else if (second < 0 || second > lanes)
+    else if (pattern.span < lanes ||
+             pattern.span > (lanes > 4 && dtype_size(stored) < 8 && r->active == lanes ? 3 : 2) * lanes)
         low = NULL;
-    if (low && is_contiguous(r, &pattern)) return low;
-    if (low) {
-        for (int i = 0; i < lanes; i++)
-            if (pattern.offsets[i] >= lanes) pattern.offsets[i] += lanes - second;
-        return render_shuffle(r, low, second > 0 ? FORMAT("load_%s(%s + %" PRId64 ")", type, pointer, second) : low,
-                              pattern.offsets);
-    }
+    if (low) return is_contiguous(r, &pattern) ? low : render_shuffled(r, type, pointer, low, pattern);
     Text elements = {.job = r->program->job};
     for (int i = 0; i < r->active; i++)
         text_printf(&elements, "%s(%s)[%" PRId64 "]", i ? ", " : "", pointer, pattern.offsets[i]);

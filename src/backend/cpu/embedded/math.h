@@ -136,3 +136,74 @@ INLINE v_f32 v_erf(v_f32 x) {
     const v_f32 q = (((s * 3.82838844e-05f + 0.0011520735f) * s + 0.014871194f) * s + 0.113610886f) * s + 0.500973761f;
     return within(x * (p * s + 1.12837923f) / (q * s + 1.0f), -1.0f, 1.0f);
 }
+
+/* Where a fast function has lanes that it cannot do, the C library does those. */
+#define BY_LIBRARY(name, lane)                                                                          \
+    static __attribute__((unused, noinline)) v_f32 name(v_f32 x, v_f32 y, v_f32 fast, v_bool is_done) { \
+        return each_lane(v_f32, is_done[i_] ? fast[i_] : lane);                                         \
+    }
+BY_LIBRARY(other_sines, y[i_] ? cosf(x[i_]) : sinf(x[i_]))
+BY_LIBRARY(other_powers, powf(x[i_], y[i_]))
+
+/* x is within a quarter turn of n pi, or for a cosine of (n - 1/2) pi. The first part of pi has 33 bits, so float64
+ * holds its multiples exactly. */
+INLINE v_f32 sine(v_f32 x, bool is_cosine) {
+    const v_f32 shifted = (x * 0.318309886f + (is_cosine ? 0.5f : 0)) + 0x1.8p23f;
+    const v_f64 n = convert(shifted - 0x1.8p23f - (is_cosine ? 0.5f : 0), v_f64);
+    const v_f32 r = convert(convert(x, v_f64) - n * 0x1.921fb544p1 - n * 0x1.0b4611a626331p-33, v_f32), s = r * r;
+    const v_f32 ratio =
+        ((((s * -2.37220365e-08f + 2.75154491e-06f) * s - 0.000198406652f) * s + 0.00833332948f) * s - 0.166666666f) *
+            s +
+        1.0f;
+    const v_f32 y = (v_f32)((v_u32)(r * ratio) ^ (v_u32)shifted << 31);
+    const v_bool is_near = v_abs(x) < 0x1p17f;
+    return every_lane(is_near) ? y : other_sines(x, splat_f32(is_cosine), y, is_near);
+}
+INLINE v_f32 v_sin(v_f32 x) { return sine(x, 0); }
+INLINE v_f32 v_cos(v_f32 x) { return sine(x, 1); }
+
+/* Fitted up to 1. */
+INLINE v_f32 v_atan(v_f32 x) {
+    const v_bool is_steep = v_abs(x) > 1.0f;
+    const v_f32 z = select_f32(is_steep, 1.0f / v_abs(x), v_abs(x)), s = z * z;
+    const v_f32 high = ((s * 0.00292068665f - 0.0163679069f) * s + 0.0432118285f) * s - 0.0755221173f;
+    const v_f32 y = z + z * s * ((((high * s + 0.106660035f) * s - 0.14211055f) * s + 0.199937728f) * s - 0.333331527f);
+    return with_sign_of(select_f32(is_steep, 1.57079633f - y, y), x);
+}
+
+/* asin |x| up to 1/2, where it is fitted, and past that half of acos |x|. */
+INLINE v_f32 small_arc(v_f32 x, v_bool is_large) {
+    const v_f32 s = select_f32(is_large, 0.5f - 0.5f * v_abs(x), x * x), z = select_f32(is_large, v_sqrt(s), v_abs(x));
+    return z +
+           z * s * ((((s * 0.0421663364f + 0.0241794993f) * s + 0.0454703788f) * s + 0.0749529762f) * s + 0.166667525f);
+}
+
+INLINE v_f32 v_asin(v_f32 x) {
+    const v_bool is_large = v_abs(x) > 0.5f;
+    const v_f32 arc = small_arc(x, is_large);
+    return with_sign_of(select_f32(is_large, 1.57079633f - 2.0f * arc, arc), x);
+}
+
+INLINE v_f32 v_acos(v_f32 x) {
+    const v_bool is_large = v_abs(x) > 0.5f;
+    const v_f32 arc = small_arc(x, is_large);
+    return select_f32(is_large, select_f32(x < 0.0f, 3.14159265f - 2.0f * arc, 2.0f * arc),
+                      1.57079633f - with_sign_of(arc, x));
+}
+
+/* 2^(y log2 x), by the series of atanh and exp. They run in float64, so a power that float32 holds comes out exactly.
+ */
+static __attribute__((unused, noinline)) v_f32 v_pow(v_f32 x, v_f32 y) {
+    const v_i32 n = ((v_i32)x - 0x3f3504f3) >> 23;
+    const v_f64 m = convert((v_f32)((v_i32)x - (n << 23)), v_f64), z = (m - 1.0) / (m + 1.0), s = z * z;
+    const v_f64 atanh = z * (((((s * (1.0 / 11) + 1.0 / 9) * s + 1.0 / 7) * s + 1.0 / 5) * s + 1.0 / 3) * s + 1.0);
+    const v_f64 exponent = (atanh * (2 * 1.4426950408889634) + convert(convert(n, v_f32), v_f64)) * convert(y, v_f64);
+    const v_f32 shifted = convert(exponent, v_f32) + (0x1.8p23f + 127), whole = shifted - (0x1.8p23f + 127);
+    const v_f64 r = (exponent - convert(whole, v_f64)) * 0.6931471805599453;
+    const v_f64 high = (((r * (1.0 / 40320) + 1.0 / 5040) * r + 1.0 / 720) * r + 1.0 / 120) * r + 1.0 / 24;
+    const v_f32 fraction = convert((((high * r + 1.0 / 6) * r + 0.5) * r + 1.0) * r + 1.0, v_f32);
+    const v_bool is_zero = ((v_i32)x == 0) & (y > 0.0f);
+    const v_bool is_done = is_zero | ((x >= 0x1p-126f) & (x < INFINITE) & (v_abs(whole) < 126.0f));
+    const v_f32 power = (v_f32)((v_i32)(fraction * (v_f32)((v_u32)shifted << 23)) & ~is_zero);
+    return every_lane(is_done) ? power : other_powers(x, y, power, is_done);
+}

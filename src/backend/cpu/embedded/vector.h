@@ -72,6 +72,16 @@ static const i32 counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14,
     ((__typeof__(a))((convert(mask, Bits) & (Bits)(a)) | (~convert(mask, Bits) & (Bits)(b))))
 INLINE v_f32 select_f32(v_bool mask, v_f32 a, v_f32 b) { return blend(v_i32, mask, a, b); }
 
+/* Comparisons of 64-bit integers, from the borrow of their difference. gcc compares a vector that fills two registers
+ * one lane at a time. */
+#define top_bits(x) (-(v_i64)((v_u64)(x) >> 63))
+#define lt_i64(a, b) top_bits(((a) & ~(b)) | (~((a) ^ (b)) & ((a) - (b))))
+#define lt_u64(a, b) top_bits((~(a) & (b)) | (~((a) ^ (b)) & ((a) - (b))))
+#define le_i64(a, b) (~lt_i64(b, a))
+#define le_u64(a, b) (~lt_u64(b, a))
+#define eq_i64(a, b) (~top_bits(((a) - (b)) | ((b) - (a))))
+#define eq_u64 eq_i64
+
 /* `Result` is the type of a vector whose lane i_ is `lane`. A macro's own names end in _, so that they hide none of a
  * kernel's. */
 #define each_lane(Result, lane)                               \
