@@ -37,6 +37,7 @@
     X(STEPS,      "--steps",      "N",         NULL,      TAKES_INPUTS,   "how many steps to run") \
     X(SECONDS,    "--seconds",    "S",         NULL,      BENCH,          "how long to time for (default 1; 3 if paced)") \
     X(RATE,       "--rate",       "HZ",        NULL,      BENCH,          "start steps at this rate, sleeping between") \
+    X(ARMED,      "--armed",      NULL,        NULL,      BENCH,          "on CUDA, launch each step ahead of its time") \
     X(JSON,       "--json",       NULL,        NULL,      BENCH | PROFILE | CHECK | INFO | FETCH | DEVICES, "print JSON") \
     X(FORGET,     "--forget",     NULL,        NULL,      FETCH,          "remove the download from the cache instead") \
     X(TRACE_FILE, "--trace",      "FILE",      NULL,      PROFILE,        "write a Perfetto trace") \

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_STEPS = 5, MOST_STEPS = 1 << 20 };
+enum { FEWEST_STEPS = 5, MOST_STEPS = 1 << 20, PATIENCE_US = 1000000 };
 
 static int ascending(const void *a, const void *b) {
     double x = *(const double *)a, y = *(const double *)b;
@@ -36,6 +36,7 @@ Timing time_steps(Job *job, const Runner *runner, Schedule schedule) {
     double *enqueues = NEW(job, double, most), *steps = NEW(job, double, most);
     for (double first = now_microseconds(), end = first; count < most; count++) {
         if (!schedule.steps && count >= FEWEST_STEPS && end - first >= schedule.seconds * 1e6) break;
+        if (schedule.is_armed) MUST(job, sprat_session_arm, session, PATIENCE_US);
         if (schedule.rate > 0) sleep_until(first + (count + 1) * 1e6 / schedule.rate);
         double start = now_microseconds();
         MUST(job, sprat_session_enqueue, session);

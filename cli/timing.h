@@ -7,6 +7,7 @@ typedef struct {
     int steps;      /* or 0, to go on for `seconds` */
     double seconds; /* warming up takes a tenth as long again */
     double rate;    /* steps a second, or 0 for one straight after another */
+    bool is_armed;  /* each step, before its time begins */
 } Schedule;
 
 /* In microseconds. */

@@ -28,7 +28,8 @@ void command_bench(Job *job, Arguments *arguments) {
     progress_clear();
 
     Schedule schedule = {.steps = (int)flag_number(arguments, FLAG_STEPS, 0),
-                         .rate = flag_number(arguments, FLAG_RATE, 0)};
+                         .rate = flag_number(arguments, FLAG_RATE, 0),
+                         .is_armed = flag_value(arguments, FLAG_ARMED)};
     schedule.seconds = flag_number(arguments, FLAG_SECONDS, schedule.rate > 0 ? 3 : 1);
     keep_inputs_on_host(job, &runner);
     Timing timing = time_steps(job, &runner, schedule);

@@ -225,6 +225,16 @@ SPRAT_API sprat_status sprat_session_run(sprat_session *session, sprat_error *er
 SPRAT_API sprat_status sprat_session_enqueue(sprat_session *session, sprat_error *err);
 SPRAT_API sprat_status sprat_session_wait(sprat_session *session, sprat_error *err);
 
+/* For a caller that steps at a steady rate. On CUDA it launches the next step now and holds it back, so that run or
+ * enqueue has only to release it; on other devices it only prepares. Call it once the last outputs have been read: they
+ * may be overwritten from then on. Inputs may be filled afterwards as usual.
+ *
+ * If no step is asked for within `patience_us` (at most a second), or if a shape, a buffer or a state is changed or a
+ * state is read, the GPU is let go, and the next step is an ordinary one. Bound buffers must last until they are
+ * replaced or the session is freed. SPRAT_UNSUPPORTED on the caller's stream, and for a plan that the host steers or
+ * that updates a state in place. */
+SPRAT_API sprat_status sprat_session_arm(sprat_session *session, int64_t patience_us, sprat_error *err);
+
 /* Puts every state back to its first value and shape. */
 SPRAT_API sprat_status sprat_session_reset(sprat_session *session, sprat_error *err);
 

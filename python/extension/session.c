@@ -258,6 +258,20 @@ static PyObject *session_reset(Session *self, PyObject *nothing) {
     return call_without_gil(sprat_session_reset, self) ? Py_NewRef(Py_None) : NULL;
 }
 
+/* The arrays of the last step may be gone, so the inputs go back to the session's own buffers. */
+static PyObject *session_arm(Session *self, PyObject *arguments) {
+    long long patience_us;
+    sprat_error err;
+    if (!PyArg_ParseTuple(arguments, "L", &patience_us)) return NULL;
+    for (int i = 0; i < self->input_count; i++)
+        if (!self->inputs[i].is_state && sprat_session_input(self->session, i, SPRAT_HOST, &(sprat_tensor){0}, &err))
+            return raise_error(&err);
+    PyThreadState *thread = PyEval_SaveThread();
+    sprat_status status = sprat_session_arm(self->session, patience_us, &err);
+    PyEval_RestoreThread(thread);
+    return succeeded(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *session_get_state(Session *self, PyObject *arguments) {
     int index;
     sprat_tensor tensor;
@@ -293,9 +307,13 @@ static PyObject *session_input_buffer(Session *self, PyObject *arguments) {
 
 #define METHOD(name, flags) \
     { #name, (PyCFunction)(void (*)(void))session_##name, flags, NULL }
-static PyMethodDef methods[] = {METHOD(run, METH_FASTCALL),         METHOD(reset, METH_NOARGS),
-                                METHOD(get_state, METH_VARARGS),    METHOD(set_state, METH_VARARGS),
-                                METHOD(input_buffer, METH_VARARGS), {0}};
+static PyMethodDef methods[] = {METHOD(run, METH_FASTCALL),
+                                METHOD(reset, METH_NOARGS),
+                                METHOD(get_state, METH_VARARGS),
+                                METHOD(set_state, METH_VARARGS),
+                                METHOD(input_buffer, METH_VARARGS),
+                                METHOD(arm, METH_VARARGS),
+                                {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, session_new}, {Py_tp_dealloc, session_dealloc}, {Py_tp_methods, methods}, {0}};
 PyType_Spec session_spec = {"sprat._core.Session", sizeof(Session), 0, Py_TPFLAGS_DEFAULT, slots};

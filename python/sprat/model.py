@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -161,6 +162,16 @@ class Model(Locked):
         self.bind(buffers)
         self._own_buffers = dict(buffers)
         return buffers
+
+    def arm(self, patience: float) -> None:
+        """On CUDA, launch the next step now and hold it back, so that a call with host arrays has only to release it.
+
+        If no call comes within `patience` seconds, which may be 1 at most, the GPU is let go.
+        """
+        if not 0 < patience <= 1:
+            raise InvalidError(f"an armed step waits for more than 0 seconds and at most 1, not {patience}")
+        with self._lock:
+            self._session.arm(math.ceil(patience * 1e6))
 
     @property
     def state(self) -> dict[str, NDArray[Any]]:

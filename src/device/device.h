@@ -149,6 +149,10 @@ struct DeviceOps {
     /* Starts one block of launches, as plan_block numbers them. It allocates nothing. */
     sprat_status (*enqueue)(void *step, const Ports *ports, uint32_t block, sprat_error *err);
 
+    /* Optional, for a plan that is not steered. Starts its step now, held back until enqueue. Any other use of the
+     * queue, or the end of `patience_us`, lets it run at once, and the next enqueue is then an ordinary one. */
+    sprat_status (*arm)(void *step, const Ports *ports, int64_t patience_us, sprat_error *err);
+
     /* Runs such a block once, and adds to microseconds[launch]. */
     sprat_status (*time_block)(void *step, const Ports *ports, uint32_t block, double *microseconds, sprat_error *err);
 

@@ -52,7 +52,9 @@ static sprat_status check_bindable(const sprat_session *s, const sprat_port *por
 }
 
 static void point_slot(sprat_session *s, Slot *slot, sprat_memory memory, void *callers) {
-    if (slot->memory != memory || slot->callers != callers) s->wired = false;
+    if (slot->memory == memory && slot->callers == callers) return;
+    if (slot->callers && slot->memory == SPRAT_DEVICE) session_disarm(s);
+    s->wired = false;
     slot->memory = memory;
     slot->callers = callers;
 }

@@ -208,7 +208,7 @@ sprat_status sprat_session_create(sprat_model *model, const sprat_options *optio
 
 void sprat_session_free(sprat_session *s) {
     if (!s) return;
-    if (s->pending) s->ops->wait(s->queue, NULL);
+    if (s->pending || s->armed) s->ops->wait(s->queue, NULL);
     for (int i = 0; i < KEPT_STEPS; i++) end_step(s, &s->steps[i]);
     for (int i = 0; s->inputs && i < s->model->inputs.count + s->model->outputs.count; i++) {
         Slot *slot = &s->inputs[i];

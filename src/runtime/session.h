@@ -56,6 +56,7 @@ struct sprat_session {
     bool misfit;  /* no plan took the last inputs */
     bool stages;  /* some caller's buffer is copied to or from our own */
     bool pending; /* a step was enqueued, and not waited for */
+    bool armed;   /* the device may be holding a step back */
     bool has_run; /* with the present plan and shapes */
 
     DeviceBuffer *imports;
@@ -100,6 +101,9 @@ sprat_status session_wire(sprat_session *s, sprat_error *err);
 
 /* Prepares, and copies the inputs that are staged: all that comes before a step's first copy to the device. */
 sprat_status session_ready(sprat_session *s, sprat_error *err);
+
+/* Sees that no armed step is left to use the caller's buffers. */
+void session_disarm(sprat_session *s);
 
 /* Runs a whole step and waits, adding to microseconds[launch]. Nothing advances but the states that are in place. */
 sprat_status session_time_step(sprat_session *s, double *microseconds, sprat_error *err);

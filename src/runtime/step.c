@@ -1,6 +1,7 @@
 /* One step: its copies, its blocks, its checks and its results. */
 #include "runtime/session.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* Asking an output's true size before copying it costs a second wait, which is as long as copying this much. */
@@ -207,6 +208,7 @@ static bool must_see_end(const sprat_session *s) {
 
 static sprat_status start_step(sprat_session *s, sprat_error *err) {
     TRY(issue((Walk){.session = s, .err = err}));
+    s->armed = false;
     s->pending = true;
     if (must_see_end(s)) TRY(sprat_session_wait(s, err));
     s->has_run = true;
@@ -240,4 +242,36 @@ sprat_status sprat_session_enqueue(sprat_session *s, sprat_error *err) {
 sprat_status sprat_session_run(sprat_session *s, sprat_error *err) {
     TRY(sprat_session_enqueue(s, err));
     return sprat_session_wait(s, err);
+}
+
+/* ---- Armed steps ---- */
+
+/* A display's watchdog may end a kernel of two seconds. */
+enum { MOST_PATIENCE_US = 1000000 };
+
+sprat_status sprat_session_arm(sprat_session *s, int64_t patience_us, sprat_error *err) {
+    if (!s) return no_session(err);
+    if (patience_us < 1 || patience_us > MOST_PATIENCE_US)
+        return error_set(err, SPRAT_INVALID, "an armed step waits from 1 to %d microseconds, not %" PRId64,
+                         MOST_PATIENCE_US, patience_us);
+    TRY(sprat_session_wait(s, err));
+    TRY(sprat_session_prepare(s, err));
+    if (!s->ops->arm) return SPRAT_OK;
+
+    /* One that gives up still runs, which must change nothing that lasts. */
+    const Executable *executable = session_executable(s);
+    bool repeats = !plan_is_steered(executable->plan);
+    for (int i = 0; i < executable->states.count; i++) repeats &= !executable->states.items[i].in_place;
+    if (!repeats)
+        return error_set(err, SPRAT_UNSUPPORTED,
+                         "a step cannot be armed if its plan has sizes that vary, branches, loops, checks, random "
+                         "numbers or a state that is updated in place");
+    TRY(s->ops->arm(s->steps[0].handle, &s->ports[s->parity], patience_us, err));
+    s->armed = true;
+    return SPRAT_OK;
+}
+
+void session_disarm(sprat_session *s) {
+    if (s->armed) s->ops->wait(s->queue, NULL); /* a failure lasts, so the next step reports it */
+    s->armed = false;
 }

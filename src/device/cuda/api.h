@@ -5,30 +5,31 @@
 
 #include "base/common.h"
 
-#define CUDA_CONSTANTS(X)                                 \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                        \
-    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)            \
-    X(CUDA_ERROR_NOT_READY, 600)                          \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)       \
-    X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                 \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)   \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)   \
-    X(CU_CTX_SCHED_SPIN, 1)                               \
-    X(CU_CTX_SCHED_MASK, 7)                               \
-    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
-    X(CU_JIT_ERROR_LOG_BUFFER, 5)                         \
-    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
-    X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                       \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)             \
-    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
-    X(CU_TENSOR_MAP_SWIZZLE_32B, 1)                       \
-    X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                       \
-    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                      \
-    X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)              \
-    X(CU_STREAM_NON_BLOCKING, 1)                          \
-    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)             \
-    X(CU_EVENT_BLOCKING_SYNC, 1)                          \
-    X(CU_EVENT_DISABLE_TIMING, 2)                         \
+#define CUDA_CONSTANTS(X)                                    \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                           \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)               \
+    X(CUDA_ERROR_NOT_READY, 600)                             \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)          \
+    X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                    \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)      \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)      \
+    X(CU_CTX_SCHED_SPIN, 1)                                  \
+    X(CU_CTX_SCHED_MASK, 7)                                  \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)    \
+    X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9) \
+    X(CU_JIT_ERROR_LOG_BUFFER, 5)                            \
+    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                 \
+    X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                          \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                     \
+    X(CU_TENSOR_MAP_SWIZZLE_32B, 1)                          \
+    X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                          \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                         \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                 \
+    X(CU_STREAM_NON_BLOCKING, 1)                             \
+    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                             \
+    X(CU_EVENT_DISABLE_TIMING, 2)                            \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)
 
 #ifndef CUDA_VERSION

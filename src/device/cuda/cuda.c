@@ -1,4 +1,4 @@
-/* The CUDA device: the driver, modules, streams and memory. step.c has the graphs. */
+/* The CUDA device: the driver, modules, streams and memory. step.c has the graphs, and gate.c what arms them. */
 #include "base/pages.h"
 #include "device/cuda/state.h"
 #include "device/driver.h"
@@ -178,6 +178,18 @@ sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error
     return SPRAT_OK;
 }
 
+sprat_status cuda_launch(const CudaDevice *gpu, CudaLaunchConfig config, void *function, void **parameters, bool early,
+                         sprat_error *err) {
+    const Cuda *cu = &gpu->cu;
+    CudaLaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.room = {0}};
+    attribute.value.number = 1;
+    if (early && gpu->starts_early) {
+        config.attributes = &attribute;
+        config.attribute_count = 1;
+    }
+    return CUDA(cuLaunchKernelEx, &config, function, parameters, NULL);
+}
+
 static sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size,
                                 void **weights, sprat_error *err) {
     ENTER((CudaDevice *)device);
@@ -213,13 +225,16 @@ static void cuda_queue_destroy(void *handle) {
     CudaQueue *queue = handle;
     if (!queue) return;
     ENTER(queue->gpu);
+    gate_destroy(queue);
     if (queue->finished) cu->cuEventDestroy_v2(queue->finished);
     if (queue->own_stream) cu->cuStreamDestroy_v2(queue->own_stream);
     free(queue);
 }
 
 static sprat_status cuda_wait(void *handle, sprat_error *err) {
-    const CudaQueue *queue = handle;
+    CudaQueue *queue = handle;
+    if (queue->gate.ends_queue && !queue->finished) return gate_await_bell(queue, err);
+    gate_disarm(queue);
     ENTER(queue->gpu);
     if (queue->finished) {
         TRY(CUDA(cuEventRecord, queue->finished, queue->stream));
@@ -236,6 +251,7 @@ static sprat_status cuda_wait(void *handle, sprat_error *err) {
 static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
                                   sprat_error *err) {
     CudaQueue *queue = handle;
+    gate_disarm(queue);
     ENTER(queue->gpu);
     *buffer = (DeviceBuffer){.size = size, .copied = memory == SPRAT_HOST && size > queue->mapped_bytes};
     buffer->backing = (void *)++queue->buffers_made;
@@ -268,6 +284,7 @@ static sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory,
 }
 
 static void cuda_release(void *queue, DeviceBuffer *buffer) {
+    gate_disarm(queue);
     ENTER(((CudaQueue *)queue)->gpu);
     if (buffer->device && (buffer->copied || !buffer->host)) cu->cuMemFree_v2((uint64_t)buffer->device);
     if (buffer->paged)
@@ -278,14 +295,16 @@ static void cuda_release(void *queue, DeviceBuffer *buffer) {
 
 static sprat_status cuda_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
                                sprat_error *err) {
-    const CudaQueue *queue = handle;
+    CudaQueue *queue = handle;
+    gate_disarm(queue);
     ENTER(queue->gpu);
     return CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device + offset, from, size, queue->stream);
 }
 
 static sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size,
                               sprat_error *err) {
-    const CudaQueue *queue = handle;
+    CudaQueue *queue = handle;
+    gate_disarm(queue);
     ENTER(queue->gpu);
     return CUDA(cuMemcpyDtoHAsync_v2, to, (uint64_t)from->device + offset, size, queue->stream);
 }
@@ -336,6 +355,7 @@ const DeviceOps cuda_device = {
     .step_destroy = cuda_step_destroy,
     .bind = cuda_bind,
     .enqueue = cuda_enqueue,
+    .arm = cuda_arm,
     .time_block = cuda_time_block,
     .profile = cuda_profile,
 };

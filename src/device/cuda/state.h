@@ -19,6 +19,19 @@ typedef struct {
     void **modules, **functions;
 } CudaCode;
 
+typedef enum { KERNEL_GATE, KERNEL_BELL } GateKernel;
+typedef struct GateWords GateWords;
+
+/* What a queue has for armed steps. It is all zeros until the first. */
+typedef struct {
+    void *module, *kernels[2];
+    GateWords *words;
+    uint64_t address;   /* of the words, on the GPU */
+    void *armed;        /* the executable graph that is held back, or NULL */
+    uint32_t rings_due; /* when all that was launched is over */
+    bool ends_queue;    /* nothing is queued behind the last bell */
+} Gate;
+
 typedef struct {
     const CudaDevice *gpu;
     void *own_stream; /* steps are recorded here, since the caller's may be one that cannot be captured */
@@ -27,6 +40,7 @@ typedef struct {
     bool polls;       /* the driver's own wait would not spin */
     size_t mapped_bytes;
     uintptr_t buffers_made; /* DeviceBuffer.backing is its number, since a new buffer may have a freed one's address */
+    Gate gate;
 } CudaQueue;
 
 /* Turns a driver's result into a status, with the driver's reason. */
@@ -60,9 +74,32 @@ static inline uint32_t cuda_blocks_of(const CudaDevice *gpu, const Launch *launc
 /* Never of 0 bytes, which the driver refuses. The context must be current. */
 sprat_status cuda_malloc(const Cuda *cu, size_t size, void **memory, sprat_error *err);
 
+/* A launch can start early only if it follows another kernel. */
+sprat_status cuda_launch(const CudaDevice *gpu, CudaLaunchConfig config, void *function, void **parameters, bool early,
+                         sprat_error *err);
+
+/* ---- gate.c. The first four need the context to be current. ---- */
+
+sprat_status gate_prepare(CudaQueue *queue, sprat_error *err);
+void gate_destroy(CudaQueue *queue);
+sprat_status gate_issue(const CudaQueue *queue, GateKernel kernel, bool follows_kernel, sprat_error *err);
+
+/* Launches a graph that starts with the gate and ends with the bell. No other gate may be waiting. */
+sprat_status gate_arm(CudaQueue *queue, void *executable, int64_t patience_us, sprat_error *err);
+
+/* Unless it has `passed`, the gate had given up, and let the step run on whatever the inputs then were. */
+sprat_status gate_open(CudaQueue *queue, bool *passed, sprat_error *err);
+sprat_status gate_await_bell(CudaQueue *queue, sprat_error *err);
+
+/* Comes before any other use of the queue. An armed step runs to its end, for nothing. */
+void gate_disarm(CudaQueue *queue);
+
+/* ---- step.c ---- */
+
 sprat_status cuda_step_create(void *queue, void *code, Weights weights, void **result, sprat_error *err);
 void cuda_step_destroy(void *handle);
 sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err);
 sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err);
+sprat_status cuda_arm(void *handle, const Ports *ports, int64_t patience_us, sprat_error *err);
 sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t index, double *microseconds, sprat_error *err);
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err);

@@ -10,6 +10,7 @@ typedef struct {
 
 typedef struct {
     CapturedGraph *graphs; /* by block */
+    CapturedGraph armed;   /* the only block again, between the gate and the bell; made when first needed */
     void **nodes;          /* by launch; NULL where the driver did not say */
     void **addresses;      /* every launch's arguments, end to end */
     void **parameters;     /* a pointer to each of those, as the driver takes them */
@@ -18,7 +19,7 @@ typedef struct {
 } Recording;
 
 typedef struct {
-    const CudaQueue *queue;
+    CudaQueue *queue;
     const CudaCode *code;
     Weights weights;
     void *scratch;
@@ -50,10 +51,12 @@ static void drop_graph(const Cuda *cu, CapturedGraph *graph) {
 void cuda_step_destroy(void *handle) {
     CudaStep *step = handle;
     if (!step) return;
+    gate_disarm(step->queue);
     ENTER(step->queue->gpu);
     for (Recording *recording = step->recordings; recording < step->recordings + 2; recording++) {
         for (uint32_t i = 0; recording->graphs && i < plan_block_count(step->code->plan); i++)
             drop_graph(cu, &recording->graphs[i]);
+        drop_graph(cu, &recording->armed);
         free(recording->graphs);
         free(recording->nodes);
         free(recording->ports);
@@ -64,20 +67,14 @@ void cuda_step_destroy(void *handle) {
     free(step);
 }
 
-/* Only a launch that follows another kernel can start early. */
 static sprat_status launch_kernel(const CudaStep *step, uint32_t index, void **parameters, bool follows_kernel,
                                   sprat_error *err) {
-    const Cuda *cu = &step->queue->gpu->cu;
+    const CudaDevice *gpu = step->queue->gpu;
     const Launch *launch = &step->code->plan->launches[index];
-    CudaLaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.room = {0}};
-    early.value.number = 1;
     CudaLaunchConfig config = cuda_config_of(launch, step->queue->own_stream);
-    config.grid[0] = cuda_blocks_of(step->queue->gpu, launch);
-    if (follows_kernel && launch->starts_early && step->queue->gpu->starts_early) {
-        config.attributes = &early;
-        config.attribute_count = 1;
-    }
-    return name_kernel(launch, CUDA(cuLaunchKernelEx, &config, step->code->functions[index], parameters, NULL), err);
+    config.grid[0] = cuda_blocks_of(gpu, launch);
+    bool early = follows_kernel && launch->starts_early;
+    return name_kernel(launch, cuda_launch(gpu, config, step->code->functions[index], parameters, early, err), err);
 }
 
 static void *last_captured_node(const CudaQueue *queue) {
@@ -95,22 +92,32 @@ static sprat_status copy_inputs(const CudaQueue *queue, const Ports *ports, spra
     return SPRAT_OK;
 }
 
+static bool any_is_copied(const DeviceBuffer *ports, int count) {
+    for (int i = 0; i < count; i++)
+        if (ports[i].copied) return true;
+    return false;
+}
+
 /* Only a plan with no blocks has ports that are copied. */
-static sprat_status issue_block(const CudaStep *step, const Ports *ports, Block block, sprat_error *err) {
+static sprat_status issue_block(const CudaStep *step, const Ports *ports, Block block, bool armed, sprat_error *err) {
     const CudaQueue *queue = step->queue;
     const Cuda *cu = &queue->gpu->cu;
     const Plan *plan = step->code->plan;
     const Recording *recording = &step->recordings[ports->parity];
+    if (armed) TRY(gate_issue(queue, KERNEL_GATE, false, err));
     TRY(copy_inputs(queue, ports, err));
-    for (uint32_t i = block.operand, launched = 0; i < block.operand + block.count; i++) {
+    bool follows_kernel = armed && !any_is_copied(ports->inputs, ports->input_count);
+    for (uint32_t i = block.operand; i < block.operand + block.count; i++) {
         if (launch_is_empty(&plan->launches[i])) continue;
-        TRY(launch_kernel(step, i, recording->parameters + step->first_arguments[i], launched++ > 0, err));
-        recording->nodes[i] = last_captured_node(queue);
+        TRY(launch_kernel(step, i, recording->parameters + step->first_arguments[i], follows_kernel, err));
+        follows_kernel = true;
+        if (!armed) recording->nodes[i] = last_captured_node(queue);
     }
     for (const DeviceBuffer *port = ports->outputs; port < ports->outputs + ports->output_count; port++)
         if (port->copied)
             TRY(CUDA(cuMemcpyDtoHAsync_v2, port->host, (uint64_t)port->device, port->size, queue->own_stream));
-    return SPRAT_OK;
+    follows_kernel &= !any_is_copied(ports->outputs, ports->output_count);
+    return armed ? gate_issue(queue, KERNEL_BELL, follows_kernel, err) : SPRAT_OK;
 }
 
 static sprat_status begin_capture(const CudaQueue *queue, sprat_error *err) {
@@ -218,21 +225,28 @@ static bool patch_kernel(const CudaStep *step, const Recording *recording, const
            !step->queue->gpu->cu.cuGraphExecKernelNodeSetParams_v2(graph->executable, recording->nodes[index], &kernel);
 }
 
-static sprat_status bind_block(const CudaStep *step, const Ports *ports, Block block, CapturedGraph *graph,
+static void drop_armed(CudaStep *step, int parity) {
+    gate_disarm(step->queue);
+    drop_graph(&step->queue->gpu->cu, &step->recordings[parity].armed);
+}
+
+static sprat_status bind_block(CudaStep *step, const Ports *ports, Block block, CapturedGraph *graph,
                                sprat_error *err) {
     const Cuda *cu = &step->queue->gpu->cu;
     const Launch *launches = step->code->plan->launches;
     for (uint32_t i = block.operand; i < block.operand + block.count; i++) {
         bool changed = false;
         sprat_status status = note_addresses(step, &launches[i], ports, step->first_arguments[i], &changed, err);
+        if (status || changed) drop_armed(step, ports->parity);
         if (status || (graph->executable && changed && !launch_is_empty(&launches[i]) &&
                        !patch_kernel(step, &step->recordings[ports->parity], graph, i)))
             drop_graph(cu, graph);
         if (status) return status;
     }
     if (graph->executable) return SPRAT_OK;
+    drop_armed(step, ports->parity);
     TRY(begin_capture(step->queue, err));
-    return end_capture(step->queue, issue_block(step, ports, block, err), graph, err);
+    return end_capture(step->queue, issue_block(step, ports, block, false, err), graph, err);
 }
 
 sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
@@ -252,8 +266,32 @@ sprat_status cuda_bind(void *handle, const Ports *ports, sprat_error *err) {
 
 sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, sprat_error *err) {
     const CudaStep *step = handle;
-    ENTER(step->queue->gpu);
-    return CUDA(cuGraphLaunch, step->recordings[ports->parity].graphs[block].executable, step->queue->stream);
+    const Recording *recording = &step->recordings[ports->parity];
+    CudaQueue *queue = step->queue;
+    bool passed = false;
+    if (queue->gate.armed && queue->gate.armed == recording->armed.executable) TRY(gate_open(queue, &passed, err));
+    if (passed) return SPRAT_OK;
+    gate_disarm(queue);
+    ENTER(queue->gpu);
+    return CUDA(cuGraphLaunch, recording->graphs[block].executable, queue->stream);
+}
+
+sprat_status cuda_arm(void *handle, const Ports *ports, int64_t patience_us, sprat_error *err) {
+    CudaStep *step = handle;
+    CudaQueue *queue = step->queue;
+    if (queue->stream != queue->own_stream)
+        return error_set(
+            err, SPRAT_UNSUPPORTED,
+            "a step on the caller's stream cannot be armed: it would overtake the work that makes its inputs");
+    gate_disarm(queue);
+    ENTER(queue->gpu);
+    CapturedGraph *graph = &step->recordings[ports->parity].armed;
+    if (!graph->executable) {
+        TRY(gate_prepare(queue, err));
+        TRY(begin_capture(queue, err));
+        TRY(end_capture(queue, issue_block(step, ports, plan_block(step->code->plan, 0), true, err), graph, err));
+    }
+    return gate_arm(queue, graph->executable, patience_us, err);
 }
 
 static sprat_status time_once(const CudaStep *step, uint32_t index, void **parameters, void *const events[2],
@@ -275,6 +313,7 @@ sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t index, d
     const CudaStep *step = handle;
     const Plan *plan = step->code->plan;
     Block block = plan_block(plan, index);
+    gate_disarm(step->queue);
     ENTER(step->queue->gpu);
     void *events[2] = {0}, **parameters = step->recordings[ports->parity].parameters;
     sprat_status status = CUDA(cuStreamSynchronize, step->queue->stream);
@@ -323,6 +362,7 @@ static sprat_status time_kernel(const CudaStep *step, uint32_t index, void **par
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err) {
     const CudaStep *step = handle;
     const Plan *plan = step->code->plan;
+    gate_disarm(step->queue);
     ENTER(step->queue->gpu);
     void *events[2] = {0}, **parameters = step->recordings[ports->parity].parameters;
     sprat_status status = CUDA(cuStreamSynchronize, step->queue->stream);
