@@ -3,7 +3,7 @@
 # It builds and installs nothing, goes on after a failure, and fails if any stage did.
 # Set $SPRAT_ALL_NODE_TESTS to nothing to run only a sample of ONNX's node tests.
 #
-# usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [vulkan] [opencl] [bench] [matmul] [zoo]
+# usage: bench/gpu.sh [tests] [check] [sanitize] [repeat] [vulkan] [opencl] [bench] [matmul] [attention] [zoo]
 set -u
 cd "$(dirname "$0")/.." || exit
 export SPRAT_BUILD=${SPRAT_BUILD:-build} PYTHONUNBUFFERED=1
@@ -48,6 +48,8 @@ stage_repeat() { write_workloads && "$python" bench/same_bits.py "$workloads"/*-
 
 stage_matmul() { "$python" bench/matmul.py; }
 
+stage_attention() { "$python" bench/attention_gpu.py; }
+
 stage_zoo() { "$python" bench/zoo_gpu.py; }
 
 stage_vulkan() {
@@ -77,7 +79,7 @@ stage_bench() {
 }
 
 "$sprat" devices || exit
-[ $# -gt 0 ] || set -- tests check sanitize repeat vulkan opencl bench matmul zoo
+[ $# -gt 0 ] || set -- tests check sanitize repeat vulkan opencl bench matmul attention zoo
 failed=()
 for stage in "$@"; do
     echo "== $stage (at $SECONDS s)"

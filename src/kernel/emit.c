@@ -226,6 +226,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
     if (value->op == OP_VAR) job_fail(job, SPRAT_UNSUPPORTED, "a kernel uses a variable outside its loop");
     if (value->op == OP_SUM) return render_sum(e, value);
     const char *special = value->op == OP_LOAD && e->render_load ? e->render_load(e, value) : NULL;
+    if (!special && e->render_quicker) special = e->render_quicker(e, value);
     if (!special && e->syntax) special = e->syntax->value(e, value);
     if (special) return special;
     const char *a = emit_value(e, value->sources[0]), *b = value->count > 1 ? emit_value(e, value->sources[1]) : "";

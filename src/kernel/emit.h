@@ -35,8 +35,9 @@ struct Emitter {
     /* A target with vector types renders the expressions that depend on the `varying` variables itself. */
     uint64_t varying;
     const char *(*render_varying)(Emitter *e, const Expr *value);
-    const char *(*render_load)(Emitter *e, const Expr *load); /* may be NULL, or give NULL, for the plain way */
-    const Syntax *syntax;                                     /* NULL for C */
+    const char *(*render_load)(Emitter *e, const Expr *load);     /* may be NULL, or give NULL, for the plain way */
+    const char *(*render_quicker)(Emitter *e, const Expr *value); /* likewise, for any operation */
+    const Syntax *syntax;                                         /* NULL for C */
     void *dialect;
 
     int depth, temporaries;

@@ -257,12 +257,20 @@ static bool concat_is_worth_inlining(const Fuser *f, const Node *concat) {
     return concat->source_count <= MOST_INLINED_PARTS && concat->count <= MOST_INLINED_ELEMENTS;
 }
 
+/* Whether the sums that a node follows are stored for this access anyway, as they are for the squares of a norm. */
+static bool reads_only_what_is_read(const Fuser *f, const Node *node, const Access *access) {
+    for (int s = 0; s < node->source_count; s++)
+        if (is_epilogue(f, node->sources[s]) && facts_of(f, node->sources[s])->access != access) return false;
+    return op_is_elementwise(node->op);
+}
+
 static bool joins_prologue(const Fuser *f, const Node *node, const Access *access) {
     const Facts *facts = facts_of(f, node);
     if (node->op == OP_VIEW) return node->as.view.strides[node->shape.rank ? node->shape.rank - 1 : 0] <= 1;
     if (node->op == OP_CONCAT) return !facts->newest && concat_is_worth_inlining(f, node);
     if (is_free(node)) return true;
-    if (is_epilogue(f, node)) return could_be_scores(f, access->group, facts->newest);
+    if (is_epilogue(f, node) && !reads_only_what_is_read(f, node, access))
+        return could_be_scores(f, access->group, facts->newest);
     return op_is_elementwise(node->op) && !would_split_normalisation(f, node, access);
 }
 
@@ -283,10 +291,17 @@ static bool has_room_for(const Fuser *f, const Group *group, const Node *node) {
     return group->members.count < MOST_MEMBERS && (!most || operands <= most);
 }
 
+/* Where the kernel is built around another contraction, codes are less to store than the sums that they come from. */
+static bool are_codes_of_other_sums(const Fuser *f, const Node *node, const Group *group) {
+    return dtype_is_int(node->dtype) && dtype_size(node->dtype) == 1 && is_epilogue(f, node) &&
+           is_epilogue(f, group->root) && facts_of(f, node)->newest != facts_of(f, group->root)->newest;
+}
+
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
     if (!has_room_for(f, group, node) || op_is_line(node->op) || node->op == OP_ASSEMBLE) return false;
     if (!runs_with(f, group) && !is_free(node)) return false;
+    if (are_codes_of_other_sums(f, node, group)) return false;
     if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node
 from onnx_cases import Builder, ints
 
+import sprat
+
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 
@@ -29,12 +31,12 @@ def matmul(batch, m, n, k, *, turn="", weights=False, dtype=np.float16):
     return [*nodes, make_node("Relu", ["d"], ["y"])], stored, constants, want
 
 
-def convolve(x, w, stride, dilation, pads, groups):
-    x = np.pad(x.astype(np.float32), ((0, 0), (0, 0), pads[::2], pads[1::2]))
+def convolve(x, w, stride, dilation, pads, groups, dtype=np.float32):
+    x = np.pad(x.astype(dtype), ((0, 0), (0, 0), pads[::2], pads[1::2]))
     reach = [d * (taps - 1) + 1 for d, taps in zip(dilation, w.shape[2:])]
     windows = np.lib.stride_tricks.sliding_window_view(x, reach, (2, 3))
     windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-    parts = zip(np.split(windows, groups, 1), np.split(w.astype(np.float32), groups))
+    parts = zip(np.split(windows, groups, 1), np.split(w.astype(dtype), groups))
     return np.concatenate([np.einsum("nchwij,ocij->nohw", *part, optimize=True) for part in parts], 1)
 
 
@@ -146,6 +148,13 @@ def write(folder, case):
 
 def has_gpu():
     return "cuda:0" in device_names()
+
+
+def require_target(target):
+    require_device("cuda")
+    here = next(device.target for device in sprat.devices() if device.name == "cuda:0")
+    if int(here[8:]) < int(target[8:]) or (target == "cuda:sm_90" and here != target):
+        pytest.skip(f"this GPU cannot run {target}")
 
 
 def kernel_sources(model, target):

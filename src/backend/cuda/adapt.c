@@ -3,14 +3,16 @@
 
 #include "graph/live.h"
 #include "graph/packed.h"
+#include "schedule/bytes.h"
 #include "schedule/pieces.h"
 
 enum { LEAST_SPLIT_DEPTH = 512, MOST_SPLITS = 16, FEW_CHANNELS = 12 };
 
 bool is_large_matmul(const Cuda *cuda, const Node *node) {
     const int64_t *dims = node->shape.dims;
-    return node->op == OP_MATMUL && is_large(cuda, node->dtype, dims[0], dims[1], dims[2],
-                                             node->sources[0]->shape.dims[2], node->sources[1]->constant);
+    return node->op == OP_MATMUL && has_tensor_cores_for(cuda, node->dtype) &&
+           is_large(cuda, node->dtype, dims[0], dims[1], dims[2], node->sources[0]->shape.dims[2],
+                    node->sources[1]->constant);
 }
 
 static bool rows_are_aligned(const Node *matrix, int along) {
@@ -86,43 +88,86 @@ static const Node *patches_as_rows(Graph *g, const Node *conv) {
     return node_reshape(g, rows, conv->shape);
 }
 
-static int64_t window_row_channels(const Node *conv) {
-    return round_up(conv->sources[1]->shape.dims[3], 8 / lanes_dividing(conv->as.window.stride[1], 8));
+/* A convolution that is yet to be made. */
+typedef struct {
+    const Node *x, *weights;
+    Window window;
+} Convolution;
+
+static int64_t piece_of(Convolution c) { return PIECE_BYTES / dtype_size(c.x->dtype); }
+
+static int64_t window_row_channels(Convolution c) {
+    return round_up(c.weights->shape.dims[3], piece_of(c) / lanes_dividing(c.window.stride[1], piece_of(c)));
+}
+
+static bool has_short_window_rows(Convolution c) {
+    const int64_t *w = c.weights->shape.dims;
+    return w[3] <= FEW_CHANNELS && w[2] > 1 && c.window.dilation[1] == 1 &&
+           window_row_channels(c) < round_up(w[3], piece_of(c));
 }
 
 /* With few channels, a whole row of the window is a short run in a padded image. It is read as one pixel's channels,
  * through a view in which pixels overlap. Each must start on 16 bytes. */
-static const Node *window_rows_as_pixels(Graph *g, const Node *conv) {
-    const int64_t *in = conv->sources[0]->shape.dims, *w = conv->sources[1]->shape.dims;
-    Window window = conv->as.window;
-    int64_t channels = window_row_channels(conv), width = in[2] + window.pad_before[1] + window.pad_after[1];
+static Convolution window_rows_as_pixels(Graph *g, Convolution c, Scalar fill) {
+    const int64_t *in = c.x->shape.dims, *w = c.weights->shape.dims;
+    Window window = c.window;
+    int64_t channels = window_row_channels(c), width = in[2] + window.pad_before[1] + window.pad_after[1];
     const Node *x =
-        node_pad(g, conv->sources[0], (int64_t[]){0, 0, window.pad_before[1], 0},
-                 (int64_t[]){0, 0, window.pad_after[1] + round_up(width, 8) - width, channels - w[3]}, (Scalar){0});
+        node_pad(g, c.x, (int64_t[]){0, 0, window.pad_before[1], 0},
+                 (int64_t[]){0, 0, window.pad_after[1] + round_up(width, piece_of(c)) - width, channels - w[3]}, fill);
     View view = view_identity(x->shape);
     view.strides[2] *= window.stride[1];
-    x = node_view(g, x, SHAPE(in[0], in[1], conv->shape.dims[2], w[2] * channels), view);
-    const Node *weights =
-        node_pad(g, conv->sources[1], (int64_t[5]){0}, (int64_t[5]){[3] = channels - w[3]}, (Scalar){0});
+    x = node_view(g, x, SHAPE(in[0], in[1], (width - w[2]) / window.stride[1] + 1, w[2] * channels), view);
+    const Node *weights = node_pad(g, c.weights, (int64_t[5]){0}, (int64_t[5]){[3] = channels - w[3]}, (Scalar){0});
     window.stride[1] = 1;
     window.pad_before[1] = window.pad_after[1] = 0;
-    return node_conv(g, x, node_reshape(g, weights, SHAPE(1, w[1], 1, w[2] * channels, w[4])), window);
+    return (Convolution){x, node_reshape(g, weights, SHAPE(1, w[1], 1, w[2] * channels, w[4])), window};
+}
+
+static bool is_fixed(Graph *g, const Node *conv) {
+    return !conv->as.window.ends[0] && !conv->as.window.ends[1] && !live_of(g, conv->sources[0]);
 }
 
 static const Node *adapt_conv(Graph *g, const Node *conv, const Cuda *cuda) {
     const int64_t *w = conv->sources[1]->shape.dims;
     const Window *window = &conv->as.window;
-    bool is_fixed = !window->ends[0] && !window->ends[1] && !live_of(g, conv->sources[0]);
-    bool by_wgmma = is_fixed && has_wgmma_for(cuda, conv->dtype) && is_large_conv(cuda, conv);
+    bool by_wgmma = is_fixed(g, conv) && has_wgmma_for(cuda, conv->dtype) && is_large_conv(cuda, conv);
     bool walks = by_wgmma && copy_engine_walks(window, w + 1), are_patches = by_wgmma;
     if (w[0] > 1) return walks && w[3] > 8 ? fill_slabs(g, conv) : conv;
     for (int i = 0; i < 2; i++)
         are_patches &= window->stride[i] >= w[i + 1] && window->dilation[i] == 1 && !window->pad_before[i] &&
                        !window->pad_after[i];
     if (are_patches && (w[3] % 8 || !walks)) return patches_as_rows(g, conv);
-    bool shortens = w[2] > 1 && window->dilation[1] == 1 && window_row_channels(conv) < round_up(w[3], 8);
-    if (walks && w[3] <= FEW_CHANNELS && shortens) return window_rows_as_pixels(g, conv);
-    return fill_fragments(g, conv);
+    Convolution c = {conv->sources[0], conv->sources[1], *window};
+    if (!walks || !has_short_window_rows(c)) return fill_fragments(g, conv);
+    c = window_rows_as_pixels(g, c, (Scalar){0});
+    return node_conv(g, c.x, c.weights, c.window);
+}
+
+/* Taps that count for nothing bring each row of the window to whole pieces. */
+static void shorten_byte_windows(Graph *g, ByteProduct *p) {
+    Convolution c = {p->codes, p->weights, p->window};
+    Scalar zero;
+    if (!has_short_window_rows(c) || p->weight_zero || !node_is_uniform(p->zero, &zero) ||
+        min64(c.window.pad_before[1], c.window.pad_after[1]) < 0)
+        return;
+    int64_t taps = c.weights->shape.dims[2];
+    int64_t more = round_up(taps, PIECE_BYTES / lanes_dividing(window_row_channels(c), PIECE_BYTES)) - taps;
+    c.weights = node_pad(g, c.weights, (int64_t[5]){0}, (int64_t[5]){[2] = more}, (Scalar){0});
+    c.window.pad_after[1] += more;
+    c = window_rows_as_pixels(g, c, zero);
+    p->codes = c.x, p->weights = c.weights, p->window = c.window, p->channels = c.x->shape.dims[3];
+}
+
+/* NULL unless the integer tensor cores suit it. */
+static const Node *contract_as_bytes(Graph *g, const Node *node) {
+    ByteProduct p;
+    if (!byte_product_of(g, node, &p)) return NULL;
+    bool is_conv = node->op == OP_CONV;
+    if (is_conv && p.weights->shape.dims[0] > 1 && p.channels % PIECE_BYTES) return NULL;
+    if (is_conv && is_fixed(g, node)) shorten_byte_windows(g, &p);
+    byte_product_fill(g, &p, PIECE_BYTES);
+    return byte_product_build(g, &p);
 }
 
 /* A small, deep result would leave most multiprocessors idle, so slices of the depth become a batch. */
@@ -147,6 +192,8 @@ static const Node *adapt_matmul(Graph *g, const Node *matmul, const Cuda *cuda) 
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target) {
     const Cuda *cuda = target;
     if (node->op == OP_REDUCE) return split_long_rows(g, node, &cuda->gpu);
+    const Node *of_bytes = op_is_contraction(node->op) && has_byte_cores(cuda) ? contract_as_bytes(g, node) : NULL;
+    if (of_bytes) return of_bytes;
     if (node->op == OP_MATMUL) return adapt_matmul(g, node, cuda);
     return node->op == OP_CONV && has_tensor_cores_for(cuda, node->dtype) ? adapt_conv(g, node, cuda) : node;
 }

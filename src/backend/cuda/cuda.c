@@ -1,20 +1,23 @@
 /* Describes the device to the scheduler, and joins the kernels of each wave into one launch. */
 #include "backend/cuda/cuda.h"
 
+#include "backend/cuda/attention.h"
 #include "backend/cuda/packed.h"
+#include "backend/gpu/attention/attention.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_mma[], embedded_cuda_wgmma[],
-    embedded_cuda_spans[], embedded_cuda_pipeline[], embedded_cuda_resident[];
+extern const char embedded_cuda_types[], embedded_cuda_pack[], embedded_cuda_quicker[], embedded_cuda_mma[],
+    embedded_cuda_wgmma[], embedded_cuda_spans[], embedded_cuda_pipeline[], embedded_cuda_resident[];
 
 enum {
     MOST_PARTS = 16,
     MOST_PARAMETERS = 480, /* a launch takes 4 KB of them */
     MOST_STAGED_BYTES = 4096,
     MOST_PROLOGUE_WORK = 1 << 23,
-    MOST_KEYS = 512
+    MOST_KEYS = 512,
+    MOST_SMALL_ATTENTION = 20000000 /* products */
 };
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t) {
@@ -42,9 +45,25 @@ static bool takes_scores(const Node *matmul, const Node *scores, const void *tar
            scores->shape.dims[2] <= MOST_KEYS && matmul->shape.dims[2] <= 128;
 }
 
+/* A small one is quicker as a matmul's prologue, which is built for latency. */
+static bool takes_attention(AttentionSizes s, const void *target) {
+    int64_t scores = s.groups * s.heads * s.queries * s.keys;
+    bool is_small = s.keys <= MOST_KEYS && s.columns <= 128 && scores * (s.depth + s.columns) <= MOST_SMALL_ATTENTION;
+    if (tensor_cores_attend(target, s.dtype, s.depth)) return !is_small;
+    return gpu_takes_attention(s) && !(is_small && has_tensor_cores_for(target, s.dtype));
+}
+
 /* A target names no particular card, so this is a common one of each architecture. */
 static int usual_multiprocessors(int architecture) {
     return architecture == 87 ? 16 : architecture < 80 ? 40 : architecture == 80 ? 108 : architecture < 90 ? 80 : 132;
+}
+
+void cuda_require(Program *p, const char *embedded) {
+    Cuda *cuda = (Cuda *)cuda_of(p);
+    for (int i = 0; i < cuda->required.count; i++)
+        if (cuda->required.items[i] == embedded) return;
+    PUSH(p->job, cuda->required, embedded);
+    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded);
 }
 
 void cuda_require_wgmma(Program *p) {
@@ -69,7 +88,8 @@ static void configure(Program *p) {
                    {.threads = 256,
                     .warp = 32,
                     .units = usual_multiprocessors((int)architecture),
-                    .starts_early = architecture >= 90},
+                    .starts_early = architecture >= 90,
+                    .render_quicker = render_quicker},
                    .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
                    .tf32 = p->options->tf32,
                    .is_nested = p->options->is_nested};
@@ -78,20 +98,22 @@ static void configure(Program *p) {
                          .reads_transposed = reads_transposed,
                          .argument_alignment = 16,
                          .most_operands = MOST_PARAMETERS,
+                         .reads_bytes = has_byte_cores(cuda),
                          .packing = gpu_packed_layout,
                          .adapt = cuda_adapt,
                          .target = cuda,
                          .takes_prologue = takes_prologue,
-                         .takes_scores = takes_scores};
-    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar,
-                            embedded_cuda_pack, embedded_gpu_pointers, embedded_cuda_mma);
-    p->prelude = job_format(p->job, "%s\n%s", p->prelude, embedded_cuda_packed);
+                         .takes_scores = takes_scores,
+                         .takes_attention = takes_attention};
+    p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar,
+                            embedded_cuda_quicker, embedded_cuda_pack, embedded_gpu_pointers, embedded_cuda_mma,
+                            embedded_cuda_packed);
 }
 
 static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
     const Contraction *c = k->product;
     bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !is_staged(k);
-    return has_tensor_cores_for(cuda, c->dtype) && !narrow_groups;
+    return multiplies_bytes(c) || (has_tensor_cores_for(cuda, c->dtype) && !narrow_groups);
 }
 
 /* Packed fragments cannot be cut off at a live depth. */
@@ -106,7 +128,8 @@ static Part *part_for(Program *p, const Kernel *k) {
     const Cuda *cuda = cuda_of(p);
     const Contraction *c = k->product;
     if (!c || !suits_tensor_cores(cuda, k))
-        return gpu_part(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu), cuda->shared_bytes);
+        return (k->attention ? gpu_attention : gpu_part)(p, k, job_copy(p->job, &cuda->gpu, sizeof cuda->gpu),
+                                                         cuda->shared_bytes);
     if (c->k.live && c->weights) return part_for(p, with_weights_unpacked(k));
     bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, has_weights(c));
     return large ? cuda_large(p, k) : cuda_mma(p, k);
@@ -145,8 +168,16 @@ static void add_launch(Program *p, PartList parts) {
     cuda_add_entry(p, joined, parts.count, own_threads ? 1 : 2);
 }
 
+void cuda_launch_alone(Program *p, const Kernel *k) { add_launch(p, (PartList){(const Part *[]){part_for(p, k)}, 1}); }
+
+static bool launch_apart(Program *p, KernelList *wave, int index) {
+    return cuda_launch_attention(p, wave->items[index]) || cuda_launch_wgmma(p, wave, index);
+}
+
 static void generate(Program *p, KernelList kernels) {
-    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS, cuda_launch_wgmma});
+    kernels = split_attention(p, kernels, &cuda_of(p)->gpu);
+    for (int i = 0; i < kernels.count; i++) kernels.items[i] = with_byte_operands(cuda_of(p), kernels.items[i]);
+    launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS, launch_apart});
 }
 
 const Backend cuda_backend = {"cuda", DEVICE_CUDA, "cu", 40 << 10, configure, generate, cuda_compile};

@@ -8,7 +8,8 @@ typedef struct {
     Gpu gpu;
     int64_t shared_bytes; /* the most that a block may use */
     bool tf32, uses_wgmma;
-    bool is_nested; /* with other plans, which read the same weights only if all keep to mma */
+    bool is_nested;              /* with other plans, which read the same weights only if all keep to mma */
+    LIST(const char *) required; /* embedded files that have been added to the prelude */
     const struct Nvrtc *nvrtc;
 } Cuda;
 
@@ -20,10 +21,36 @@ void cuda_compile(Job *job, const Program *p, Unit *unit);
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t);
 
+/* ---- bytes.c ---- */
+
+enum { PIECE_BYTES = 16 }; /* the least that any template loads of an operand */
+static inline bool has_byte_cores(const Cuda *cuda) { return cuda->architecture >= 75; }
+
+/* If the integer tensor cores take a kernel, then a copy whose operands are its codes and int8 weights. */
+Kernel *with_byte_operands(const Cuda *cuda, Kernel *given);
+static inline bool multiplies_bytes(const Contraction *c) {
+    return dtype_size(c->dtype) == 1 && c->sum->dtype == DT_I32;
+}
+
+/* ---- quicker.c ---- */
+
+const char *render_quicker(Emitter *e, const Expr *value);
+
+/* Roughly, for an elementwise operation. */
+int64_t instructions_for(const Expr *e);
+
+/* ---- Launches and templates ---- */
+
 /* `block` is source for the number that picks a part. The entry point has `count` kernels, and room for `resident`
  * blocks on a multiprocessor. */
 Joined cuda_join(Program *p, PartList parts, const char *block);
 void cuda_add_entry(Program *p, Joined joined, int count, int resident);
+
+/* A launch for this kernel alone. */
+void cuda_launch_alone(Program *p, const Kernel *k);
+
+/* Adds an embedded file to the prelude, unless it is there. */
+void cuda_require(Program *p, const char *embedded);
 
 /* Adds embedded/wgmma.cuh and its templates to the prelude, and narrows the plan to sm_90a. */
 void cuda_require_wgmma(Program *p);
@@ -44,9 +71,8 @@ bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t co
               bool has_constant_b);
 bool is_large_matmul(const Cuda *cuda, const Node *node);
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target);
-static inline bool has_wgmma_for(const Cuda *cuda, DType t) {
-    return cuda->architecture == 90 && dtype_is_half(t) && !cuda->is_nested;
-}
+static inline bool has_wgmma(const Cuda *cuda) { return cuda->architecture == 90 && !cuda->is_nested; }
+static inline bool has_wgmma_for(const Cuda *cuda, DType t) { return has_wgmma(cuda) && dtype_is_half(t); }
 
 /* Warps cover a block's tile as [splits of the depth][rows][columns]. */
 typedef struct {

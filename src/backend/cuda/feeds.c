@@ -23,15 +23,16 @@ static bool as_matrix(const Kernel *k, const Expr *load, Axis across, Feed *feed
         !is_linear(k->exprs, load->sources[0], axes, 3, strides, &offset))
         return false;
     int inner = strides[0] == 1 ? 0 : 1, outer = 1 - inner;
-    if (axes[outer].extent == 1) strides[outer] = round_up(axes[inner].extent, 8);
-    if (offset || strides[inner] != 1 || strides[outer] < axes[inner].extent ||
-        (load->buffer.base | strides[outer] | strides[2]) % 8)
+    int64_t size = dtype_size(c->dtype), piece = PIECE_BYTES / size;
+    if (axes[outer].extent == 1) strides[outer] = round_up(axes[inner].extent, piece);
+    if (offset || strides[inner] != 1 || strides[outer] < axes[inner].extent || (inner && size == 1) ||
+        (load->buffer.base | strides[outer] | strides[2]) % piece)
         return false;
     *feed = (Feed){inner ? FEED_ACROSS_DEPTH : FEED_ALONG_DEPTH, load->buffer, .batched = strides[2] > 0};
-    feed->map = (TileMap){
-        .sizes = {(uint32_t)axes[inner].extent, (uint32_t)axes[outer].extent,
-                  feed->batched ? (uint32_t)c->g.extent : 1},
-        .strides = {2 * (uint64_t)strides[outer], 2 * (uint64_t)(feed->batched ? strides[2] : strides[outer])}};
+    feed->map = (TileMap){.sizes = {(uint32_t)halves_in(c, axes[inner].extent), (uint32_t)axes[outer].extent,
+                                    feed->batched ? (uint32_t)c->g.extent : 1},
+                          .strides = {(uint64_t)(size * strides[outer]),
+                                      (uint64_t)(size * (feed->batched ? strides[2] : strides[outer]))}};
     return true;
 }
 
@@ -47,9 +48,10 @@ bool copy_engine_walks(const Window *w, const int64_t taps[2]) {
 
 /* A slab must not reach into the next group, whose infinities the weights' zeros would turn into NaN. */
 static int64_t slab_for(const Contraction *c) {
-    if (c->g.extent > 1) return lanes_dividing(c->channels, BOX);
-    if (c->channels <= BOX) return c->channels <= 16 ? 16 : round_up(c->channels, 32);
-    return c->channels < 3LL * BOX && round_up(c->channels, 32) % BOX ? 32 : BOX;
+    int64_t channels = halves_in(c, c->channels);
+    if (c->g.extent > 1) return lanes_dividing(channels, BOX);
+    if (channels <= BOX) return channels <= 16 ? 16 : round_up(channels, 32);
+    return channels < 3LL * BOX && round_up(channels, 32) % BOX ? 32 : BOX;
 }
 
 static bool as_windows(const Kernel *k, Feed *feed) {
@@ -75,42 +77,44 @@ static bool as_windows(const Kernel *k, Feed *feed) {
         return false;
 
     /* An axis along which nothing moves may have any stride. */
-    *feed =
-        (Feed){FEED_WINDOWS, c->a->buffer, .map.sizes = {(uint32_t)image[3], (uint32_t)image[2], (uint32_t)image[1]}};
+    int64_t size = dtype_size(c->dtype), piece = PIECE_BYTES / size;
+    *feed = (Feed){FEED_WINDOWS, c->a->buffer,
+                   .map.sizes = {(uint32_t)halves_in(c, image[3]), (uint32_t)image[2], (uint32_t)image[1]}};
     WindowMap *windows = &feed->map.windows;
-    *windows =
-        (WindowMap){(uint32_t)slab_for(c), (uint32_t)image[0], 2 * (uint64_t)(image[0] > 1 ? strides[IMAGE] : 8)};
+    *windows = (WindowMap){(uint32_t)slab_for(c), (uint32_t)image[0],
+                           (uint64_t)(size * (image[0] > 1 ? strides[IMAGE] : piece))};
     for (int i = 0; i < 2; i++) {
         int64_t pitch = c->taps[i] > 1       ? strides[TAP_Y + i] / w->dilation[i]
                         : extents[Y + i] > 1 ? strides[Y + i] / w->stride[i]
-                                             : 8;
+                                             : piece;
         bool agrees = (c->taps[i] == 1 || strides[TAP_Y + i] == pitch * w->dilation[i]) &&
                       (extents[Y + i] == 1 || strides[Y + i] == pitch * w->stride[i]);
-        if (!agrees || !pitch || pitch % 8) return false;
+        if (!agrees || !pitch || pitch % piece) return false;
         start += pitch * w->pad_before[i];
-        feed->map.strides[1 - i] = 2 * (uint64_t)pitch;
+        feed->map.strides[1 - i] = (uint64_t)(size * pitch);
         windows->lower[1 - i] = (int32_t)-w->pad_before[i];
         windows->upper[1 - i] = (int32_t)(w->pad_after[i] - (c->taps[i] - 1) * w->dilation[i]);
         windows->steps[1 - i] = (uint32_t)w->stride[i];
     }
     feed->buffer.base += start;
-    return feed->buffer.base >= 0 && feed->buffer.base % 8 == 0 && windows->image_stride &&
+    return feed->buffer.base >= 0 && feed->buffer.base % piece == 0 && windows->image_stride &&
            windows->image_stride % 16 == 0;
 }
 
 bool find_feeds(const Kernel *k, bool resident, Feeds *feeds) {
     const Contraction *c = k->product;
-    *feeds = (Feeds){k, .b.kind = FEED_WEIGHTS, .tap_depth = c->channels, .depth = c->k.extent};
+    *feeds = (Feeds){k, .b.kind = FEED_WEIGHTS, .depth = halves_in(c, c->k.extent)};
+    feeds->tap_depth = feeds->channels = halves_in(c, c->channels);
     if (is_staged(k) || c->k.live || c->ends[0] || c->ends[1]) return false; /* a map's sizes are fixed */
     if (!c->weights && !as_matrix(k, c->b, c->n, &feeds->b)) return false;
     if (as_matrix(k, c->a, c->m, &feeds->a)) return !resident;
     if (!as_windows(k, &feeds->a)) return false;
-    feeds->tap_depth = round_up(c->channels, resident ? 8 : slab_for(c));
+    feeds->tap_depth = round_up(feeds->channels, resident ? 8 : slab_for(c));
     feeds->depth = round_up(c->taps[0] * c->taps[1] * feeds->tap_depth, resident ? 32 : 16);
     if (!resident) return slab_for(c) >= 16 && copy_engine_walks(&c->window, c->taps);
     feeds->a.kind = FEED_IMAGE;
     return c->g.extent == 1 &&
-           (c->channels % 8 == 0 || feeds->a.buffer.tensor->count % 8 == 0); /* a piece is read whole */
+           (feeds->channels % 8 == 0 || feeds->a.buffer.tensor->count % 8 == 0); /* a piece is read whole */
 }
 
 /* [matrix, step, column, 64 of the depth]. wgmma deals pairs to four threads in turn, so where a thread is to have runs
@@ -119,17 +123,18 @@ static Feed packed_weights(const Feeds *feeds) {
     const Kernel *k = feeds->kernel;
     const Contraction *c = k->product;
     Graph *g = k->schedule->graph;
-    int64_t taps = c->k.extent / c->channels, depth = taps * feeds->tap_depth;
+    int64_t in_half = 2 / dtype_size(c->dtype), tap_depth = in_half * feeds->tap_depth, step = in_half * BOX;
+    int64_t taps = c->k.extent / c->channels, depth = taps * tap_depth;
     int64_t steps = ceil_div(feeds->depth, BOX), columns = round_up(c->n.extent, SPAN), batch = c->g.extent;
     const int64_t none[4] = {0};
     const Node *w = node_pad(g, node_reshape(g, c->weights, SHAPE(batch, taps, c->channels, c->n.extent)), none,
-                             (int64_t[]){0, 0, feeds->tap_depth - c->channels, columns - c->n.extent}, (Scalar){0});
-    w = node_pad(g, node_reshape(g, w, SHAPE(batch, depth, columns)), none, (int64_t[]){0, BOX * steps - depth, 0},
+                             (int64_t[]){0, 0, tap_depth - c->channels, columns - c->n.extent}, (Scalar){0});
+    w = node_pad(g, node_reshape(g, w, SHAPE(batch, depth, columns)), none, (int64_t[]){0, step * steps - depth, 0},
                  (Scalar){0});
     if (is_resident(feeds))
-        w = node_permute(g, node_reshape(g, w, SHAPE(2 * steps, 4, 4, 2 * columns)), (int[]){0, 2, 1, 3});
+        w = node_permute(g, node_reshape(g, w, SHAPE(2 * steps, 4, 4, 2 * in_half * columns)), (int[]){0, 2, 1, 3});
     int64_t run = run_of(k) == 8 ? 8 : 2;
-    w = node_permute(g, node_reshape(g, w, SHAPE(batch * steps, BOX, columns / (4 * run), 4, run / 2, 2)),
+    w = node_permute(g, node_reshape(g, w, SHAPE(batch * steps, step, columns / (4 * run), 4, run / 2, 2)),
                      (int[]){0, 2, 4, 3, 5, 1});
     return (Feed){FEED_WEIGHTS,
                   {schedule_constant(k->schedule, w), 0},
@@ -151,8 +156,8 @@ static const char *emit_image(Part *part, const Feed *feed) {
         axes[i] =
             FORMAT("ImageAxis<%s, %u, %d>", slide_type(part, c, i), map->sizes[2 - i], (int)(map->strides[1 - i] / 2));
     PUSH(part->program->job, part->emitter.parameters, (Parameter){.buffer = feed->buffer});
-    return FORMAT("Image<%d, %d, %d, %s, %s>", (int)c->m.extent, (int)c->channels, (int)(map->windows.image_stride / 2),
-                  axes[0], axes[1]);
+    return FORMAT("Image<%d, %d, %d, %s, %s>", (int)c->m.extent, (int)halves_in(c, c->channels),
+                  (int)(map->windows.image_stride / 2), axes[0], axes[1]);
 }
 
 const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, int64_t cluster) {
@@ -167,7 +172,7 @@ const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, i
     if (feed.kind == FEED_WEIGHTS)
         return FORMAT("Weights<%d, %d, %d>", (int)rows, (int)cluster, (int)ceil_div(feeds->depth, BOX));
     if (feed.kind == FEED_WINDOWS)
-        return FORMAT("Windows<%d, %d, %u, %s, %s>", (int)rows, (int)c->channels, feed.map.windows.box_channels,
+        return FORMAT("Windows<%d, %d, %u, %s, %s>", (int)rows, (int)feeds->channels, feed.map.windows.box_channels,
                       slide_type(part, c, 0), slide_type(part, c, 1));
     return FORMAT("Matrix<%d, %d, %d, %d, %u>", (int)rows, (int)cluster, feed.kind == FEED_ALONG_DEPTH, feed.batched,
                   feed.map.box_rows);

@@ -8,10 +8,8 @@ enum { BLOCK_TILE = 128, LEAST_SIDE = 64, PRODUCTS_FOR_A_UNIT = 4000000 };
 
 bool is_large(const Cuda *cuda, DType t, int64_t batch, int64_t rows, int64_t columns, int64_t depth,
               bool has_constant_b) {
-    bool by_wgmma = has_wgmma_for(cuda, t);
-    if (!has_tensor_cores_for(cuda, t) || columns < (by_wgmma ? LEAST_SIDE / 2 : LEAST_SIDE) ||
-        depth < (by_wgmma ? 16 : 32))
-        return false;
+    bool by_wgmma = has_wgmma_for(cuda, t) || (dtype_size(t) == 1 && has_wgmma(cuda));
+    if (columns < (by_wgmma ? LEAST_SIDE / 2 : LEAST_SIDE) || depth < (by_wgmma ? 16 : 32)) return false;
     double products = (double)(batch * rows * columns) * (double)depth;
     bool streams_b = !has_constant_b && columns * depth >= 1 << 20; /* only the copy engine reads any layout quickly */
     if (by_wgmma) return streams_b || (rows >= LEAST_SIDE && products >= LEAST_MATMUL_PRODUCTS);
@@ -38,7 +36,7 @@ static void emit_finish(Part *part, const Expr *group, const Expr *top, const Ex
     const Expr *value = substitute(&s, k->value);
     preload(part, &lanes, &value, 1, LOAD_ALL, k->product->sum->variables);
     open_steps(part, &lanes);
-    emit_line(e, "const auto sums = LOAD_PACK(f32, %d, chunk + %s, 1);", lanes.count,
+    emit_line(e, "const auto sums = LOAD_PACK(%s, %d, chunk + %s, 1);", value_type(k->product->sum->dtype), lanes.count,
               emit_value(e, index_scale_add(x, row, stride, column)));
     emit_bind(e, k->product->sum, "sums[lane]");
     emit_lane_store(part, &lanes, substitute(&s, k->index), value, inside);
@@ -58,7 +56,7 @@ static Part *through_shared_memory(Program *program, const Kernel *k) {
     p.split = index_const(x, 0);
     p.warp_row = p.warp_column = index_scale_add(x, index_div(x, part->thread, 32), 16, p.split);
     emit_loaders(part, &p, false);
-    emit_open(e, "const auto finish = [&](i32 top, i32 left, const f32 *chunk)");
+    emit_open(e, "const auto finish = [&](i32 top, i32 left, const %s *chunk)", value_type(c->sum->dtype));
     const Expr *top = index_add(x, index_div(x, p.first_row, 16), emit_named_index(e, "top", BLOCK_TILE / 16));
     const Expr *left = index_add(x, index_div(x, p.first_column, 32), emit_named_index(e, "left", BLOCK_TILE / 32));
     emit_finish(part, p.group, top, left, 36);

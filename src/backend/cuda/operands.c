@@ -44,7 +44,7 @@ static const Expr *open_loader(Part *part, const Product *p, char operand, const
                         : index_scale_add(x, p->split, p->tile.steps, step);
 }
 
-static void close_loader(Part *part, const char *pack) {
+void close_loader(Part *part, const char *pack) {
     Emitter *e = &part->emitter;
     emit_line(e, "return %s.words[0];", pack);
     close_lambda(e);
@@ -56,7 +56,7 @@ static const Expr *first_of_pack(const Part *part, const Product *p, const Expr 
     return index_scale_add(x, pack, pack_lanes(p), index_const(x, 0));
 }
 
-/* An operand's pack at this step, with zeros past the depth, or unless it is `wanted`. `s` places its other axes. */
+/* As emit_operand, but for the whole depth. */
 static const char *emit_pack(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step,
                              const Expr *wanted) {
     Exprs *x = part->kernel->exprs;
@@ -80,14 +80,14 @@ static const char *emit_pack(Part *part, const Product *p, const Expr *operand, 
                   emit_lane_values(part, &lanes, value));
 }
 
-/* The same, with zeros past a live depth too. */
-static const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step) {
+const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step,
+                         const Expr *wanted) {
     Exprs *x = part->kernel->exprs;
-    const Expr *live = p->c->k.live, *wanted = expr_bool(x, true);
+    const Expr *live = p->c->k.live;
     if (!live) return emit_pack(part, p, operand, s, step, wanted);
     const Expr *count = index_scale_add(x, first_of_pack(part, p, step), -1, live);
     if (is_worth_knowing(part, live) || p->tile.steps > p->tile.ahead)
-        wanted = expr_binary(x, OP_LT, index_const(x, 0), count);
+        wanted = expr_binary(x, OP_AND, wanted, expr_binary(x, OP_LT, index_const(x, 0), count));
     const char *pack = emit_pack(part, p, operand, s, step, wanted);
     return FORMAT("first_lanes(%s, %s)", pack, emit_value(&part->emitter, count));
 }
@@ -113,7 +113,7 @@ static void emit_a_loader(Part *part, const Product *p, bool staged) {
     Substitution s = {.exprs = x};
     substitution_set(&s, p->c->g.variable, p->group);
     substitution_set(&s, p->c->m.variable, index_min(x, index_add(x, p->first_row, row), p->c->m.extent - 1));
-    close_loader(part, emit_operand(part, p, p->c->a, &s, step));
+    close_loader(part, emit_operand(part, p, p->c->a, &s, step, expr_bool(x, true)));
 }
 
 /* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand] */
@@ -141,7 +141,7 @@ static void emit_b_loader(Part *part, const Product *p) {
         n = c->n.live ? keep_live(part, n, NULL, c->n, NULL) : index_min(x, n, c->n.extent - 1);
         substitution_set(&s, c->n.variable, n);
         const char *decoded = render_decoded_pack(part, c, n, first_of_pack(part, p, step));
-        close_loader(part, decoded ? decoded : emit_operand(part, p, c->b, &s, step));
+        close_loader(part, decoded ? decoded : emit_operand(part, p, c->b, &s, step, expr_bool(x, true)));
         return;
     }
     int64_t depth = part->program->options->shares_weights ? c->k.extent : padded_depth(p); /* the same for any tile */

@@ -31,4 +31,10 @@ void emit_loaders(Part *part, const Product *p, bool staged);
 /* What follows the loaders in a call of mma.cuh: nothing, or how many of a warp's steps may be live. */
 const char *live_steps_argument(Part *part, const Product *p);
 
+/* Source for a lane's 16 bytes of an operand at a step, with zeros past the live depth, or unless it is `wanted`. `s`
+ * places the operand's other axes. */
+const char *emit_operand(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step,
+                         const Expr *wanted);
+void close_loader(Part *part, const char *pack);
+
 void close_lambda(Emitter *e);

@@ -16,7 +16,7 @@ int64_t epilogue_length(const Kernel *k) {
         const Expr *e = all.items[i];
         if (e->op == OP_LOAD ||
             (op_is_elementwise(e->op) && (dtype_is_float(e->dtype) || expr_depends(e, k->product->sum))))
-            length += op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM ? 20 : e->op == OP_DIV ? 10 : 1;
+            length += instructions_for(e);
     }
     return length;
 }
@@ -114,7 +114,7 @@ static void emit_load(Part *part, const Span *s) {
 static void emit_finish(Part *part, const Span *s) {
     Emitter *e = &part->emitter;
     const Expr *sum = part->kernel->product->sum;
-    open_span(part, s, "finish", ", const Loaded &loaded, const f32 *sums");
+    open_span(part, s, "finish", FORMAT(", const Loaded &loaded, const %s *sums", value_type(sum->dtype)));
     open_steps(part, &s->lanes);
     for (int i = 0; i < s->loads.count; i++) {
         const Expr *load = s->loads.items[i];
@@ -134,6 +134,7 @@ void emit_spans(Part *part, const WgmmaTile *t) {
     emit_load(part, &s);
     emit_finish(part, &s);
     int64_t ahead = clamp64(t->spare_registers / max64(s.registers, 1), 1, t->width / SPAN);
-    emit_line(&part->emitter, "const Spans<%d, %d, decltype(load), decltype(finish)> spans = {load, finish};",
-              s.lanes.count, epilogue_length(part->kernel) > LONGEST_UNROLLED_EPILOGUE ? 0 : (int)ahead);
+    emit_line(&part->emitter, "const Spans<%s, %d, %d, decltype(load), decltype(finish)> spans = {load, finish};",
+              value_type(part->kernel->product->sum->dtype), s.lanes.count,
+              epilogue_length(part->kernel) > LONGEST_UNROLLED_EPILOGUE ? 0 : (int)ahead);
 }

@@ -22,8 +22,8 @@ static bool has_few_parameters(const Kernel *k) {
 
 static bool is_sibling(const Feeds *first, const Kernel *k, Feeds *feeds) {
     const Contraction *c = first->kernel->product, *d = k->product;
-    if (!d || d->dtype != c->dtype || d->g.extent != c->g.extent || d->m.extent != c->m.extent ||
-        d->n.extent != c->n.extent || d->k.extent != c->k.extent)
+    if (!d || d->dtype != c->dtype || d->sum->dtype != c->sum->dtype || d->g.extent != c->g.extent ||
+        d->m.extent != c->m.extent || d->n.extent != c->n.extent || d->k.extent != c->k.extent)
         return false;
     return has_few_parameters(first->kernel) && has_few_parameters(k) && find_feeds(k, is_resident(first), feeds) &&
            feeds->depth == first->depth && feeds->a.kind == first->a.kind && feeds->b.kind == first->b.kind;
@@ -46,7 +46,7 @@ static double mma_nanoseconds(const Cuda *cuda, const Siblings *s) {
     bool is_conv = feeds->a.kind == FEED_WINDOWS || is_resident(feeds);
     if (is_conv ? c->channels % 8 : large && (!c->weights || feeds->a.kind == FEED_ACROSS_DEPTH)) return INFINITY;
     int64_t results = s->count * c->g.extent * c->m.extent * c->n.extent;
-    double products = (double)results * (double)c->k.extent;
+    double products = (double)results * (double)halves_in(c, c->k.extent);
     if (c->m.extent < BOX || products < (is_conv ? LEAST_CONV_PRODUCTS : LEAST_MATMUL_PRODUCTS)) return 0;
     bool is_few = 2 * results < (int64_t)cuda->gpu.units * BOX * BOX;
     if (is_few || !is_conv) return is_few ? 1200 + products * 1.3e-5 : INFINITY;
@@ -112,7 +112,8 @@ static void add_launch(Program *p, const Siblings *s) {
 
 bool cuda_launch_wgmma(Program *p, KernelList *wave, int index) {
     const Contraction *c = wave->items[index]->product;
-    if (!c || !has_wgmma_for(cuda_of(p), c->dtype) || c->n.extent < SPAN / 2) return false;
+    if (!c || !has_wgmma(cuda_of(p)) || !(dtype_is_half(c->dtype) || multiplies_bytes(c)) || c->n.extent < SPAN / 2)
+        return false;
     Siblings s = choose_template(p, *wave, index);
     if (!s.count) return false;
     add_launch(p, &s);

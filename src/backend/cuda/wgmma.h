@@ -14,6 +14,9 @@ enum { LEAST_MATMUL_PRODUCTS = 200000000, LEAST_CONV_PRODUCTS = 400000000 };
 
 /* ---- feeds.c: how operands reach wgmma ---- */
 
+/* Maps and templates count in halves, and take two bytes along the depth for one. */
+static inline int64_t halves_in(const Contraction *c, int64_t elements) { return elements * dtype_size(c->dtype) / 2; }
+
 /* The copy engine brings all but FEED_IMAGE, which a Resident's threads load. */
 typedef enum { FEED_ALONG_DEPTH, FEED_ACROSS_DEPTH, FEED_WINDOWS, FEED_IMAGE, FEED_WEIGHTS } FeedKind;
 typedef struct {
@@ -26,7 +29,7 @@ typedef struct {
 typedef struct {
     const Kernel *kernel;
     Feed a, b;
-    int64_t tap_depth, depth; /* with each tap's channels in whole slabs or pieces */
+    int64_t channels, tap_depth, depth; /* in halves, with each tap's channels in whole slabs or pieces */
 } Feeds;
 
 static inline bool is_resident(const Feeds *feeds) { return feeds->a.kind == FEED_IMAGE; }

@@ -31,7 +31,7 @@ static double finishing_time(const Kernel *k, const WgmmaTile *t) {
 static double copying_time(const Feeds *feeds) {
     int64_t slab = feeds->a.map.windows.box_channels;
     if (feeds->a.kind != FEED_WINDOWS) return 1;
-    return slab == BOX ? 0.63 : (feeds->kernel->product->channels % slab ? 2.5 : 1.1) * BOX / (double)slab;
+    return slab == BOX ? 0.63 : (feeds->channels % slab ? 2.5 : 1.1) * BOX / (double)slab;
 }
 
 static bool straddles_lines(const Feed *feed) { return feed->kind != FEED_WEIGHTS && feed->map.strides[0] % 32; }

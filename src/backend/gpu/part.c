@@ -11,6 +11,7 @@ Part *part_begin(Program *p, const Kernel *k, const Gpu *gpu, int64_t blocks) {
     part->emitter.dialect = part;
     part->emitter.syntax = gpu->syntax;
     part->emitter.render_load = gpu->memory ? gpu->memory->load : NULL;
+    part->emitter.render_quicker = gpu->render_quicker;
     part->thread = emit_named_index(&part->emitter, "thread", gpu->threads);
     part->block = emit_named_index(&part->emitter, "block", blocks);
     load_given_sizes(part);

@@ -75,6 +75,7 @@ typedef struct {
     ImagePadding padding; /* of the one kernel that this copy describes the device to */
     const Memory *memory; /* or NULL */
     const Syntax *syntax; /* NULL for C */
+    const char *(*render_quicker)(Emitter *e, const Expr *value); /* the emitter's, or NULL */
 
     /* May be NULL. Called before a loop over lanes that computes `value`, to compute some of it as whole vectors. */
     void (*before_lanes)(Part *part, const Lanes *lanes, const Expr *value);

@@ -5,15 +5,20 @@
  * fragment one 16-byte load. The weights take mma's 16-row side and the activations its 8-column side, so a batch of
  * one wastes little, and weights packed in fragment order need no moves. */
 
-#define MMA_OPERANDS : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x0), "r"(x1)
+template <class T> struct SumOf { typedef f32 Type; };
+template <> struct SumOf<u8> { typedef i32 Type; };
+template <> struct SumOf<i8> { typedef i32 Type; };
+template <class T> using Sum = typename SumOf<T>::Type;
+
+#define MMA_OPERANDS(sum) : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3]) : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x0), "r"(x1)
 #define MMA(shape, type) "mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "
 
 #if __CUDA_ARCH__ >= 800
 INLINE void mma(f16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
-    asm(MMA("m16n8k16", "f16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+    asm(MMA("m16n8k16", "f16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS("+f"));
 }
 INLINE void mma(bf16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
-    asm(MMA("m16n8k16", "bf16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+    asm(MMA("m16n8k16", "bf16") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS("+f"));
 }
 INLINE u32 to_tf32(u32 x) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(f32_from_bits(x)));
@@ -22,13 +27,27 @@ INLINE u32 to_tf32(u32 x) {
 INLINE void mma(f32, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
     w = {to_tf32(w.x), to_tf32(w.y), to_tf32(w.z), to_tf32(w.w)};
     x0 = to_tf32(x0), x1 = to_tf32(x1);
-    asm(MMA("m16n8k8", "tf32") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+    asm(MMA("m16n8k8", "tf32") "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" MMA_OPERANDS("+f"));
 }
+#define BYTE_PRODUCTS(codes)                          \
+    "mma.sync.aligned.m16n8k32.row.col.s32.s8." codes \
+    ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
 #elif __CUDA_ARCH__ >= 750
 INLINE void mma(f16, f32 (&d)[4], uint4 w, u32 x0, u32 x1) {
     asm(MMA("m16n8k8", "f16") "{%4, %5}, {%8}, {%0, %1, %2, %3};" MMA(
-        "m16n8k8", "f16") "{%6, %7}, {%9}, {%0, %1, %2, %3};" MMA_OPERANDS);
+        "m16n8k8", "f16") "{%6, %7}, {%9}, {%0, %1, %2, %3};" MMA_OPERANDS("+f"));
 }
+#define QUARTER(codes, sums, w, x) \
+    "mma.sync.aligned.m8n8k16.row.col.s32.s8." codes ".s32 " sums ", {" w "}, {" x "}, " sums ";"
+#define BYTE_PRODUCTS(codes)               \
+    QUARTER(codes, "{%0, %1}", "%4", "%8") \
+    QUARTER(codes, "{%2, %3}", "%5", "%8") QUARTER(codes, "{%0, %1}", "%6", "%9") QUARTER(codes, "{%2, %3}", "%7", "%9")
+#endif
+
+/* The type is that of the codes. Weights are signed. */
+#ifdef BYTE_PRODUCTS
+INLINE void mma(u8, i32 (&d)[4], uint4 w, u32 x0, u32 x1) { asm(BYTE_PRODUCTS("u8") MMA_OPERANDS("+r")); }
+INLINE void mma(i8, i32 (&d)[4], uint4 w, u32 x0, u32 x1) { asm(BYTE_PRODUCTS("s8") MMA_OPERANDS("+r")); }
 #endif
 
 /* A fragment with zeros from lane `count` on. */
@@ -44,7 +63,7 @@ template <class T, int N> INLINE Pack<T, N> first_lanes(Pack<T, N> pack, i32 cou
  * if PACKED, the fragment for the first or second half of the step. */
 template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> struct WarpTile {
     uint4 a[AHEAD][ROWS], b[AHEAD][COLUMNS][2];
-    f32 sums[ROWS][COLUMNS][4] = {};
+    Sum<T> sums[ROWS][COLUMNS][4] = {};
 
     template <class A> METHOD void fetch_a(i32 slot, i32 step, A load_a) {
         UNROLL for (i32 r = 0; r < ROWS; r++) a[slot][r] = load_a(step, r);
@@ -83,7 +102,7 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
     }
 
     /* A stride of 4 modulo 16 keeps the lanes on different banks. */
-    METHOD void store(f32 *tile, i32 stride, i32 first_row = 0, i32 rows = ROWS) const {
+    METHOD void store(Sum<T> *tile, i32 stride, i32 first_row = 0, i32 rows = ROWS) const {
         tile += threadIdx.x % 4 * 2 * stride + threadIdx.x % 32 / 4;
         UNROLL for (i32 r = 0; r < rows; r++) UNROLL for (i32 c = 0; c < COLUMNS; c++)
             UNROLL for (i32 i = 0; i < 4; i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] =
@@ -119,7 +138,7 @@ INLINE void block_tile(char *shared, A load_a, B load_b, Finish finish, i32 live
         }
     }
     BARRIER();
-    f32 *const chunk = (f32 *)shared + warp * 16 * 36;
+    Sum<T> *const chunk = (Sum<T> *)shared + warp * 16 * 36;
     _Pragma("unroll 1") for (i32 part = 0; part < 4; part++) {
         UNROLL for (i32 p = 0; p < 4; p++) if (p == part) tile.store(chunk, 36, 2 * p, 2);
         __syncwarp();

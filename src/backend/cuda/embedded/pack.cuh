@@ -15,8 +15,10 @@ template <class T, int N> union Pack {
 
     /* Narrow lanes are cut out of whole registers, so that a pack is not taken apart until it is used. */
     METHOD T operator[](i32 i) const {
-        if constexpr (sizeof(T) < 4 && N * sizeof(T) >= 4)
-            return (T)(u16)(quarters[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8);
+        if constexpr (sizeof(T) == 1 && N >= 4)
+            return (T)__byte_perm(quarters[i / 4], 0, 0x4440 + i % 4);
+        else if constexpr (sizeof(T) == 2 && N >= 2)
+            return (T)(u16)(quarters[i / 2] >> i % 2 * 16);
         else
             return lanes[i];
     }
@@ -38,6 +40,9 @@ template <class T, int N, class Value> INLINE Pack<T, N> make_pack(const Value (
     if constexpr (sizeof(T) == 2 && N > 1) {
         UNROLL for (i32 i = 0; i < N; i += 2) asm("mov.b32 %0, {%1, %2};" : "=r"(pack.quarters[i / 2]) :
                                                   "h"((u16)narrow<T>(values[i])), "h"((u16)narrow<T>(values[i + 1])));
+    } else if constexpr (sizeof(T) == 1 && N >= 4) {
+        const auto pair = [&](i32 i) { return __byte_perm(values[i], values[i + 1], 0x40); };
+        UNROLL for (i32 i = 0; i < N; i += 4) pack.quarters[i / 4] = __byte_perm(pair(i), pair(i + 2), 0x5410);
     } else {
         UNROLL for (i32 i = 0; i < N; i++) pack.lanes[i] = narrow<T>(values[i]);
     }

@@ -78,7 +78,7 @@ struct Pipeline {
                          CLUSTER = Tile::CLUSTER, STAGES = Tile::STAGES;
     static constexpr u32 HEIGHT = 64 * GROUPS * BLOCKS, STAGE_BYTES = 128 * (HEIGHT + WIDTH);
     static constexpr u32 STEPS = (QUARTERS + 3) / 4, TILES = BATCH * DOWN * ACROSS, BAND = 16 / CLUSTER;
-    typedef f32 Sums[BLOCKS][WIDTH / 2];
+    typedef Sum<T> Sums[BLOCKS][WIDTH / 2];
     struct Place {
         i32 matrix, row, column;
     };
@@ -129,16 +129,16 @@ struct Pipeline {
     template <int COUNT> METHOD void multiply_step(Sums &sums, i32 row) {
         const u32 start = ring + stage * STAGE_BYTES;
         barrier_wait(full + 8 * stage, parity);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        wgmma_fence();
         UNROLL for (i32 i = 0; i < COUNT; i++) UNROLL for (i32 block = 0; block < BLOCKS; block++)
             wgmma<A::ACROSS, B::ACROSS>(T(), sums[block], A::quarter(start, row, block, i),
                                         B::quarter(start + 128 * HEIGHT, 0, 0, i));
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        wgmma_commit();
     }
 
     /* Waits until at most PENDING steps are under way, and gives back the stage before the present one. */
     template <int PENDING> METHOD void release() {
-        asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+        wgmma_wait<PENDING>();
         if (threadIdx.x % 128 < CLUSTER)
             barrier_arrive<CLUSTER>(empty + 8 * (stage ? stage - 1 : STAGES - 1), threadIdx.x % 128);
     }
@@ -155,7 +155,7 @@ struct Pipeline {
         release<0>();
     }
 
-    template <class Epilogue> METHOD void work(i32 warpgroup, f32 *chunks, Epilogue spans) {
+    template <class Epilogue> METHOD void work(i32 warpgroup, Sum<T> *chunks, Epilogue spans) {
         const i32 team = warpgroup / GROUPS, row = warpgroup % GROUPS * 64 * BLOCKS;
         if (team) advance<STEPS>();
         WAIT();
@@ -190,7 +190,7 @@ struct Pipeline {
             if (warp == 4 * WORKERS && is_elected()) fetch(a, b);
         } else {
             if (WORKERS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-            work(warpgroup, (f32 *)(shared + (ring - full) + STAGES * STAGE_BYTES), spans);
+            work(warpgroup, (Sum<T> *)(shared + (ring - full) + STAGES * STAGE_BYTES), spans);
         }
     }
 };

@@ -18,16 +18,16 @@ template <int PIXELS, int CHANNELS, int IMAGE_PITCH, class Y, class X> struct Im
     static constexpr u32 TAP_PIECES = (CHANNELS + 7) / 8, PIECES = Y::TAPS * X::TAPS * TAP_PIECES,
                          LOADS = (PIECES + 3) / 4;
 
-    template <class T> INLINE void load(uint4 (&row)[LOADS], const T *images, u32 pixel) {
+    INLINE void load(uint4 (&row)[LOADS], const u16 *images, u32 pixel) {
         pixel = min(pixel, PIXELS - 1);
         const u32 line = pixel / X::POSITIONS;
         const i32 x = pixel % X::POSITIONS * X::STRIDE - X::PAD, y = line % Y::POSITIONS * Y::STRIDE - Y::PAD;
-        const T *const corner = images + (i32(line / Y::POSITIONS) * IMAGE_PITCH + y * Y::PITCH + x * X::PITCH);
+        const u16 *const corner = images + (i32(line / Y::POSITIONS) * IMAGE_PITCH + y * Y::PITCH + x * X::PITCH);
         UNROLL for (u32 i = 0; i < LOADS; i++) {
             const u32 piece = 4 * i + threadIdx.x % 4, tap = TAP_PIECES % 4 ? piece / TAP_PIECES : 4 * i / TAP_PIECES;
             const i32 right = tap % X::TAPS * X::DILATION, down = tap / X::TAPS * Y::DILATION;
             const bool wanted = piece < PIECES && X::has(x + right) && Y::has(y + down);
-            row[i] = load_pack<T, 8>(corner + (down * Y::PITCH + right * X::PITCH) + channel_of(i), wanted).words[0];
+            row[i] = load_pack<u16, 8>(corner + (down * Y::PITCH + right * X::PITCH) + channel_of(i), wanted).words[0];
         }
     }
 
@@ -52,11 +52,12 @@ template <class T, class A, int BLOCKS, int WIDTH, int TEAMS, int TILES, int SIB
 
     METHOD void load(const T *images, u32 tile) {
         const u32 first = 64 * BLOCKS * tile + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-        UNROLL for (i32 r = 0; r < 2 * BLOCKS; r++) A::load(rows[r], images, first + r / 2 * 64 + r % 2 * 8);
+        UNROLL for (i32 r = 0; r < 2 * BLOCKS; r++)
+            A::load(rows[r], (const u16 *)images, first + r / 2 * 64 + r % 2 * 8);
     }
 
     /* A fragment interleaves two rows. Were those plain moves, the assembler would wait for the loads to make them. */
-    METHOD void multiply(f32 (&sums)[BLOCKS][WIDTH / 2], u32 weights) {
+    METHOD void multiply(Sum<T> (&sums)[BLOCKS][WIDTH / 2], u32 weights) {
         UNROLL for (u32 i = 0; i < A::LOADS; i++) UNROLL for (i32 block = 0; block < BLOCKS; block++) {
             u32 fragments[2][4];
             UNROLL for (u32 j = 0; j < 8; j++) {
@@ -65,7 +66,7 @@ template <class T, class A, int BLOCKS, int WIDTH, int TEAMS, int TILES, int SIB
                           pair = A::within_channels(pairs[j / 2], i, j / 2);
                 asm volatile("prmt.b32 %0, %1, 0, 0x3210;" : "=r"(fragments[j / 4][j % 4]) : "r"(pair));
             }
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma_fence();
             UNROLL for (u32 half = 0; half < 2; half++) {
                 wgmma(T(), sums[block], fragments[half],
                       describe<128>(weights, i / 2 * STEP_BYTES + i % 2 * 64 + half * 32));
@@ -78,7 +79,7 @@ template <class T, class A, int BLOCKS, int WIDTH, int TEAMS, int TILES, int SIB
     template <class Epilogue> METHOD void run(char *shared, const T *images, const TensorMap &b, Epilogue spans) {
         const u32 arrived = __shfl_sync(~0u, (u32)__cvta_generic_to_shared(shared), 0),
                   weights = (arrived + 1024) / 1024 * 1024;
-        f32 *const chunks = (f32 *)(shared + (weights - arrived) + STEPS * STEP_BYTES);
+        Sum<T> *const chunks = (Sum<T> *)(shared + (weights - arrived) + STEPS * STEP_BYTES);
         if (threadIdx.x == 0) {
             barrier_create(arrived, 1);
             barrier_expect(arrived, STEPS * STEP_BYTES);
@@ -93,7 +94,7 @@ template <class T, class A, int BLOCKS, int WIDTH, int TEAMS, int TILES, int SIB
         load(images, tile);
         barrier_wait(arrived, 0);
         for (; tile < end; tile += TEAMS) {
-            spans.template around<BLOCKS, WIDTH, true>(chunks, 0, tile, 0, [&](f32(&sums)[BLOCKS][WIDTH / 2]) {
+            spans.template around<BLOCKS, WIDTH, true>(chunks, 0, tile, 0, [&](Sum<T>(&sums)[BLOCKS][WIDTH / 2]) {
                 multiply(sums, weights);
                 load(images,
                      tile + TEAMS < end ? tile + TEAMS : tile); /* always, or the old rows would keep their registers */

@@ -4,45 +4,46 @@
  * load(matrix, band, span) returns what finish(matrix, band, span, loaded, sums) needs from memory, and runs AHEAD
  * spans before it: at first before the tile is multiplied. An AHEAD of 0 keeps a long epilogue in a rolled loop, which
  * loads one span ahead. */
-template <int RUN, int AHEAD, class Load, class Finish> struct Spans {
+template <class S, int RUN, int AHEAD, class Load, class Finish> struct Spans {
     static constexpr i32 KEPT = AHEAD ? AHEAD : 1, CHUNK_STRIDE = 40;
     Load load;
     Finish finish;
 
     /* wgmma gives each of four threads every fourth pair of columns, in two rows. This deals a warp's 16 rows out again
      * through its chunk of shared memory, so that runs follow each other from thread to thread. */
-    INLINE void deal_out(f32 *chunks, f32 *own) {
+    INLINE void deal_out(S *chunks, S *own) {
         const i32 lane = threadIdx.x % 32;
-        f32 *const chunk = chunks + threadIdx.x / 32 * 16 * CHUNK_STRIDE;
+        S *const chunk = chunks + threadIdx.x / 32 * 16 * CHUNK_STRIDE;
         __syncwarp();
         UNROLL for (i32 i = 0; i < 8; i++) {
-            f32 *const pair = chunk + (lane / 4 + i / 4 * 8) * CHUNK_STRIDE + i % 4 * 8 + lane % 4 * 2;
-            *(float2 *)pair = {own[2 * i], own[2 * i + 1]};
+            S *const pair = chunk + (lane / 4 + i / 4 * 8) * CHUNK_STRIDE + i % 4 * 8 + lane % 4 * 2;
+            store_pack(pair, make_pack<S, 2, S>({own[2 * i], own[2 * i + 1]}));
         }
         __syncwarp();
         UNROLL for (i32 i = 0; i < 16; i += RUN) {
-            const auto run = load_pack<f32, RUN>(chunk + (i + lane * RUN / 32) * CHUNK_STRIDE + lane * RUN % 32, true);
+            const auto run = load_pack<S, RUN>(chunk + (i + lane * RUN / 32) * CHUNK_STRIDE + lane * RUN % 32, true);
             UNROLL for (i32 j = 0; j < RUN; j++) own[i + j] = run[j];
         }
     }
 
     /* multiply(sums) adds the tile's products to zeros. PACKED weights leave runs of 8 where they belong. */
     template <int BLOCKS, int WIDTH, bool PACKED, class Multiply>
-    METHOD void around(f32 *chunks, i32 matrix, i32 band, i32 left, Multiply multiply) const {
+    METHOD void around(S *chunks, i32 matrix, i32 band, i32 left, Multiply multiply) const {
         constexpr i32 SPANS = WIDTH / 32;
         decltype(load(0, 0, 0)) loaded[KEPT];
         UNROLL for (i32 span = 0; span < KEPT; span++) loaded[span] = load(matrix, band, left + span);
-        f32 sums[BLOCKS][WIDTH / 2] = {};
+        S sums[BLOCKS][WIDTH / 2] = {};
         pin(sums);
         multiply(sums);
         pin(sums);
         _Pragma("unroll (AHEAD ? SPANS : 1)") for (i32 span = 0; span < SPANS; span++) {
-            f32 own[16 * BLOCKS];
+            S own[16 * BLOCKS];
             UNROLL for (i32 s = 0; s < SPANS; s++) {
                 if (s != span) continue;
                 UNROLL for (i32 i = 0; i < 16 * BLOCKS; i++) {
                     own[i] = sums[i / 16][16 * s + i % 8 / 2 * 4 + i / 8 % 2 * 2 + i % 2];
                 }
+                if (!AHEAD) pin(own); /* a branch, where choosing would take an instruction for each span */
             }
             if (RUN < 8 || !PACKED)
                 UNROLL for (i32 block = 0; block < BLOCKS; block++) deal_out(chunks, own + 16 * block);
@@ -50,10 +51,5 @@ template <int RUN, int AHEAD, class Load, class Finish> struct Spans {
             if (span + KEPT < SPANS) loaded[span % KEPT] = load(matrix, band, left + span + KEPT);
             finish(matrix, band, left + span, ready, own);
         }
-    }
-
-    /* No use of them moves past this. */
-    template <class Sums> INLINE void pin(Sums &sums) {
-        UNROLL for (auto &block : sums) UNROLL for (f32 &sum : block) asm volatile("" : "+f"(sum)::"memory");
     }
 };

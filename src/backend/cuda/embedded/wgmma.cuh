@@ -80,6 +80,19 @@ template <int ROW_BYTES> INLINE u64 describe(u32 start, u32 offset, u32 leap = 1
            SWIZZLE << 62;
 }
 
+INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> INLINE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+/* No use of the sums moves past this. */
+INLINE void pin(f32 &sum) { asm volatile("" : "+f"(sum)::"memory"); }
+INLINE void pin(i32 &sum) { asm volatile("" : "+r"(sum)::"memory"); }
+template <class Sums, int COUNT> INLINE void pin(Sums (&sums)[COUNT]) {
+    UNROLL for (i32 i = 0; i < COUNT; i++) pin(sums[i]);
+}
+
 #define TEN(tens)                                                                                          \
     ", %" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens "4, %" #tens "5, %" #tens "6, %" #tens \
     "7, %" #tens "8, %" #tens "9"
@@ -93,33 +106,48 @@ template <int ROW_BYTES> INLINE u64 describe(u32 start, u32 offset, u32 leap = 1
 #define NAMES_128 FIRST_60 ", %60, %61, %62, %63"
 #define NAMES_192 FIRST_90 ", %90, %91, %92, %93, %94, %95"
 #define NAMES_256 FIRST_90 TEN(9) TEN(10) TEN(11) ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define SUMS_32(i) SUMS_8(i), SUMS_8(i + 4), SUMS_8(i + 8), SUMS_8(i + 12)
-#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 16)
-#define SUMS_96(i) SUMS_64(i), SUMS_32(i + 32)
-#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 32)
-#define SUMS_192(i) SUMS_128(i), SUMS_64(i + 64)
-#define SUMS_256(i) SUMS_128(i), SUMS_128(i + 64)
+#define SUMS_8(as, i) as(d[i]), as(d[i + 1]), as(d[i + 2]), as(d[i + 3])
+#define SUMS_32(as, i) SUMS_8(as, i), SUMS_8(as, i + 4), SUMS_8(as, i + 8), SUMS_8(as, i + 12)
+#define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 16)
+#define SUMS_96(as, i) SUMS_64(as, i), SUMS_32(as, i + 32)
+#define SUMS_128(as, i) SUMS_64(as, i), SUMS_64(as, i + 32)
+#define SUMS_192(as, i) SUMS_128(as, i), SUMS_64(as, i + 64)
+#define SUMS_256(as, i) SUMS_128(as, i), SUMS_128(as, i + 64)
 #define WGMMA_OF(T, width) "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." #T "." #T " {" NAMES_##width "}, "
 
-/* The left operand is in shared memory, or in four registers. i0 to i4 number the operands after the sums. */
-#define WGMMA(T, width, i0, i1, i2, i3, i4)                                                               \
-    template <int A_ACROSS, int B_ACROSS> INLINE void wgmma(T, f32(&d)[width / 2], u64 a, u64 b) {        \
-        asm volatile(WGMMA_OF(T, width) "%" #i0 ", %" #i1 ", 1, 1, 1, %" #i2 ", %" #i3 ";"                \
-                     : SUMS_##width(0)                                                                    \
-                     : "l"(a), "l"(b), "n"(A_ACROSS), "n"(B_ACROSS));                                     \
-    }                                                                                                     \
-    INLINE void wgmma(T, f32(&d)[width / 2], const u32(&a)[4], u64 b) {                                   \
-        asm volatile(WGMMA_OF(T, width) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 0;" \
-                     : SUMS_##width(0)                                                                    \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                               \
+/* The left operand is in shared memory, or in four registers. i0 to i5 number the operands after the sums. */
+#define WGMMA(T, width, i0, i1, i2, i3, i4, i5)                                                                  \
+    template <int A_ACROSS, int B_ACROSS, int ADDS = 1> INLINE void wgmma(T, f32(&d)[width / 2], u64 a, u64 b) { \
+        asm volatile(WGMMA_OF(T, width) "%" #i0 ", %" #i1 ", %" #i4 ", 1, 1, %" #i2 ", %" #i3 ";"                \
+                     : SUMS_##width("+f", 0)                                                                     \
+                     : "l"(a), "l"(b), "n"(A_ACROSS), "n"(B_ACROSS), "n"(ADDS));                                 \
+    }                                                                                                            \
+    template <int B_ACROSS = 0> INLINE void wgmma(T, f32(&d)[width / 2], const u32(&a)[4], u64 b) {              \
+        asm volatile(WGMMA_OF(T, width) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, %" #i5 ";" \
+                     : SUMS_##width("+f", 0)                                                                     \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(B_ACROSS));                       \
     }
-#define WGMMAS(T)                      \
-    WGMMA(T, 32, 16, 17, 18, 19, 20)   \
-    WGMMA(T, 64, 32, 33, 34, 35, 36)   \
-    WGMMA(T, 96, 48, 49, 50, 51, 52)   \
-    WGMMA(T, 128, 64, 65, 66, 67, 68)  \
-    WGMMA(T, 192, 96, 97, 98, 99, 100) \
-    WGMMA(T, 256, 128, 129, 130, 131, 132)
-WGMMAS(f16)
-WGMMAS(bf16)
+
+/* Codes by signed weights. Both run along the depth. */
+#define BYTE_WGMMA_OF(codes, width) \
+    "wgmma.mma_async.sync.aligned.m64n" #width "k32.s32." #codes ".s8 {" NAMES_##width "}, "
+#define BYTE_WGMMA(T, codes, width, i0, i1, i2, i3, i4)                                                              \
+    template <int, int> INLINE void wgmma(T, i32(&d)[width / 2], u64 a, u64 b) {                                     \
+        asm volatile(BYTE_WGMMA_OF(codes, width) "%" #i0 ", %" #i1 ", 1;" : SUMS_##width("+r", 0) : "l"(a), "l"(b)); \
+    }                                                                                                                \
+    template <int = 0> INLINE void wgmma(T, i32(&d)[width / 2], const u32(&a)[4], u64 b) {                           \
+        asm volatile(BYTE_WGMMA_OF(codes, width) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1;"            \
+                     : SUMS_##width("+r", 0)                                                                         \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                          \
+    }
+#define WGMMAS(width, i0, i1, i2, i3, i4, i5)     \
+    WGMMA(f16, width, i0, i1, i2, i3, i4, i5)     \
+    WGMMA(bf16, width, i0, i1, i2, i3, i4, i5)    \
+    BYTE_WGMMA(u8, u8, width, i0, i1, i2, i3, i4) \
+    BYTE_WGMMA(i8, s8, width, i0, i1, i2, i3, i4)
+WGMMAS(32, 16, 17, 18, 19, 20, 21)
+WGMMAS(64, 32, 33, 34, 35, 36, 37)
+WGMMAS(96, 48, 49, 50, 51, 52, 53)
+WGMMAS(128, 64, 65, 66, 67, 68, 69)
+WGMMAS(192, 96, 97, 98, 99, 100, 101)
+WGMMAS(256, 128, 129, 130, 131, 132, 133)

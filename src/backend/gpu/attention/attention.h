@@ -14,6 +14,12 @@ bool gpu_takes_attention(AttentionSizes sizes);
  * joins the splits. If the number of queries varies, the two serve up to FEW_QUERIES, and the original the rest. */
 KernelList split_attention(Program *p, KernelList kernels, const Gpu *gpu);
 
+/* The same for one kernel, whatever its queries. */
+typedef struct {
+    Kernel *split, *join;
+} SplitAttention;
+SplitAttention split_keys(Program *p, const Kernel *k, int64_t splits);
+
 /* The keys of a split, from `first` to before `end`. It may have none. `first` is a multiple of `unit`. */
 typedef struct {
     const Expr *first, *end;

@@ -72,6 +72,11 @@ static Kernel *joining(Program *p, const Kernel *whole, const Kernel *split) {
     return k;
 }
 
+SplitAttention split_keys(Program *p, const Kernel *k, int64_t splits) {
+    Kernel *split = with_splits(p, k, k->attention->query, splits);
+    return (SplitAttention){split, joining(p, k, split)};
+}
+
 static void add_split(Program *p, KernelList *kernels, Kernel *k, const Gpu *gpu) {
     Exprs *x = k->exprs;
     const Attention *a = k->attention;
