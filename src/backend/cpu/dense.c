@@ -61,7 +61,7 @@ static void choose_left_operand(Dense *d) {
     if (d->a && !d->runs.is_scattered && (d->bytes = byte_work(d->r, operands, d->runs.length))) return;
     d->a = d->c->a;
     d->runs = runs_of(x, d->c, d->a);
-    bool is_transposed = d->runs.is_scattered && !expr_is_guarded(d->a) && stride_along(x, d->a, d->c->m.variable) == 1;
+    bool is_transposed = d->runs.is_scattered && stride_along(x, d->a, d->c->m.variable) == 1 && !expr_is_guarded(d->a);
     if (is_transposed && !d->c->weights && !d->c->k.live) d->a_step = max64(stride_along(x, d->a, d->c->k.variable), 0);
     d->runs.is_scattered &= !d->a_step;
     d->r->in_halves = d->r->program->options->fp16 && d->c->weights && d->c->weights->dtype == DT_F16 &&
