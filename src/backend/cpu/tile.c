@@ -235,7 +235,6 @@ static void emit_run_loop(CpuRoutine *r, const Tiling *t, Run run) {
     }
     emit_open(e, "UNROLL for (i64 i = 0; i < %d; i++)", together);
     emit_line(e, "const i64 k = (k0 + i * %" PRId64 ") * %" PRId64 ";", apart, max64(run.a_step, 1));
-    if (run.a_step) emit_line(e, "__builtin_prefetch(a0 + k + 32, 0, 2);"); /* for the strips to come */
     emit_line(e, "const %s *const b = panel_at + i * %" PRId64 ";", memory_type(run.stored), apart * run.b_step);
     emit_step(r, t, run.rows, run.stored);
     emit_close_to(e, depth);
