@@ -27,7 +27,7 @@
     X(FOLDER,     "-o",           "DIR",       NULL,      EXPORT,         "the folder to write to") \
     X(NAME,       "--name",       "NAME",      NULL,      EXPORT,         "what files and identifiers start with (default model)") \
     X(DEVICE,     "--device",     "D",         "device",  COMPILES | INFO | DEVICES, \
-      "auto (the default), cpu, cuda, vulkan, opencl, ref, cuda:1, or a target such as cuda:sm_90; may be repeated") \
+      "auto (the default), cpu, cuda, vulkan, opencl, ref, cuda:1, a target such as cuda:sm_90, or stages: cuda+cpu; may be repeated") \
     X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \
     X(INPUT,      "--input",      "NAME=FILE", NULL,      TAKES_INPUTS, \
       "an input from a .npy, .npz, .safetensors or .pb file; NAME= may be left out if the file tells it; may be repeated") \
@@ -59,6 +59,8 @@
       "start another set of --shape, --dim and --const; those before the first belong to every set") \
     X(STATE,      "--state",      "OUTPUT=INPUT", "state", COMPILES,      "feed an output to the next step, or all whose names begin so: present=past; may be repeated") \
     X(OUTPUT,     "--output",     "NAME",      "output",  COMPILES,       "add an inner tensor to the outputs; may be repeated") \
+    X(CUT,        "--cut",        "NAME",      "cut",     COMPILES & ~EXPORT, "with --device A+B: the last tensor that A makes; give one for each +") \
+    X(MEMORY,     "--memory",     "6G",        "memory",  COMPILES & ~EXPORT, "or fill A with this much of the weights, and so on; may be repeated") \
     X(FP16,       "--fp16",       NULL,        "fp16",    COMPILES,       "run float32 convolutions and matmuls in float16") \
     X(WEIGHTS,    "--weights",    "int8|int4", "weights", COMPILES,       "quantise the large float matrices") \
     X(TF32,       "--tf32",       NULL,        "tf32",    COMPILES,       "let float32 contractions round to TF32") \

@@ -117,6 +117,66 @@ GRAPH_TEST(rebinding_device_pointers_patches_the_graph) {
     sprat_session_free(session);
 }
 
+/* The sample, with its products made on one device and the rest done on another. */
+static Artifact sample_in_stages(Graph *g, const char *first, const char *second, const char *devices) {
+    static const Link product = {0, 0}, results[] = {{1, 0}, {1, 1}};
+    Artifact whole = SAMPLE_ARTIFACT(g, first);
+    PipelineStage *stages = NEW(g->job, PipelineStage, 2);
+    stages[0] = (PipelineStage){0, SAMPLE_ARTIFACT(g, first).executables.items[0]};
+    stages[1] = (PipelineStage){1, SAMPLE_ARTIFACT(g, second).executables.items[0], &product};
+    Executable *early = &stages[0].executable, *late = &stages[1].executable;
+    Plan *plans[] = {(Plan *)early->plan, (Plan *)late->plan};
+    ((Argument *)plans[0]->launches[0].arguments)[2] = (Argument){SPACE_OUTPUT, .size = sizeof(float[SAMPLE_SIZE])};
+    ((Argument *)plans[1]->launches[2].arguments)[0] = (Argument){SPACE_INPUT, 2, .size = sizeof(float[SAMPLE_SIZE])};
+    plans[0]->launch_count = early->outputs.count = 1;
+    early->states.count = 0;
+    early->inputs.items[1].shape = SHAPE(4, 0);
+    plans[1]->launches += 2;
+    plans[1]->launch_count = 2;
+    PUSH(g->job, late->inputs, early->outputs.items[0]);
+    PipelinePlan pipeline = {devices, 2, stages, results};
+    Plan plan = {DEVICE_PIPELINE, job_format(g->job, "%s+%s", first, second),
+                 .pipeline = job_copy(g->job, &pipeline, sizeof pipeline)};
+    whole.executables.items[0].plan = job_copy(g->job, &plan, sizeof plan);
+    return whole;
+}
+
+GRAPH_TEST(stages_on_two_gpus_are_joined_without_the_host) {
+    Bytes file = encoded(g, sample_in_stages(g, "cuda:sm_90", "cuda:sm_80", "cuda+cuda"));
+    assert_string_equal(choice(g, file, AUTO), "cuda:0+cuda:1 cuda:sm_90+cuda:sm_80\n");
+    contains(choice(g, file, OPTIONS_OF(g->job, "device=cuda:1+cuda:0")), "cuda:1+cuda:0 ");
+    contains(choice(g, file, OPTIONS_OF(g->job, "device=cuda+cpu")), "the artifact needs cuda:sm_90+cuda:sm_80");
+    sprat_session *session = start_session(file, NULL);
+    OK(sample_exercise(session, &err));
+
+    cuda->copied_bytes = 0;
+    cuda->fail_call = "cuStreamSynchronize";
+    OK(sprat_session_enqueue(session, &err));
+    assert_int_equal(cuda->copied_bytes, sizeof(float[SAMPLE_SIZE]));
+    FAILS(sprat_session_wait(session, &err), SPRAT_DEVICE_FAILED, "cuStreamSynchronize");
+    cuda->fail_call = "cuStreamWaitEvent";
+    FAILS(sprat_session_run(session, &err), SPRAT_DEVICE_FAILED, "cuStreamWaitEvent");
+    cuda->fail_call = NULL;
+
+    sprat_tensor input = floats((float[SAMPLE_SIZE]){0}, SAMPLE_SIZE);
+    input.memory = SPRAT_DEVICE;
+    FAILS(sprat_session_bind_input(session, 0, &input, &err), SPRAT_UNSUPPORTED, "host memory");
+    sprat_session_free(session);
+}
+
+GRAPH_TEST(stages_that_do_not_fit_together_are_damage) {
+    const Link itself = {1, 0};
+    for (int fault = 0; fault < 4; fault++) {
+        Artifact artifact = sample_in_stages(g, "cuda:sm_90", "cuda:sm_90", "cuda+cuda");
+        PipelineStage *late = (PipelineStage *)&artifact.executables.items[0].plan->pipeline->stages[1];
+        if (fault == 0) late->sources = &itself;
+        if (fault == 1) late->member = 2;
+        if (fault == 2) late->executable.states.items[0].in_place = true;
+        if (fault == 3) late->executable.outputs.items[1].shape = SHAPE(400);
+        FAILS(sample_cycle(encoded(g, artifact), NULL, &err), SPRAT_DAMAGED, fault ? "a stage" : "a link");
+    }
+}
+
 GRAPH_TEST(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx) {
     Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_75", "cuda:sm_90a", "cuda:sm_80"));
     assert_string_equal(choice(g, file, AUTO), "cuda:0 cuda:sm_90a\n");
@@ -500,6 +560,7 @@ GRAPH_TEST(any_driver_call_may_fail) {
                    OPTIONS_OF(g->job, "device=opencl"));
     Bytes file = encoded(g, SAMPLE_ARTIFACT(g, "cuda:sm_90"));
     fail_each_call(cuda, sample_cycle, file, OPTIONS_OF(g->job, "device=cuda", "mapped_bytes=100", "wait=block"));
+    fail_each_call(cuda, sample_cycle, encoded(g, sample_in_stages(g, "cuda:sm_90", "cuda:sm_90", "cuda+cuda")), AUTO);
     fail_each_call(opencl, sample_cycle, sample_with_images(g, 4), OPTIONS_OF(g->job, "device=opencl"));
 }
 
@@ -556,6 +617,8 @@ int main(void) {
         ON_FAKES(a_cuda_step_is_one_graph_with_no_copies),
         ON_FAKES(cuda_copies_large_ports_and_can_block_on_a_callers_stream),
         ON_FAKES(rebinding_device_pointers_patches_the_graph),
+        ON_FAKES(stages_on_two_gpus_are_joined_without_the_host),
+        ON_FAKES(stages_that_do_not_fit_together_are_damage),
         ON_FAKES(cuda_takes_the_newest_target_that_fits_and_falls_back_to_ptx),
         ON_FAKES(cuda_shares_no_machine_code_with_a_tegra),
         ON_FAKES(a_persistent_launch_takes_its_grid_from_the_device),

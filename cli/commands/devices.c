@@ -1,6 +1,6 @@
 #include "commands/commands.h"
 #include "peaks.h"
-#include "sprat/tensor.h"
+#include "sprat/device.h"
 #include "support/console.h"
 #include "support/temporary.h"
 
@@ -11,6 +11,7 @@ typedef struct {
     Arguments *arguments;
     json_t *json; /* or NULL, for text */
     int listed, unmeasured;
+    const char *measured; /* the device that was listed last */
 } Listing;
 
 /* "cuda" asks for "cuda:0" and "cuda:1". */
@@ -44,10 +45,11 @@ static json_t *json_device(Job *job, const sprat_device_info *info, const char *
     json_t *abilities = json_array();
     for (char *rest = job_format(job, "%s", info->abilities), *word; (word = strsep(&rest, " "));)
         if (*word) json_array_append_new(abilities, json_text(word));
-    return json_pack("{ss sb so ss so si sI so* so*}", "name", info->name, "available", true, "description",
+    return json_pack("{ss sb so ss so si sI so* so* so*}", "name", info->name, "available", true, "description",
                      json_text(info->description), "target", info->target, "abilities", abilities, "units", info->units,
                      "memory_bytes", (json_int_t)info->memory_bytes, "cannot_compile",
-                     cannot_compile ? json_text(cannot_compile) : NULL, "peaks", peaks ? json_peaks(peaks) : NULL);
+                     cannot_compile ? json_text(cannot_compile) : NULL, "peaks", peaks ? json_peaks(peaks) : NULL,
+                     "stage_gbs", peaks ? json_object() : NULL);
 }
 
 static void print_device(const sprat_device_info *info, const char *cannot_compile, const Peaks *peaks) {
@@ -66,6 +68,16 @@ static void print_device(const sprat_device_info *info, const char *cannot_compi
                peaks->from_device_gbs);
 }
 
+static void list_copy_rate(void *context, const sprat_device_info *to) {
+    Listing *listing = context;
+    if (to->missing || !is_asked_for(listing->arguments, to->name) || !strcmp(to->name, listing->measured)) return;
+    double rate;
+    if (sprat_devices_copy_rate(listing->measured, to->name, &rate, NULL)) listing->unmeasured++;
+    if (!listing->json) printf("%10sstages: %.1f GB/s to %s\n", "", rate, to->name);
+    json_t *rates = json_object_get(json_array_get(listing->json, listing->listed - 1), "stage_gbs");
+    json_object_set_new(rates, to->name, json_figure(rate));
+}
+
 static void list_device(void *context, const sprat_device_info *info) {
     Listing *listing = context;
     if (!is_asked_for(listing->arguments, info->name)) return;
@@ -78,6 +90,7 @@ static void list_device(void *context, const sprat_device_info *info) {
         json_array_append_new(listing->json, json_device(listing->job, info, cannot_compile, peaks));
     else
         print_device(info, cannot_compile, peaks);
+    if (peaks) listing->measured = info->name, sprat_devices_visit(list_copy_rate, listing);
 }
 
 void command_devices(Job *job, Arguments *arguments) {

@@ -14,6 +14,9 @@
  *   state +     "OUTPUT=INPUT" feeds an output to an input of the next step, on the device. If neither is a port's
  *               whole name, as in "present=past", it pairs all the ports whose names begin so and end alike.
  *   output +    the name of an inner tensor, to add to the outputs
+ *   cut +       for a device such as "cuda+cpu": the last tensor of each device's part of the model, but the last's
+ *   memory +    with no cut: the bytes of weights and states that each device in turn is filled with, such as "6G"
+ *               (default: three quarters of its memory)
  *   fp16        flag: float32 convolutions and matrix products, with their weights, become float16
  *   weights     "int8" or "int4": large float matrices that are multiplied by or gathered from are quantised
  *   tf32        flag: float32 contractions may round their operands to TF32

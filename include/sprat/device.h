@@ -35,6 +35,11 @@ SPRAT_API const char *sprat_device_name(const sprat_device *device);
 /* Sets options under which a model runs on this device, and so can have its buffers bound. */
 SPRAT_API sprat_status sprat_device_share(const sprat_device *device, sprat_options *options, sprat_error *err);
 
+/* Measures how fast a large tensor passes between a model's stages on two devices, such as "cuda:0" and "cpu". It is
+ * infinite if that takes no time that can be told from the kernels'. */
+SPRAT_API sprat_status sprat_devices_copy_rate(const char *from, const char *to, double *gigabytes_per_second,
+                                               sprat_error *err);
+
 /* ---- Buffers ---- */
 
 /* Holds zeros. */

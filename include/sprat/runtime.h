@@ -53,7 +53,8 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *                 target such as "cpu:x86-64-v3". "auto" takes CUDA, then a Vulkan GPU, then an OpenCL GPU, then the
  *                 CPU, and logs why it passed one over. A device asked for by name works or is an error. May be
  *                 repeated: the first that works is taken. "none" opens no device: the model can be described but not
- *                 run.
+ *                 run. "cuda:0+cuda:1" is several devices, for a model that was cut into stages. Its ports are
+ *                 in host memory.
  *   priority      of a Vulkan device's queue: "low", "normal" (the default), "high" or "realtime"
  *   cache         the folder for what a Vulkan driver compiles; "" for none (default $XDG_CACHE_HOME/sprat)
  *   statistics    flag: log what a Vulkan driver says of each kernel, such as its registers

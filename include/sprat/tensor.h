@@ -79,6 +79,10 @@ SPRAT_API sprat_value *sprat_state(sprat_graph *graph, const char *name, sprat_v
 /* Changes a state in place, and returns it. Later calls, and the next step, see x; values made earlier do not. */
 SPRAT_API sprat_value *sprat_assign(sprat_value *state, sprat_value *x);
 
+/* x, on a device such as "cuda:1", or for "auto" on the one that the graph is compiled for. Work on the result is done
+ * there, and a step makes the copy. A value that depends on no input is kept by whichever devices use it. */
+SPRAT_API sprat_value *sprat_to(sprat_value *x, const char *device);
+
 /* ---- Making and describing values ---- */
 
 /* A scalar that takes the type of the operand beside it, which must hold it unless that is a float. Alone, float32. */

@@ -7,6 +7,7 @@ PROCEDURE(output, Graph, Name, Value)
 FUNCTION(Value, state, Graph, Name, Value)
 FUNCTION(Value, state_ranged, Graph, Name, Value, Ranges)
 FUNCTION(Value, assign, Value, Value)
+FUNCTION(Value, to, Value, Name)
 
 FUNCTION(Value, constant, Graph, Array)
 FUNCTION(Value, full, Graph, Type, Ints, Double)

@@ -53,8 +53,13 @@ class Node:
     ranges: Ranges | None = None  # of an argument or a state
     serial: int = dataclasses.field(default_factory=itertools.count().__next__, init=False)
     tracks: bool = dataclasses.field(default=False, init=False)  # a gradient can pass from it to a variable
+    device: str = dataclasses.field(default="auto", init=False)  # that it, or else its latest operand, was moved to
 
     def __post_init__(self) -> None:
+        moved = [x for x in _operands(self.arguments) if x.device != "auto"]
+        if self.function == "to" or moved:
+            device = self.arguments[1] if self.function == "to" else max(moved, key=lambda x: x.serial).device
+            object.__setattr__(self, "device", device)
         if self.function == "variable" or (self.passes_gradients and any(x.tracks for x in _operands(self.arguments))):
             object.__setattr__(self, "tracks", True)
 
@@ -299,7 +304,7 @@ def compute(root: Node) -> NDArray[Any]:
 def _at_hand(node: Node) -> Held | None:
     if node.function == "full":
         return np.full(node.shape, node.arguments[-1], numpy_dtype(NUMBERS[node.dtype]))
-    return _at_hand(node.arguments[0]) if node.function in ("variable", "detach") else node.array
+    return _at_hand(node.arguments[0]) if node.function in ("variable", "detach", "to") else node.array
 
 
 def elements_of(node: Node) -> Held:

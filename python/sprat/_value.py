@@ -62,9 +62,10 @@ def is_number(value: Any) -> bool:
 
 def settled(node: Node, array: Held) -> Node:
     """What stands for a node once it has been computed."""
-    if node.array is not None or isinstance(node, Cleared):
+    if (node.arguments[0] if node.function == "to" else node).array is not None or isinstance(node, Cleared):
         return node
-    return Node(node.dtype, node.shape, "same", (node,), array) if node.tracks else leaf(array)
+    result = Node(node.dtype, node.shape, "same", (node,), array) if node.tracks else leaf(array)
+    return result if node.device == "auto" else Node(node.dtype, node.shape, "to", (result, node.device))
 
 
 _live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -46,6 +46,35 @@ typedef struct {
     LIST(Blob *) blobs; /* that the plan was read from */
 } Executable;
 
+/* An output of a stage. */
+typedef struct {
+    int stage, output;
+} Link;
+
+/* The part of a plan that one device runs at a stretch. Its first inputs are the model's. Those whose elements it does
+ * not read have one more axis, of size 0, and so bring only their sizes. Its states are those that its device holds. */
+typedef struct {
+    int member; /* among the pipeline's devices */
+    Executable executable;
+    const Link *sources; /* for each input after the model's */
+} PipelineStage;
+
+/* A plan that has one has no launches. Its report, if any stage has one, tells of a lack of room. */
+typedef struct PipelinePlan {
+    const char *devices; /* that it was compiled for: "cuda:0+cuda:1" */
+    int stage_count;
+    const PipelineStage *stages;
+    const Link *results; /* for each of the model's outputs */
+} PipelinePlan;
+enum { MOST_MEMBERS = 16 };
+enum { PIPELINE_LACKS_ROOM, PIPELINE_ROOM_NEEDED, PIPELINE_ROOM, PIPELINE_REPORT_WORDS };
+
+/* The plans that have a plan's code and weights: its stages', or itself. NULL past the last. */
+static inline const Plan *plan_part(const Plan *plan, int index) {
+    if (!plan->pipeline) return index ? NULL : plan;
+    return index < plan->pipeline->stage_count ? plan->pipeline->stages[index].executable.plan : NULL;
+}
+
 typedef struct {
     const char *key, *value;
 } Metadata;

@@ -27,8 +27,8 @@ _Static_assert(sizeof(Header) == 40, "the header has no padding");
 enum { CHECKED_FROM = offsetof(Header, file_size) };
 enum { PORT_SIZED_AT_RUN_TIME = 1, STATE_IN_PLACE = 1, LAUNCH_STARTS_EARLY = 1 };
 
-/* A plan lists, as bits, what a reader must understand to run it. Format 2 began with none. */
-enum { KNOWN_FEATURES = 0 };
+/* A plan lists, as bits, what a reader must understand to run it. */
+enum { FEATURE_PIPELINE = 1, KNOWN_FEATURES = FEATURE_PIPELINE };
 
 static inline uint64_t padded(uint64_t size) { return (size + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT; }
 

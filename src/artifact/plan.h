@@ -13,7 +13,7 @@
     X(CPU, cpu, 0)
 
 #define DEVICE_KIND(kind, name, number) DEVICE_##kind = (number),
-typedef enum { BACK_ENDS(DEVICE_KIND) } DeviceKind;
+typedef enum { BACK_ENDS(DEVICE_KIND) DEVICE_PIPELINE = 255 } DeviceKind;
 
 typedef struct {
     const void *data;
@@ -114,6 +114,8 @@ typedef struct {
     const WeightPiece *weight_pieces;
     uint64_t weight_bytes, scratch_bytes;
     Steering steering;
+    const struct PipelinePlan
+        *pipeline; /* on several devices: the stages, which have all the code and weights; else NULL */
 } Plan;
 
 /* Whether the host has more to do than enqueue every launch. */

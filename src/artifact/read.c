@@ -115,6 +115,8 @@ static Port get_port(Reader *outer) {
 
 /* `roles` has a flag for each input, then each output, that a state has taken. */
 static State get_state(Reader *r, const Executable *executable, bool *roles) {
+    if (!executable->inputs.items || !executable->outputs.items)
+        job_fail(r->job, SPRAT_DAMAGED, "the artifact is damaged: a state has no port");
     State state = {.output = get_below(r, executable->outputs.count, "a state has no output")};
     state.input = get_below(r, executable->inputs.count, "a state has no input");
     const Port *input = &executable->inputs.items[state.input], *output = &executable->outputs.items[state.output];
@@ -341,7 +343,8 @@ static const Plan *get_plan(Reader *r, Executable *executable) {
     return plan;
 }
 
-static Executable get_executable(Reader r, int program_count) {
+static Executable get_executable(Reader *outer, int program_count) {
+    Reader r = *outer;
     Executable executable = {.variant = get_below(&r, program_count, "a variant's number is out of range")};
     executable.node_count = get_below(&r, INT64_MAX, "its count of nodes is too large");
     for (int n = get_count(&r); n > 0; n--) PUSH(r.job, executable.inputs, get_port(&r));
@@ -353,7 +356,76 @@ static Executable get_executable(Reader r, int program_count) {
         if (r.is_format_1) r = record;
     }
     executable.plan = get_plan(&r, &executable);
+    *outer = r;
     return executable;
+}
+
+/* Each is an output of one of the first `stage_count` stages, and has its port's type and rank. */
+static const Link *get_links(Reader *r, const PipelineStage *stages, int stage_count, const Port *ports, int count) {
+    Link *links = NEW(r->job, Link, count);
+    for (int i = 0; i < count; i++) {
+        links[i].stage = get_below(r, stage_count, "a link has no stage");
+        const Executable *source = &stages[links[i].stage].executable;
+        links[i].output = get_below(r, source->outputs.count, "a link has no output");
+        const Port *output = &source->outputs.items[links[i].output];
+        require(r, output->type == ports[i].type && output->shape.rank == ports[i].shape.rank, "a link's ends differ");
+    }
+    return links;
+}
+
+static PipelineStage get_stage(Reader *outer, Executable *whole, const PipelineStage *earlier, int index) {
+    Reader r = get_record(outer);
+    PipelineStage stage = {.member = get_below(&r, MOST_MEMBERS, "a stage has no device")};
+    Reader inner = get_record(&r);
+    require(&r, !get64(&inner), "a stage has features that its plan lacks");
+    const Executable *part = &stage.executable;
+    stage.executable = get_executable(&inner, 1);
+    require(&r, part->inputs.count >= whole->inputs.count, "a stage lacks inputs");
+    stage.sources = get_links(&r, earlier, index, part->inputs.items + whole->inputs.count,
+                              part->inputs.count - whole->inputs.count);
+    for (int i = 0; i < part->blobs.count; i++) PUSH(r.job, whole->blobs, part->blobs.items[i]);
+    return stage;
+}
+
+static bool ports_are_alike(const Port *a, const Port *b) {
+    return a->type == b->type && shape_equal(a->shape, b->shape);
+}
+
+/* A stage's kernels use the buffers that were made for the whole plan's state. */
+static bool is_state_of(const Executable *whole, int stage, const State *own) {
+    const Executable *part = &whole->plan->pipeline->stages[stage].executable;
+    for (int i = 0; i < whole->states.count; i++) {
+        const State *state = &whole->states.items[i];
+        Link link = whole->plan->pipeline->results[state->output];
+        if (state->input == own->input)
+            return link.stage == stage && link.output == own->output && state->in_place == own->in_place &&
+                   ports_are_alike(&whole->inputs.items[state->input], &part->inputs.items[own->input]) &&
+                   ports_are_alike(&whole->outputs.items[state->output], &part->outputs.items[own->output]);
+    }
+    return false;
+}
+
+static void get_pipeline(Reader *r, Executable *whole) {
+    Plan *plan = (Plan *)whole->plan;
+    PipelinePlan *pipeline = NEW(r->job, PipelinePlan, 1);
+    plan->pipeline = pipeline;
+    pipeline->devices = get_string(r);
+    pipeline->stage_count = get_count(r);
+    PipelineStage *stages = NEW(r->job, PipelineStage, pipeline->stage_count);
+    for (int i = 0; i < pipeline->stage_count; i++) stages[i] = get_stage(r, whole, stages, i);
+    pipeline->stages = stages;
+    pipeline->results = get_links(r, stages, pipeline->stage_count, whole->outputs.items, whole->outputs.count);
+    require(r, !plan->steering.report_words || plan->steering.report_words == PIPELINE_REPORT_WORDS,
+            "its report has the wrong length");
+    int in_place = 0;
+    for (int i = 0; i < whole->states.count; i++) in_place += whole->states.items[i].in_place;
+    for (int i = 0; i < pipeline->stage_count; i++)
+        for (int s = 0; s < stages[i].executable.states.count; s++) {
+            require(r, is_state_of(whole, i, &stages[i].executable.states.items[s]),
+                    "a stage's state is not the plan's");
+            in_place -= stages[i].executable.states.items[s].in_place;
+        }
+    require(r, !in_place, "no stage has a state that is in place");
 }
 
 static bool ports_agree(const Port *a, const Port *b, int count) {
@@ -435,8 +507,12 @@ Artifact artifact_read(Job *job, Bytes file) {
     require(&r, program_count > 0, "it has no plan");
     for (int i = 0; i < program_count; i++) {
         Reader record = get_record(&r);
-        if (!r.is_format_1 && get64(&record) & ~(uint64_t)KNOWN_FEATURES) continue;
-        Executable executable = get_executable(record, program_count);
+        uint64_t features = r.is_format_1 ? 0 : get64(&record);
+        if (features & ~(uint64_t)KNOWN_FEATURES) continue;
+        Executable executable = get_executable(&record, program_count);
+        bool has_stages = features & FEATURE_PIPELINE;
+        require(&r, has_stages == (executable.plan->device == DEVICE_PIPELINE), "a plan's stages and device disagree");
+        if (has_stages) get_pipeline(&record, &executable);
         PUSH(job, artifact.executables, executable);
         require(&r, executables_agree(&artifact.executables.items[0], &executable), "its plans have different ports");
     }

@@ -183,9 +183,32 @@ static void put_plan(Writer *w, const Plan *plan) {
     for (uint32_t i = 0; i < plan->launch_count; i++) put_launch(w, &plan->launches[i]);
 }
 
+static void put_links(Writer *w, const Link *links, int count) {
+    for (int i = 0; i < count; i++) {
+        put32(w, (uint32_t)links[i].stage);
+        put32(w, (uint32_t)links[i].output);
+    }
+}
+
+static void put_executable(Writer *w, const Executable *executable);
+
+static void put_pipeline(Writer *w, const Executable *whole) {
+    const PipelinePlan *pipeline = whole->plan->pipeline;
+    put_string(w, pipeline->devices);
+    put32(w, (uint32_t)pipeline->stage_count);
+    for (const PipelineStage *stage = pipeline->stages; stage < pipeline->stages + pipeline->stage_count; stage++) {
+        int record = begin_record(w);
+        put32(w, (uint32_t)stage->member);
+        put_executable(w, &stage->executable);
+        put_links(w, stage->sources, stage->executable.inputs.count - whole->inputs.count);
+        end_record(w, record);
+    }
+    put_links(w, pipeline->results, whole->outputs.count);
+}
+
 static void put_executable(Writer *w, const Executable *executable) {
     int record = begin_record(w);
-    put64(w, 0); /* features */
+    put64(w, executable->plan->pipeline ? FEATURE_PIPELINE : 0);
     put32(w, (uint32_t)executable->variant);
     put32(w, (uint32_t)executable->node_count);
     put_ports(w, executable->inputs.items, executable->inputs.count);
@@ -202,6 +225,7 @@ static void put_executable(Writer *w, const Executable *executable) {
         end_record(w, inner);
     }
     put_plan(w, executable->plan);
+    if (executable->plan->pipeline) put_pipeline(w, executable);
     end_record(w, record);
 }
 

@@ -184,6 +184,21 @@ static Plan *copy_plan(Job *job, const Plan *given) {
     return plan;
 }
 
+static Executable copy_executable(Job *job, Executable e);
+
+static const PipelinePlan *copy_pipeline(Job *job, const Executable *whole) {
+    PipelinePlan *pipeline = COPY(job, whole->plan->pipeline, 1);
+    PipelineStage *stages = COPY(job, pipeline->stages, pipeline->stage_count);
+    for (PipelineStage *stage = stages; stage < stages + pipeline->stage_count; stage++) {
+        stage->executable = copy_executable(job, stage->executable);
+        stage->sources = COPY(job, stage->sources, stage->executable.inputs.count - whole->inputs.count);
+    }
+    pipeline->devices = copy_string(job, pipeline->devices);
+    pipeline->stages = stages;
+    pipeline->results = COPY(job, pipeline->results, whole->outputs.count);
+    return pipeline;
+}
+
 static Executable copy_executable(Job *job, Executable e) {
     e.inputs.items = copy_ports(job, e.inputs.items, e.inputs.count);
     e.outputs.items = copy_ports(job, e.outputs.items, e.outputs.count);
@@ -192,8 +207,16 @@ static Executable copy_executable(Job *job, Executable e) {
         const Port *input = &e.inputs.items[state->input];
         state->initial = copy_value(job, state->initial, shape_bytes(port_least_shape(input), input->type));
     }
-    e.plan = copy_plan(job, e.plan);
+    Plan *plan = copy_plan(job, e.plan);
+    if (plan->pipeline) plan->pipeline = copy_pipeline(job, &e);
+    e.plan = plan;
     return e;
+}
+
+static size_t count_pieces(const Plan *plan) {
+    size_t count = 0;
+    for (int i = 0; plan_part(plan, i); i++) count += plan_part(plan, i)->weight_piece_count;
+    return count;
 }
 
 typedef struct {
@@ -206,7 +229,7 @@ static void copy_into_job(void *context) {
     Copy *copy = context;
     copy->executable = copy_executable(copy->job, copy->executable);
     copy->holdings = NEW(copy->job, Holdings, 1);
-    copy->holdings->items = NEW(copy->job, Held *, copy->executable.plan->weight_piece_count);
+    copy->holdings->items = NEW(copy->job, Held *, count_pieces(copy->executable.plan));
     job_defer(copy->job, let_go, copy->holdings);
 }
 
@@ -214,7 +237,7 @@ static void adopt_all(void *context) {
     Mover *m = context;
     Job *job = m->model->job;
     size_t pieces = 0;
-    for (int i = 0; i < m->adoption.count; i++) pieces += m->adoption.executables[i].plan->weight_piece_count;
+    for (int i = 0; i < m->adoption.count; i++) pieces += count_pieces(m->adoption.executables[i].plan);
     m->uses = job_borrow(job, pieces * sizeof *m->uses);
     for (int i = 0; i < m->adoption.count; i++) {
         Job **own = m->jobs[i] = job_create_within(job);
@@ -222,10 +245,11 @@ static void adopt_all(void *context) {
         job_nest(job, *own, copy_into_job, &copy);
         m->plans[i] = model_describe_plan(m->model, &copy.executable);
         m->plans[i]->job = own;
-        const Plan *plan = copy.executable.plan;
-        for (uint32_t p = 0; p < plan->weight_piece_count; p++)
-            if (!stays_in_file(&m->adoption, plan->weight_pieces[p].bytes))
-                m->uses[m->use_count++] = (Use){(WeightPiece *)&plan->weight_pieces[p], copy.holdings};
+        const Plan *plan;
+        for (int part = 0; (plan = plan_part(copy.executable.plan, part)); part++)
+            for (uint32_t p = 0; p < plan->weight_piece_count; p++)
+                if (!stays_in_file(&m->adoption, plan->weight_pieces[p].bytes))
+                    m->uses[m->use_count++] = (Use){(WeightPiece *)&plan->weight_pieces[p], copy.holdings};
     }
     move_weights(m);
 }

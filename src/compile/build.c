@@ -4,6 +4,7 @@
 #include "compile/adopt.h"
 #include "compile/nesting.h"
 #include "compile/oracle.h"
+#include "compile/stages.h"
 #include "compile/tune.h"
 #include "device/cpu/host.h"
 #include "fit/fit.h"
@@ -63,6 +64,7 @@ Executable executable_of(const Function *function, int variant, const Plan *plan
     executable.variant = variant;
     executable.node_count = function->model_node_count;
     executable.plan = plan;
+    if (plan->pipeline) follow_stages(function->graph->job, &executable);
     return executable;
 }
 
@@ -149,7 +151,17 @@ const Plan *plan_built_by(Job *job, const DeviceRequest *request, const Plan *pl
     return built.plan;
 }
 
-static const char *resolve_target(Job *job, const DeviceRequest *request) {
+static const char *join_targets(Job *job, const DeviceRequest *pipeline) {
+    Members *members = NEW(job, Members, 1);
+    request_members(pipeline, members);
+    const char *joined = resolve_target(job, &members->items[0]);
+    for (int i = 1; i < members->count; i++)
+        joined = job_format(job, "%s+%s", joined, resolve_target(job, &members->items[i]));
+    return joined;
+}
+
+const char *resolve_target(Job *job, const DeviceRequest *request) {
+    if (request->members) return join_targets(job, request);
     if (request->target) return request->target;
     DeviceFacts *facts = NEW(job, DeviceFacts, 1);
     sprat_error err;
@@ -193,7 +205,9 @@ static void compile_variant(Build *b, int variant, const DeviceRequest *request,
         options.dump_dir = dump_folder(b, target, variant);
         if (options.dump_dir && i + 1 < ranges.count)
             options.dump_dir = job_format(b->job, "%s/range-%d", options.dump_dir, i);
-        const Plan *plan = compile_tuned(ranges.items[i], options, request, b->options);
+        const Plan *plan = request->members
+                               ? compile_stages(ranges.items[i], options, request, b->options, b->tries_code)
+                               : compile_tuned(ranges.items[i], options, request, b->options);
         if (may_fall_back || (b->tries_code && request->ops->built_binary && !request->target))
             plan = plan_built_by(b->job, request, plan);
         add_executable(b, ranges.items[i], variant, plan);
@@ -203,6 +217,10 @@ static void compile_variant(Build *b, int variant, const DeviceRequest *request,
 static void compile_all(void *context) {
     Build *b = context;
     start_artifact(b);
+    RequestList asked = b->requests;
+    b->requests = (RequestList){0};
+    for (int r = 0; r < asked.count; r++)
+        PUSH(b->job, b->requests, request_with_moves(b->variants.items[0], asked.items[r]));
     const char **targets = NEW(b->job, const char *, b->requests.count);
     for (int r = 0; r < b->requests.count; r++) targets[r] = resolve_target(b->job, &b->requests.items[r]);
     for (int r = 0; r < b->requests.count; r++)
@@ -362,7 +380,7 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
                                  int variant, bool shares_weights) {
     Job **job = job_create_within(model->job);
     DeviceRequest request = model->request;
-    if (!request.target) request.target = model->device->facts.target;
+    if (!request.target && !request.members) request.target = model->device->facts.target;
     Addition addition = {{.job = *job,
                           .options = options,
                           .front_end = front_end,
@@ -445,7 +463,7 @@ static void write_plans(void *context) {
         artifact_check(saving->job, &executable);
         if (!numbers[executable.variant]) numbers[executable.variant] = ++variants;
         executable.variant = numbers[executable.variant] - 1;
-        if (plan->ready) {
+        if (plan->ready && !executable.plan->pipeline) {
             BuiltPlan built = copy_plan(saving->job, executable.plan);
             sprat_error err;
             if (take_binaries(model->device, plan->code, built, &err)) job_raise(saving->job, &err);

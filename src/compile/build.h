@@ -29,6 +29,9 @@ ModelPlan *model_compile_variant(sprat_model *model, FrontEnd *front_end, void *
 /* Takes a device for a model that has no plan yet. */
 void model_await_inputs(sprat_model *model, const sprat_options *options);
 
+/* Of a pipeline: its members', joined as their names are. */
+const char *resolve_target(Job *job, const DeviceRequest *request);
+
 TargetOptions target_options(Job *job, const sprat_options *options, const char *target);
 Executable executable_of(const Function *function, int variant, const Plan *plan);
 

@@ -124,7 +124,10 @@ static void add_quarters(Nest *nest, int most) {
     }
 }
 
+/* Of a pipeline: whether any of its devices is. */
 static bool is_gpu(const char *target) {
+    const char *next = strchr(target, '+');
+    if (next && is_gpu(next + 1)) return true;
     static const char *const others[] = {"cpu", "opencl:cpu", "vulkan:software"};
     for (int i = 0; i < COUNT(others); i++)
         if (!strncmp(target, others[i], strlen(others[i]))) return false;

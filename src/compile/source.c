@@ -102,6 +102,8 @@ OnnxOptions source_options(Job *job, const Source *source, int variant) {
         if (option->key == OPTION_STATE) PUSH(job, options.states, (OnnxState){option->text, option->second});
         if (present_set == 0 || present_set == variant + 1) give_pin(job, source, &options, option);
     }
+    FOR_OPTIONS (option, ours)
+        if (option->key == OPTION_CUT) PUSH(job, options.extra_outputs, option->text);
     for (int i = 0; i < source->inputs.count; i++) {
         OnnxInput input = source->inputs.items[i];
         sprat_dtype type = declared_type(onnx_summary(source->onnx), input.name);
@@ -123,12 +125,28 @@ static void name_axes(FunctionPort *ports, int count, const OnnxPort *declared, 
             if (!strcmp(ports[i].name, declared[d].name)) ports[i].dim_names = declared[d].dim_names;
 }
 
+/* The importer was asked for them as its last inner tensors. */
+static void take_cuts(Function *f, const sprat_options *options) {
+    FOR_OPTIONS (option, options) {
+        if (option->key != OPTION_CUT) continue;
+        int at = f->outputs.count - 1;
+        while (at >= 0 && strcmp(f->outputs.items[at].name, option->text) != 0) at--;
+        REQUIRE(f->graph, at >= 0, "cut '%s' is not a tensor", option->text);
+        PUSH(f->graph->job, f->cuts, f->outputs.items[at]);
+        memmove(f->outputs.items + at, f->outputs.items + at + 1,
+                (size_t)(--f->outputs.count - at) * sizeof(FunctionPort));
+    }
+    for (int i = 0; i < f->states.count; i++)
+        REQUIRE(f->graph, f->states.items[i].output < f->outputs.count, "state: a cut is not an output of the model");
+}
+
 static Function *import_within(Job *job, const Source *source, int variant, const Shape *largest, Table *quantised) {
     const OnnxSummary *summary = onnx_summary(source->onnx);
     report_stage(source->options, "importing", variant, (int)max64(source_set_count(source), 1));
     OnnxOptions options = source_options(job, source, variant);
     options.largest = largest;
     Function *f = onnx_import(job, source->onnx, &options);
+    take_cuts(f, source->options);
     name_axes(f->inputs.items, f->inputs.count, summary->inputs.items, summary->inputs.count);
     name_axes(f->outputs.items, f->outputs.count, summary->outputs.items, summary->outputs.count);
     for (int i = 0; source->path && i < summary->files.count; i++)

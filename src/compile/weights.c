@@ -151,9 +151,6 @@ void pack_weights(Function *function, int bits, Table *quantised) {
         if (lines) any |= (p.found[node->id] = packed_for(&p, node, lines)) != NULL;
     }
     if (!any) return;
-    function->graph = graph_create(g->job);
-    function->graph->limits = g->limits;
-    function->graph->room = g->room;
-    function->graph->files = g->files;
+    function->graph = graph_create_like(g);
     function_transplant(function, g, copy_with_packed, &p);
 }

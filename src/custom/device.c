@@ -14,6 +14,7 @@ static void close_driver(sprat_device *d) {
 static sprat_status open_driver(sprat_device *d, const DeviceRequest *request, sprat_error *err) {
 #define DRIVER(kind, name, number) [number] = &name##_driver,
     static const Driver *const drivers[] = {BACK_ENDS(DRIVER)};
+    if (request->members) return error_set(err, SPRAT_INVALID, "'%s' is several devices, not one", request->members);
     if (request->target) return error_set(err, SPRAT_INVALID, "'%s' is a target, not a device", request->target);
     QueueSettings settings = {.spin_us = DEFAULT_SPIN_US};
     options_apply(d->options, &settings);

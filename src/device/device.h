@@ -14,18 +14,19 @@ typedef enum { PRIORITY_NORMAL, PRIORITY_LOW, PRIORITY_HIGH, PRIORITY_REALTIME }
 /* Which device to open. */
 typedef struct {
     const DeviceOps *ops;
-    int index;          /* -1 for the best */
-    bool automatic;     /* nobody asked for it by name, so it may be passed over */
-    bool gpu_only;      /* Vulkan and OpenCL */
-    const char *target; /* the one target that was asked for, or NULL */
-    void *context;      /* the caller's cl_context, or NULL */
+    int index;           /* -1 for the best */
+    bool automatic;      /* nobody asked for it by name, so it may be passed over */
+    bool gpu_only;       /* Vulkan and OpenCL */
+    const char *target;  /* the one target that was asked for, or NULL */
+    const char *members; /* of a pipeline: "cuda:0+cpu" */
+    void *context;       /* the caller's cl_context, or NULL */
     Priority priority;
     const char *cache_dir; /* for what the driver compiles, or NULL */
 } DeviceRequest;
 
 /* What can be learnt of a device without opening it. */
 typedef struct {
-    char name[24], description[160], target[192], abilities[96];
+    char name[192], description[160], target[192], abilities[96];
     int units;
     uint64_t memory_bytes;
 } DeviceFacts;
@@ -132,6 +133,11 @@ struct DeviceOps {
     sprat_status (*write)(void *queue, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
                           sprat_error *err);
     sprat_status (*read)(void *queue, const DeviceBuffer *from, size_t offset, void *to, size_t size, sprat_error *err);
+
+    /* Optional, for two queues of this kind: readies copies from `source`; and enqueues one, of at least a byte, that
+     * starts when the work now in `source` is done. The host waits for neither. */
+    sprat_status (*connect)(void *queue, void *source, sprat_error *err);
+    sprat_status (*copy)(void *queue, void *to, void *source, const void *from, size_t size, sprat_error *err);
 
     /* Unless it runs on the host: whether kernels can use a buffer of the caller's in device memory. */
     sprat_status (*accept)(void *queue, const DeviceBuffer *buffer, sprat_error *err);

@@ -170,7 +170,8 @@ static void fit_varying(Fitter *f, const Function *function, Executable *interfa
     for (int i = 0; i < interface->states.count; i++) {
         State *state = &interface->states.items[i];
         const Node *past = function->inputs.items[state->input].node;
-        state->in_place = state_with(interface, state->output, true) == state &&
+        state->in_place = !function->states.items[i].keeps_past &&
+                          state_with(interface, state->output, true) == state &&
                           plan_in_place(f, past, function->outputs.items[state->output].node);
     }
     for (int i = 0; i < function->inputs.count; i++) {

@@ -119,6 +119,7 @@ const Node *pull_mark(Graph *g, const Node *y, const Node *dy, int source) {
     const Node *x = y->sources[source];
     Mark mark = y->as.mark;
     if (mark.kind == MARK_VARIABLE || mark.kind == MARK_LIKE) return dy;
+    if (mark.kind == MARK_MOVED) return node_moved(g, dy, node_device(g, x));
     if (mark.kind == MARK_ACTIVATION) return pull_activation(g, y, x, dy);
     return node_narrow(g, pull_widened(g, mark, widen(g, y), widen(g, x), widen(g, dy)), x->dtype);
 }

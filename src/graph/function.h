@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     int output, input;
     const void *initial;
+    bool keeps_past; /* it must not be updated in place */
 } FunctionState;
 
 typedef struct {
@@ -29,9 +30,11 @@ typedef struct Function {
     LIST(FunctionPort) inputs, outputs;
     LIST(FunctionState) states;
     LIST(FunctionMetadata) metadata;
-    int model_node_count;          /* before it became primitives, for reports */
-    const struct Listing *listing; /* or NULL; kernels that are compiled in place of the graph */
-    const struct Fitting *fitting; /* NULL until it is first compiled */
+    LIST(FunctionPort) cuts;           /* the last tensor of each stage but the last, on several devices */
+    const struct Function *with_moves; /* the same with its MARK_MOVED nodes, if it has any; else NULL */
+    int model_node_count;              /* before it became primitives, for reports */
+    const struct Listing *listing;     /* or NULL; kernels that are compiled in place of the graph */
+    const struct Fitting *fitting;     /* NULL until it is first compiled */
 
     /* May be NULL. Makes the function again in the same job, for inputs no larger than these. */
     const struct Function *(*narrowed)(const struct Function *function, const Shape *largest);

@@ -18,6 +18,14 @@ Graph *graph_create(Job *job) {
     return g;
 }
 
+Graph *graph_create_like(const Graph *other) {
+    Graph *g = graph_create(other->job);
+    g->limits = other->limits;
+    g->room = other->room;
+    g->files = other->files;
+    return g;
+}
+
 void require_axis(Graph *g, const char *operation, const Node *x, int axis) {
     REQUIRE(g, axis >= 0 && axis < x->shape.rank, "%s: shape %s has no axis %d", operation, shape_text(x->shape).text,
             axis);

@@ -33,6 +33,7 @@ typedef enum {
     MARK_DETACHED,
     MARK_VARIABLE,
     MARK_LIKE,
+    MARK_MOVED,      /* see node_moved */
     MARK_ACTIVATION, /* an Activation */
     MARK_ATTENTION,  /* see attention_of_mark */
     MARK_SOFTMAX,    /* from here on, `number` has a bit for each axis that is reduced */
@@ -133,6 +134,9 @@ typedef struct {
 } Graph;
 
 Graph *graph_create(Job *job);
+
+/* An empty graph in the same job, with the same limits, room and files. */
+Graph *graph_create_like(const Graph *other);
 
 /* Fails the job with SPRAT_INVALID and this message unless the condition holds. */
 #define REQUIRE(g, condition, ...) ((condition) ? (void)0 : job_fail((g)->job, SPRAT_INVALID, __VA_ARGS__))

@@ -1,6 +1,7 @@
 #include "graph/mark.h"
 
 #include "graph/intern.h"
+#include <string.h>
 
 static const Node *mark_always(Graph *g, const Node *value, Mark mark, const Node *const *operands, int count) {
     const Node **sources = NEW(g->job, const Node *, 1 + count);
@@ -30,4 +31,18 @@ const Node *node_detach(Graph *g, const Node *x) {
 
 const Node *node_watched(Graph *g, const Node *x) {
     return mark_always(g, x, (Mark){MARK_VARIABLE, g->variable_count++}, &x, 1);
+}
+
+const Node *node_moved(Graph *g, const Node *x, const char *device) {
+    if (x->constant) return x;
+    const void **name = table_slot(g->job, &g->small_data, device, strlen(device) + 1);
+    if (!*name) *name = job_format(g->job, "%s", device);
+    return mark_always(g, x, (Mark){MARK_MOVED, (intptr_t)*name}, &x, 1);
+}
+
+const char *node_device(Graph *g, const Node *x) {
+    NodeList before = graph_reach(g, &x, 1, NULL);
+    for (int i = before.count - 1; i >= 0; i--)
+        if (node_is_marked(before.items[i], MARK_MOVED)) return moved_to(before.items[i]);
+    return "";
 }

@@ -16,4 +16,11 @@ const Node *node_detach(Graph *g, const Node *x);
 /* x, as a node that equals no other and that nothing folds or sees through, so that it has a gradient of its own. */
 const Node *node_watched(Graph *g, const Node *x);
 
+/* x, whose readers run on the device of this name, or for "" on the one that the graph is compiled for. */
+const Node *node_moved(Graph *g, const Node *x, const char *device);
+static inline const char *moved_to(const Node *mark) { return (const char *)(intptr_t)mark->as.mark.number; }
+
+/* Where x was last moved to. */
+const char *node_device(Graph *g, const Node *x);
+
 static inline bool node_is_marked(const Node *x, MarkKind kind) { return x->op == OP_MARK && x->as.mark.kind == kind; }

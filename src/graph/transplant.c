@@ -21,6 +21,7 @@ void function_transplant(Function *function, const Graph *from, Copier *copy, vo
          port++) {
         PUSH(g->job, places, &port->node);
     }
+    for (int i = 0; i < function->cuts.count; i++) PUSH(g->job, places, &function->cuts.items[i].node);
     NodeList nodes = {0};
     for (int i = 0; i < places.count; i++) PUSH(g->job, nodes, *places.items[i]);
     reader.job = g->job;

@@ -9,7 +9,7 @@ static sprat_status import(sprat_session *s, Foreign foreign, void **data, sprat
     *data = NULL;
     if ((!foreign.address && foreign.descriptor < 0) || !foreign.size || foreign.size > PTRDIFF_MAX / 2)
         return error_set(err, SPRAT_INVALID, "there is no memory there to import");
-    if (s->ops->runs_on_host && foreign.address) {
+    if (s->ops->runs_on_host && s->ops->kind != DEVICE_PIPELINE && foreign.address) {
         *data = foreign.address;
         return SPRAT_OK;
     }

@@ -3,7 +3,7 @@
 #include "base/fork.h"
 #include "base/pages.h"
 #include "base/text.h"
-#include "runtime/model.h"
+#include "runtime/pipeline.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -11,6 +11,7 @@ void model_open_device(sprat_model *model, const DeviceRequest *request) {
     sprat_error err;
     model->request = *request;
     if (request->target) model->request.target = job_format(model->job, "%s", request->target);
+    if (request->members) model->request.members = job_format(model->job, "%s", request->members);
     if (request->cache_dir) model->request.cache_dir = job_format(model->job, "%s", request->cache_dir);
     if (request->ops->open(request, &model->device, &err) == SPRAT_OK) return;
     request->ops->close(model->device);
@@ -47,6 +48,7 @@ void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count) {
     for (int i = 0; !status && i < count; i++)
         status = device->ops->load(device, plans[i]->executable.plan, &plans[i]->code, &err);
     if (!status) status = weights_place(device, &model->slabs, weights, count, &err);
+    if (!status && device->ops == &pipeline_device) status = pipeline_place_weights(device, plans, count, &err);
     for (int i = 0; i < count; i++)
         if (status)
             model_unready_plan(model, plans[i]);
@@ -152,11 +154,24 @@ static bool has_only(const sprat_model *model, const char *prefix) {
     return true;
 }
 
+/* The devices that each pipeline was compiled for, with the settings of `like`. */
+static RequestList pipeline_requests(const sprat_model *model, DeviceRequest like) {
+    RequestList requests = {0};
+    for (int i = 0; i < model->plans.count; i++) {
+        const PipelinePlan *pipeline = model->plans.items[i]->executable.plan->pipeline;
+        if (!pipeline || (like.members && !strcmp(like.members, pipeline->devices))) continue;
+        like.ops = &pipeline_device;
+        like.members = pipeline->devices;
+        PUSH(model->job, requests, like);
+    }
+    return requests;
+}
+
 /* "auto" tries only what the artifact has, so a CPU artifact opens no GPU driver. A device that is not a GPU serves
  * only an artifact that has nothing else: any OpenCL plans, or plans that were made for software Vulkan. */
 static RequestList narrow_automatic(const sprat_model *model, RequestList requests) {
     if (!requests.items[0].automatic) return requests;
-    RequestList narrowed = {0};
+    RequestList narrowed = pipeline_requests(model, requests.items[0]);
     bool has_no_other = has_only(model, "opencl") || has_only(model, "vulkan:software");
     for (int i = 0; i < requests.count; i++) {
         requests.items[i].gpu_only = !has_no_other;
@@ -174,7 +189,7 @@ void model_choose_device(sprat_model *model, RequestList requests, const sprat_o
         if (job_try(model->job, take_device, &(Attempt){model, request, options}, &err) == SPRAT_OK) return;
         model_close_device(model);
         if (err.status == SPRAT_DAMAGED) job_raise(model->job, &err);
-        const char *name = request->target ? request->target : request->ops->name;
+        const char *name = request->members ? request->members : request->target ? request->target : request->ops->name;
         if (i + 1 < requests.count) options_log(options, "not using %s: %s", name, err.message);
         text_printf(&reasons, "; %s: %s", name, err.message);
     }

@@ -11,6 +11,7 @@ typedef enum {
     VALUE_TEXT,
     VALUE_FLAG,
     VALUE_COUNT,
+    VALUE_BYTES,
     VALUE_DEVICE,
     VALUE_CPUS,
     VALUE_WAIT,
@@ -26,7 +27,8 @@ typedef enum {
 static const char *const expectations[] = {
     [VALUE_FLAG] = "0 or 1",
     [VALUE_COUNT] = "a whole number",
-    [VALUE_DEVICE] = "auto, cpu, cuda, vulkan, opencl or ref, or such as cuda:1, cuda:sm_90 or cpu:x86-64-v3",
+    [VALUE_BYTES] = "a number of bytes, such as 4096, 500M or 6G",
+    [VALUE_DEVICE] = "auto, cpu, cuda, vulkan, opencl or ref, or such as cuda:1, cuda:sm_90, cpu:x86-64-v3 or cuda+cpu",
     [VALUE_CPUS] = "a list of CPUs such as 2,3 or 4-7",
     [VALUE_WAIT] = "spin or block",
     [VALUE_BITS] = "int8 or int4",
@@ -94,6 +96,14 @@ static bool parse_count(const char **text, int64_t *count) {
     return true;
 }
 
+static bool parse_bytes(const char *text, int64_t *bytes) {
+    static const char units[] = "KMG";
+    if (!parse_count(&text, bytes)) return false;
+    if (!*text) return true;
+    const char *unit = strchr(units, *text);
+    return unit && !text[1] && !__builtin_mul_overflow(*bytes, (int64_t)1024 << 10 * (unit - units), bytes);
+}
+
 /* "8" or "1..8" */
 static bool parse_range(const char **text, int64_t *least, int64_t *most) {
     if (!parse_count(text, least)) return false;
@@ -146,6 +156,7 @@ static bool parse_value(Job *job, Option *option) {
     case VALUE_TEXT: return true;
     case VALUE_FLAG: return parse_count(&text, &option->number) && !*text && option->number <= 1;
     case VALUE_COUNT: return parse_count(&text, &option->number) && !*text;
+    case VALUE_BYTES: return parse_bytes(text, &option->number);
     case VALUE_DIM: return parse_range(&text, option->least, &option->number) && !*text;
     case VALUE_DEVICE: return is_device_name(text);
     case VALUE_CPUS: return parse_cpus(text, &(cpu_set_t){0});

@@ -28,6 +28,8 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(SAMPLE, "sample input", VALUE_TENSOR, true)                   \
     X(VARIANT, "variant", VALUE_TEXT, true)                         \
     X(STATE, "state", VALUE_PAIR, true)                             \
+    X(CUT, "cut", VALUE_TEXT, true)                                 \
+    X(MEMORY, "memory", VALUE_BYTES, true)                          \
     X(OUTPUT, "output", VALUE_TEXT, true)                           \
     X(TRACE, "trace every node", VALUE_FLAG, false)                 \
     X(FP16, "fp16", VALUE_FLAG, false)                              \

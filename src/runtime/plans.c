@@ -39,6 +39,18 @@ static void note_duties(ModelPlan *entry) {
     }
 }
 
+static void count_costs(sprat_plan *info, const Plan *plan) {
+    info->kernels += (int)plan->launch_count;
+    info->weight_bytes += plan->weight_bytes;
+    info->scratch_bytes += plan->scratch_bytes;
+    for (uint32_t i = 0; i < plan->module_count; i++)
+        info->code_bytes += plan->modules[i].binary.size + plan->modules[i].portable.size;
+    for (uint32_t i = 0; i < plan->launch_count; i++) {
+        info->flops += plan->launches[i].flops;
+        info->image_reads = (int)min64(info->image_reads + (int64_t)plan->launches[i].image_reads, INT32_MAX);
+    }
+}
+
 ModelPlan *model_describe_plan(sprat_model *model, const Executable *executable) {
     Job *job = model->job;
     const Plan *plan = executable->plan;
@@ -55,19 +67,10 @@ ModelPlan *model_describe_plan(sprat_model *model, const Executable *executable)
         .inputs = describe_tensors(job, executable->inputs.items, executable->inputs.count, false),
         .outputs = describe_tensors(job, executable->outputs.items, executable->outputs.count, false),
         .nodes = executable->node_count,
-        .kernels = (int)plan->launch_count,
-        .weight_bytes = plan->weight_bytes,
-        .scratch_bytes = plan->scratch_bytes,
         .least_inputs = describe_tensors(job, executable->inputs.items, executable->inputs.count, true),
         .sized_by_data = sized_by_data,
     };
-    for (uint32_t i = 0; i < plan->module_count; i++)
-        entry->info.code_bytes += plan->modules[i].binary.size + plan->modules[i].portable.size;
-    for (uint32_t i = 0; i < plan->launch_count; i++) {
-        entry->info.flops += plan->launches[i].flops;
-        entry->info.image_reads =
-            (int)min64(entry->info.image_reads + (int64_t)plan->launches[i].image_reads, INT32_MAX);
-    }
+    for (int i = 0; plan_part(plan, i); i++) count_costs(&entry->info, plan_part(plan, i));
     return entry;
 }
 

@@ -41,6 +41,8 @@ static sprat_status check_bindable(const sprat_session *s, const sprat_port *por
                                    sprat_error *err) {
     if (port->state >= 0) return error_set(err, SPRAT_INVALID, "it is a state, which cannot be bound");
     TRY(tensor_check(tensor, false, err));
+    if (s->ops->kind == DEVICE_PIPELINE && tensor->memory != SPRAT_HOST)
+        return error_set(err, SPRAT_UNSUPPORTED, "a model on several devices has its ports in host memory");
     if (port->dtype && tensor->dtype != port->dtype) /* without a type here, the plan's is checked later */
         return error_set(err, SPRAT_INVALID, "expected type %s, got %s", sprat_dtype_name(port->dtype),
                          sprat_dtype_name(tensor->dtype));
@@ -67,7 +69,7 @@ static void give_shape(sprat_session *s, Slot *slot, Shape shape) {
 
 static sprat_status set_input(sprat_session *s, int index, const sprat_tensor *tensor, sprat_error *err) {
     const sprat_port *port = &s->model->inputs.items[index];
-    TRY(tensor_check(tensor, !s->ops->runs_on_host, err));
+    TRY(tensor_check(tensor, !s->ops->runs_on_host || s->ops->kind == DEVICE_PIPELINE, err));
     TRY(check_shape(port, tensor, err));
     TRY(tensor_check_conversion(tensor, port->dtype, err));
     TRY(sprat_session_wait(s, err));
@@ -107,10 +109,20 @@ sprat_status sprat_session_bind_input(sprat_session *s, int index, const sprat_t
     return SPRAT_OK;
 }
 
+sprat_status session_keep_on_device(sprat_session *s, int input, Shape shape, sprat_error *err) {
+    TRY(session_reserve_input(s, input, shape, SPRAT_DEVICE, err));
+    point_slot(s, &s->inputs[input], SPRAT_DEVICE, NULL);
+    give_shape(s, &s->inputs[input], shape);
+    return SPRAT_OK;
+}
+
 static sprat_status describe_state(sprat_session *s, int input, sprat_memory memory, sprat_tensor *tensor,
                                    sprat_error *err) {
     const Slot *slot = &s->inputs[input];
-    if (slot->shape.rank < 0 || (!slot->given && !s->chosen)) TRY(sprat_session_prepare(s, err));
+    bool is_settled = slot->shape.rank >= 0 && (slot->given || s->chosen);
+    sprat_status status = is_settled ? SPRAT_OK : sprat_session_prepare(s, err);
+    bool is_unchanged = s->misfit && slot->shape.rank >= 0; /* by inputs that no plan takes */
+    if (status && !is_unchanged) return status;
     *tensor = tensor_of(s->model->inputs.items[input].dtype, slot->shape, NULL);
     tensor->memory = memory;
     if (memory == SPRAT_DEVICE) return state_on_device(s, input, &tensor->data, err);

@@ -17,7 +17,28 @@ static bool is_number(const char *text) {
     return digits > 0 && digits < 5 && !text[digits];
 }
 
-static bool parse_request(const char *name, DeviceRequest *request) {
+bool request_members(const DeviceRequest *pipeline, Members *members) {
+    members->count = 0;
+    if (strlen(pipeline->members) >= sizeof members->names) return false;
+    memcpy(members->names, pipeline->members, strlen(pipeline->members) + 1);
+    for (char *rest = members->names, *name; (name = strsep(&rest, "+")); members->count++) {
+        DeviceRequest *member = &members->items[members->count];
+        if (members->count == MOST_MEMBERS || !request_parse(name, member)) return false;
+        int turn = 0;
+        for (int i = 0; i < members->count; i++) turn += members->items[i].ops == member->ops;
+        if (turn && member->index < 0 && !member->ops->runs_on_host) member->index = turn;
+        member->context = pipeline->context;
+        member->priority = pipeline->priority;
+        member->cache_dir = pipeline->cache_dir;
+    }
+    return true;
+}
+
+bool request_parse(const char *name, DeviceRequest *request) {
+    if (strchr(name, '+')) {
+        *request = (DeviceRequest){.ops = &pipeline_device, .index = -1, .members = name};
+        return request_members(request, &(Members){0});
+    }
     size_t length = strcspn(name, ":");
     *request = (DeviceRequest){.ops = back_end_named(name, length), .index = -1};
     if (!request->ops || !name[length]) return request->ops;
@@ -32,7 +53,7 @@ static bool parse_request(const char *name, DeviceRequest *request) {
 
 bool is_device_name(const char *name) {
     return !strcmp(name, "auto") || !strcmp(name, "none") || !strcmp(name, "ref") ||
-           parse_request(name, &(DeviceRequest){0});
+           request_parse(name, &(DeviceRequest){0});
 }
 
 static const char *default_device(void) {
@@ -46,7 +67,7 @@ bool device_is(const sprat_options *options, const char *name) {
 
 static void add_requests(Job *job, RequestList *requests, const char *name, bool alone) {
     DeviceRequest request;
-    if (parse_request(name, &request)) {
+    if (request_parse(name, &request)) {
         PUSH(job, *requests, request);
     } else if (!is_device_name(name)) {
         job_fail(job, SPRAT_INVALID, "SPRAT_DEVICE is '%s', which is not the name of a device", name);

@@ -183,21 +183,21 @@ static sprat_status start_session(sprat_session *s, const sprat_options *options
     }
     QueueSettings settings = s->model->settings;
     options_apply(options, &settings);
+    if (s->is_stage) return SPRAT_OK;
     TRY(s->ops->queue_create(s->model->device, &settings, &s->queue, err));
     sprat_status status = s->model->waits_for_inputs ? SPRAT_OK : sprat_session_prepare(s, err);
     return s->misfit ? SPRAT_OK : status; /* the least shapes need not suit each other */
 }
 
-sprat_status sprat_session_create(sprat_model *model, const sprat_options *options, sprat_session **result,
-                                  sprat_error *err) {
-    if (result) *result = NULL;
-    if (!model || !result) return error_set(err, SPRAT_INVALID, "the model or the place for the session is NULL");
-    if (!model->device) return error_set(err, SPRAT_UNAVAILABLE, "the model was loaded with device 'none'");
+static sprat_status create_session(sprat_model *model, const sprat_options *options, void *lent_queue,
+                                   sprat_session **result, sprat_error *err) {
     sprat_session *s = calloc(1, sizeof *s);
     if (!s) return out_of_memory(err);
     model->references++;
     s->model = model;
     s->ops = model->device->ops;
+    s->queue = lent_queue;
+    s->is_stage = lent_queue;
     sprat_status status = start_session(s, options, err);
     if (status == SPRAT_OK)
         *result = s;
@@ -206,17 +206,30 @@ sprat_status sprat_session_create(sprat_model *model, const sprat_options *optio
     return status;
 }
 
+sprat_status sprat_session_create(sprat_model *model, const sprat_options *options, sprat_session **result,
+                                  sprat_error *err) {
+    if (result) *result = NULL;
+    if (!model || !result) return error_set(err, SPRAT_INVALID, "the model or the place for the session is NULL");
+    if (!model->device) return error_set(err, SPRAT_UNAVAILABLE, "the model was loaded with device 'none'");
+    return create_session(model, options, NULL, result, err);
+}
+
+sprat_status session_create_stage(sprat_model *model, void *queue, sprat_session **result, sprat_error *err) {
+    return create_session(model, NULL, queue, result, err);
+}
+
 void sprat_session_free(sprat_session *s) {
     if (!s) return;
     if (s->pending || s->armed) s->ops->wait(s->queue, NULL);
     for (int i = 0; i < KEPT_STEPS; i++) end_step(s, &s->steps[i]);
     for (int i = 0; s->inputs && i < s->model->inputs.count + s->model->outputs.count; i++) {
         Slot *slot = &s->inputs[i];
-        DeviceBuffer *buffers[] = {&slot->own[0], &slot->own[1], &slot->halves[0], &slot->halves[1], &slot->true_shape};
+        DeviceBuffer *buffers[] = {&slot->own[0], &slot->own[1], &slot->true_shape};
         for (int b = 0; b < COUNT(buffers); b++) session_release(s, buffers[b]);
+        if (!s->is_stage) slot_release_halves(slot);
     }
     for (size_t i = 0; i < s->import_count; i++) session_release(s, &s->imports[i]);
-    s->ops->queue_destroy(s->queue);
+    if (!s->is_stage) s->ops->queue_destroy(s->queue);
     sprat_model_free(s->model);
     free(s->inputs);
     free(s->asked);

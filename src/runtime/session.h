@@ -1,8 +1,14 @@
 /* A session, shared by the files that implement it: session.c has its life and its choice of a plan, wiring.c the
- * buffers that kernels get, step.c the steps, state.c the states, and ports.c what callers do to ports. */
+ * buffers that kernels get, step.c the steps, state.c the states, ports.c what callers do to ports, and stages.c
+ * the steps of a pipeline. */
 #pragma once
 
 #include "runtime/model.h"
+
+typedef struct {
+    const DeviceOps *ops;
+    void *queue;
+} DeviceQueue;
 
 /* Where one input or output is. */
 typedef struct {
@@ -20,7 +26,8 @@ typedef struct {
 
     /* A state's input. The present value is in halves[parity], and a step writes the other. */
     DeviceBuffer halves[2];
-    bool in_place; /* or it is in halves[0], which has the shape `layout` */
+    DeviceQueue holder; /* of those: the session's own, or in a pipeline that of the stage which has the state */
+    bool in_place;      /* or it is in halves[0], which has the shape `layout` */
     Shape layout;
     bool parked; /* or it is in own[SPRAT_HOST], until a plan is chosen for it */
 } Slot;
@@ -53,11 +60,12 @@ struct sprat_session {
     bool sized;  /* for what steps have changed since: the shapes of states, and the count of steps */
     bool wired, formulas_sent;
 
-    bool misfit;  /* no plan took the last inputs */
-    bool stages;  /* some caller's buffer is copied to or from our own */
-    bool pending; /* a step was enqueued, and not waited for */
-    bool armed;   /* the device may be holding a step back */
-    bool has_run; /* with the present plan and shapes */
+    bool misfit;   /* no plan took the last inputs */
+    bool stages;   /* some caller's buffer is copied to or from our own */
+    bool pending;  /* a step was enqueued, and not waited for */
+    bool armed;    /* the device may be holding a step back */
+    bool has_run;  /* with the present plan and shapes */
+    bool is_stage; /* of a pipeline, whose session lends it its queue and its states */
 
     DeviceBuffer *imports;
     size_t import_count;
@@ -81,6 +89,9 @@ static inline bool is_staged(const sprat_session *s, const Slot *slot) {
 
 sprat_status no_session(sprat_error *err);
 
+/* The session of a pipeline's stage. */
+sprat_status session_create_stage(sprat_model *model, void *queue, sprat_session **result, sprat_error *err);
+
 /* Describes in s->asked the inputs that a plan must fit. */
 void session_ask(sprat_session *s);
 
@@ -94,7 +105,11 @@ sprat_status session_reserve(sprat_session *s, DeviceBuffer *buffer, size_t size
 /* The same for an input's own buffer. */
 sprat_status session_reserve_input(sprat_session *s, int input, Shape shape, sprat_memory memory, sprat_error *err);
 
+/* And for one half of a state, on its holder. */
+sprat_status session_reserve_half(sprat_session *s, Slot *slot, int half, size_t size, sprat_error *err);
+
 void session_release(sprat_session *s, DeviceBuffer *buffer);
+void slot_release_halves(Slot *slot);
 sprat_status session_wire(sprat_session *s, sprat_error *err);
 
 /* ---- step.c ---- */
@@ -105,8 +120,32 @@ sprat_status session_ready(sprat_session *s, sprat_error *err);
 /* Sees that no armed step is left to use the caller's buffers. */
 void session_disarm(sprat_session *s);
 
+/* Starts a step of a session that is ready. Nothing advances but the states that are in place. */
+sprat_status session_issue(sprat_session *s, sprat_error *err);
+
+/* The first check that the last step failed, or NULL. */
+const Check *session_failed_check(const sprat_session *s);
+
 /* Runs a whole step and waits, adding to microseconds[launch]. Nothing advances but the states that are in place. */
 sprat_status session_time_step(sprat_session *s, double *microseconds, sprat_error *err);
+
+/* ---- ports.c ---- */
+
+/* Has an input take this shape, and be read from the session's own buffer in device memory. */
+sprat_status session_keep_on_device(sprat_session *s, int input, Shape shape, sprat_error *err);
+
+/* ---- stages.c. Each is for a session whose present plan has a pipeline. ---- */
+
+/* Starts each stage as soon as it can have its inputs. */
+sprat_status stages_issue(sprat_session *s, sprat_error *err);
+
+/* Waits for them all, and leaves their outputs and true shapes in the session's ports. */
+sprat_status stages_finish(sprat_session *s, sprat_error *err);
+
+DeviceQueue stages_holder(const sprat_session *s, const State *state);
+
+/* NULL past the last. */
+sprat_session *stages_session(const sprat_session *s, int stage);
 
 /* ---- state.c. Each takes the index of a state's input. ---- */
 

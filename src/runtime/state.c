@@ -7,6 +7,10 @@ static DeviceBuffer *present_half(const sprat_session *s, Slot *slot) {
     return &slot->halves[slot->in_place ? 0 : s->parity];
 }
 
+static DeviceQueue holder_of(const sprat_session *s, const State *state) {
+    return session_executable(s)->plan->pipeline ? stages_holder(s, state) : (DeviceQueue){s->ops, s->queue};
+}
+
 /* The true elements lie in stretches, which begin at each index of the axes before this one. */
 static int stretch_axis(const Slot *slot) {
     int axis = slot->in_place ? slot->shape.rank - 1 : 0;
@@ -23,16 +27,17 @@ static sprat_status transfer(sprat_session *s, int input, bool stores, sprat_err
     int64_t stretches = shape_span(slot->shape, 0, outer), strides[MAX_RANK];
     shape_strides(slot->layout, strides);
     size_t size = total / (size_t)stretches;
+    DeviceQueue on = slot->holder;
     sprat_status status = SPRAT_OK;
     for (int64_t i = 0; !status && i < stretches; i++) {
         size_t offset = 0;
         for (int64_t axis = outer - 1, rest = i; axis >= 0; rest /= slot->shape.dims[axis--])
             offset += (size_t)(rest % slot->shape.dims[axis] * strides[axis]) * element;
         char *host = (char *)slot->own[SPRAT_HOST].host + (size_t)i * size;
-        status = stores ? s->ops->write(s->queue, present_half(s, slot), offset, host, size, err)
-                        : s->ops->read(s->queue, present_half(s, slot), offset, host, size, err);
+        status = stores ? on.ops->write(on.queue, present_half(s, slot), offset, host, size, err)
+                        : on.ops->read(on.queue, present_half(s, slot), offset, host, size, err);
     }
-    return queue_finish(s->ops, s->queue, status, err);
+    return queue_finish(on.ops, on.queue, status, err);
 }
 
 sprat_status state_fetch(sprat_session *s, int input, sprat_error *err) {
@@ -52,8 +57,10 @@ sprat_status state_store(sprat_session *s, const State *state, sprat_error *err)
     Slot *slot = &s->inputs[state->input];
     size_t room = room_of(session_executable(s), state);
     slot->parked = true;
-    for (int half = 0; half < (state->in_place ? 1 : 2); half++)
-        TRY(session_reserve(s, &slot->halves[half], room, room, SPRAT_DEVICE, err));
+    DeviceQueue holder = holder_of(s, state);
+    if (slot->holder.queue != holder.queue) slot_release_halves(slot);
+    slot->holder = holder;
+    for (int half = 0; half < (state->in_place ? 1 : 2); half++) TRY(session_reserve_half(s, slot, half, room, err));
     slot->in_place = state->in_place;
     slot->layout = session_executable(s)->inputs.items[state->input].shape;
     TRY(transfer(s, state->input, true, err));
@@ -74,8 +81,11 @@ sprat_status state_start(sprat_session *s, const State *state, Shape shape, spra
     return state_store(s, state, err);
 }
 
-static bool lies_as_wanted(const Slot *slot, const Executable *executable, const State *state) {
-    if (slot->parked || slot->in_place != state->in_place) return false;
+static bool lies_as_wanted(const sprat_session *s, const State *state) {
+    const Executable *executable = session_executable(s);
+    const Slot *slot = &s->inputs[state->input];
+    if (slot->parked || slot->in_place != state->in_place || slot->holder.queue != holder_of(s, state).queue)
+        return false;
     if (state->in_place) return shape_equal(slot->layout, executable->inputs.items[state->input].shape);
     return slot->halves[0].size >= room_of(executable, state) && slot->halves[1].size >= room_of(executable, state);
 }
@@ -87,7 +97,7 @@ sprat_status states_follow_plan(sprat_session *s, sprat_error *err) {
         Shape wanted = s->steps[0].sizes.inputs[state->input];
         if (!shape_equal(s->inputs[state->input].shape, wanted)) {
             TRY(state_start(s, state, wanted, err));
-        } else if (!lies_as_wanted(&s->inputs[state->input], executable, state)) {
+        } else if (!lies_as_wanted(s, state)) {
             TRY(state_fetch(s, state->input, err));
             TRY(state_store(s, state, err));
         }

@@ -65,12 +65,12 @@ typedef struct {
     sprat_error *err;
 } Walk;
 
-static const Check *failed_check(const sprat_session *s) {
+const Check *session_failed_check(const sprat_session *s) {
     return steering_failed_check(&session_executable(s)->plan->steering, false, s->steps[0].report.host);
 }
 
 static sprat_status judge_report(const sprat_session *s, sprat_error *err) {
-    const Check *failed = failed_check(s);
+    const Check *failed = session_failed_check(s);
     return failed ? check_explain(failed, s->steps[0].report.host, err) : SPRAT_OK;
 }
 
@@ -136,6 +136,12 @@ static sprat_status issue(Walk walk) {
     return status ? queue_finish(s->ops, s->queue, status, walk.err) : SPRAT_OK;
 }
 
+sprat_status session_issue(sprat_session *s, sprat_error *err) {
+    TRY(session_executable(s)->plan->pipeline ? stages_issue(s, err) : issue((Walk){.session = s, .err = err}));
+    s->pending = true;
+    return SPRAT_OK;
+}
+
 sprat_status session_time_step(sprat_session *s, double *microseconds, sprat_error *err) {
     TRY(issue((Walk){.session = s, .microseconds = microseconds, .err = err}));
     TRY(s->ops->wait(s->queue, err));
@@ -183,7 +189,7 @@ static sprat_status deliver(const sprat_session *s, sprat_error *err) {
 }
 
 static sprat_status finish(sprat_session *s, sprat_error *err) {
-    TRY(s->ops->wait(s->queue, err));
+    TRY(session_executable(s)->plan->pipeline ? stages_finish(s, err) : s->ops->wait(s->queue, err));
     if (s->steps[0].report.size) TRY(judge_report(s, err));
     if (s->steps[0].plan->sized_at_run_time) TRY(read_true_shapes(s, err));
     return s->stages ? deliver(s, err) : SPRAT_OK;
@@ -207,9 +213,8 @@ static bool must_see_end(const sprat_session *s) {
 }
 
 static sprat_status start_step(sprat_session *s, sprat_error *err) {
-    TRY(issue((Walk){.session = s, .err = err}));
+    TRY(session_issue(s, err));
     s->armed = false;
-    s->pending = true;
     if (must_see_end(s)) TRY(sprat_session_wait(s, err));
     s->has_run = true;
     states_advance(s);
@@ -218,7 +223,7 @@ static sprat_status start_step(sprat_session *s, sprat_error *err) {
 
 /* After a step has failed: whether it lacked room that another plan could have. *room is what the last one had. */
 static bool asks_for_room(sprat_session *s, int64_t *room) {
-    const Check *failed = s->model->specialise && s->steps[0].report.size ? failed_check(s) : NULL;
+    const Check *failed = s->model->specialise && s->steps[0].report.size ? session_failed_check(s) : NULL;
     if (!failed || failed->kind != CHECK_ROOM) return false;
     const int64_t *report = s->steps[0].report.host;
     if (report[failed->second] <= *room) return false;

@@ -1,24 +1,39 @@
 /* Finding the buffer that kernels get for each port. */
 #include "runtime/session.h"
 
-void session_release(sprat_session *s, DeviceBuffer *buffer) {
-    if (buffer->host || buffer->device) s->ops->release(s->queue, buffer);
+static void release(DeviceQueue on, DeviceBuffer *buffer) {
+    if (buffer->host || buffer->device) on.ops->release(on.queue, buffer);
     *buffer = (DeviceBuffer){0};
 }
 
-sprat_status session_reserve(sprat_session *s, DeviceBuffer *buffer, size_t size, size_t room, sprat_memory memory,
-                             sprat_error *err) {
+void session_release(sprat_session *s, DeviceBuffer *buffer) { release((DeviceQueue){s->ops, s->queue}, buffer); }
+
+void slot_release_halves(Slot *slot) {
+    for (int half = 0; half < 2; half++) release(slot->holder, &slot->halves[half]);
+}
+
+static sprat_status reserve(sprat_session *s, DeviceQueue on, DeviceBuffer *buffer, size_t size, size_t room,
+                            sprat_memory memory, sprat_error *err) {
     bool has_slack = s->steps[0].plan && plan_has_slack(session_executable(s)->plan);
     if (buffer->device && (has_slack ? buffer->size >= size : buffer->size == size)) return SPRAT_OK;
     TRY(sprat_session_wait(s, err));
     DeviceBuffer fresh = {0};
-    sprat_status status = has_slack && room >= size ? s->ops->reserve(s->queue, room, memory, &fresh, err)
-                                                    : s->ops->allocate(s->queue, size, memory, &fresh, err);
-    session_release(s, status == SPRAT_OK ? buffer : &fresh);
+    sprat_status status = has_slack && room >= size ? on.ops->reserve(on.queue, room, memory, &fresh, err)
+                                                    : on.ops->allocate(on.queue, size, memory, &fresh, err);
+    release(on, status == SPRAT_OK ? buffer : &fresh);
     if (status != SPRAT_OK) return status;
     *buffer = fresh;
     s->wired = false;
     return SPRAT_OK;
+}
+
+sprat_status session_reserve(sprat_session *s, DeviceBuffer *buffer, size_t size, size_t room, sprat_memory memory,
+                             sprat_error *err) {
+    return reserve(s, (DeviceQueue){s->ops, s->queue}, buffer, size, room, memory, err);
+}
+
+sprat_status session_reserve_half(sprat_session *s, Slot *slot, int half, size_t size, sprat_error *err) {
+    return s->is_stage ? SPRAT_OK : reserve(s, slot->holder, &slot->halves[half], size, size, SPRAT_DEVICE, err);
 }
 
 sprat_status session_reserve_input(sprat_session *s, int input, Shape shape, sprat_memory memory, sprat_error *err) {
@@ -102,6 +117,8 @@ static BufferPlace place_of(const sprat_session *s, const DeviceBuffer *buffer) 
 
 static bool overlap(const sprat_session *s, const DeviceBuffer *a, const DeviceBuffer *b) {
     if (!a->size || !b->size) return false;
+    if (s->ops->runs_on_host && (a->host != a->device || b->host != b->device))
+        return false; /* a pipeline's GPU has it */
     BufferPlace first = place_of(s, a), second = place_of(s, b);
     return first.whole == second.whole && first.offset < second.offset + b->size &&
            second.offset < first.offset + a->size;

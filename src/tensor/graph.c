@@ -181,6 +181,15 @@ sprat_value *sprat_assign(sprat_value *state, sprat_value *x) {
     return state;
 }
 
+sprat_value *sprat_to(sprat_value *x, const char *device) {
+    ENTER(GRAPH_OF(x));
+    DeviceRequest request;
+    bool is_default = !strcmp(name_from(g, device), "auto");
+    REQUIRE(g, is_default || (request_parse(device, &request) && !request.members), "'%s' is not the name of a device",
+            device);
+    return value_wrap(g, node_moved(g, node_of(g, x), is_default ? "" : device));
+}
+
 /* ---- Compiling ---- */
 
 typedef struct {
@@ -194,12 +203,13 @@ static void release_graph(void *graph) { sprat_graph_free(graph); }
 
 static void refuse_onnx_options(Job *job, const sprat_options *options) {
     static const OptionKey keys[] = {OPTION_SHAPE,   OPTION_DIM,   OPTION_PINNED_INPUT, OPTION_CONSTANT,
-                                     OPTION_VARIANT, OPTION_STATE, OPTION_OUTPUT};
+                                     OPTION_VARIANT, OPTION_STATE, OPTION_OUTPUT,       OPTION_CUT};
     for (int i = 0; i < COUNT(keys); i++)
         if (option_find(options, keys[i]))
-            job_fail(job, SPRAT_INVALID,
-                     "options that give shapes, constants, variants, states or outputs are for ONNX models; a graph "
-                     "says those itself");
+            job_fail(
+                job, SPRAT_INVALID,
+                "options that give shapes, constants, variants, states, outputs or cuts are for ONNX models; a graph "
+                "says those itself");
     if (option_find(options, OPTION_ROOM))
         job_fail(job, SPRAT_INVALID, "a graph needs its room while it is built: use sprat_graph_set_room");
 }
@@ -209,14 +219,8 @@ static void set_limit(int64_t *limit, const sprat_options *options, OptionKey ke
 }
 
 /* The compiler adds to the graph that it is given, so it gets a copy, which shares the constants. */
-static Variants capture(Job *job, void *context) {
-    const Capture *c = context;
+static const Function *copy_function(Job *job, const Capture *c, Table *quantised, bool keeps_moves) {
     const Function *original = &c->graph->function;
-    refuse_onnx_options(job, c->options);
-    if (c->graph->loop) job_fail(job, SPRAT_INVALID, "a loop has not ended");
-    c->graph->references++;
-    job_defer(job, release_graph, c->graph);
-
     Function *f = NEW(job, Function, 1);
     Graph *g = f->graph = graph_create(job);
     g->room = c->graph->graph.room;
@@ -231,13 +235,22 @@ static Variants capture(Job *job, void *context) {
         PUSH(job, f->outputs, port_for(next_name(job, f->inputs.items[state->input].name), state->present->node));
     }
     REQUIRE(g, f->outputs.count, "the graph has no output and no state");
-    transplant(f, &c->graph->graph, option_number(c->options, OPTION_FP16, 0));
-    pack_weights(f, (int)option_number(c->options, OPTION_WEIGHTS, 0), &(Table){0});
+    bool has_moves = transplant(f, &c->graph->graph, option_number(c->options, OPTION_FP16, 0), keeps_moves);
+    pack_weights(f, (int)option_number(c->options, OPTION_WEIGHTS, 0), quantised);
     for (int i = 0; i < original->metadata.count; i++) PUSH(job, f->metadata, original->metadata.items[i]);
     for (int i = 0; i < f->graph->nodes.count; i++) f->model_node_count += !f->graph->nodes.items[i]->constant;
+    if (has_moves && !keeps_moves) f->with_moves = copy_function(job, c, quantised, true);
+    return f;
+}
 
+static Variants capture(Job *job, void *context) {
+    const Capture *c = context;
+    refuse_onnx_options(job, c->options);
+    if (c->graph->loop) job_fail(job, SPRAT_INVALID, "a loop has not ended");
+    c->graph->references++;
+    job_defer(job, release_graph, c->graph);
     Variants variants = {0};
-    PUSH(job, variants, f);
+    PUSH(job, variants, copy_function(job, c, &(Table){0}, false));
     return variants;
 }
 

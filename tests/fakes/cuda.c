@@ -220,6 +220,14 @@ int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) {
     return issue(stream, &(Work){.bytes = size, .from = (void *)from, .to = to});
 }
 
+int cuCtxEnablePeerAccess(UNUSED void *peer, UNUSED unsigned flags) { return fake_result(__func__); }
+int cuStreamWaitEvent(UNUSED void *stream, UNUSED void *event, UNUSED unsigned flags) { return fake_result(__func__); }
+
+int cuMemcpyPeerAsync(uint64_t to, UNUSED void *to_context, uint64_t from, UNUSED void *from_context, size_t size,
+                      void *stream) {
+    return cuMemcpyDtoHAsync_v2((void *)to, from, size, stream);
+}
+
 int cuStreamCreate(void **stream, UNUSED unsigned flags) {
     IN_CONTEXT();
     return *stream = fake_new(sizeof(Stream)), 0;

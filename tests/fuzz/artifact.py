@@ -29,6 +29,7 @@ compile_seed("ranges", "--dim", "n=0..9")
 
 save_counter(source)
 compile_seed("state", "--state", "next=total")
+compile_seed("stages", "--state", "next=total", "--device", "opencl:gpu+opencl:gpu", "--cut", "next")
 
 model = make_model([helper.make_node("NonZero", ["x"], ["y"])], {"x": np.ones(3, bool)}, {"y": np.ones((1, 3), int)})
 helper.set_model_props(model, {"key": "value"})

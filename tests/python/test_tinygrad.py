@@ -51,7 +51,7 @@ def test_the_examples_of_its_readme(readme, capsys):
 def test_types_and_devices():
     x = Tensor([1, 2], dtype=dtypes.half, device="NPY")
     assert x.dtype == dtypes.float16 and x.cast(dtypes.uchar).dtype == np.uint8
-    assert x.to(x.device) is x.to_("CUDA:0") is x.cuda() is x.contiguous_backward() is x
+    assert x.to(x.device) is x.to_("CUDA:0") is x.contiguous_backward() is x
     assert (x.element_size(), x.nbytes(), bytes(x.data())) == (2, 4, np.float16([1, 2]).tobytes())
     assert x.const_like(3).tolist() == [3, 3] and x.replace(x * 2).tolist() == [2, 4]
     assert x.realize(x + 1) is x and x.new_empty(3).dtype == dtypes.half

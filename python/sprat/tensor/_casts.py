@@ -1,4 +1,4 @@
-"""Changing the type. A device may be named, and changes nothing: the step that uses a tensor has it on its own."""
+"""Changing the type and the device."""
 
 from __future__ import annotations
 
@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
-_DEVICE = re.compile(r"(auto|ref|cpu|cuda|opencl|vulkan|nv|cl|npy)(:\d+)?", re.IGNORECASE)
+_DEVICE = re.compile(r"(auto|ref|cpu|cuda|opencl|vulkan|nv|cl|npy)(:.+)?", re.IGNORECASE)
+_ALIASES = {"nv": "cuda", "cl": "opencl", "npy": "auto", "ref": "auto"}  # the first three are tinygrad's
+
+
+def _device_name(device: Any) -> str:
+    kind, colon, detail = (f"cuda:{device}" if isinstance(device, int) else str(device)).lower().partition(":")
+    return _ALIASES.get(kind, kind) + colon + detail
 
 
 def _cast(dtype: str) -> Callable[[Casts], Tensor]:
@@ -24,21 +30,34 @@ def _cast(dtype: str) -> Callable[[Casts], Tensor]:
 
 
 class Casts(Value):
-    device = "auto"
+    @property
+    def device(self) -> str:
+        """Where work on it is done. "auto" is the device of `sprat.jit`, or else the default one."""
+        return self._node.device if self._node else "auto"
 
     def to(self, dtype: Any = None, *others: Any, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
         """Takes a type, a tensor that has it, a device, or a device and a type."""
+        result = self._tensor
         for given in (dtype, *others):
-            if given is not None and not (isinstance(given, str) and _DEVICE.fullmatch(given)):
-                return sprat.Tensor(self, given._peek().dtype if isinstance(given, Value) else type_name(given))
-        return self._tensor
+            if isinstance(given, str) and _DEVICE.fullmatch(given):
+                device = given
+            elif given is not None:
+                result = sprat.Tensor(result, given._peek().dtype if isinstance(given, Value) else type_name(given))
+        if device is None or _device_name(device) == result.device == "auto":
+            return result
+        return apply("to", result, _device_name(device))
 
     cast = astype = type = to
 
-    def cpu(self, device: Any = None) -> Tensor:
-        return self._tensor
+    def cpu(self) -> Tensor:
+        return self.to("cpu")
 
-    cuda = to_ = cpu
+    def cuda(self, device: Any = None) -> Tensor:
+        return self.to(device="cuda" if device is None else device)
+
+    def to_(self, device: Any) -> Tensor:
+        """Changes nothing: weights and states are kept by whichever device uses them."""
+        return self._tensor
 
     @property
     def _tensor(self) -> Tensor:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def placed(made: Tensor, device: Any = None, requires_grad: bool | None = None) -> Tensor:
-    """As in `Tensor.to`, the device changes nothing."""
+    """The device changes nothing: a tensor that depends on no input is kept by whichever devices use it."""
     return made if requires_grad is None else made.requires_grad_(requires_grad)
 
 

@@ -92,6 +92,10 @@ typedef struct {
     X(cuMemsetD8Async, (uint64_t address, unsigned char value, size_t size, void *stream))                            \
     X(cuMemcpyHtoDAsync_v2, (uint64_t to, const void *from, size_t size, void *stream))                               \
     X(cuMemcpyDtoHAsync_v2, (void *to, uint64_t from, size_t size, void *stream))                                     \
+    X(cuCtxEnablePeerAccess, (void *peer, unsigned flags))                                                            \
+    X(cuMemcpyPeerAsync,                                                                                              \
+      (uint64_t to, void *to_context, uint64_t from, void *from_context, size_t size, void *stream))                  \
+    X(cuStreamWaitEvent, (void *stream, void *event, unsigned flags))                                                 \
     X(cuTensorMapEncodeTiled,                                                                                         \
       (void *map, int type, unsigned rank, void *address, const uint64_t *sizes, const uint64_t *strides,             \
        const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, int fill))             \

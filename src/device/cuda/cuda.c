@@ -227,6 +227,7 @@ static void cuda_queue_destroy(void *handle) {
     ENTER(queue->gpu);
     gate_destroy(queue);
     if (queue->finished) cu->cuEventDestroy_v2(queue->finished);
+    if (queue->sent) cu->cuEventDestroy_v2(queue->sent);
     if (queue->own_stream) cu->cuStreamDestroy_v2(queue->own_stream);
     free(queue);
 }
@@ -350,6 +351,8 @@ const DeviceOps cuda_device = {
     .release = cuda_release,
     .write = cuda_write,
     .read = cuda_read,
+    .connect = cuda_connect,
+    .copy = cuda_copy,
     .accept = cuda_accept,
     .step_create = cuda_step_create,
     .step_destroy = cuda_step_destroy,

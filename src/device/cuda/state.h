@@ -37,6 +37,7 @@ typedef struct {
     void *own_stream; /* steps are recorded here, since the caller's may be one that cannot be captured */
     void *stream;     /* and launched here */
     void *finished;   /* the event that a blocking wait sleeps on, or NULL */
+    void *sent;       /* the event that copies to other queues wait for, or NULL */
     bool polls;       /* the driver's own wait would not spin */
     size_t mapped_bytes;
     uintptr_t buffers_made; /* DeviceBuffer.backing is its number, since a new buffer may have a freed one's address */
@@ -93,6 +94,11 @@ sprat_status gate_await_bell(CudaQueue *queue, sprat_error *err);
 
 /* Comes before any other use of the queue. An armed step runs to its end, for nothing. */
 void gate_disarm(CudaQueue *queue);
+
+/* ---- peer.c ---- */
+
+sprat_status cuda_connect(void *handle, void *source_handle, sprat_error *err);
+sprat_status cuda_copy(void *handle, void *to, void *source_handle, const void *from, size_t size, sprat_error *err);
 
 /* ---- step.c ---- */
 
