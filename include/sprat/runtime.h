@@ -69,6 +69,7 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *   spin_us       how long CPU workers spin after a step before they sleep (default 200)
  *   wait          "spin" (the default) or "block": how the caller waits for a GPU
  *   mapped_bytes  a discrete GPU's kernels reach host ports up to this size in place (default 1048576)
+ *   exclusive     "1" lets an armed step fill the GPU while it waits. It is then quicker, but holds up other sessions.
  *   stream        (pointer) the caller's CUstream or in-order cl_command_queue, on which steps are enqueued */
 typedef struct sprat_options sprat_options;
 

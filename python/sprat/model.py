@@ -24,7 +24,7 @@ Size = int | tuple[int, int] | range
 Shapes = Mapping[str, Sequence[Size]]
 
 _POINTERS = ("stream", "cl_context")
-_RUNNING_KEYS = ("device", "threads", "pin", "spin_us", "wait", "mapped_bytes")
+_RUNNING_KEYS = ("device", "threads", "pin", "spin_us", "wait", "mapped_bytes", "exclusive")
 _NUMPY_NAMES = {"float4_e2m1": "float4_e2m1fn", "float8_e8m0": "float8_e8m0fnu"}
 
 

@@ -42,7 +42,7 @@ typedef struct {
     int threads;
     cpu_set_t pinned_cpus;
     int64_t spin_us, mapped_bytes;
-    bool blocks, has_stream;
+    bool blocks, is_exclusive, has_stream;
     void *stream;
 } QueueSettings;
 

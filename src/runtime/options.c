@@ -243,6 +243,7 @@ void options_apply(const sprat_options *options, QueueSettings *settings) {
     settings->spin_us = option_number(options, OPTION_SPIN_US, settings->spin_us);
     settings->mapped_bytes = option_number(options, OPTION_MAPPED_BYTES, settings->mapped_bytes);
     settings->blocks = option_number(options, OPTION_WAIT, settings->blocks);
+    settings->is_exclusive = option_number(options, OPTION_EXCLUSIVE, settings->is_exclusive);
     const Option *cpus = option_find(options, OPTION_PINNED_CPUS), *stream = option_find(options, OPTION_STREAM);
     if (cpus) parse_cpus(cpus->text, &settings->pinned_cpus);
     if (stream) {

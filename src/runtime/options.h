@@ -19,6 +19,7 @@ enum { DEFAULT_SPIN_US = 200, DEFAULT_MAPPED_BYTES = 1 << 20 };
     X(SPIN_US, "spin_us", VALUE_COUNT, false)                       \
     X(WAIT, "wait", VALUE_WAIT, false)                              \
     X(MAPPED_BYTES, "mapped_bytes", VALUE_COUNT, false)             \
+    X(EXCLUSIVE, "exclusive", VALUE_FLAG, false)                    \
     X(STREAM, "stream", VALUE_POINTER, false)                       \
     X(SHAPE, "shape", VALUE_SHAPE, true)                            \
     X(DIM, "dim", VALUE_DIM, true)                                  \

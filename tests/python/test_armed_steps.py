@@ -28,11 +28,17 @@ def step(model, value):
 
 
 @pytest.mark.parametrize(
-    ("device", "size", "wait"),
-    [("cpu", 64, "spin"), ("cuda", 64, "spin"), ("cuda", 64, "block"), ("cuda", 1 << 19, "spin")],
+    ("device", "options"),
+    [
+        ("cpu", {}),
+        ("cuda", {}),
+        ("cuda", {"wait": "block"}),
+        ("cuda", {"exclusive": True}),
+        ("cuda", {"size": 1 << 19}),
+    ],
 )
-def test_armed_steps_read_their_inputs_late_and_count_once(device, size, wait):
-    model, total = accumulator(device, size, wait=wait), 0
+def test_armed_steps_read_their_inputs_late_and_count_once(device, options):
+    model, total = accumulator(device, **options), 0
     for i in range(200):
         for _ in range(i % 3):
             model.arm(1 if i % 2 else (1 + i) * 1e-6)  # the short ones give up about when the step comes

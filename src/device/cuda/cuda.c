@@ -208,7 +208,9 @@ static void cuda_discard(Device *device, void *weights) {
 static sprat_status cuda_queue_create(Device *device, const QueueSettings *settings, void **result, sprat_error *err) {
     CudaQueue *queue = *result = calloc(1, sizeof *queue);
     if (!queue) return out_of_memory(err);
-    *queue = (CudaQueue){.gpu = (CudaDevice *)device, .mapped_bytes = (size_t)settings->mapped_bytes};
+    *queue = (CudaQueue){.gpu = (CudaDevice *)device,
+                         .is_exclusive = settings->is_exclusive,
+                         .mapped_bytes = (size_t)settings->mapped_bytes};
     ENTER(queue->gpu);
     TRY(CUDA(cuStreamCreate, &queue->own_stream, CU_STREAM_NON_BLOCKING));
     queue->stream = settings->has_stream ? settings->stream : queue->own_stream;

@@ -15,42 +15,55 @@ struct GateWords {
 };
 _Static_assert(offsetof(GateWords, verdict) == 64 && offsetof(GateWords, rings) == 68, "as in the PTX");
 
-/* The runtime has no compiler, so this is PTX. The gate lets nothing start early until it has decided, since blocks
- * that waited behind it would keep other work off the multiprocessors. */
-#define GATE_PTX(header, let_next_start, wait)                                               \
-    header "\n.address_size 64\n"                                                            \
-           ".visible .entry gate(.param .u64 address) {\n"                                   \
-           "    .reg .u64 words, now, end;\n"                                                \
-           "    .reg .u32 word;\n"                                                           \
-           "    .reg .pred is_open, is_late, is_over;\n"                                     \
-           "    ld.param.u64 words, [address];\n"                                            \
-           "    ld.volatile.global.u32 word, [words + 4];\n"                                 \
-           "    mov.u64 now, %globaltimer;\n"                                                \
-           "    mad.wide.u32 end, word, 1000, now;\n"                                        \
-           "again:\n"                                                                        \
-           "    ld.volatile.global.u32 word, [words];\n"                                     \
-           "    mov.u64 now, %globaltimer;\n"                                                \
-           "    setp.ne.u32 is_open, word, 0;\n"                                             \
-           "    setp.ge.u64 is_late, now, end;\n"                                            \
-           "    or.pred is_over, is_open, is_late;\n"                                        \
-           "    @!is_over bra again;\n" let_next_start "    selp.u32 word, 1, 2, is_open;\n" \
-           "    st.volatile.global.u32 [words + 64], word;\n"                                \
-           "}\n"                                                                             \
-           ".visible .entry bell(.param .u64 address) {\n"                                   \
-           "    .reg .u64 words;\n"                                                          \
-           "    .reg .u32 rings;\n"                                                          \
-           "    ld.param.u64 words, [address];\n"                                            \
-           "    ld.volatile.global.u32 rings, [words + 68];\n"                               \
-           "    add.u32 rings, rings, 1;\n" wait "    membar.sys;\n"                         \
-           "    st.volatile.global.u32 [words + 68], rings;\n"                               \
-           "}\n"
-static const char plain_ptx[] = GATE_PTX(".version 6.0\n.target sm_50", "", "");
-static const char early_ptx[] =
-    GATE_PTX(".version 7.8\n.target sm_90", "griddepcontrol.launch_dependents;\n", "griddepcontrol.wait;\n");
+/* The runtime has no compiler, so this is PTX. */
+// clang-format off
+#define GATE_PTX(header, before_waiting, when_decided, before_ringing) \
+    header "\n.address_size 64\n" \
+    ".visible .entry gate(.param .u64 address) {\n" \
+    "    .reg .u64 words, now, end;\n" \
+    "    .reg .u32 word;\n" \
+    "    .reg .pred is_open, is_late, is_over;\n" \
+    before_waiting \
+    "    ld.param.u64 words, [address];\n" \
+    "    ld.volatile.global.u32 word, [words + 4];\n" \
+    "    mov.u64 now, %globaltimer;\n" \
+    "    mad.wide.u32 end, word, 1000, now;\n" \
+    "again:\n" \
+    "    ld.volatile.global.u32 word, [words];\n" \
+    "    mov.u64 now, %globaltimer;\n" \
+    "    setp.ne.u32 is_open, word, 0;\n" \
+    "    setp.ge.u64 is_late, now, end;\n" \
+    "    or.pred is_over, is_open, is_late;\n" \
+    "    @!is_over bra again;\n" \
+    when_decided \
+    "    selp.u32 word, 1, 2, is_open;\n" \
+    "    st.volatile.global.u32 [words + 64], word;\n" \
+    "}\n" \
+    ".visible .entry bell(.param .u64 address) {\n" \
+    "    .reg .u64 words;\n" \
+    "    .reg .u32 rings;\n" \
+    "    ld.param.u64 words, [address];\n" \
+    "    ld.volatile.global.u32 rings, [words + 68];\n" \
+    "    add.u32 rings, rings, 1;\n" \
+    before_ringing \
+    "    membar.sys;\n" \
+    "    st.volatile.global.u32 [words + 68], rings;\n" \
+    "}\n"
+// clang-format on
+#define SM_90 ".version 7.8\n.target sm_90"
+#define LET_NEXT_START "griddepcontrol.launch_dependents;\n"
+#define WAIT "griddepcontrol.wait;\n"
 
-static sprat_status build_gate(const CudaDevice *gpu, Gate *gate, sprat_error *err) {
-    const Cuda *cu = &gpu->cu;
-    TRY(CUDA(cuModuleLoadDataEx, &gate->module, gpu->starts_early ? early_ptx : plain_ptx, 0, NULL, NULL));
+/* Blocks that start behind a closed gate have their weights ready, but keep other work off the multiprocessors. */
+static const char *gate_source(const CudaQueue *queue) {
+    if (!queue->gpu->starts_early) return GATE_PTX(".version 6.0\n.target sm_50", "", "", "");
+    return queue->is_exclusive ? GATE_PTX(SM_90, LET_NEXT_START, "", WAIT) : GATE_PTX(SM_90, "", LET_NEXT_START, WAIT);
+}
+
+static sprat_status build_gate(CudaQueue *queue, sprat_error *err) {
+    const Cuda *cu = &queue->gpu->cu;
+    Gate *gate = &queue->gate;
+    TRY(CUDA(cuModuleLoadDataEx, &gate->module, gate_source(queue), 0, NULL, NULL));
     TRY(CUDA(cuModuleGetFunction, &gate->kernels[KERNEL_GATE], gate->module, "gate"));
     TRY(CUDA(cuModuleGetFunction, &gate->kernels[KERNEL_BELL], gate->module, "bell"));
 
@@ -62,7 +75,7 @@ static sprat_status build_gate(const CudaDevice *gpu, Gate *gate, sprat_error *e
 }
 
 sprat_status gate_prepare(CudaQueue *queue, sprat_error *err) {
-    sprat_status status = queue->gate.module ? SPRAT_OK : build_gate(queue->gpu, &queue->gate, err);
+    sprat_status status = queue->gate.module ? SPRAT_OK : build_gate(queue, err);
     if (status) gate_destroy(queue);
     return status;
 }

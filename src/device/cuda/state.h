@@ -39,6 +39,7 @@ typedef struct {
     void *finished;   /* the event that a blocking wait sleeps on, or NULL */
     void *sent;       /* the event that copies to other queues wait for, or NULL */
     bool polls;       /* the driver's own wait would not spin */
+    bool is_exclusive;
     size_t mapped_bytes;
     uintptr_t buffers_made; /* DeviceBuffer.backing is its number, since a new buffer may have a freed one's address */
     Gate gate;
