@@ -37,6 +37,7 @@ void temporary_end(void) {
 static void on_signal(int number) {
     drafts_abandon();
     temporary_end();
+    signal(number, SIG_DFL); /* NVRTC puts this handler back without SA_RESETHAND */
     raise(number);
 }
 
