@@ -291,10 +291,11 @@ static bool has_room_for(const Fuser *f, const Group *group, const Node *node) {
     return group->members.count < MOST_MEMBERS && (!most || operands <= most);
 }
 
-/* Where the kernel is built around another contraction, codes are less to store than the sums that they come from. */
+/* Where the kernel is built around a reduction or another contraction, codes are less to store than their sums. */
 static bool are_codes_of_other_sums(const Fuser *f, const Node *node, const Group *group) {
-    return dtype_is_int(node->dtype) && dtype_size(node->dtype) == 1 && is_epilogue(f, node) &&
-           is_epilogue(f, group->root) && facts_of(f, node)->newest != facts_of(f, group->root)->newest;
+    if (!dtype_is_int(node->dtype) || dtype_size(node->dtype) > 1 || !is_epilogue(f, node)) return false;
+    return group->reductions.count ||
+           (is_epilogue(f, group->root) && facts_of(f, node)->newest != facts_of(f, group->root)->newest);
 }
 
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
