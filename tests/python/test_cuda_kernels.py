@@ -136,7 +136,7 @@ CASES = {
     "odd_stem": (lambda: conv((4, 3, 200, 200), 50, (5, 3), (1, 1), (2, 3), dtype=BFLOAT16), "Resident<", "WarpTile<"),
     "few_channels": (lambda: conv((3, 24, 150, 149), 40), "Resident<", "WarpTile<"),
     "patches": (lambda: conv((4, 3, 225, 230), 384, (14, 14), (14, 14), pads=(0, 0, 0, 0)), "Weights<", "WarpTile<"),
-    "attention": (lambda: attention(3, 77, 300, 40), "all_scores", "all_scores"),
+    "attention": (lambda: attention(2, 77, 300, 40), "all_scores", "all_scores"),
 }
 TARGETS = ["cuda:sm_90", "cuda:sm_80", "cuda:sm_75"]
 

@@ -17,7 +17,7 @@ enum {
     MOST_STAGED_BYTES = 4096,
     MOST_PROLOGUE_WORK = 1 << 23,
     MOST_KEYS = 512,
-    MOST_SMALL_ATTENTION = 20000000 /* products */
+    MOST_SMALL_ATTENTION = 5000000 /* products */
 };
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t) {
@@ -45,7 +45,7 @@ static bool takes_scores(const Node *matmul, const Node *scores, const void *tar
            scores->shape.dims[2] <= MOST_KEYS && matmul->shape.dims[2] <= 128;
 }
 
-/* A small one is quicker as a matmul's prologue, which is built for latency. */
+/* A small one stays a matmul's prologue, which shares its launch with other kernels. */
 static bool takes_attention(AttentionSizes s, const void *target) {
     int64_t scores = s.groups * s.heads * s.queries * s.keys;
     bool is_small = s.keys <= MOST_KEYS && s.columns <= 128 && scores * (s.depth + s.columns) <= MOST_SMALL_ATTENTION;
