@@ -8,7 +8,13 @@ Layout common_layout(Fitter *f, const Node *const *nodes, int count, uint32_t ow
     for (int axis = 0; axis < layout.rank; axis++)
         for (int i = 0, newest = -1; i < count && !(own_axes >> axis & 1); i++) {
             Fitted x = fitted(f, nodes[i]);
-            if (fitted_repeats(x, axis) || x.node->constant || nodes[i]->id < newest) continue;
+            if (fitted_repeats(x, axis) || x.node->constant) continue;
+
+            /* Less room is a view of more, and the other way is a copy. */
+            const Spread *own = &x.layout->axes[axis], *best = &layout.axes[axis];
+            int64_t saved =
+                newest >= 0 && own->count == 1 && best->count == 1 ? spread_room(best) - spread_room(own) : 0;
+            if (saved < 0 || (!saved && nodes[i]->id < newest)) continue;
             newest = nodes[i]->id;
             layout.axes[axis] = x.layout->axes[axis];
         }
