@@ -374,6 +374,33 @@ def test_a_decoder_that_onnxruntime_optimised(m, count, past, room):
     )
 
 
+@pytest.mark.parametrize(("batch", "count", "past", "room"), [(1, 9, 0, 4), (2, 1, 2, 4), (2, 1, 9, 6), (1, 5, 8, 6)])
+def test_a_cache_that_slides(m, batch, count, past, room):
+    """The outputs' last rows may hold anything, so a second step stands for them."""
+    caches, outputs = [m.normal_input(batch, 2, room, 16) for _ in range(2)], []
+    way = {"num_heads": 4, "kv_num_heads": 2, "local_window_size": 4, "sliding_window_cache": 1, **MICROSOFT}
+    for new, total in (count, past + count), (1, past + count + 1):
+        last = m.input(total - 1 - np.arange(batch, dtype=np.int32))
+        x = m.normal_input(batch, new, 128)
+        y, *caches = m.GroupQueryAttention(x, None, None, *caches, last, np.int32(total), outputs=3, **way)
+        outputs.append(y)
+    m.check(*outputs, atol=SUMS)
+
+
+def test_grouped_attention_normalises_queries_and_keys(m):
+    """ONNX Runtime does that only on GPUs, so it gets the steps apart."""
+    (q, k, v), weights = (m.normal_input(1, 3, width) for width in (64, 32, 32)), m.normal(2, 16)
+    rest = [None, None, m.input(np.array([2], np.int32)), np.int32(3), *m.normal(2, 9, 8)]
+    way = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3, **MICROSOFT}
+    normed = []
+    for name, weight, epsilon in zip((q, k), weights, (0.5, 0.1)):
+        x = m.feeds[name].reshape(1, 3, -1, 16)
+        normed.append((x / np.sqrt(np.square(x).mean(-1, keepdims=True) + epsilon) * weight).reshape(1, 3, -1))
+    want = m.by_onnxruntime(m.model(*m.GroupQueryAttention(*normed, v, *rest, **way)))
+    got = m.GroupQueryAttention(q, k, v, *rest, *[None] * 5, *weights, qk_norm_epsilon=0.5, k_norm_epsilon=0.1, **way)
+    m.expect(dict(zip(got, want)), atol=SUMS)
+
+
 def test_an_lstm_with_quantised_weights_is_the_lstm_of_their_values(m):
     x, stored = m.normal_input(3, 2, 5), [m.integers(0, 256, 2, depth, 16, dtype=np.uint8) for depth in (5, 4)]
     scales, zeros = np.abs(m.normal(2, 16)) / 200, np.full((2, 16), 125, np.uint8)
