@@ -164,6 +164,22 @@ def maps(m):
 
 
 # What builds each case, and text that the summary of some kernel has if the case reached its template.
+def packed(m):
+    """Whole numbers with 127 in each stretch round to themselves, so rows that become bytes give exact sums too."""
+    for rows, depth, columns, bits, level in (1, 96, 40, 4, 4), (15, 64, 37, 8, 4), (9, 160, 33, 2, 0):
+        x, blocks = m.values((rows, depth), np.int8).clip(-127).astype(np.float32), depth // 32
+        x[:, ::32] = 127
+        weights = m.values((columns, blocks, 4 * bits), np.uint8), m.values((columns, blocks), np.float32)
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": 32, "accuracy_level": level}
+        m.op("MatMulNBits", m.given(x), *map(m.constant, weights), domain="com.microsoft", **sizes)
+
+
+def attention(m):
+    for queries in 1, 50:
+        scores = m.op("MatMul", m.given(m.values((2, queries, 20), np.float32, 0.3)), m.input(2, 20, 150))
+        m.op("MatMul", m.op("Softmax", m.op("Add", scores, m.input(150))), m.input(2, 150, 24))
+
+
 CASES = {
     "matmuls": (matmuls, "panels for"),
     "rectified": (rectified, " | depthwise3x3"),
@@ -176,6 +192,8 @@ CASES = {
     "stacks": (stacks, "bytes depthwise"),
     "squares": (squares, "bytes conv3x3"),
     "requantising": (requantising, "bytes depthwise"),
+    "packed": (packed, "rows for matmul"),
+    "attention": (attention, "splits of attention"),
     "maps": (maps, "reduce"),
 }
 for seed in range(*map(int, os.environ.get("SPRAT_BYTE_SEEDS", "0:0").split(":"))):

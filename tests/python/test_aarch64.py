@@ -68,7 +68,7 @@ def outputs_like(expected, joined):
     ("name", "target"),
     [(name, "cpu:aarch64") for name in CASES]
     + [(name, target) for name in CASES for target in EXTENDED if name.startswith(("products", "bytes"))]
-    + [("stacks", "cpu:aarch64+dotprod")],
+    + [(name, "cpu:aarch64+dotprod") for name in ("stacks", "packed")],
 )
 def test_each_template(run_on_arm, name, target, tmp_path):
     inputs, expected = write_cpu_case(name, tmp_path)
