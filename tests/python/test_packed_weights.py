@@ -116,11 +116,15 @@ def test_any_number_of_rows_from_one_artifact(tmp_path, device, level, dtype):
 
 
 @pytest.mark.parametrize("device", ["cuda"])
-@pytest.mark.parametrize("sizes", [(2000, 520, 1100, 4), (130, 4096, 256, 8), (1, 3000, 5000, 4), (300, 1024, 1024, 2)])
-def test_large_products_on_tensor_cores(tmp_path, device, sizes):
+@pytest.mark.parametrize(
+    "kind",
+    [(2000, 520, 1100, 4, 32, "codes"), (130, 4096, 256, 8, 64, "codes"), (1, 3000, 5000, 4, 128, "floats"),
+     (200, 1024, 9000, 4, 32, None), (300, 1024, 1024, 2, 16, None), (700, 1001, 999, 8, 32, None)],
+)  # fmt: skip
+def test_large_products_on_tensor_cores(tmp_path, device, kind):
     m = Builder(tmp_path, device)
-    x = m.normal_input(*sizes[:2], dtype=np.float16)
-    model = m.model(*(product(m, x, *sizes[1:], zeros=zeros, dtype=np.float16) for zeros in ("codes", "floats")))
+    x = m.Relu(m.normal_input(*kind[:2], dtype=np.float16))
+    model = m.model(*(product(m, x, *kind[1:5], zeros=kind[5], dtype=np.float16) for _ in range(2)))
     assert_near(m, m.run_file(m.save(model)), m.by_onnxruntime(model), 2e-3)
 
 

@@ -170,7 +170,10 @@ static void add_launch(Program *p, PartList parts) {
 
 void cuda_launch_alone(Program *p, const Kernel *k) { add_launch(p, (PartList){(const Part *[]){part_for(p, k)}, 1}); }
 
+/* Weights are expanded just before they are needed, so that one matrix's scratch serves them all. */
 static bool launch_apart(Program *p, KernelList *wave, int index) {
+    const Kernel *expansion = expand_for_wgmma(p, &wave->items[index]);
+    if (expansion) cuda_launch_alone(p, expansion);
     return cuda_launch_attention(p, wave->items[index]) || cuda_launch_wgmma(p, wave, index);
 }
 

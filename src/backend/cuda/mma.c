@@ -134,6 +134,8 @@ Part *cuda_mma(Program *program, const Kernel *k) {
 
     if (has_weights(c)) start_product(part, &p);
     epilogue_preload(part, &ep, LOAD_CONSTANTS);
+    if (c->packed && part->blocks <= 2LL * part->gpu->units)
+        emit_line(&part->emitter, "finish_decoding(%s.b);", p.name);
     emit_line(&part->emitter, "WAIT();");
     if (k->scores) start_product(part, &scores);
     if (!has_weights(c)) start_product(part, &p);

@@ -1,7 +1,10 @@
 #include "backend/cuda/packed.h"
 
 #include "graph/evaluate.h"
+#include "kernel/live.h"
 #include "kernel/packed.h"
+
+enum { LEAST_EXPANDED_ROWS = 256, PACK_LANES = 8 };
 
 static bool has_half_scales(Graph *g, const PackedWeights *w) {
     const Node *scales = w->parts.scales;
@@ -33,4 +36,39 @@ const char *render_decoded_pack(Part *part, const Contraction *c, const Expr *n,
     const char *zero = w->zeros ? emit_load(part, w->zeros, block, inside) : FORMAT("%d", (int)w->zero);
     return FORMAT("decode_halves<%d>(%s, %s, %s, %s)", bits, first, second, zero,
                   emit_load(part, w->scales, block, inside));
+}
+
+/* A warp reads whole words of a panel's lines, and writes whole sectors of each line. */
+static Kernel *expanding(const Kernel *product, Buffer target) {
+    Exprs *x = product->exprs;
+    const PackedWeights *w = product->product->packed;
+    const int64_t extents[] = {w->panels, w->depth / PACK_LANES, w->layout.lanes, PACK_LANES};
+    Kernel k = {KERNEL_MAP, x, product->schedule, .target = target, .origins = product->origins, .manner = "expanding"};
+    const Expr *digits[COUNT(extents)];
+    for (int i = 0; i < COUNT(extents); i++) {
+        digits[i] = index_variable(x, extents[i]);
+        if (extents[i] > 1) PUSH(x->job, k.outer, (Axis){digits[i], extents[i]});
+    }
+    const Expr *line = index_scale_add(x, digits[0], w->layout.lanes, digits[2]);
+    const Expr *place = index_scale_add(x, digits[1], PACK_LANES, digits[3]);
+    k.index = index_scale_add(x, line, w->depth, place);
+    k.value = packed_element(k.schedule, x, w, line, place, NULL);
+    return job_copy(x->job, &k, sizeof k);
+}
+
+Kernel *expand_for_wgmma(Program *p, Kernel **product) {
+    const Kernel *given = *product;
+    const Contraction *c = given->product;
+    if (!c || !c->packed || !c->packed->stretch || c->m.extent < LEAST_EXPANDED_ROWS || kernel_varies(given) ||
+        is_staged(given) || !has_wgmma_for(cuda_of(p), c->dtype) ||
+        !is_large(cuda_of(p), c->dtype, 1, c->m.extent, c->n.extent, c->k.extent, true))
+        return NULL;
+    const PackedWeights *w = c->packed;
+    Buffer expanded = {schedule_scratch(p->schedule, c->dtype, w->panels * w->layout.lanes * w->depth)};
+    Kernel *k = *product = job_copy(p->job, given, sizeof *k);
+    k->product = job_copy(p->job, c, sizeof *c);
+    k->product->packed = NULL;
+    k->product->b =
+        expr_load(k->exprs, expanded, index_scale_add(k->exprs, c->n.variable, w->depth, c->k.variable), NULL);
+    return expanding(given, expanded);
 }

@@ -11,3 +11,16 @@ template <int BITS> INLINE Pack<f16, 8> decode_halves(u32 first, u32 second, u32
     }
     return pack;
 }
+
+/* The assembler would put off decoding until after WAIT(). An instruction that does nothing, under a condition on every
+ * fragment, makes it do that while the launch before still runs. */
+template <int STEPS, int COLUMNS> INLINE void finish_decoding(const uint4 (&fragments)[STEPS][COLUMNS][2]) {
+#if __CUDA_ARCH__ >= 900
+    u32 mixed = 0;
+    UNROLL for (i32 i = 0; i < STEPS * COLUMNS * 2; i++) {
+        const uint4 f = fragments[i / 2 / COLUMNS][i / 2 % COLUMNS][i % 2];
+        mixed ^= f.x ^ f.y ^ f.z ^ f.w;
+    }
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x5bd1e995; @p nanosleep.u32 0; }" ::"r"(mixed));
+#endif
+}
