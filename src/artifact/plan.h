@@ -8,6 +8,7 @@
  * <name>_device for the runtime, and <name>_backend and <name>_driver for the compiler. */
 #define BACK_ENDS(X)     \
     X(CUDA, cuda, 1)     \
+    X(HIP, hip, 4)       \
     X(VULKAN, vulkan, 3) \
     X(OPENCL, opencl, 2) \
     X(CPU, cpu, 0)
@@ -22,7 +23,9 @@ typedef struct {
 
 /*            CPU               CUDA                     Vulkan                 OpenCL
  * binary     a shared object   a cubin                  SPIR-V of one kernel   the building driver's binary, or nothing
- * portable   nothing           PTX, with a closing NUL  nothing                source, with a closing NUL */
+ * portable   nothing           PTX, with a closing NUL  nothing                source, with a closing NUL
+ *
+ * HIP's binary is a code object. Its plans end with a module that no launch uses: see device/self_test.h. */
 typedef struct {
     Bytes binary, portable;
 } Module;

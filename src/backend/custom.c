@@ -54,7 +54,8 @@ void program_add_custom(Program *p, const Kernel *k) {
     Routine *routine = NEW(p->job, Routine, 1);
     *routine = (Routine){.symbol = version->entry};
     const char *ending = "";
-    if (p->backend->device == DEVICE_CUDA) ending = cuda_signature_check(p, k, version->entry);
+    if (p->backend->device == DEVICE_CUDA || p->backend->device == DEVICE_HIP)
+        ending = cuda_signature_check(p, k, version->entry);
     if (p->backend->device == DEVICE_OPENCL) {
         ending = opencl_entry(p, k, version->entry);
         routine->symbol = job_format(p->job, "sprat_%s", version->entry);

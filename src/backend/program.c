@@ -75,6 +75,7 @@ void program_divide(Program *p) {
         routine->unit += p->units.count; /* those of custom kernels come first */
     }
     for (int i = 0; i < count; i++) PUSH(p->job, p->units, (Unit){.source = text_string(&texts[i])});
+    if (p->self_test) PUSH(p->job, p->units, (Unit){.source = job_format(p->job, "%s\n%s", p->prelude, p->self_test)});
 }
 
 static int64_t bytes_of(const Tensor *tensor) { return tensor->count * dtype_size(tensor->dtype); }

@@ -42,10 +42,12 @@ struct Program {
     Job *job;
     const TargetOptions *options;
     const Backend *backend;
-    Traits traits;        /* traits.target is the back end's own description of the device */
-    const char *needs;    /* the target that the plan runs on; a back end may narrow it */
-    const char *prelude;  /* starts every unit */
-    const char *compiler; /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
+    Traits traits;         /* traits.target is the back end's own description of the device */
+    const char *needs;     /* the target that the plan runs on; a back end may narrow it */
+    const char *prelude;   /* starts every unit */
+    const char *compiler;  /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
+    const char *self_test; /* follows the prelude in a last unit of its own, or NULL */
+    const char *binary_extension; /* if a dump should have the compiled units too */
     Schedule *schedule;
     KernelList kernels; /* all of them */
 

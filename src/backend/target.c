@@ -107,5 +107,7 @@ const Plan *target_compile(const Function *function, const TargetOptions *option
     for (int i = 0; options->dump_dir && i < p->units.count; i++)
         dump(p, job_format(job, "%d", i), p->backend->extension, bytes_of(p->units.items[i].source));
     program_build(p);
+    for (int i = 0; options->dump_dir && p->binary_extension && i < p->units.count; i++)
+        dump(p, job_format(job, "%d", i), p->binary_extension, p->units.items[i].module.binary);
     return program_plan(p);
 }

@@ -46,7 +46,7 @@ static sprat_status launch(sprat_program *program, const sprat_argument *argumen
     const CudaQueue *queue = program->owner->queue;
     ENTER(queue->gpu);
     void *function = ((const CudaCode *)program->code)->functions[0], *events[2] = {0};
-    TRY(check_arguments(function, arguments, count, err));
+    if (program->plan.device == DEVICE_CUDA) TRY(check_arguments(function, arguments, count, err));
     void **parameters = calloc((size_t)count + 1, sizeof *parameters);
     if (!parameters) return out_of_memory(err);
     for (int i = 0; i < count; i++)
@@ -57,4 +57,4 @@ static sprat_status launch(sprat_program *program, const sprat_argument *argumen
     return status;
 }
 
-const Driver cuda_driver = {.launch = launch};
+const Driver cuda_driver = {.launch = launch}, hip_driver = {.launch = launch};

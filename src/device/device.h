@@ -88,6 +88,7 @@ struct DeviceOps {
     const char *name;
     DeviceKind kind;
     bool runs_on_host; /* kernels can use any host address */
+    bool tests_itself; /* as self_test.h says */
 
     /* SPRAT_UNAVAILABLE, with the reason, if there is none. *installed says whether there is a driver at all. */
     sprat_status (*count)(int *count, bool *installed, sprat_error *err);

@@ -1,4 +1,4 @@
-"""Compiles a GPU's source into a shared object for the emulator. The fake NVRTC runs it.
+"""Compiles a GPU's source into a shared object for the emulator. The fake compilers run it.
 
 usage: compile.py ARCHITECTURE SOURCE OBJECT
 
@@ -59,8 +59,7 @@ def translate_asm(template, outputs="", inputs="", _clobbers=""):
     return f"do {{ {' '.join([*before, *map(translate_instruction, filter(None, instructions)), *after])} }} while (0)"
 
 
-def translate(source):
-    """Preprocessed source, as plain C++."""
+def translate_all_asm(source):
     pieces, at = [], 0
     while found := re.compile(r"\b(?:asm|__asm__)\s*(?:volatile\s*)?\(").search(source, at):
         arguments, end = split_arguments(source, found.end())
@@ -70,16 +69,23 @@ def translate(source):
 
 
 def with_entries(source):
-    kernels = re.findall(r"__global__\s+void\s+(?:__\w+__\([^)]*\)\s*)*(\w+)\s*\(", source)
-    dynamic = r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(\w+)\[\];"
-    return re.sub(dynamic, r"\1 *const \2 = (\1 *)running.shared;", source) + "".join(
+    kernels = re.findall(r"\bEMULATED_KERNEL\s+void\s+(\w+)\s*\(", source)
+    return source.replace("EMULATED_KERNEL", "") + "".join(
         f'\nextern "C" [[gnu::visibility("default")]] const EmulatedKernel emulated_{name} = '
         f"emulator::Entry<{name}>::described;"
         for name in kernels
     )
 
 
+def with_shared_memory(source):
+    """Where its size is given at the launch, it is an extern array."""
+    dynamic = r"extern\s+static\s+(?:__attribute__\(\(aligned\(\d+\)\)\)\s+)?([\w ]+?)\s+(\w+)\[\];"
+    return re.sub(dynamic, r"static \1 *const &\2 = (\1 *&)running.shared;", source)
+
+
 def dialect_of(architecture):
+    if family := re.fullmatch(r"gfx(\d+)\w\w", architecture):
+        return ["-D__HIP__", f"-D__GFX{family[1]}__", "-include", f"{HERE}/hip.cuh"]
     number = re.fullmatch(r"sm_(\d+)a?", architecture)[1]
     return [f"-D__CUDA_ARCH__={number}0", "-include", f"{HERE}/cuda.cuh"]
 
@@ -96,7 +102,8 @@ def main(architecture, source_path, object_path):
         source = file.read()
     if mutation := os.environ.get("SPRAT_MUTATION"):
         source = re.sub(*mutation.split("\n"), source)
-    source = translate(run(["-E", "-P", *dialect_of(architecture), "-xc++", "-"], with_entries(source)))
+    source = run(["-E", "-P", *dialect_of(architecture), "-xc++", "-"], source)
+    source = with_entries(with_shared_memory(translate_all_asm(source)))
     run([*CHECKS, *FLAGS, "-xc++-cpp-output", "-", "-o", object_path, *LIBRARIES], source)
 
 

@@ -5,7 +5,7 @@
 
 #define __device__
 #define __host__
-#define __global__
+#define __global__ EMULATED_KERNEL
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__

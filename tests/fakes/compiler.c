@@ -1,4 +1,4 @@
-/* Stands in for NVRTC, and compiles for the emulator with the compile.py that lies beside it. */
+/* Stands in for NVRTC and hiprtc, and compiles for the emulator with the compile.py that lies beside it. */
 #include "base/common.h"
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -79,3 +79,13 @@ int nvrtcGetCUBIN(Compilation *c, char *cubin) { return contents_of(c, OBJECT, c
 /* The same again, so that a later architecture runs it too. */
 int nvrtcGetPTXSize(Compilation *c, size_t *size) { return size_of(c, OBJECT, size) || (++*size, 0); }
 int nvrtcGetPTX(Compilation *c, char *ptx) { return contents_of(c, OBJECT, ptx); }
+
+#define TWIN(nvrtc, hiprtc) extern __typeof__(nvrtc) hiprtc __attribute__((alias(#nvrtc)))
+TWIN(nvrtcVersion, hiprtcVersion);
+TWIN(nvrtcCreateProgram, hiprtcCreateProgram);
+TWIN(nvrtcDestroyProgram, hiprtcDestroyProgram);
+TWIN(nvrtcCompileProgram, hiprtcCompileProgram);
+TWIN(nvrtcGetProgramLogSize, hiprtcGetProgramLogSize);
+TWIN(nvrtcGetProgramLog, hiprtcGetProgramLog);
+TWIN(nvrtcGetCUBINSize, hiprtcGetCodeSize);
+TWIN(nvrtcGetCUBIN, hiprtcGetCode);

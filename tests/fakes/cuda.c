@@ -6,6 +6,10 @@
 #include "fakes/fake.h"
 #include <stdio.h>
 
+#ifndef EMULATED_PREFIX
+#define EMULATED_PREFIX "sm_"
+#endif
+
 #define DECLARE(name, parameters) int name parameters;
 CUDA_FUNCTIONS(DECLARE)
 
@@ -53,8 +57,12 @@ static _Thread_local int contexts;
 
 __attribute__((constructor)) static void become_emulated(void) {
     const char *name = getenv("SPRAT_EMULATED");
-    if (!(emulates = name && !strncmp(name, "sm_", 3))) return;
-    fake = (Fake){.version = 13000, .device_count = 2, .architecture = (int)strtol(name + 3, NULL, 10), .units = 8};
+    emulates = name && !strncmp(name, EMULATED_PREFIX, 3);
+    fake.version = 13000;
+    if (!emulates) return;
+    fake.device_count = 2;
+    fake.architecture = (int)strtol(name + 3, NULL, 10);
+    fake.units = 8;
 }
 
 static int parameter_count(const Function *f) { return f->emulated ? f->emulated->parameter_count : 3; }

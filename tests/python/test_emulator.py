@@ -24,11 +24,11 @@ def emulating(target):
         pytest.skip("the emulator needs g++ 12")
     fakes = str(BUILD / "tests/fakes")
     path = os.pathsep.join(filter(None, [fakes, os.environ.get("LD_LIBRARY_PATH")]))
-    return {"LD_LIBRARY_PATH": path, "SPRAT_EMULATED": target.partition(":")[2], "SPRAT_NVRTC": ""}
+    return {"LD_LIBRARY_PATH": path, "SPRAT_EMULATED": target.partition(":")[2], "SPRAT_NVRTC": "", "SPRAT_HIPRTC": ""}
 
 
-def check(target, case, *flags, status=0, **env):
-    arguments = ["check", "--compare", "norm", "--device", target, *flags, case]
+def check(target, case, *flags, status=0, device=None, **env):
+    arguments = ["check", "--compare", "norm", "--device", device or target, *flags, case]
     result = run_sprat(*arguments, env=emulating(target) | env, status=status)
     return result.stdout + result.stderr
 
@@ -58,8 +58,10 @@ KERNELS = [
     ("cuda:sm_61", "conv"),
     ("cuda:sm_75", "turned"),
     ("cuda:sm_90", "weights"),
+    *[("hip:gfx942", name) for name in ("softmax", "turned", "conv", "attention", "long_rows")],
+    *[(target, name) for target in ("hip:gfx1100", "hip:gfx1201") for name in ("weights", "turned")],
 ]
-DIALECTS = ["cuda:sm_80"]
+DIALECTS = ["cuda:sm_80", "hip:gfx1100"]
 
 
 @pytest.mark.parametrize(("target", "name"), KERNELS)
@@ -95,6 +97,14 @@ MUTATIONS = {
     "cuda-operands": ("cuda:sm_80", r"\{%4, %5, %6, %7\}", "{%4, %6, %5, %7}"),
     "cuda-barrier": ("cuda:sm_80", *NO_BARRIER),
     "cuda-swap": ("cuda:sm_80", *NO_SWAP),
+    "hip-multiply": ("hip:gfx1100", r"(#define MULTIPLY_ADD\(.*?\)).*", r"\1 sum"),
+    "hip-layout": (
+        "hip:gfx1201",
+        "ROWS_BETWEEN_SUMS = 1, ROWS_BETWEEN_LANES = 8",
+        "ROWS_BETWEEN_SUMS = 2, ROWS_BETWEEN_LANES = 1",
+    ),
+    "hip-barrier": ("hip:gfx942", *NO_BARRIER),
+    "hip-swap": ("hip:gfx942", *NO_SWAP),
 }
 
 
@@ -105,7 +115,14 @@ def check_mutated(folder, target, pattern, replacement):
 
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_a_broken_dialect_gives_a_wrong_answer(name, tmp_path):
-    assert "is past" in check_mutated(tmp_path, *MUTATIONS[name])
+    """Where there is a self-test, that must be what finds it."""
+    sign = "is past" if name.startswith("cuda") else "failed its self-test"
+    assert sign in check_mutated(tmp_path, *MUTATIONS[name])
+
+
+def test_auto_says_why_it_leaves_a_device_that_fails_its_self_test(affine):
+    said = check("hip:gfx1100", affine.folder, "--set", "cache=", device="auto", SPRAT_MUTATION="\n".join(NO_SWAP))
+    assert "not using hip: " in said and "hip:0 failed its self-test: shuffles gave" in said
 
 
 def test_a_barrier_that_some_threads_miss_is_a_fault(tmp_path):

@@ -98,8 +98,9 @@ static bool is_sensible(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t threads = threads_of(t, gpu);
     if (threads == gpu->warp && t->rows * t->columns == 1 && t->chunk == f.depth)
         return true; /* so that there is one */
-    return threads <= gpu->threads && 2 * threads >= gpu->threads && sums_of(t, gpu) <= MOST_SUMS &&
-           fetched_pieces(t, gpu) <= MOST_FETCHED && height_of(t, gpu) < 2 * round_up(c->m.extent, f.rows) &&
+    return threads <= gpu->threads && 2 * threads >= gpu->threads &&
+           sums_of(t, gpu) <= (f.most_sums ? f.most_sums : MOST_SUMS) && fetched_pieces(t, gpu) <= MOST_FETCHED &&
+           height_of(t, gpu) < 2 * round_up(c->m.extent, f.rows) &&
            width_of(t, gpu) < 2 * round_up(c->n.extent, f.columns) && t->chunk < 2 * round_up(c->k.extent, f.depth);
 }
 
@@ -213,8 +214,9 @@ static void fetch_operand(const Product *product, const Operand *o, const Expr *
     bool as_it_is =
         value->op == OP_LOAD && value->buffer.tensor->dtype == DT_F16 && loads_a_pack(part, &o->lanes, value, &start);
     if (!as_it_is) preload(part, &o->lanes, &value, 1, LOAD_ALL, 0);
-    const char *halves = as_it_is ? part->gpu->memory->load_halves(part, value, start)
-                                  : FORMAT("NARROW_HALVES(%s)", emit_lane_values(part, &o->lanes, value));
+    const char *halves = !as_it_is           ? FORMAT("NARROW_HALVES(%s)", emit_lane_values(part, &o->lanes, value))
+                         : part->gpu->memory ? part->gpu->memory->load_halves(part, value, start)
+                                             : render_pack_load(part, &o->lanes, value);
     emit_line(&part->emitter, "%s_fetched[i] = %s;", o->name, halves);
     emit_close(&part->emitter);
 }

@@ -25,7 +25,7 @@
 
 #include "backend/program.h"
 
-extern const char embedded_gpu_pointers[];
+extern const char embedded_gpu_pointers[], embedded_gpu_packs[], embedded_gpu_self_test[];
 
 typedef struct Part Part;
 typedef struct Lanes Lanes;
@@ -53,6 +53,7 @@ typedef struct {
  * `at` and `stride` count elements, and are multiples of 16 bytes. */
 typedef struct {
     int rows, columns, depth; /* 0 without them */
+    int most_sums;            /* in a thread, where its operands take many registers; else 0 */
 } Fragment;
 
 /* In texels, of a convolution's input with its padding. */
@@ -218,6 +219,10 @@ const Node *split_deep_matmul(Graph *g, const Node *matmul, const Gpu *gpu);
 /* For Traits.packing. Neighbouring columns are a vector of words, and a word is pairs of codes, one in each half. */
 static const PackedLayout gpu_packed_layout = {.lanes = 16, .run = 1, .fields = 2};
 
+/* For the Traits of a target whose description starts with its Gpu. */
+const Node *gpu_adapt(Graph *g, const Node *node, const void *target);
+bool gpu_reads_transposed(const Node *matmul, int operand, const void *target);
+
 Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_line(Program *p, const Kernel *k, const Gpu *gpu);
 Part *gpu_contract(Program *p, const Kernel *k, const Gpu *gpu);
@@ -229,6 +234,9 @@ Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
 /* A float16 contraction by a Gpu's fragments, in at most `room` bytes of shared memory. It may lower gpu->threads. */
 bool suits_fragments(const Kernel *k, const Gpu *gpu);
 Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+/* By attention's templates, by fragments or by gpu_part. */
+Part *gpu_best_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
 
 bool kernel_uses_f64(const Kernel *k);
 

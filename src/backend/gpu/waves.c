@@ -2,6 +2,7 @@
  * into as few launches as the target allows. */
 #include "backend/gpu/images.h"
 
+#include "backend/gpu/attention/attention.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -64,6 +65,12 @@ Part *gpu_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
         if (gpu->threads == gpu->warp) refuse_kernel(p, k, "it needs more local memory than this device has");
         for (; bytes > room && gpu->threads > gpu->warp; bytes /= 2) gpu->threads /= 2;
     }
+}
+
+Part *gpu_best_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
+    return (k->attention              ? gpu_attention
+            : suits_fragments(k, gpu) ? gpu_multiply_fragments
+                                      : gpu_part)(p, k, gpu, room);
 }
 
 bool kernel_uses_f64(const Kernel *k) {

@@ -7,34 +7,13 @@ extern const char embedded_vulkan_types[], embedded_vulkan_wide[], embedded_vulk
 
 enum {
     MOST_PARTS = 8,
-    MOST_IMAGES = 16,             /* that every device lets a kernel read */
-    MOST_STORED_SCORES = 4 << 20, /* where shared memory is slow */
-    HALVES_IN_A_PIECE = 8
+    MOST_IMAGES = 16,            /* that every device lets a kernel read */
+    MOST_STORED_SCORES = 4 << 20 /* where shared memory is slow */
 };
-
-/* Fragments are filled 16 bytes at a time, so a first layer's three channels are padded to that. */
-static const Node *fill_pieces(Graph *g, const Node *conv) {
-    int64_t channels = conv->sources[0]->shape.dims[3];
-    const int64_t none[5] = {0}, after[5] = {[3] = round_up(channels, HALVES_IN_A_PIECE) - channels};
-    return node_conv(g, node_pad(g, conv->sources[0], none, after, (Scalar){0}),
-                     node_pad(g, conv->sources[1], none, after, (Scalar){0}), conv->as.window);
-}
-
-static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    const Gpu *gpu = &((const Vulkan *)target)->gpu;
-    if (node->op == OP_REDUCE) return split_long_rows(g, node, gpu);
-    if (node->op == OP_MATMUL) return split_deep_matmul(g, node, gpu);
-    bool by_fragments = node->op == OP_CONV && node->dtype == DT_F16 && gpu->fragment.rows;
-    return by_fragments && node->sources[1]->shape.dims[0] == 1 ? fill_pieces(g, node) : node;
-}
 
 static bool takes_attention(AttentionSizes sizes, const void *target) {
     int64_t scores = sizes.groups * sizes.heads * sizes.queries * sizes.keys;
     return gpu_takes_attention(sizes) && (!((const Vulkan *)target)->gpu.keeps_depth || scores > MOST_STORED_SCORES);
-}
-
-static bool reads_transposed(const Node *matmul, UNUSED int operand, const void *target) {
-    return matmul->dtype == DT_F16 && ((const Vulkan *)target)->gpu.fragment.rows;
 }
 
 static Gpu gpu_for(Vulkan *vk) {
@@ -68,9 +47,9 @@ static void configure(Program *p) {
                          .argument_alignment = VULKAN_ALIGNMENT,
                          .most_operands = (int)limits[VULKAN_BUFFERS] - 2,
                          .packing = gpu_packed_layout,
-                         .adapt = adapt,
+                         .adapt = gpu_adapt,
                          .takes_attention = takes_attention,
-                         .reads_transposed = reads_transposed,
+                         .reads_transposed = gpu_reads_transposed,
                          .target = vk};
     p->prelude = job_format(p->job, "#version 450\n#define HAS_FP16 %d\n#define HAS_DOT %d\n%s\n%s\n%s",
                             (int)limits[VULKAN_FP16], (int)limits[VULKAN_DOT], embedded_vulkan_types,
@@ -84,8 +63,7 @@ static Part *part_for(Program *p, const Kernel *k) {
         refuse_kernel(p, k, "it computes in float64, which this Vulkan device does not have");
     Gpu *gpu = job_copy(p->job, &vk->gpu, sizeof *gpu);
     k = pad_with_sampler(p, k, gpu);
-    __auto_type template = k->attention ? gpu_attention : suits_fragments(k, gpu) ? gpu_multiply_fragments : gpu_part;
-    return template(p, k, gpu, vk->target.limits[VULKAN_SHARED]);
+    return gpu_best_part(p, k, gpu, vk->target.limits[VULKAN_SHARED]);
 }
 
 static void generate(Program *p, KernelList kernels) {

@@ -6,8 +6,8 @@
 #include "backend/vulkan/module/glsl.h"
 
 typedef struct {
+    Gpu gpu; /* first, as gpu_adapt takes it */
     VulkanTarget target;
-    Gpu gpu;
     Images images;
     GlslCompiler *compile;
 } Vulkan;

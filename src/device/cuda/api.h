@@ -127,4 +127,5 @@ typedef struct {
 #define CUDA_FIELD(name, parameters) int(*name) parameters;
 typedef struct {
     CUDA_FUNCTIONS(CUDA_FIELD)
+    const char *(*rename)(const char *call); /* for messages, if these are another vendor's; else NULL */
 } Cuda;

@@ -17,7 +17,8 @@ sprat_status cuda_check(const Cuda *cu, int result, const char *call, sprat_erro
     cu->cuGetErrorName(result, &name);
     cu->cuGetErrorString(result, &text);
     sprat_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? SPRAT_NO_MEMORY : SPRAT_DEVICE_FAILED;
-    error_set(err, status, "%s failed: %s (%s, %d)", call, text ? text : "unknown error", name ? name : "code", result);
+    error_set(err, status, "%s failed: %s (%s, %d)", cu->rename ? cu->rename(call) : call,
+              text ? text : "unknown error", name ? name : "code", result);
     return status;
 }
 
@@ -85,7 +86,7 @@ static sprat_status cuda_open(const DeviceRequest *request, Device **device, spr
 }
 
 /* The context is kept until the process ends, as the CUDA runtime keeps it: making it again is slow. */
-static void cuda_close(Device *device) { free(device); }
+void cuda_close(Device *device) { free(device); }
 
 static bool is_tegra(long architecture) {
     return architecture == 53 || architecture == 62 || architecture == 72 || architecture == 87 ||
@@ -141,7 +142,7 @@ static sprat_status load_function(const Cuda *cu, const Launch *launch, void *mo
     return CUDA(cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, needed);
 }
 
-static sprat_status cuda_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
+sprat_status cuda_load(Device *device, const Plan *plan, void **result, sprat_error *err) {
     CudaCode *code = *result = calloc(1, sizeof *code);
     if (!code) return out_of_memory(err);
     code->plan = plan;
@@ -160,7 +161,7 @@ static sprat_status cuda_load(Device *device, const Plan *plan, void **result, s
     return SPRAT_OK;
 }
 
-static void cuda_unload(Device *device, void *handle) {
+void cuda_unload(Device *device, void *handle) {
     CudaCode *code = handle;
     if (!code) return;
     ENTER((CudaDevice *)device);
@@ -190,8 +191,8 @@ sprat_status cuda_launch(const CudaDevice *gpu, CudaLaunchConfig config, void *f
     return CUDA(cuLaunchKernelEx, &config, function, parameters, NULL);
 }
 
-static sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size,
-                                void **weights, sprat_error *err) {
+sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size, void **weights,
+                         sprat_error *err) {
     ENTER((CudaDevice *)device);
     TRY(cuda_malloc(cu, size, weights, err));
     TRY(CUDA(cuMemsetD8Async, (uint64_t)*weights, 0, size, NULL));
@@ -200,12 +201,12 @@ static sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint3
     return CUDA(cuStreamSynchronize, NULL);
 }
 
-static void cuda_discard(Device *device, void *weights) {
+void cuda_discard(Device *device, void *weights) {
     ENTER((CudaDevice *)device);
     if (weights) cu->cuMemFree_v2((uint64_t)weights);
 }
 
-static sprat_status cuda_queue_create(Device *device, const QueueSettings *settings, void **result, sprat_error *err) {
+sprat_status cuda_queue_create(Device *device, const QueueSettings *settings, void **result, sprat_error *err) {
     CudaQueue *queue = *result = calloc(1, sizeof *queue);
     if (!queue) return out_of_memory(err);
     *queue = (CudaQueue){.gpu = (CudaDevice *)device,
@@ -223,7 +224,7 @@ static sprat_status cuda_queue_create(Device *device, const QueueSettings *setti
     return SPRAT_OK;
 }
 
-static void cuda_queue_destroy(void *handle) {
+void cuda_queue_destroy(void *handle) {
     CudaQueue *queue = handle;
     if (!queue) return;
     ENTER(queue->gpu);
@@ -234,7 +235,7 @@ static void cuda_queue_destroy(void *handle) {
     free(queue);
 }
 
-static sprat_status cuda_wait(void *handle, sprat_error *err) {
+sprat_status cuda_wait(void *handle, sprat_error *err) {
     CudaQueue *queue = handle;
     if (queue->gate.ends_queue && !queue->finished) return gate_await_bell(queue, err);
     gate_disarm(queue);
@@ -251,8 +252,7 @@ static sprat_status cuda_wait(void *handle, sprat_error *err) {
 }
 
 /* A copy node costs as much as ten kernels, so kernels reach small host buffers over the bus instead. */
-static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
-                                  sprat_error *err) {
+sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err) {
     CudaQueue *queue = handle;
     gate_disarm(queue);
     ENTER(queue->gpu);
@@ -274,8 +274,7 @@ static sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory
 }
 
 /* Pinned memory is all taken at once, so a large reservation does without it, and copies more slowly. */
-static sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer,
-                                 sprat_error *err) {
+sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err) {
     enum { MOST_PINNED = 32 << 20 };
     CudaQueue *queue = handle;
     if (memory == SPRAT_HOST && size <= MOST_PINNED) return cuda_allocate(queue, size, memory, buffer, err);
@@ -286,7 +285,7 @@ static sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory,
     return cuda_malloc(cu, size, &buffer->device, err);
 }
 
-static void cuda_release(void *queue, DeviceBuffer *buffer) {
+void cuda_release(void *queue, DeviceBuffer *buffer) {
     gate_disarm(queue);
     ENTER(((CudaQueue *)queue)->gpu);
     if (buffer->device && (buffer->copied || !buffer->host)) cu->cuMemFree_v2((uint64_t)buffer->device);
@@ -296,16 +295,15 @@ static void cuda_release(void *queue, DeviceBuffer *buffer) {
         cu->cuMemFreeHost(buffer->host);
 }
 
-static sprat_status cuda_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
-                               sprat_error *err) {
+sprat_status cuda_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
+                        sprat_error *err) {
     CudaQueue *queue = handle;
     gate_disarm(queue);
     ENTER(queue->gpu);
     return CUDA(cuMemcpyHtoDAsync_v2, (uint64_t)to->device + offset, from, size, queue->stream);
 }
 
-static sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size,
-                              sprat_error *err) {
+sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size, sprat_error *err) {
     CudaQueue *queue = handle;
     gate_disarm(queue);
     ENTER(queue->gpu);
@@ -313,7 +311,7 @@ static sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t off
 }
 
 /* A bad address in a kernel would ruin the context for the whole process. */
-static sprat_status cuda_accept(void *queue, const DeviceBuffer *buffer, sprat_error *err) {
+sprat_status cuda_accept(void *queue, const DeviceBuffer *buffer, sprat_error *err) {
     if ((uintptr_t)buffer->device % PORT_ALIGNMENT)
         return error_set(err, SPRAT_INVALID, "the device pointer is not aligned to %d bytes", PORT_ALIGNMENT);
     ENTER(((CudaQueue *)queue)->gpu);
@@ -338,29 +336,10 @@ const DeviceOps cuda_device = {
     .count = cuda_count,
     .describe = cuda_describe,
     .open = cuda_open,
-    .close = cuda_close,
     .names_target = cuda_names_target,
     .rank = cuda_rank,
-    .load = cuda_load,
-    .unload = cuda_unload,
-    .upload = cuda_upload,
-    .discard = cuda_discard,
-    .queue_create = cuda_queue_create,
-    .queue_destroy = cuda_queue_destroy,
-    .wait = cuda_wait,
-    .allocate = cuda_allocate,
-    .reserve = cuda_reserve,
-    .release = cuda_release,
-    .write = cuda_write,
-    .read = cuda_read,
+    CUDA_AND_HIP_OPS,
     .connect = cuda_connect,
     .copy = cuda_copy,
-    .accept = cuda_accept,
-    .step_create = cuda_step_create,
-    .step_destroy = cuda_step_destroy,
-    .bind = cuda_bind,
-    .enqueue = cuda_enqueue,
     .arm = cuda_arm,
-    .time_block = cuda_time_block,
-    .profile = cuda_profile,
 };

@@ -110,3 +110,29 @@ sprat_status cuda_enqueue(void *handle, const Ports *ports, uint32_t block, spra
 sprat_status cuda_arm(void *handle, const Ports *ports, int64_t patience_us, sprat_error *err);
 sprat_status cuda_time_block(void *handle, const Ports *ports, uint32_t index, double *microseconds, sprat_error *err);
 sprat_status cuda_profile(void *handle, const Ports *ports, int repeats, double *microseconds, sprat_error *err);
+
+/* ---- What drives a HIP device too ---- */
+
+void cuda_close(Device *device);
+sprat_status cuda_load(Device *device, const Plan *plan, void **result, sprat_error *err);
+void cuda_unload(Device *device, void *handle);
+sprat_status cuda_upload(Device *device, const WeightPiece *pieces, uint32_t count, uint64_t size, void **weights,
+                         sprat_error *err);
+void cuda_discard(Device *device, void *weights);
+sprat_status cuda_queue_create(Device *device, const QueueSettings *settings, void **result, sprat_error *err);
+void cuda_queue_destroy(void *handle);
+sprat_status cuda_wait(void *handle, sprat_error *err);
+sprat_status cuda_allocate(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
+sprat_status cuda_reserve(void *handle, size_t size, sprat_memory memory, DeviceBuffer *buffer, sprat_error *err);
+void cuda_release(void *queue, DeviceBuffer *buffer);
+sprat_status cuda_write(void *handle, const DeviceBuffer *to, size_t offset, const void *from, size_t size,
+                        sprat_error *err);
+sprat_status cuda_read(void *handle, const DeviceBuffer *from, size_t offset, void *to, size_t size, sprat_error *err);
+sprat_status cuda_accept(void *queue, const DeviceBuffer *buffer, sprat_error *err);
+
+#define CUDA_AND_HIP_OPS                                                                                           \
+    .close = cuda_close, .load = cuda_load, .unload = cuda_unload, .upload = cuda_upload, .discard = cuda_discard, \
+    .queue_create = cuda_queue_create, .queue_destroy = cuda_queue_destroy, .wait = cuda_wait,                     \
+    .allocate = cuda_allocate, .reserve = cuda_reserve, .release = cuda_release, .write = cuda_write,              \
+    .read = cuda_read, .accept = cuda_accept, .step_create = cuda_step_create, .step_destroy = cuda_step_destroy,  \
+    .bind = cuda_bind, .enqueue = cuda_enqueue, .time_block = cuda_time_block, .profile = cuda_profile

@@ -190,6 +190,7 @@ static sprat_status encode_windows(const Cuda *cu, const TileMap *map, void *add
 }
 
 static sprat_status encode_map(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {
+    if (!cu->cuTensorMapEncodeTiled) return error_set(err, SPRAT_DAMAGED, "only CUDA has tensor maps");
     if (map->windows.box_channels) return encode_windows(cu, map, address, encoded, err);
     const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2]};
     const uint32_t box[] = {64, map->box_rows, 1}, steps[] = {1, 1, 1};

@@ -41,6 +41,9 @@ INLINE i64 opaque_i64(i64 x) {
         __asm__("mul.rn." #T " %0, %0, %1;" : changed(a) : read(b)); \
         return a;                                                    \
     }
+#elif defined(__HIP__)
+#define ROUNDED_MUL(T, changed, read) \
+    INLINE T rounded_mul_##T(T a, T b) { _Pragma("clang fp contract(off)") return a * b; }
 #elif defined(__OPENCL_VERSION__)
 #define ROUNDED_MUL(T, changed, read) \
     INLINE T rounded_mul_##T(T a, T b) { _Pragma("OPENCL FP_CONTRACT OFF") return a * b; }
