@@ -14,6 +14,7 @@ add_compile_options(-ffunction-sections -fdata-sections)
 add_compile_definitions(_GNU_SOURCE SPRAT_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
 option(SPRAT_RUNTIME_ONLY "Build and install only libsprat-rt, which needs no library but C's" ${CMAKE_CROSSCOMPILING})
+include(cmake/system.cmake)
 include(cmake/dependencies.cmake)
 
 option(SPRAT_SANITIZE "Build with AddressSanitizer and UBSan; with clang, the fuzz targets too" OFF)
@@ -43,7 +44,7 @@ function(add_sprat_library name kind)
   add_library(${name} ${kind} $<TARGET_OBJECTS:runtime_objects> ${ARGN})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${name} PRIVATE ${system_libraries})
-  target_link_options(${name} PRIVATE -Wl,--gc-sections)
+  target_link_options(${name} PRIVATE ${drop_unused_code})
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 endfunction()
 add_sprat_library(sprat-rt SHARED)
@@ -57,7 +58,9 @@ if(SPRAT_RUNTIME_ONLY)
   return()
 endif()
 
-include(cmake/glsl.cmake)
+if(NOT APPLE)
+  include(cmake/glsl.cmake)
+endif()
 glob_sources(compiler_sources graph fit ops gradient onnx schedule kernel backend compile tensor custom files)
 list(PREPEND system_libraries "${LIBRARY_jansson}")
 
@@ -79,20 +82,26 @@ endforeach()
 
 add_library(compiler_objects OBJECT ${compiler_sources})
 target_include_directories(compiler_objects PRIVATE include src)
-add_dependencies(compiler_objects sprat-glsl)
+if(TARGET sprat-glsl)
+  add_dependencies(compiler_objects sprat-glsl)
+endif()
 add_sprat_library(sprat SHARED $<TARGET_OBJECTS:compiler_objects>)
 add_sprat_library(sprat-static STATIC $<TARGET_OBJECTS:compiler_objects>)
 
 # All of libsprat as one object in which only the public names can be seen. The Python extension links it, and so stands
 # alone yet can use nothing private.
-set(sealed "${PROJECT_BINARY_DIR}/sealed.o")
-add_custom_command(OUTPUT "${sealed}" DEPENDS sprat-static VERBATIM
-  COMMAND "${CMAKE_LINKER}" -r --whole-archive $<TARGET_FILE:sprat-static> -o "${sealed}"
-  COMMAND "${CMAKE_OBJCOPY}" --localize-hidden "${sealed}")
-add_library(sprat-sealed STATIC "${sealed}")
-set_target_properties(sprat-sealed PROPERTIES LINKER_LANGUAGE C)
-target_include_directories(sprat-sealed PUBLIC include)
-target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
+if(APPLE) # which has no objcopy
+  add_library(sprat-sealed ALIAS sprat-static)
+else()
+  set(sealed "${PROJECT_BINARY_DIR}/sealed.o")
+  add_custom_command(OUTPUT "${sealed}" DEPENDS sprat-static VERBATIM
+    COMMAND "${CMAKE_LINKER}" -r --whole-archive $<TARGET_FILE:sprat-static> -o "${sealed}"
+    COMMAND "${CMAKE_OBJCOPY}" --localize-hidden "${sealed}")
+  add_library(sprat-sealed STATIC "${sealed}")
+  set_target_properties(sprat-sealed PROPERTIES LINKER_LANGUAGE C)
+  target_include_directories(sprat-sealed PUBLIC include)
+  target_link_libraries(sprat-sealed PUBLIC ${system_libraries})
+endif()
 
 add_subdirectory(examples)
 add_subdirectory(cli)

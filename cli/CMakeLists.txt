@@ -9,4 +9,4 @@ embed_file(program_sources "${CMAKE_CURRENT_SOURCE_DIR}/profile/page.html" embed
 add_executable(sprat-cli ${program_sources})
 set_target_properties(sprat-cli PROPERTIES OUTPUT_NAME sprat RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 target_link_libraries(sprat-cli PRIVATE cli_arrays "${LIBRARY_curl}")
-target_link_options(sprat-cli PRIVATE -Wl,--gc-sections)
+target_link_options(sprat-cli PRIVATE ${drop_unused_code})

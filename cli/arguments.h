@@ -27,7 +27,7 @@
     X(FOLDER,     "-o",           "DIR",       NULL,      EXPORT,         "the folder to write to") \
     X(NAME,       "--name",       "NAME",      NULL,      EXPORT,         "what files and identifiers start with (default model)") \
     X(DEVICE,     "--device",     "D",         "device",  COMPILES | INFO | DEVICES, \
-      "auto (the default), cpu, cuda, hip, vulkan, opencl, ref, cuda:1, a target such as cuda:sm_90, or stages: cuda+cpu; may be repeated") \
+      "auto (the default), cpu, cuda, hip, metal, vulkan, opencl, ref, cuda:1, a target such as cuda:sm_90, or stages: cuda+cpu; may be repeated") \
     X(THREADS,    "--threads",    "N",         "threads", COMPILES | DEVICES, "CPU threads (default: the usable cores)") \
     X(INPUT,      "--input",      "NAME=FILE", NULL,      TAKES_INPUTS, \
       "an input from a .npy, .npz, .safetensors or .pb file; NAME= may be left out if the file tells it; may be repeated") \

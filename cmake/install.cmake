@@ -10,11 +10,13 @@ else()
   install(DIRECTORY include/sprat TYPE INCLUDE)
   # They find libsprat-glsl from their own places, in the build folder too.
   file(RELATIVE_PATH program_to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-  set_target_properties(sprat PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
-  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "$ORIGIN/${program_to_libraries};$ORIGIN"
+  set_target_properties(sprat PROPERTIES INSTALL_RPATH "${origin}" BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "${origin}/${program_to_libraries};${origin}"
                                              BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS sprat-cli)
-  install(TARGETS sprat-glsl LIBRARY NAMELINK_SKIP)
+  if(TARGET sprat-glsl)
+    install(TARGETS sprat-glsl LIBRARY NAMELINK_SKIP)
+  endif()
   install(FILES packaging/sprat.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
   install(FILES packaging/sprat.bash RENAME sprat DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 endif()

@@ -6,7 +6,7 @@ _sprat() {
         choices="$("$program" --help | sed -n 's/^  \([a-z]\+\) .*/\1/p') --help --version"
     else
         case ${COMP_WORDS[COMP_CWORD - 1]},$word in
-        --device,*) choices="auto cpu cuda vulkan opencl ref" ;;
+        --device,*) choices="auto cpu cuda hip metal vulkan opencl ref" ;;
         --format,*) choices="npy pb" ;;
         --compare,*) choices="norm element" ;;
         *,-*) choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | sed -n 's/^  \(-[-a-z0-9]*\).*/\1/p') ;;

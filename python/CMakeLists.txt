@@ -20,9 +20,9 @@ else()
   Python_add_library(sprat-python MODULE WITH_SOABI ${extension_sources})
 endif()
 set_target_properties(sprat-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
-                                              BUILD_RPATH "$ORIGIN/../..")
+                                              BUILD_RPATH "${origin}/../..")
 target_link_libraries(sprat-python PRIVATE sprat-sealed)
-target_link_options(sprat-python PRIVATE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
+target_link_options(sprat-python PRIVATE ${drop_unused_code} ${hide_static_libraries})
 add_dependencies(product sprat-python)
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/sprat" sprat/*.py sprat/*.pyi sprat/py.typed
@@ -39,11 +39,13 @@ if(SKBUILD)
           COMPONENT python)
 
   # A wheel installs alone, so it takes its libraries. Unlike a RUNPATH, an RPATH serves what they need too.
-  set_target_properties(sprat-python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-  target_link_options(sprat-cli PRIVATE -Wl,--disable-new-dtags)
+  set_target_properties(sprat-python PROPERTIES INSTALL_RPATH "${origin}/lib")
+  set_target_properties(sprat-cli PROPERTIES INSTALL_RPATH "${origin}/../lib")
   install(TARGETS sprat-python DESTINATION sprat COMPONENT python)
   install(TARGETS sprat-cli DESTINATION sprat/bin COMPONENT python)
+endif()
+if(SKBUILD AND NOT APPLE) # a wheel for macOS uses Homebrew's libraries
+  target_link_options(sprat-cli PRIVATE -Wl,--disable-new-dtags)
   install(FILES $<TARGET_FILE:sprat-glsl> RENAME libsprat-glsl.so.0 DESTINATION sprat/lib
           COMPONENT python)
   install(CODE "set(program \"$<TARGET_FILE:sprat-cli>\")" COMPONENT python)

@@ -6,6 +6,9 @@ target_link_libraries(test_support PUBLIC sprat-static cmocka ${system_libraries
 
 set(CMAKE_BUILD_RPATH "$ORIGIN/..") # for libsprat-glsl
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+if(APPLE) # these need the fakes, or what only Linux and its linker have
+  list(FILTER test_sources EXCLUDE REGEX "test_(drivers|failed_launch|memory|pool|tune|vulkan)\\.c")
+endif()
 foreach(source IN LISTS test_sources)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
@@ -13,23 +16,30 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+target_compile_definitions(test_onnx_docs PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+if(APPLE)
+  return()
+endif()
+
 # Stand-ins for the GPU drivers and their compilers, under the real ones' names, and the emulator behind them.
 function(add_fake target name version)
   add_library(${target} SHARED ${ARGN})
-  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src" .)
+  target_include_directories(${target} PRIVATE ../include ../src .)
   target_link_libraries(${target} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version} C_VISIBILITY_PRESET default
                                              LIBRARY_OUTPUT_DIRECTORY fakes BUILD_RPATH "$ORIGIN")
 endfunction()
 add_fake(emulator sprat-emulator 1 emulator/memory.c emulator/threads.c emulator/warp.c)
 add_fake(fake_cuda cuda 1 fakes/cuda.c)
-add_fake(fake_nvrtc nvrtc 13 fakes/compiler.c)
+add_fake(fake_nvrtc nvrtc 13 fakes/rtc.c fakes/compiler.c)
 add_fake(fake_hip amdhip64 7 fakes/hip.c)
-add_fake(fake_hiprtc hiprtc 7 fakes/compiler.c)
+add_fake(fake_hiprtc hiprtc 7 fakes/rtc.c fakes/compiler.c)
+add_fake(fake_metal Metal 1 fakes/metal.c fakes/compiler.c)
 add_fake(fake_opencl OpenCL 1 fakes/opencl.c)
 set_target_properties(fake_opencl PROPERTIES LIBRARY_OUTPUT_DIRECTORY fakes/opencl) # off the emulator's library path
 target_link_libraries(fake_cuda PRIVATE emulator)
 target_link_libraries(fake_hip PRIVATE emulator)
+target_link_libraries(fake_metal PRIVATE emulator)
 target_compile_definitions(test_drivers PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>"
                                                 FAKE_OPENCL="$<TARGET_FILE:fake_opencl>")
 add_dependencies(test_drivers fake_cuda fake_opencl)
@@ -42,7 +52,7 @@ foreach(file IN LISTS emulator_files)
   string(MD5 checksum "${checksum}${text}")
 endforeach()
 string(SUBSTRING ${checksum} 0 7 checksum)
-set_source_files_properties(fakes/compiler.c PROPERTIES COMPILE_DEFINITIONS EMULATOR_CHECKSUM=0x${checksum})
+set_source_files_properties(fakes/rtc.c PROPERTIES COMPILE_DEFINITIONS EMULATOR_CHECKSUM=0x${checksum})
 
 find_path(CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include)
 if(CUDA_HEADERS)
@@ -57,4 +67,3 @@ foreach(function malloc calloc posix_memalign free mmap munmap pthread_create jo
   target_link_options(test_memory PRIVATE -Wl,--wrap=${function})
 endforeach()
 target_link_options(test_tune PRIVATE -Wl,--wrap=target_compile)
-target_compile_definitions(test_onnx_docs PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

@@ -114,11 +114,16 @@ static void run_varying_trial(Graph *g) {
 
 /* ---- Trials ---- */
 
+/* A device may lack float64. The graphs that do without it are still tried. */
 static bool passes(long first, long count, int steps, sprat_error *err) {
     trial.first = first;
     trial.count = count;
     trial.steps = steps;
-    return with_graph(trial.varies ? run_varying_trial : run_trial, err) == SPRAT_OK;
+    sprat_status status = with_graph(trial.varies ? run_varying_trial : run_trial, err);
+    if (status != SPRAT_UNSUPPORTED || !strstr(err->message, "it computes in float64")) return status == SPRAT_OK;
+    if (count == 1) print_message("seed %ld is skipped: %s\n", first, err->message);
+    return count == 1 ||
+           (passes(first, count / 2, steps, err) && passes(first + count / 2, count - count / 2, steps, err));
 }
 
 static void report_smallest(long first, long count, const sprat_error *whole) {

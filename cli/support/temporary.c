@@ -1,4 +1,5 @@
 #include "support/temporary.h"
+#include "base/system.h"
 #include "support/files.h"
 
 #include <dirent.h>
@@ -7,20 +8,19 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MOST_PASSES = 16 }; /* a compiler may be writing still */
 
 static char folder[PATH_MAX];
 
-/* nftw and readdir allocate, which a signal handler must not. On 64-bit Linux a dirent is the kernel's own. */
+/* nftw and readdir allocate, which a signal handler must not. */
 static void remove_tree(int parent, const char *name) {
     if (unlinkat(parent, name, 0) == 0) return;
     for (int pass = 0, inside; pass < MOST_PASSES && unlinkat(parent, name, AT_REMOVEDIR) != 0; pass++) {
         if ((inside = openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)) < 0) return;
         struct dirent entries[8], *entry;
-        for (long size; (size = syscall(SYS_getdents64, inside, entries, sizeof entries)) > 0;)
+        for (long size; (size = read_entries(inside, entries, sizeof entries)) > 0;)
             for (long at = 0; at < size; at += entry->d_reclen) {
                 entry = (struct dirent *)((char *)entries + at);
                 if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)

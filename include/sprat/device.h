@@ -89,7 +89,7 @@ SPRAT_API sprat_status sprat_program_launch(sprat_program *program, const sprat_
 /* ---- Kernels in a graph ---- */
 
 typedef struct {
-    const char *device; /* "cpu", "cuda", "hip", "vulkan" or "opencl" */
+    const char *device; /* "cpu", "cuda", "hip", "metal", "vulkan" or "opencl" */
     const char *source, *entry;
     sprat_geometry geometry;
 } sprat_source;

@@ -26,8 +26,8 @@ SPRAT_API const char *sprat_version(void);
 
 typedef enum {
     SPRAT_HOST = 0,
-    /* A CUDA device pointer aligned to 16 bytes, a cl_mem, or on Vulkan a handle that sprat gave. On the CPU, the same
-     * as SPRAT_HOST. */
+    /* A CUDA or HIP device pointer aligned to 16 bytes, an MTLBuffer, a cl_mem, or on Vulkan a handle that sprat gave.
+     * On the CPU, the same as SPRAT_HOST. */
     SPRAT_DEVICE = 1
 } sprat_memory;
 
@@ -50,7 +50,7 @@ SPRAT_API size_t sprat_tensor_bytes(const sprat_tensor *tensor);
  *
  *   For loading
  *   device        "auto" (the default, unless $SPRAT_DEVICE is set), "cpu", "cuda", "cuda:1", "vulkan", "opencl", or a
- *                 target such as "cpu:x86-64-v3". "auto" takes CUDA, then a Vulkan GPU, then an OpenCL GPU, then the
+ *                 target such as "cpu:x86-64-v3". "auto" takes CUDA, HIP, Metal, a Vulkan GPU, an OpenCL GPU, then the
  *                 CPU, and logs why it passed one over. A device asked for by name works or is an error. May be
  *                 repeated: the first that works is taken. "none" opens no device: the model can be described but not
  *                 run. "cuda:0+cuda:1" is several devices, for a model that was cut into stages. Its ports are

@@ -9,6 +9,7 @@
 #define BACK_ENDS(X)     \
     X(CUDA, cuda, 1)     \
     X(HIP, hip, 4)       \
+    X(METAL, metal, 5)   \
     X(VULKAN, vulkan, 3) \
     X(OPENCL, opencl, 2) \
     X(CPU, cpu, 0)
@@ -25,7 +26,8 @@ typedef struct {
  * binary     a shared object   a cubin                  SPIR-V of one kernel   the building driver's binary, or nothing
  * portable   nothing           PTX, with a closing NUL  nothing                source, with a closing NUL
  *
- * HIP's binary is a code object. Its plans end with a module that no launch uses: see device/self_test.h. */
+ * HIP's binary is a code object, and Metal has only source. The plans of both end with a module that no launch uses:
+ * see device/self_test.h. */
 typedef struct {
     Bytes binary, portable;
 } Module;
@@ -69,7 +71,9 @@ typedef struct {
     uint32_t image_width, image_height;
 } Argument;
 
-/* On Vulkan, argument i is binding i of set 0.
+enum { METAL_BUFFERS = 31 };
+
+/* On Vulkan, argument i is binding i of set 0, and on Metal buffer i.
  *
  * On OpenCL, a kernel takes the weights and the scratch, and then for each argument: an image; the cl_mem of a port,
  * whose `offset` is 0; or else `offset` in these units, as a uint. */

@@ -66,9 +66,13 @@ typedef struct {
     sprat_error error;
 } Worker;
 
+void keep_source(UNUSED Job *job, UNUSED const Program *p, Unit *unit) {
+    unit->module.portable = (Bytes){unit->source, strlen(unit->source) + 1};
+}
+
 static void build_unit(Job *job, const Program *p, Unit *unit) {
     if (p->options->keeps_source) {
-        unit->module.portable = (Bytes){unit->source, strlen(unit->source) + 1};
+        keep_source(job, p, unit);
         return;
     }
     const char *path = p->options->cache_dir && p->compiler ? cache_path(job, p, unit) : NULL;

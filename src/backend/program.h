@@ -73,6 +73,9 @@ const char *custom_ending(const Program *p, const char *entry);
 /* Shares the routines out among units. */
 void program_divide(Program *p);
 
+/* Backend.compile where the driver does that. */
+void keep_source(Job *job, const Program *p, Unit *unit);
+
 /* Compiles the units that are not in the cache, in parallel. */
 void program_build(Program *p);
 

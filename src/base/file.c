@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/system.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -9,12 +10,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static sprat_status system_error(sprat_error *err, const char *action, const char *path) {
-    return error_set(err, errno == ENOMEM ? SPRAT_NO_MEMORY : SPRAT_IO, "cannot %s '%s': %m", action, path);
+    return error_set(err, errno == ENOMEM ? SPRAT_NO_MEMORY : SPRAT_IO, "cannot %s '%s': %s", action, path,
+                     strerror(errno));
 }
 
 static void *map_whole(int descriptor, size_t size) { return mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0); }

@@ -1,6 +1,7 @@
 #include "compile/build.h"
 
 #include "base/file.h"
+#include "base/system.h"
 #include "compile/adopt.h"
 #include "compile/nesting.h"
 #include "compile/oracle.h"
@@ -8,7 +9,6 @@
 #include "compile/tune.h"
 #include "device/cpu/host.h"
 #include "fit/fit.h"
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -10,7 +10,7 @@ static CustomVersion version_from(Graph *g, const sprat_source *given) {
     const DeviceOps *ops = given->device ? back_end_named(given->device, strlen(given->device)) : NULL;
     if (!ops)
         job_fail(g->job, SPRAT_INVALID,
-                 "a version's device must be \"cpu\", \"cuda\", \"hip\", \"vulkan\" or \"opencl\"");
+                 "a version's device must be \"cpu\", \"cuda\", \"hip\", \"metal\", \"vulkan\" or \"opencl\"");
     REQUIRE(g, given->source && is_identifier(given->entry),
             "the %s version has no source, or its entry is no identifier", ops->name);
     sprat_geometry geometry = given->geometry;

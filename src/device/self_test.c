@@ -111,7 +111,7 @@ static sprat_status try_module(Device *device, const char *target, const Module 
     return status;
 }
 
-sprat_status self_test(Device *device, const Plan *plan, sprat_error *err) {
+static sprat_status self_test(Device *device, const Plan *plan, sprat_error *err) {
     static _Atomic uint64_t passed[MOST_REMEMBERED];
     if (!plan->module_count) return error_set(err, SPRAT_DAMAGED, "the plan has no self-test");
     const Module *module = &plan->modules[plan->module_count - 1];
@@ -123,4 +123,9 @@ sprat_status self_test(Device *device, const Plan *plan, sprat_error *err) {
     if (status) return error_prefix(err, status, "%s failed its self-test", device->facts.name);
     passed[key % MOST_REMEMBERED] = key;
     return SPRAT_OK;
+}
+
+sprat_status load_after_self_test(Device *device, const Plan *plan, void **code, sprat_error *err) {
+    if (device->ops->tests_itself) TRY(self_test(device, plan, err));
+    return device->ops->load(device, plan, code, err);
 }

@@ -3,6 +3,6 @@
 
 #include "device/device.h"
 
-/* The plan's last module has the kernels, which are backend/gpu/embedded/self_test.h. A process runs them once for
- * each device. A wrong answer is SPRAT_DEVICE_FAILED. */
-sprat_status self_test(Device *device, const Plan *plan, sprat_error *err);
+/* As DeviceOps.load. If the device tests itself, the plan's last module has backend/gpu/embedded/self_test.h, which a
+ * process runs once for each device. A wrong answer is SPRAT_DEVICE_FAILED. */
+sprat_status load_after_self_test(Device *device, const Plan *plan, void **code, sprat_error *err);

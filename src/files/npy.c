@@ -101,7 +101,7 @@ void npy_read(Job *job, Bytes file, TensorVisitor visitor) {
     size_t needed = (size_t)(shape_count(shape) * dtype_size(t));
     if (file.size < needed)
         job_fail(job, SPRAT_DAMAGED, "the file is cut off: %s%s needs %zu bytes, and %zu are there", dtype_name(t),
-                 shape_text(shape).text, needed, file.size);
+                 shape_text(shape).text, needed, (size_t)file.size);
     const void *elements = in_our_order(job, t, shape, file.data, *descr == '>', is_fortran);
     sprat_tensor tensor = tensor_of(dtype_info[t].public_type, shape, elements);
     visitor.visit(visitor.context, "", &tensor, NULL);

@@ -46,10 +46,8 @@ void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count) {
     Device *device = model->device;
     sprat_error err;
     sprat_status status = SPRAT_OK;
-    for (int i = 0; !status && device->ops->tests_itself && i < count; i++)
-        status = self_test(device, plans[i]->executable.plan, &err);
     for (int i = 0; !status && i < count; i++)
-        status = device->ops->load(device, plans[i]->executable.plan, &plans[i]->code, &err);
+        status = load_after_self_test(device, plans[i]->executable.plan, &plans[i]->code, &err);
     if (!status) status = weights_place(device, &model->slabs, weights, count, &err);
     if (!status && device->ops == &pipeline_device) status = pipeline_place_weights(device, plans, count, &err);
     for (int i = 0; i < count; i++)

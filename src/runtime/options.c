@@ -28,7 +28,8 @@ static const char *const expectations[] = {
     [VALUE_FLAG] = "0 or 1",
     [VALUE_COUNT] = "a whole number",
     [VALUE_BYTES] = "a number of bytes, such as 4096, 500M or 6G",
-    [VALUE_DEVICE] = "auto, cpu, cuda, hip, vulkan, opencl or ref, or such as cuda:1, cuda:sm_90, cpu:x86-64-v3 or cuda+cpu",
+    [VALUE_DEVICE] =
+        "auto, cpu, cuda, hip, metal, vulkan, opencl or ref, or such as cuda:1, cuda:sm_90, cpu:x86-64-v3 or cuda+cpu",
     [VALUE_CPUS] = "a list of CPUs such as 2,3 or 4-7",
     [VALUE_WAIT] = "spin or block",
     [VALUE_BITS] = "int8 or int4",

@@ -1,6 +1,7 @@
 #include "runtime/pipeline.h"
 
 #include "device/cpu/memory.h"
+#include "device/self_test.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,7 +84,7 @@ static sprat_status pipeline_load(Device *device, const Plan *plan, void **resul
         code->stages[i]->device = member;
         ModelPlan *part = code->stages[i]->plans.items[0];
         part->ready = true;
-        TRY(member->ops->load(member, stage->executable.plan, &part->code, err));
+        TRY(load_after_self_test(member, stage->executable.plan, &part->code, err));
     }
     return SPRAT_OK;
 }

@@ -11,7 +11,8 @@ bool is_device_name(const char *name);
 /* Whether the last "device" option, or else $SPRAT_DEVICE, is this name. */
 bool device_is(const sprat_options *options, const char *name);
 
-/* In order of preference. "auto" gives CUDA, a Vulkan GPU, an OpenCL GPU and the CPU; "none" gives nothing. */
+/* In order of preference. "auto" gives CUDA, HIP, Metal, a Vulkan GPU, an OpenCL GPU and the CPU; "none" gives nothing.
+ */
 RequestList device_requests(Job *job, const sprat_options *options);
 
 /* What a name such as "cuda:0+cpu" asks for. */

@@ -1,5 +1,5 @@
 /* CUDA's own functions, and PTX. compile.py turns each instruction of an asm statement into a call of the function
- * that has its name, so one that is missing here fails to compile. */
+ * that has its name, and one that is missing here is a fault when it is reached. */
 #define EMULATED_WARP 32
 #include "language.cuh"
 
@@ -48,6 +48,8 @@ inline void lop3_b32(b32 &d, b32 a, b32 b, b32 c, int table) {
 inline void cvt_f32_f16(f32 &d, b16 a) { d = half_of(a); }
 inline void cvt_rn_f16_f32(b16 &d, f32 a) { d = bits_of((_Float16)a); }
 inline void cvt_rna_tf32_f32(b32 &d, f32 a) { d = a != a ? 0x7fffe000 : (__float_as_uint(a) + 0x1000) & ~0x1fffu; }
+
+inline void cvt_rni_sat_u8_f32(b32 &d, f32 a) { d = a != a ? 0 : (int)min(max(rintf(a), 0), 255); }
 
 inline b32 to_bf16(f32 x) {
     const b32 bits = __float_as_uint(x);

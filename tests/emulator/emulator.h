@@ -60,7 +60,7 @@ unsigned long long emulator_shuffle(unsigned long long value, int lane);
 unsigned long long emulator_ballot(bool vote);
 
 /* Which lane holds which element. */
-typedef enum { NVIDIA_MMA, RDNA3_WMMA, RDNA4_WMMA, CDNA_MFMA } Layout;
+typedef enum { NVIDIA_MMA, RDNA3_WMMA, RDNA4_WMMA, CDNA_MFMA, APPLE_SIMDGROUP } Layout;
 typedef enum { OF_F16, OF_BF16, OF_TF32, OF_I8, OF_U8 } Element;
 
 typedef struct {

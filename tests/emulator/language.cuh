@@ -1,7 +1,7 @@
 /* What CUDA and HIP both add to C++. It includes no library's header, which would take longer than most kernels. */
 #pragma once
 
-#include "emulator.h"
+#include "entry.cuh"
 
 #define __device__
 #define __host__
@@ -53,6 +53,8 @@ inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); 
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __saturatef(float x) { return x > 0 ? min(x, 1.0f) : 0; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 
@@ -65,33 +67,9 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
     return result;
 }
 
+inline void __builtin_assume(bool holds) {
+    if (!holds) emulator_fault("what the compiler may assume is false");
+}
+
 inline void __syncthreads() { emulator_barrier(false); }
 inline int __syncthreads_or(int vote) { return emulator_barrier(vote); }
-
-namespace emulator {
-
-template <class T> T from_lane(T value, int lane) {
-    unsigned long long bits = 0;
-    __builtin_memcpy(&bits, &value, sizeof value);
-    bits = emulator_shuffle(bits, lane);
-    __builtin_memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-template <class A, class B> int dot_of_bytes(unsigned a, unsigned b, int sum) {
-    for (int at = 0; at < 32; at += 8) sum += (A)(a >> at) * (B)(b >> at);
-    return sum;
-}
-
-/* compile.py exports Entry<kernel>::described for each kernel. */
-template <auto kernel> struct Entry;
-template <class... T, void (*kernel)(T...)> struct Entry<kernel> {
-    template <int... I> struct Numbers {
-        static void run(void **parameters) { kernel(*(T *)parameters[I]...); }
-    };
-    static constexpr size_t sizes[] = {sizeof(T)..., 0};
-    static constexpr EmulatedKernel described = {Numbers<__integer_pack(int(sizeof...(T)))...>::run, EMULATED_WARP,
-                                                 sizeof...(T), sizes};
-};
-
-} // namespace emulator

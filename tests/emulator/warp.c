@@ -77,7 +77,7 @@ static float element_at(Element type, const void *registers, int i) {
 }
 
 /* NVIDIA's registers each hold a piece of 8 lines by 16 bytes, and the pieces go down the side first. */
-static Place operand_place(const MatrixForm *form, int side, int lane, int i) {
+static Place operand_place(const MatrixForm *form, bool is_left, int side, int lane, int i) {
     int in_a_word = is_byte(form->left) ? 4 : form->left == OF_TF32 ? 1 : 2, word = i / in_a_word, down = side / 8;
     switch (form->layout) {
     case NVIDIA_MMA:
@@ -85,12 +85,14 @@ static Place operand_place(const MatrixForm *form, int side, int lane, int i) {
     case RDNA3_WMMA: return (Place){lane % 16, i};
     case RDNA4_WMMA: return (Place){lane % 16, i / 4 * 8 + lane / 16 * 4 + i % 4};
     case CDNA_MFMA: return (Place){lane % 16, lane / 16 * 4 + i};
+    case APPLE_SIMDGROUP: return is_left ? (Place){lane / 4, lane % 4 * 2 + i} : (Place){lane % 4 * 2 + i, lane / 4};
     }
     return (Place){0};
 }
 
 static Place sum_place(Layout layout, int lane, int i) {
     switch (layout) {
+    case APPLE_SIMDGROUP:
     case NVIDIA_MMA: return (Place){lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2};
     case RDNA3_WMMA: return (Place){2 * i + lane / 16, lane % 16};
     case RDNA4_WMMA: return (Place){lane / 16 * 8 + i, lane % 16};
@@ -106,7 +108,7 @@ static void gather(float matrix[][DEEPEST], void *const *operands, int lanes, bo
     for (int lane = 0; lane < lanes; lane++) {
         const Product *own = operands[lane];
         for (int i = 0; i < side * form->depth / holders; i++) {
-            Place at = operand_place(form, side, lane, i);
+            Place at = operand_place(form, is_left, side, lane, i);
             float value = is_left ? element_at(form->left, own->left, i) : element_at(form->right, own->right, i),
                   *held = &matrix[at.side][at.other];
             if (lane >= holders && *held != value && !(isnan(*held) && isnan(value)))

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from helpers import BUILD, ROOT, SHARED, Affine, require_device
+from helpers import BUILD, DEVICES, ROOT, SHARED, Affine, require_device
 
 sys.path.insert(0, str(BUILD / "python"))
 
@@ -68,14 +68,14 @@ def shared():
     return SHARED
 
 
-@pytest.fixture(params=["cpu", "cuda", "vulkan", "opencl"])
+@pytest.fixture(params=DEVICES)
 def device(request):
     """Run the test on each kind of device. `-k cuda` picks one."""
     require_device(request.param)
     return request.param
 
 
-@pytest.fixture(params=["ref", "cpu", "cuda", "vulkan", "opencl"])
+@pytest.fixture(params=["ref", *DEVICES])
 def any_device(request):
     """The same, and on the evaluator."""
     if request.param != "ref":

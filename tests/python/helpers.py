@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("SPRAT_BUILD", "build")).resolve()
 SHARED = (ROOT / os.environ.get("SPRAT_SHARED", "../shared")).resolve()
 PROGRAM = BUILD / "sprat"
+DEVICES = ["cpu", "cuda", "vulkan", "opencl", *os.environ.get("SPRAT_MORE_DEVICES", "").split()]
 VALIDATION_ERROR = "Validation Error"  # Vulkan's layers print this
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import read_pb, require_device, run_sprat, value_info
+from helpers import DEVICES, read_pb, require_device, run_sprat, value_info
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -51,7 +51,7 @@ def run_folder(model_path, inputs, outputs, device, *flags, status=0):
     )
 
 
-on_every_device = pytest.mark.parametrize("device", ["ref", "cpu", "cuda", "vulkan", "opencl"])
+on_every_device = pytest.mark.parametrize("device", ["ref", *DEVICES])
 
 
 def ints(*values):

@@ -23,6 +23,8 @@ def emulating(target):
     if not has_host_compiler():
         pytest.skip("the emulator needs g++ 12")
     fakes = str(BUILD / "tests/fakes")
+    if target.startswith("metal"):
+        return {"LD_PRELOAD": f"{fakes}/libMetal.so", "SPRAT_FIND_LEAKS": "1"}
     path = os.pathsep.join(filter(None, [fakes, os.environ.get("LD_LIBRARY_PATH")]))
     return {"LD_LIBRARY_PATH": path, "SPRAT_EMULATED": target.partition(":")[2], "SPRAT_NVRTC": "", "SPRAT_HIPRTC": ""}
 
@@ -51,17 +53,20 @@ CASES = {
     "conv": lambda: conv((2, 20, 13, 15), 36, stride=(2, 1)),
     "depthwise": lambda: conv((1, 24, 13, 15), 24, groups=24),
     "attention": lambda: attention(2, 37, 70, 40),
+    "long_attention": lambda: attention(1, 100, 600, 32),
     "long_rows": lambda: mean((3, 25000), 1),
 }
 KERNELS = [
-    *[("cuda:sm_87", name) for name in CASES],
+    *[("cuda:sm_87", name) for name in CASES if name != "long_attention"],
+    ("cuda:sm_80", "long_attention"),
     ("cuda:sm_61", "conv"),
     ("cuda:sm_75", "turned"),
     ("cuda:sm_90", "weights"),
     *[("hip:gfx942", name) for name in ("softmax", "turned", "conv", "attention", "long_rows")],
     *[(target, name) for target in ("hip:gfx1100", "hip:gfx1201") for name in ("weights", "turned")],
+    *[("metal:apple7", name) for name in ("softmax", "turned", "conv", "attention")],
 ]
-DIALECTS = ["cuda:sm_80", "hip:gfx1100"]
+DIALECTS = ["cuda:sm_80", "hip:gfx1100", "metal:apple7"]
 
 
 @pytest.mark.parametrize(("target", "name"), KERNELS)
@@ -105,6 +110,9 @@ MUTATIONS = {
     ),
     "hip-barrier": ("hip:gfx942", *NO_BARRIER),
     "hip-swap": ("hip:gfx942", *NO_SWAP),
+    "metal-multiply": ("metal:apple7", r"(#define MULTIPLY_MATRICES\(.*?\)).*", r"\1"),
+    "metal-barrier": ("metal:apple7", *NO_BARRIER),
+    "metal-swap": ("metal:apple7", *NO_SWAP),
 }
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sprat.tensor import Tensor
 
 
-_DEVICE = re.compile(r"(auto|ref|cpu|cuda|hip|opencl|vulkan|nv|cl|npy)(:.+)?", re.IGNORECASE)
+_DEVICE = re.compile(r"(auto|ref|cpu|cuda|hip|metal|opencl|vulkan|nv|cl|npy)(:.+)?", re.IGNORECASE)
 _ALIASES = {"nv": "cuda", "cl": "opencl", "npy": "auto", "ref": "auto"}  # the first three are tinygrad's
 
 

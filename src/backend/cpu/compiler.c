@@ -1,8 +1,9 @@
 /* Finds the C compiler and runs it. */
 #include "backend/cpu/cpu.h"
 #include "base/file.h"
+#include "base/system.h"
+#include "device/cpu/library.h"
 
-#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -32,9 +33,12 @@ static const char *setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
+/* On a Mac, Arm targets mean macOS. Any other target, anywhere, means Linux. */
+static bool is_for_macos(const CpuTarget *target) { return ON_MACOS && is_arm(target); }
+
 static bool is_native(const CpuTarget *target) {
     struct utsname host;
-    return !uname(&host) && !strcmp(host.machine, target->machine);
+    return is_for_macos(target) || (!uname(&host) && !strcmp(host.machine, target->machine));
 }
 
 static const char *gcc_for(Job *job, const CpuTarget *target) {
@@ -66,6 +70,7 @@ static const char *spelled_out(Job *job, const char *flag, bool is_gcc) {
 }
 
 static const char *target_flags(Job *job, const char *path, const CpuTarget *target) {
+    if (is_for_macos(target)) return is_called(path, "zig") ? "cc --target=aarch64-macos" : "-arch arm64";
     if (is_called(path, "zig")) {
         char *model = job_format(job, "%s", is_arm(target) ? "baseline" : target->flag + strlen("-march="));
         for (char *dash; (dash = strchr(model, '-'));) *dash = '_';
@@ -76,9 +81,13 @@ static const char *target_flags(Job *job, const char *path, const CpuTarget *tar
     return is_clang && !is_native(target) ? job_format(job, "--target=%s-linux-gnu %s", target->machine, flags) : flags;
 }
 
-/* No C library is linked, so the kernels ask for no version of its functions, and load beside any. */
-static const char common_flags[] = "-O2 -std=gnu11 -w -fPIC -shared -nostdlib -s -fwrapv -fno-math-errno "
+static const char common_flags[] = "-O2 -std=gnu11 -w -fPIC -shared -fwrapv -fno-math-errno "
                                    "-ffp-contract=fast -fno-stack-protector -fno-asynchronous-unwind-tables -pipe";
+
+/* On Linux no C library is linked, so the kernels ask for no version of its functions, and load beside any. */
+static const char *flags_for(Job *job, const CpuTarget *target) {
+    return job_format(job, "%s%s", common_flags, is_for_macos(target) ? "" : " -nostdlib -s");
+}
 
 /* Cached kernels serve whichever compiler is found, or none. Only one that is asked for by name has its own. */
 void cpu_find_compiler(Program *p, Cpu *cpu) {
@@ -88,13 +97,14 @@ void cpu_find_compiler(Program *p, Cpu *cpu) {
     struct stat file;
     if (named && (!path || stat(path, &file)))
         job_fail(job, SPRAT_UNAVAILABLE, "SPRAT_CC names '%s', which is not a program", named);
-    p->compiler = job_format(job, "%s %s", cpu->target->flag, common_flags);
+    p->compiler = job_format(job, "%s %s", cpu->target->flag, flags_for(job, cpu->target));
     if (named)
         p->compiler =
             job_format(job, "%s %s %lld %lld", p->compiler, path, (long long)file.st_size, (long long)file.st_mtime);
     if (!path) return;
     PUSH(job, cpu->command, path);
-    for (char *flags = job_format(job, "%s %s", target_flags(job, path, cpu->target), common_flags); flags;)
+    for (char *flags = job_format(job, "%s %s", target_flags(job, path, cpu->target), flags_for(job, cpu->target));
+         flags;)
         PUSH(job, cpu->command, strsep(&flags, " "));
 }
 
@@ -157,8 +167,6 @@ static const char *describe_failure(Job *job, int status) {
     return status ? job_format(job, "failed with status %d", WEXITSTATUS(status)) : "wrote no library";
 }
 
-static bool is_elf(MappedFile file) { return file.size > SELFMAG && !memcmp(file.data, ELFMAG, SELFMAG); }
-
 void cpu_compile(Job *job, const Program *p, Unit *unit) {
     const Cpu *cpu = p->traits.target;
     if (!cpu->command.count)
@@ -170,12 +178,13 @@ void cpu_compile(Job *job, const Program *p, Unit *unit) {
     sprat_error err;
     if (file_write(w->source, unit->source, strlen(unit->source), &err)) job_raise(job, &err);
     bool is_zig = is_called(cpu->command.items[0], "zig"); /* which would spend seconds building a libgcc */
-    const char *const tail[] = {w->source, "-o", w->object, is_zig ? NULL : "-lgcc", NULL};
+    const char *const tail[] = {w->source, "-o", w->object, is_zig || is_for_macos(cpu->target) ? NULL : "-lgcc", NULL};
     const char **command = NEW(job, const char *, cpu->command.count + COUNT(tail));
     memcpy(command, cpu->command.items, (size_t)cpu->command.count * sizeof *command);
     memcpy(command + cpu->command.count, tail, sizeof tail);
     int status = run(job, command, w);
-    if (status || file_map(w->object, &w->mapped, NULL) || !is_elf(w->mapped)) {
+    if (status || file_map(w->object, &w->mapped, NULL) ||
+        !is_library_for(is_for_macos(cpu->target), (Bytes){w->mapped.data, w->mapped.size})) {
         file_unmap(&w->mapped);
         bool has_log = !file_map(w->log, &w->mapped, NULL) && w->mapped.size;
         job_fail(job, SPRAT_DEVICE_FAILED, "the C compiler '%s' %s%s%.*s", command[0], describe_failure(job, status),

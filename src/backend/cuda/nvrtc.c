@@ -1,13 +1,13 @@
 /* Opens NVRTC and compiles with it. That needs no GPU and no driver. */
 #include "backend/cuda/cuda.h"
 
+#include "base/system.h"
 #include "device/driver.h"
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 
 #define NVRTC_SYMBOLS(X)                                                                                        \
     X(Version, (int *major, int *minor))                                                                        \

@@ -98,9 +98,9 @@ static bool is_sensible(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t threads = threads_of(t, gpu);
     if (threads == gpu->warp && t->rows * t->columns == 1 && t->chunk == f.depth)
         return true; /* so that there is one */
-    return threads <= gpu->threads && 2 * threads >= gpu->threads &&
-           sums_of(t, gpu) <= (f.most_sums ? f.most_sums : MOST_SUMS) && fetched_pieces(t, gpu) <= MOST_FETCHED &&
-           height_of(t, gpu) < 2 * round_up(c->m.extent, f.rows) &&
+    if (f.most_held && sums_of(t, gpu) + 4 * fetched_pieces(t, gpu) > f.most_held) return false;
+    return threads <= gpu->threads && 2 * threads >= gpu->threads && sums_of(t, gpu) <= MOST_SUMS &&
+           fetched_pieces(t, gpu) <= MOST_FETCHED && height_of(t, gpu) < 2 * round_up(c->m.extent, f.rows) &&
            width_of(t, gpu) < 2 * round_up(c->n.extent, f.columns) && t->chunk < 2 * round_up(c->k.extent, f.depth);
 }
 

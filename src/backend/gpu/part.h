@@ -53,7 +53,7 @@ typedef struct {
  * `at` and `stride` count elements, and are multiples of 16 bytes. */
 typedef struct {
     int rows, columns, depth; /* 0 without them */
-    int most_sums;            /* in a thread, where its operands take many registers; else 0 */
+    int most_held;            /* a thread's registers for sums and fetched pieces, where they are few; else 0 */
 } Fragment;
 
 /* In texels, of a convolution's input with its padding. */

@@ -9,7 +9,7 @@ extern const char embedded_hip_types[], embedded_hip_matrices[];
 enum {
     MOST_PARTS = 8,
     MOST_PARAMETERS = 480, /* a launch takes 4 KB of them */
-    MOST_SUMS = 64,
+    MOST_HELD = 96,        /* of 256 registers, which RDNA3's wide operands share */
     SHARED_BYTES = 64 << 10
 };
 
@@ -23,7 +23,7 @@ static void configure(Program *p) {
                   .warp = amd->wave,
                   .units = amd->units,
                   .keeps_sums = true,
-                  .fragment = {16, 16, 16, MOST_SUMS}},
+                  .fragment = {16, 16, 16, MOST_HELD}},
                  amd->name};
     hip_find_compiler(p, hip);
     p->traits = (Traits){.distant_input_bytes = p->options->mapped_bytes,

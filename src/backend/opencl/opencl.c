@@ -173,9 +173,5 @@ static void generate(Program *p, KernelList kernels) {
                        &(Launcher){part_for, add_launch, MOST_PARTS, most_arguments(cl)}, &cl->images);
 }
 
-static void keep_source(UNUSED Job *job, UNUSED const Program *p, Unit *unit) {
-    unit->module.portable = (Bytes){unit->source, strlen(unit->source) + 1};
-}
-
 /* A driver takes long to start on each unit, and builds one at a time. */
 const Backend opencl_backend = {"opencl", DEVICE_OPENCL, "cl", INT32_MAX, configure, generate, keep_source};

@@ -1,5 +1,6 @@
 #include "device/cpu/host.h"
 
+#include "base/system.h"
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -20,7 +21,6 @@ static int position(const char *const *levels, int count, const char *target) {
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
 #define host_levels x86_levels
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
@@ -66,7 +66,6 @@ void host_name(char *name, size_t size) {
     snprintf(name, size, "%.*s", length, brand);
 }
 #else
-#include <sys/auxv.h>
 #define host_levels arm_levels
 
 static int supported_levels(void) {

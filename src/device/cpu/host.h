@@ -35,7 +35,7 @@ enum { KERNEL_FLOAT_MODE = 0x9fc0 };
 #elif defined(__aarch64__)
 static inline uint64_t float_mode_swap(uint64_t mode) {
     uint64_t old;
-    __asm__ volatile("mrs %0, fpcr; msr fpcr, %1" : "=&r"(old) : "r"(mode) : "memory");
+    __asm__ volatile("mrs %0, fpcr\nmsr fpcr, %1" : "=&r"(old) : "r"(mode) : "memory");
     return old;
 }
 static inline void spin_pause(void) { __asm__ volatile("isb"); }

@@ -2,7 +2,9 @@
 
 #include "base/file.h"
 #include "base/fork.h"
+#include "base/system.h"
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,6 +13,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+bool is_library_for(bool macos, Bytes object) {
+    return object.size > 4 && !memcmp(object.data, macos ? "\xcf\xfa\xed\xfe" : "\177ELF", 4);
+}
 
 /* dlopen hands back whichever object it has already loaded under the same path, and descriptors' numbers are used
  * again. So the path spells the file's inode, which is unique while it is mapped, in steps that lead nowhere. */
@@ -54,11 +60,13 @@ static void *load_through_file(Bytes object) {
 }
 
 sprat_status library_load(Bytes object, void **library, sprat_error *err) {
+    if (is_library_for(!ON_MACOS, object))
+        return error_set(err, SPRAT_UNAVAILABLE, "the CPU kernels were compiled for %s", ON_MACOS ? "Linux" : "macOS");
     dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL); /* kernels name no library; musl answers to this name too */
     dlerror();
     if ((*library = load_anonymously(object)) || (*library = load_through_file(object))) return SPRAT_OK;
     const char *reason = dlerror();
-    if (!reason) return error_set(err, SPRAT_IO, "cannot load the CPU kernels: %m");
+    if (!reason) return error_set(err, SPRAT_IO, "cannot load the CPU kernels: %s", strerror(errno));
     const char *after_path = strstr(reason, ": ");
     return error_set(err, SPRAT_DEVICE_FAILED, "cannot load the CPU kernels: %s", after_path ? after_path + 2 : reason);
 }

@@ -4,14 +4,13 @@
 #include "device/cpu/pool.h"
 
 #include "base/pages.h"
+#include "base/system.h"
 #include "device/cpu/host.h"
-#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -84,7 +83,7 @@ static bool await_tasks(Pool *pool, Share *own) {
         if (phase != idle_phase) idle_phase = phase, idle_since = now_ns();
         if (now_ns() - idle_since < pool->spin_ns) continue;
         pool->sleepers++;
-        syscall(SYS_futex, &pool->phase, FUTEX_WAIT_PRIVATE, phase, NULL, NULL, 0);
+        sleep_while(&pool->phase, phase);
         pool->sleepers--;
     }
     return true;
@@ -131,7 +130,7 @@ void pool_run(Pool *pool, const Work *work) {
 
 static void advance_and_wake(Pool *pool) {
     pool->phase++;
-    if (pool->sleepers) syscall(SYS_futex, &pool->phase, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    if (pool->sleepers) wake_all(&pool->phase);
 }
 
 void pool_begin(Pool *pool) { advance_and_wake(pool); }

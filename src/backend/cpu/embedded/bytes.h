@@ -67,17 +67,18 @@ static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory
 #define low_halves(a, b) instruction(v_i32, "zip1 %0.2d, %1.2d, %2.2d", a, b)
 #define high_halves(a, b) instruction(v_i32, "zip2 %0.2d, %1.2d, %2.2d", a, b)
 
-#define add_short_products(sum, a, b, text)                                              \
-    ({                                                                                   \
-        v_i32 low_, high_;                                                               \
-        __asm__ volatile("smull %1.8h, %3.8b, %4.8b; smull2 %2.8h, %3.16b, %4.16b;" text \
-                         : "+w"(sum), "=&w"(low_), "=&w"(high_)                          \
-                         : "w"(a), "w"(b));                                              \
+/* To Apple's assembler a semicolon starts a comment. */
+#define add_short_products(sum, a, b, text)                                               \
+    ({                                                                                    \
+        v_i32 low_, high_;                                                                \
+        __asm__ volatile("smull %1.8h, %3.8b, %4.8b\nsmull2 %2.8h, %3.16b, %4.16b\n" text \
+                         : "+w"(sum), "=&w"(low_), "=&w"(high_)                           \
+                         : "w"(a), "w"(b));                                               \
     })
-#define add_by_pairs(number, sum, a, b) add_short_products(sum, a, b, "addp %1.8h, %1.8h, %2.8h; sadalp %0.4s, %1.8h")
+#define add_by_pairs(number, sum, a, b) add_short_products(sum, a, b, "addp %1.8h, %1.8h, %2.8h\nsadalp %0.4s, %1.8h")
 #define add_by_halves(number, sum, a, b) \
     add_short_products(sum, a, b,        \
-                       "saddlp %1.4s, %1.8h; saddlp %2.4s, %2.8h; addp %1.4s, %1.4s, %2.4s; add %0.4s, %0.4s, %1.4s")
+                       "saddlp %1.4s, %1.8h\nsaddlp %2.4s, %2.8h\naddp %1.4s, %1.4s, %2.4s\nadd %0.4s, %0.4s, %1.4s")
 
 /* The first `count` quads at p, and anything after them. */
 INLINE v_i32 load_quads(const void *p, i32 count) {

@@ -1,0 +1,11 @@
+# What differs between Linux's and macOS's tools.
+if(APPLE)
+  add_compile_options("SHELL:-I \"${PROJECT_SOURCE_DIR}/src\"" "SHELL:-include base/system.h")
+  set(drop_unused_code -Wl,-dead_strip)
+  set(hide_static_libraries -Wl,-exported_symbols_list,${PROJECT_SOURCE_DIR}/packaging/python.exports)
+  set(origin @loader_path)
+else()
+  set(drop_unused_code -Wl,--gc-sections)
+  set(hide_static_libraries -Wl,--exclude-libs,ALL)
+  set(origin $ORIGIN)
+endif()
