@@ -120,7 +120,8 @@ class Model(Locked):
     def _run_keeping_results(self, inputs: dict[str, Any]) -> dict[str, Held]:
         """Results stay on a CUDA device, but for scalars and those whose size the data decides."""
         with self._lock:
-            return self._session.run(inputs, {}, self._make_result if self.device.startswith("cuda:") else None)
+            is_one_gpu = self.device.removeprefix("cuda:").isdigit()
+            return self._session.run(inputs, {}, self._make_result if is_one_gpu else None)
 
     def _make_result(self, dtype: int, shape: tuple[int, ...]) -> DeviceArray:
         return DeviceArray.empty(int(self.device.removeprefix("cuda:")), shape, numpy_dtype(dtype))

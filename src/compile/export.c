@@ -306,7 +306,7 @@ static const char *export_target(Job *job, const sprat_options *options) {
     const char *device = option_text(options, OPTION_DEVICE, "cpu");
     if (!strcmp(device, "cpu") || !strcmp(device, "auto"))
         return strstr(host_target(), "x86-64") ? "cpu:x86-64" : "cpu:aarch64";
-    if (strncmp(device, "cpu:", strlen("cpu:")) != 0 || strchr(device, '+'))
+    if (strncmp(device, "cpu:", strlen("cpu:")) != 0 || next_member(device))
         job_fail(job, SPRAT_UNSUPPORTED, "exported source is for a CPU, and '%s' is none", device);
     if (strstr(device, "+amx"))
         job_fail(job, SPRAT_UNSUPPORTED, "exported source cannot ask Linux for AMX; name cpu:x86-64-v4");

@@ -126,8 +126,8 @@ static void add_quarters(Nest *nest, int most) {
 
 /* Of a pipeline: whether any of its devices is. */
 static bool is_gpu(const char *target) {
-    const char *next = strchr(target, '+');
-    if (next && is_gpu(next + 1)) return true;
+    const char *next = next_member(target);
+    if (next && is_gpu(next)) return true;
     static const char *const others[] = {"cpu", "opencl:cpu", "vulkan:software"};
     for (int i = 0; i < COUNT(others); i++)
         if (!strncmp(target, others[i], strlen(others[i]))) return false;

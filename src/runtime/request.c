@@ -17,11 +17,20 @@ static bool is_number(const char *text) {
     return digits > 0 && digits < 5 && !text[digits];
 }
 
+const char *next_member(const char *name) {
+    while ((name = strchr(name, '+'))) {
+        name++;
+        if (back_end_named(name, strcspn(name, ":+"))) return name;
+    }
+    return NULL;
+}
+
 bool request_members(const DeviceRequest *pipeline, Members *members) {
     members->count = 0;
     if (strlen(pipeline->members) >= sizeof members->names) return false;
     memcpy(members->names, pipeline->members, strlen(pipeline->members) + 1);
-    for (char *rest = members->names, *name; (name = strsep(&rest, "+")); members->count++) {
+    for (char *name = members->names, *next; name; name = next, members->count++) {
+        if ((next = (char *)next_member(name))) next[-1] = 0;
         DeviceRequest *member = &members->items[members->count];
         if (members->count == MOST_MEMBERS || !request_parse(name, member)) return false;
         int turn = 0;
@@ -35,7 +44,7 @@ bool request_members(const DeviceRequest *pipeline, Members *members) {
 }
 
 bool request_parse(const char *name, DeviceRequest *request) {
-    if (strchr(name, '+')) {
+    if (next_member(name)) {
         *request = (DeviceRequest){.ops = &pipeline_device, .index = -1, .members = name};
         return request_members(request, &(Members){0});
     }

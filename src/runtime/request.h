@@ -25,6 +25,9 @@ typedef struct {
     int count;
 } Members;
 
+/* In a pipeline's name or target, what follows its first member; else NULL. A target may have a "+" of its own. */
+const char *next_member(const char *name);
+
 /* False if the pipeline's name is malformed. A GPU that has no number, and is not the first of its kind, is numbered by
  * its turn: "cuda+cuda" is two GPUs. */
 bool request_members(const DeviceRequest *pipeline, Members *members);

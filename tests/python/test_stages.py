@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import pickle
+import platform
 
 import numpy as np
 import pytest
@@ -200,8 +201,17 @@ def test_the_command_line(m, pair):
     info = json.loads(run_sprat("info", artifact, "--json").stdout)
     assert "+" in info["device"] and "+" in info["target"]
     profile = json.loads(run_sprat("profile", artifact, "--json", "--steps", 2).stdout)
-    assert len(profile["kernels"]) == info["targets"][0]["kernels"] > 2
+    assert len(profile["kernels"]) == info["targets"][-1]["kernels"] > 2
     assert "the artifact needs" in run_sprat("run", artifact, "--device", "cpu", status=1).stderr
+
+
+def test_a_target_may_have_a_plus_of_its_own(m):
+    if platform.machine() != "x86_64":
+        pytest.skip("the target is for x86-64")
+    proto, names = four_layers(m)
+    device, artifact = "cpu:x86-64-v4+amx+opencl:gpu", m.folder / "model.sprat"
+    run_sprat("compile", m.save(proto), "-o", artifact, "--device", device, "--cut", names[1], "--no-verify")
+    assert json.loads(run_sprat("info", artifact, "--json").stdout)["targets"][0]["target"] == device
 
 
 def test_the_copy_rate_between_two_devices():
