@@ -185,7 +185,7 @@ static const Node *split_depth(Graph *g, const Node *matmul, const Cuda *cuda) {
 
 static const Node *adapt_matmul(Graph *g, const Node *matmul, const Cuda *cuda) {
     bool large = is_large_matmul(cuda, matmul);
-    const Node *split = large && has_wgmma_for(cuda, matmul->dtype) ? matmul : split_deep_matmul(g, matmul, &cuda->gpu);
+    const Node *split = large && dtype_is_half(matmul->dtype) ? matmul : split_deep_matmul(g, matmul, &cuda->gpu);
     return large && split == matmul ? split_depth(g, matmul, cuda) : split;
 }
 
