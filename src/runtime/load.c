@@ -62,7 +62,8 @@ void model_ready_plans(sprat_model *model, ModelPlan *const *plans, int count) {
 static bool is_requested(const DeviceRequest *request, const Plan *plan) {
     if (plan->device != request->ops->kind) return false;
     if (!request->target) return true;
-    size_t length = strlen(request->target);
+    size_t length = strlen(request->target), plain = strcspn(request->target, "+");
+    if (strlen(plan->target) == plain) length = plain; /* it had no use for the extension */
     return !strncmp(request->target, plan->target, length) &&
            (!plan->target[length] || !strcmp(plan->target + length, "a"));
 }

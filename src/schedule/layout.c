@@ -45,6 +45,18 @@ static bool memory_order(const Node *view, int *order) {
     return moved;
 }
 
+/* A part that does not lie in order, if most of a concatenation is like that; else NULL. */
+static const Node *turned_majority(const Node *concat, const Node *const *parts) {
+    const Node *last = NULL;
+    int64_t count = 0;
+    int order[MAX_RANK];
+    for (int s = 0; s < concat->source_count; s++)
+        if (!parts[s]->constant && parts[s]->op == OP_VIEW && distinct_elements(parts[s]) == parts[s]->count &&
+            memory_order(parts[s], order))
+            count += (last = parts[s])->count;
+    return 2 * count > concat->count ? last : NULL;
+}
+
 static const Node *reduce_in_order(Graph *g, const Node *reduce, const Node *x, const int *order) {
     View from = view_identity(reduce->sources[0]->shape), to = view_identity(x->shape);
     uint32_t axes = 0;
@@ -177,6 +189,8 @@ static const Node *lay_out(Graph *g, const Node *node, const Node **sources) {
     const Node *lead = takes_any_order ? leading_operand(node, sources) : NULL;
     int order[MAX_RANK] = {0};
     if (lead && lead->op == OP_VIEW && memory_order(lead, order)) return redo_in_order(g, node, sources, order);
+    lead = op == OP_CONCAT ? turned_majority(node, sources) : NULL;
+    if (lead && memory_order(lead, order)) return redo_in_order(g, node, sources, order);
     return node_with_sources(g, node, sources);
 }
 

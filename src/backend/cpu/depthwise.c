@@ -75,7 +75,8 @@ static void choose_shapes(Depthwise *d) {
     bool staged = is_plain && is_slow_to_read && c->taps[0] >= LEAST_STAGED_WINDOW &&
                   c->taps[0] <= MOST_UNROLLED_TAPS && c->height > 1;
     choose_tile(d, staged);
-    int64_t most_lines = staged ? MOST_STAGED_LINES : c->taps[0] >= LEAST_TALL_WINDOW * w->stride[0] ? MOST_LINES : 1;
+    bool shares_rows = c->taps[0] >= LEAST_TALL_WINDOW * w->stride[0] && w->dilation[0] == 1;
+    int64_t most_lines = staged ? MOST_STAGED_LINES : shares_rows ? MOST_LINES : 1;
     d->lines = ceil_div(c->height, ceil_div(c->height, most_lines));
     d->strips = 1;
     if (!staged) return;

@@ -152,6 +152,21 @@ static void emit_half_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED
     emit_close(e);
 }
 
+/* Arm's cores with no dot product mostly run in order, so the three stages of add_by_pairs are a sum apart. */
+static void emit_staggered_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, UNUSED int count) {
+    Emitter *e = &w->r->emitter;
+    int vectors = t->vectors, sums = rows * vectors;
+    for (int v = 0; v < vectors; v++) emit_line(e, "const v_i32 b%d = load_i32(panel_at + %d * LANES);", v, v);
+    for (int i = 0; i < sums + 2; i++) {
+        if (i < sums && i % vectors == 0)
+            emit_line(e, "const v_i32 x%d = shifted_codes(%d, splat_i32(a%d[k]));", i / vectors, is_signed(w),
+                      i / vectors);
+        if (i < sums) emit_line(e, "Products p%d = begin_pairs(x%d, b%d);", i, i / vectors, i % vectors);
+        if (i >= 1 && i <= sums) emit_line(e, "join_pairs(p%d);", i - 1);
+        if (i >= 2) emit_line(e, "end_pairs(sums[%d][%d], p%d);", (i - 2) / vectors, (i - 2) % vectors, i - 2);
+    }
+}
+
 /* Arm's dot product takes a quad from any lane, so one load serves a row for four steps. */
 static void emit_lane_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, int count) {
     Emitter *e = &w->r->emitter;
@@ -182,16 +197,18 @@ static void emit_square_steps(const ByteWork *w, const Tiling *t, int rows, UNUS
     }
 }
 
+static StepWriter *writer_for(const ByteWork *w, ByteWay way) {
+    if (!is_arm(w->r->target)) return way == BY_HALVES ? emit_half_steps : emit_broadcast_steps;
+    if (way == BY_DOT) return w->step == 8 ? emit_square_steps : emit_lane_steps;
+    return way == BY_PAIRS ? emit_staggered_steps : emit_broadcast_steps;
+}
+
 void emit_byte_run(const ByteWork *w, const Tiling *t, Run run) {
     CpuRoutine *r = w->r;
     Emitter *e = &r->emitter;
-    bool by_lanes = w->step == 4 && r->target->extensions & ARM_DOTPROD;
     for (int way = 0; way < w->way_count; way++) {
-        bool splits = w->ways[way] == BY_HALVES && !is_arm(r->target);
-        StepWriter *emit_steps = w->step == 8 ? emit_square_steps
-                                 : by_lanes   ? emit_lane_steps
-                                 : splits     ? emit_half_steps
-                                              : emit_broadcast_steps;
+        StepWriter *emit_steps = writer_for(w, w->ways[way]);
+        bool splits = emit_steps == emit_half_steps, by_lanes = emit_steps == emit_lane_steps;
         bool is_brief = way + 1 < w->way_count && run.rows * t->vectors <= 12 && run.depth % 2 == 0;
         int together = by_lanes                                      ? 4
                        : is_brief || (w->step == 8 && run.rows <= 6) ? 2

@@ -43,7 +43,14 @@ static const int function_costs[OP_COUNT] = {
     [OP_LOG] = 24, [OP_EXPM1] = 24, [OP_ERF] = 20,  [OP_LOG1P] = 36, [OP_TANH] = 18, [OP_SIN] = 26,
     [OP_COS] = 28, [OP_ATAN] = 22,  [OP_ASIN] = 24, [OP_ACOS] = 28,  [OP_POW] = 80};
 
+static bool reads_table(const Expr *e) {
+    const Expr *index = e->op == OP_LOAD && !expr_is_guarded(e) ? e->sources[0] : NULL;
+    return index && index->op == OP_CAST && index->sources[0]->dtype == DT_U8 && is_narrow_int(e->dtype) &&
+           dtype_size(e->dtype) == 1 && e->buffer.tensor->count - e->buffer.base >= TABLE_BYTES;
+}
+
 int operation_cost(const CpuRoutine *r, const Expr *e) {
+    if (reads_table(e)) return 10;
     if (function_costs[e->op]) return function_costs[e->op];
     if (op_is_math(e->op) || e->op == OP_REM) return 30 * r->target->lanes;
     return e->op == OP_DIV ? 4 : e->op != OP_VAR && e->op != OP_SUM;
@@ -184,11 +191,7 @@ static const char *render_pattern(const CpuRoutine *r, DType stored, const char 
     return FORMAT("((v_%s){%s})", type, text_string(&elements));
 }
 
-static bool is_look_up(const CpuRoutine *r, const Expr *e) {
-    const Expr *index = e->op == OP_LOAD && varies(r, e) && !expr_is_guarded(e) ? e->sources[0] : NULL;
-    return index && index->op == OP_CAST && index->sources[0]->dtype == DT_U8 && is_narrow_int(e->dtype) &&
-           dtype_size(e->dtype) == 1 && e->buffer.tensor->count - e->buffer.base >= TABLE_BYTES;
-}
+static bool is_look_up(const CpuRoutine *r, const Expr *e) { return reads_table(e) && varies(r, e); }
 
 /* A vector whose lanes are right only in as many bits as the value's type has, which saves wrapping a narrow one. */
 static const char *emit_low_bits(CpuRoutine *r, const Expr *value) {

@@ -8,7 +8,7 @@
  * The transforms mix a patch's pixels, so an outlier or a NaN would spoil results that do not depend on it. A patch
  * with such values is marked as wild, and its square is computed again from the plain weights.
  *
- * Bytes go through int16, exactly (embedded/exact.h). Their weights stay small, and are transformed a panel at a time.
+ * Bytes go through int16, exactly (embedded/exact.h). Their weights are transformed a panel at a time as they are used.
  */
 #include "backend/cpu/quantised.h"
 #include "graph/evaluate.h"
@@ -22,7 +22,6 @@ enum {
     MOST_EXACT_SQUARES = 54, /* which share the transform of the weights */
     LEAST_BLOCKS = 24,
     USUAL_SIDE = 28,
-    BYTES_IN_A_CYCLE = 6,      /* from memory */
     BYTES_MADE_IN_A_CYCLE = 16 /* of transformed weights */
 };
 
@@ -68,10 +67,9 @@ static Winograd plan_with_side(CpuTarget target, const Contraction *c, ByteOpera
     double products = tiling_cycles(&w.tiling) * (double)(w.points * (w.depth + 4));
     double weight_bytes = (double)(w.points * w.depth * c->n.extent * 4);
     double transforms = 4.0 * (double)(w.squares * w.points * (w.depth + c->n.extent)) / target.lanes;
-    if (bytes.codes)
-        w.cycles = products + transforms + (double)w.blocks * weight_bytes / BYTES_MADE_IN_A_CYCLE;
-    else
-        w.cycles = fmax(products, weight_bytes / BYTES_IN_A_CYCLE) + transforms;
+    double fetching = weight_bytes / (target.lanes == MOST_LANES ? 3 : 6); /* a server's core gets less from memory */
+    double making = (double)w.blocks * weight_bytes / BYTES_MADE_IN_A_CYCLE;
+    w.cycles = (bytes.codes ? products + making : fmax(products, fetching)) + transforms;
     return w;
 }
 
@@ -280,16 +278,23 @@ static void open_slots(CpuRoutine *r, const Winograd *w) {
 /* Vectors from one point of the weights to the next, so that the points spread over the cache. */
 static int64_t spaced_out(int64_t vectors) { return round_up(vectors, 4) + 2; }
 
+/* The tiles that share the fetching of the next weights. Bytes are so much smaller than what the tiles read. */
+static int count_sharers(const Winograd *w) {
+    return (int)(w->bytes.codes ? w->block_strips * w->points * 2 / 9 : w->block_strips);
+}
+
 /* Opens the loop over the points, and returns where the panel's weights for each are. */
 static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     Emitter *e = &r->emitter;
     Exprs *x = e->exprs;
     int64_t size = w->depth * w->tiling.width, count = w->depth * w->tiling.vectors;
     if (w->bytes.codes) {
-        emit_line(e, "transform_bytes(%d, %s + %s * %" PRId64 ", %" PRId64 ", (shorts *)weights, %" PRId64 ");",
-                  w->span, emit_constant(r, paired_weights(r, w)), emit_value(e, panel), 18 * size, count,
+        emit_line(e, "const i8 *const plain = %s + %s * %" PRId64 ";", emit_constant(r, paired_weights(r, w)),
+                  emit_value(e, panel), 18 * size);
+        emit_line(e, "transform_bytes(%d, plain, %" PRId64 ", (shorts *)weights, %" PRId64 ");", w->span, count,
                   spaced_out(count));
-        return FORMAT("(const i32 *)(weights + %s * %" PRId64 ")", emit_value(e, emit_rolled(r, "point", w->points)),
+        emit_line(e, "const i8 *ahead = plain + %" PRId64 ";", 18 * size);
+        return FORMAT("(const void *)(weights + %s * %" PRId64 ")", emit_value(e, emit_rolled(r, "point", w->points)),
                       spaced_out(count));
     }
     const Expr *number = index_scale_add(x, panel, w->points, emit_rolled(r, "point", w->points));
@@ -298,7 +303,7 @@ static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *pan
 }
 
 static void emit_point_run(CpuRoutine *r, const Winograd *w, int rows) {
-    Run run = {rows, w->depth, w->tiling.type, w->tiling.width, w->bytes.codes ? 0 : (int)w->block_strips};
+    Run run = {rows, w->depth, w->tiling.type, w->tiling.width, count_sharers(w)};
     for (int with_vnni = w->bytes.codes != NULL; with_vnni >= 0; with_vnni--) {
         emit_open(&r->emitter, "%s", !w->bytes.codes ? "" : with_vnni ? "if (vnni)" : "else");
         if (w->bytes.codes) emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
@@ -421,10 +426,9 @@ static int choose_side(const Program *p, const Contraction *c, ByteOperands byte
     if (4 * largest > INT32_MAX) small = INFINITY;
     if (64 * largest > INT32_MAX) large = INFINITY;
     const Tiling direct = best_tiling(target, usual.m.extent, c->n.extent, MOST_WIDTH);
-    double steps = (double)c->k.extent / (!bytes.codes                  ? 1
-                                          : target->lanes == MOST_LANES ? 4
-                                                                        : 2); /* AVX-512 has VNNI, as a rule */
-    if (fmin(small, large) > (bytes.codes ? 0.9 : 0.8) * tiling_cycles(&direct) * steps) return 0;
+    int at_once = !bytes.codes ? 1 : target->lanes == MOST_LANES ? 4 : 2; /* AVX-512 has VNNI, as a rule */
+    double steps = (double)c->k.extent / at_once;
+    if (fmin(small, large) > 0.8 * tiling_cycles(&direct) * steps) return 0;
     if (!bytes.codes &&
         (are_whole_numbers(g, c->weights) || !are_finite(g, c->weights) || has_filter_of_one_sign(g, c->weights)))
         return 0;
@@ -461,8 +465,8 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
     emit_workspace(r, FORMAT("v_%s", type), 4 * target->lanes, "products",
                    w->block_strips * t->rows * t->vectors * (w->points + 1));
     const Expr *panel;
-    if (w->blocks >= LEAST_BLOCKS / (bytes.codes ? 3 : 1) ||
-        w->live) { /* each thread transforms the patches that it multiplies */
+    bool has_many_blocks = w->blocks >= LEAST_BLOCKS / (bytes.codes ? 3 : 1);
+    if (has_many_blocks || w->live) { /* each thread transforms the patches that it multiplies */
         emit_workspace(r, type, 4, "patches", w->block_strips * strip_size);
         open_live_items(r, index_ceil_div(x, live_strips(x, w), w->block_strips), t->panels * panel_cost);
         emit_line(e, "const i32 first_strip = item * %" PRId64 ";", w->block_strips);

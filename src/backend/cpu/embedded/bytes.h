@@ -67,18 +67,30 @@ static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory
 #define low_halves(a, b) instruction(v_i32, "zip1 %0.2d, %1.2d, %2.2d", a, b)
 #define high_halves(a, b) instruction(v_i32, "zip2 %0.2d, %1.2d, %2.2d", a, b)
 
-/* To Apple's assembler a semicolon starts a comment. */
-#define add_short_products(sum, a, b, text)                                               \
-    ({                                                                                    \
-        v_i32 low_, high_;                                                                \
-        __asm__ volatile("smull %1.8h, %3.8b, %4.8b\nsmull2 %2.8h, %3.16b, %4.16b\n" text \
-                         : "+w"(sum), "=&w"(low_), "=&w"(high_)                           \
-                         : "w"(a), "w"(b));                                               \
+typedef struct {
+    v_i32 low, high; /* of int16 */
+} Products;
+INLINE Products begin_pairs(v_i32 a, v_i32 b) {
+    Products p; /* to Apple's assembler a semicolon would start a comment */
+    __asm__ volatile("smull %0.8h, %2.8b, %3.8b\nsmull2 %1.8h, %2.16b, %3.16b"
+                     : "=&w"(p.low), "=w"(p.high)
+                     : "w"(a), "w"(b));
+    return p;
+}
+#define join_pairs(p) ({ __asm__ volatile("addp %0.8h, %0.8h, %1.8h" : "+w"(p.low) : "w"(p.high)); })
+#define end_pairs(sum, p) ({ __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(sum) : "w"(p.low)); })
+#define add_by_pairs(number, sum, a, b)  \
+    ({                                   \
+        Products p_ = begin_pairs(a, b); \
+        join_pairs(p_);                  \
+        end_pairs(sum, p_);              \
     })
-#define add_by_pairs(number, sum, a, b) add_short_products(sum, a, b, "addp %1.8h, %1.8h, %2.8h\nsadalp %0.4s, %1.8h")
-#define add_by_halves(number, sum, a, b) \
-    add_short_products(sum, a, b,        \
-                       "saddlp %1.4s, %1.8h\nsaddlp %2.4s, %2.8h\naddp %1.4s, %1.4s, %2.4s\nadd %0.4s, %0.4s, %1.4s")
+#define widened_pairs(x) instruction(v_i32, "saddlp %0.4s, %1.8h", x, x)
+#define add_by_halves(number, sum, a, b)                                                                      \
+    ({                                                                                                        \
+        const Products p_ = begin_pairs(a, b);                                                                \
+        sum += instruction(v_i32, "addp %0.4s, %1.4s, %2.4s", widened_pairs(p_.low), widened_pairs(p_.high)); \
+    })
 
 /* The first `count` quads at p, and anything after them. */
 INLINE v_i32 load_quads(const void *p, i32 count) {
