@@ -77,8 +77,8 @@ def test_amx_rounds_to_bfloat16_only_when_asked(tmp_path):
     model.save(tmp_path)
     compile_folder(tmp_path, "x86-64-v4+amx", BUILDS[0][1], "--bf16")
     rounded = run_folder(tmp_path, "m.sprat", "--threads", 3)
-    compile_folder(tmp_path, "x86-64-v4+amx", BUILDS[0][1])
-    assert_outputs(run_folder(tmp_path, "m.sprat"), run_folder(tmp_path, "model.onnx", "--device", "ref"))
+    unasked = run_folder(tmp_path, "model.onnx", "--device", "cpu:x86-64-v4+amx")
+    assert_outputs(unasked, run_folder(tmp_path, "model.onnx", "--device", "ref"))
     for x in (*model.inputs.values(), *(w for w in model.constants.values() if w.ndim > 1)):
         bits = x.view(np.uint32)
         bits[...] = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
