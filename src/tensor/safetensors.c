@@ -89,7 +89,7 @@ static void read_metadata(Reader *r, json_t *metadata) {
     if (!json_is_object(metadata) && !json_is_null(metadata)) DAMAGED(r, NULL, "has metadata that is no object");
     const char *key;
     const json_t *value;
-    json_object_foreach(metadata, key, value) {
+    json_object_foreach (metadata, key, value) {
         if (!json_is_string(value)) DAMAGED(r, NULL, "has metadata '%.300s' that is no string", key);
         PUSH(r->job, r->dict->metadata, (FunctionMetadata){job_format(r->job, "%s", key), copy_string(r->job, value)});
     }
@@ -101,7 +101,7 @@ static void read_header(Reader *r, const char *text, size_t size) {
     if (!header) DAMAGED(r, NULL, "has a damaged header: %s, at byte %d", fault.text, LENGTH_SIZE + fault.position);
     job_defer(r->job, release_json, header);
     const char *key;
-    json_object_foreach(header, key, value) {
+    json_object_foreach (header, key, value) {
         if (!strcmp(key, "__metadata__"))
             read_metadata(r, value);
         else
