@@ -233,7 +233,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("models", nargs="*", help="workloads (policy, policy-f16) or case folders (default: the five workloads)")
-    add("--device", default="cpu", help="cpu (the default), cuda or opencl")
+    add("--device", default="cpu", help="cpu (the default), cuda, vulkan or opencl")
     add("--peers", nargs="*", choices=list(ENGINES)[1:], help="default: all that are installed and suit the device")
     add("--threads", nargs="+", type=int, help="CPU thread counts (default: 1 and 2)")
     add("--rate", nargs="+", type=float, default=[0], metavar="HZ", help="a table for each; 0 is back to back")

@@ -111,6 +111,34 @@ def run_mnn(task: Task) -> Step:
     return step
 
 
+def run_ncnn(task: Task) -> Step:
+    """With its default options, which store and multiply in float16. The program pnnx converts the float32 model once,
+    and the result is kept beside it."""
+    import ncnn
+
+    source = task.case.with_name(task.case.name.removesuffix("-f16") + "-f32") / "model.onnx"
+    converted = [source.with_suffix(".ncnn.param"), source.with_suffix(".ncnn.bin")]
+    if not all(path.exists() for path in converted):
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["pnnx", shutil.copy(source, folder)], cwd=folder, check=True, capture_output=True)
+            for path in converted:
+                shutil.copy(Path(folder, path.name), path)
+    net = ncnn.Net()
+    net.opt.use_vulkan_compute = True
+    if not ncnn.get_gpu_count() or net.load_param(str(converted[0])) or net.load_model(str(converted[1])):
+        raise RuntimeError("ncnn could not load the model on Vulkan")
+    arrays = [x[0].astype(np.float32) for x in task.inputs]
+    inputs = [ncnn.Mat(x).clone() for x in arrays]
+
+    def step() -> list[Any]:
+        with net.create_extractor() as extractor:
+            for name, x in zip(net.input_names(), inputs):
+                extractor.input(name, x)
+            return [np.array(extractor.extract(name)[1], task.inputs[0].dtype)[None] for name in net.output_names()]
+
+    return step
+
+
 def run_litert(task: Task) -> Step:
     """With XNNPACK. The program onnx2tf converts the model, and has it take images with their channels last."""
     from ai_edge_litert.interpreter import Interpreter
@@ -204,6 +232,7 @@ ENGINES = {
     "onnxruntime": Engine("ONNX Runtime", "onnxruntime", ("cpu",), run_onnxruntime),
     "openvino": Engine("OpenVINO", "openvino", ("cpu",), run_openvino),
     "mnn": Engine("MNN", "MNN", ("cpu",), run_mnn),
+    "ncnn": Engine("ncnn", "ncnn", ("vulkan",), run_ncnn),
     "litert": Engine("LiteRT", "ai_edge_litert", ("cpu",), run_litert),
     "tinygrad": Engine("tinygrad", "tinygrad", ("cpu", "cuda", "opencl"), run_tinygrad),
     "torch": Engine("torch.compile", "torch", ("cuda",), run_torch),

@@ -25,6 +25,7 @@ def assert_right_at_each_size(name, model):
 @pytest.mark.parametrize("name", CASES)
 def test_each_spelling(name, device, tmp_path):
     device = device.replace("opencl", "opencl:gpu,group=64")  # on a processor, small attention is not fused
+    device = device.replace("vulkan", "vulkan:gpu,subgroup=4")  # nor is it with cooperative matrices
     assert_right_at_each_size(name, compiled(name, device, tmp_path))
 
 

@@ -157,6 +157,10 @@ def test_an_older_processor_takes_its_own_target_or_refuses(tmp_path, processor,
     assert refused.returncode == 1 and f"needs cpu:x86-64-v4; cpu: the device here is {target}" in refused.stderr
 
 
+on_first_devices = pytest.mark.parametrize("device", ["cpu", "cuda", "opencl"], indirect=True)
+
+
+@on_first_devices
 def test_a_version_1_artifact_still_runs(device):
     """The file was written by sprat 0.1.0, and is never written again. Its `total` is a state that sums `x`."""
     model = sprat.load(ROOT / "tests/data/version-1.sprat", device)
@@ -169,6 +173,7 @@ def test_a_version_1_artifact_still_runs(device):
         np.testing.assert_array_equal(results["where"], np.nonzero(x))
 
 
+@on_first_devices
 def test_a_version_2_artifact_still_runs(device):
     """Nor is this one written again. It appends 1 to 4 rows to a state, and doubles 1 until it reaches their most."""
     model = sprat.load(ROOT / "tests/data/version-2.sprat", device)

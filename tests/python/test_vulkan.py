@@ -84,11 +84,37 @@ def test_cooperative_matrices_are_right(name, tmp_path):
     assert "MULTIPLY_MATRICES(sums" in "".join(path.read_text() for path in tmp_path.glob("vulkan-*.comp"))
 
 
+@pytest.mark.parametrize("rows", [1, 21])
+def test_a_layer_norm_joins_the_matmul_after_it(rows, tmp_path):
+    if "matrices" not in device_facts()["abilities"]:
+        pytest.skip("the Vulkan device has no cooperative matrices")
+    m = Builder(tmp_path, "vulkan")
+    x, scale, w = m.normal(rows, 200, dtype=HALF) + 3, m.normal(200, dtype=HALF), m.normal(200, 20, dtype=HALF) / 16
+    y = m.MatMul(m.LayerNormalization(m.input(x), scale), w)
+    wide = x.astype(np.float64)
+    assert describe(m, [y], device_facts()["target"], "--set", "mapped_bytes=0")[0]["kernels"] == 1
+    m.expect({y: ((wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True) * scale @ w).astype(HALF)}, 2e-3)
+
+
 @pytest.mark.parametrize("shape", ["", ",rows=8,columns=32,depth=16,subgroup=64"])
 def test_cooperative_matrices_compile_for_any_shape(shape, tmp_path):
     m = Builder(tmp_path)
     y = conv(m, m.normal_input(1, 3, 9, 9, dtype=HALF), 3, 24, dtype=HALF)
     assert any("MULTIPLY_MATRICES(sums" in source for source in describe(m, [y], "vulkan:rdna3" + shape)[1])
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 131), (np.int8, -7)])
+def test_bytes_are_multiplied_four_at_a_time(dtype, zero, tmp_path):
+    m = Builder(tmp_path, "vulkan")
+    least = np.iinfo(dtype).min
+    x, rows = (m.integers(least, least + 256, *shape, dtype=dtype) for shape in ((1, 6, 5, 7), (3, 70)))
+    w, columns = (m.integers(-128, 128, *shape, dtype=np.int8) for shape in ((10, 6, 3, 3), (70, 5)))
+    outputs = [
+        m.ConvInteger(m.input(x), w, m.input(dtype(zero)), pads=[1, 0, 2, 1]),
+        m.MatMulInteger(m.input(rows), columns, dtype(zero)),
+    ]
+    assert "".join(describe(m, outputs, "vulkan:adreno740")[1]).count("_i8(") > 1
+    m.check(*outputs, oracle=m.by_reference)
 
 
 # ---- Arithmetic that GLSL lacks ----
@@ -202,6 +228,14 @@ def test_a_sum_of_many_inputs_is_split_to_fit_the_bindings(tmp_path):
     m.check(*outputs, atol=1e-5)
 
 
+def test_a_round_trip_through_float16_rounds(tmp_path):
+    m = Builder(tmp_path, "vulkan")
+    x = m.normal(64)
+    m.expect(
+        {m.Sub(m.Cast(m.Cast(m.input(x), to=TensorProto.FLOAT16), to=TensorProto.FLOAT), x): x.astype(HALF) - x}, 0
+    )
+
+
 def test_a_grid_too_long_for_one_axis_is_folded(tmp_path):
     m = Builder(tmp_path, POOREST)
     x = m.integers(-99, 99, 32 * 65536 + 33, dtype=np.int32)
@@ -260,7 +294,8 @@ def test_a_wrong_target_name_is_an_error(name, affine, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "first", "count"), [("vulkan", 8, 1), thorough(POOREST, 20, 10), thorough(LIKE_ADRENO, 30, 10)]
+    ("target", "first", "count"),
+    [("vulkan", 8, 1), thorough(POOREST + ",fp64=1", 20, 10), thorough(LIKE_ADRENO + ",fp64=1", 30, 10)],
 )
 def test_random_graphs(target, first, count):
     require_device("vulkan")

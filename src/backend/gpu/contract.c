@@ -34,6 +34,7 @@ static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t each_step = sums * t->unrolled + (a_loads + t->unrolled) * (6 + t->lanes);
     int64_t issued = steps * each_step + sums * (4 + 24 / t->splits) + 60;
     int64_t waited = 400 * (1 + steps / 2) * ceil_div(blocks, 3LL * gpu->units) + 8 * t->splits;
+    if (gpu->has_thin_tiles) waited += 2 * issued; /* a short kernel waits for its own instructions */
     return (double)issued * gpu->threads / 128 * (double)(ceil_div(blocks, gpu->units) + 2) + (double)waited;
 }
 
@@ -50,7 +51,8 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
     Candidates candidates = {0};
     int64_t most_splits = gpu->keeps_depth ? 1 : gpu->threads / 4 + 1;
     int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8));
-    for (int64_t lanes = most; lanes > most / 4 && lanes >= min64(most, gpu->least_lanes); lanes /= 2)
+    for (int64_t lanes = most; lanes > most / (gpu->has_thin_tiles ? 8 : 4) && lanes >= min64(most, gpu->least_lanes);
+         lanes /= 2)
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
             for (int64_t splits = 1; splits < 2 * base.steps && splits <= most_splits; splits *= 2) {
                 if (rows > 1 && gpu->threads * rows * lanes * dtype_size(c->sum->dtype) > MOST_PARTIAL_BYTES) continue;
@@ -142,7 +144,10 @@ static void emit_step(Part *part, const Tile *tile, const Operands *operands, co
     for (int i = 0; i < operands->a.count; i++) {
         const char *a = emit_value(e, operands->a.items[i]), *b = emit_value(e, operands->b.items[i % tile->unrolled]);
         const char *sum = job_format(job, "sums[%d][lane]", i / (int)tile->unrolled);
-        emit_line(e, "%s = %s;", sum, emit_operation(e, OP_ADD, t, sum, emit_operation(e, OP_MUL, t, a, b)));
+        if (t == DT_I32 && operands->a.items[i]->dtype == DT_U32)
+            emit_line(e, "%s = dot_%s_i8(%s, %s, %s);", sum, value_type(part->kernel->product->dtype), a, b, sum);
+        else
+            emit_line(e, "%s = %s;", sum, emit_operation(e, OP_ADD, t, sum, emit_operation(e, OP_MUL, t, a, b)));
     }
     emit_close(e);
 }

@@ -5,13 +5,14 @@
 
 #include "backend/candidates.h"
 #include "kernel/live.h"
+#include "kernel/operate.h"
 #include <inttypes.h>
 #include <math.h>
 
 enum {
-    PIECE = 8,       /* halves that move as one */
-    MOST_SUMS = 128, /* in a thread's registers */
-    MOST_FETCHED = 12,
+    PIECE = 8,         /* halves that move as one */
+    MOST_SUMS = 128,   /* in a thread's registers */
+    MOST_FETCHED = 16, /* pieces, likewise */
     LONGEST_CHUNK = 1024,
     PARTIAL_PADDING = 4
 };
@@ -57,9 +58,14 @@ static int64_t shared_bytes(const Tile *t, const Gpu *gpu, Layout layout) {
 
 /* ---- Choosing the tile ---- */
 
-static int64_t fetched_pieces(const Tile *t, const Gpu *gpu) {
+static int64_t blocks_of(const Tile *t, const Contraction *c, const Gpu *gpu) {
+    return c->g.extent * ceil_div(c->m.extent, height_of(t, gpu)) * ceil_div(c->n.extent, width_of(t, gpu));
+}
+
+static int64_t fetched_pieces(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t each = PIECE * threads_of(t, gpu);
-    return ceil_div(height_of(t, gpu) * t->chunk, each) + ceil_div(width_of(t, gpu) * t->chunk, each);
+    return ceil_div(min64(height_of(t, gpu), c->m.extent) * t->chunk, each) +
+           ceil_div(width_of(t, gpu) * t->chunk, each);
 }
 
 static int64_t sums_of(const Tile *t, const Gpu *gpu) {
@@ -68,8 +74,9 @@ static int64_t sums_of(const Tile *t, const Gpu *gpu) {
 
 static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t height = height_of(t, gpu), width = width_of(t, gpu), threads = threads_of(t, gpu);
-    int64_t blocks = c->g.extent * ceil_div(c->m.extent, height) * ceil_div(c->n.extent, width);
-    int64_t fetched = fetched_pieces(t, gpu), registers = sums_of(t, gpu) + 4 * (fetched + t->rows + t->columns) + 32;
+    int64_t blocks = blocks_of(t, c, gpu);
+    int64_t fetched = fetched_pieces(t, c, gpu),
+            registers = sums_of(t, gpu) + 4 * (fetched + t->rows + t->columns) + 32;
     double each_unit = (double)ceil_div(blocks, gpu->units), chunks = (double)ceil_div(c->k.extent, t->chunk);
     double resident = (double)clamp64(65536 / (registers * threads), 1, 4);
 
@@ -80,6 +87,7 @@ static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu) {
     double issued = (double)(fetched * threads * (c->taps[0] * c->taps[1] > 1 ? 24 : 8)) / 128;
     double busy = chunks * (fmax(fmax(from_cache, staging), products) + 0.25 * (staging + products) + issued) +
                   (double)(height * width * (t->splits + 4)) / 32;
+    if (c->a->op != OP_LOAD) busy += (double)(min64(height, c->m.extent) * c->k.extent) / 5;
     double waited = chunks * (t->stages > 1 ? 350 : 400) + 150 * (double)rounds_of(t) + 700;
     return each_unit * busy + ceil(each_unit / resident) * waited;
 }
@@ -93,15 +101,17 @@ static bool fits(Tile *t, const Gpu *gpu, Layout layout, int64_t room) {
     return shared_bytes(t, gpu, layout) <= room;
 }
 
+/* Parts share a launch only if their blocks are of one size, so only one that fills the device may halve it. */
 static bool is_sensible(const Tile *t, const Contraction *c, const Gpu *gpu) {
     Fragment f = gpu->fragment;
     int64_t threads = threads_of(t, gpu);
-    if (threads == gpu->warp && t->rows * t->columns == 1 && t->chunk == f.depth)
-        return true; /* so that there is one */
-    if (f.most_held && sums_of(t, gpu) + 4 * fetched_pieces(t, gpu) > f.most_held) return false;
-    return threads <= gpu->threads && 2 * threads >= gpu->threads && sums_of(t, gpu) <= MOST_SUMS &&
-           fetched_pieces(t, gpu) <= MOST_FETCHED && height_of(t, gpu) < 2 * round_up(c->m.extent, f.rows) &&
-           width_of(t, gpu) < 2 * round_up(c->n.extent, f.columns) && t->chunk < 2 * round_up(c->k.extent, f.depth);
+    if (threads != gpu->threads && (2 * threads != gpu->threads || blocks_of(t, c, gpu) < gpu->units)) return false;
+    if (f.most_held && sums_of(t, gpu) + 4 * fetched_pieces(t, c, gpu) > f.most_held) return false;
+    bool is_least = t->rows * t->columns == 1 && t->warp_rows == 1 && t->chunk == t->splits * f.depth;
+    bool is_oversized = height_of(t, gpu) >= 2 * round_up(c->m.extent, f.rows) ||
+                        width_of(t, gpu) >= 2 * round_up(c->n.extent, f.columns) ||
+                        t->chunk >= 2 * round_up(c->k.extent, f.depth);
+    return (is_least || !is_oversized) && sums_of(t, gpu) <= MOST_SUMS && fetched_pieces(t, c, gpu) <= MOST_FETCHED;
 }
 
 static void add_chunks(Program *p, Candidates *candidates, Tile t, const Kernel *k, const Gpu *gpu, Layout layout,
@@ -110,6 +120,7 @@ static void add_chunks(Program *p, Candidates *candidates, Tile t, const Kernel 
     for (int64_t steps = 1; (t.chunk = steps * t.splits * gpu->fragment.depth) <= LONGEST_CHUNK && steps <= 8; steps++)
         for (t.stages = 1; t.stages <= (t.chunk < c->k.extent ? 2 : 1); t.stages++) {
             bool is_round = !(steps & (steps - 1)) || c->k.extent % t.chunk == 0;
+            if (k->reductions.count && height_of(&t, gpu) > threads_of(&t, gpu)) continue;
             if (!is_round || !is_sensible(&t, c, gpu) || !fits(&t, gpu, layout, room)) continue;
             candidates_add(p, candidates, &t, sizeof t, cycles(&t, c, gpu),
                            "fragments %dx%d warps %dx%d splits %d chunk %d stages %d", (int)t.rows, (int)t.columns,
@@ -175,8 +186,8 @@ static void pack_weights(const Kernel *k, Operand *b) {
 static void plan_operand(Product *product, Operand *o) {
     Part *part = product->part;
     Exprs *x = part->kernel->exprs;
-    int64_t chunk = product->tile.chunk, length = o->along_depth ? chunk : o->extent,
-            pieces = o->extent * chunk / PIECE;
+    int64_t chunk = product->tile.chunk, length = o->along_depth ? chunk : o->extent;
+    int64_t lines = o->along_depth ? min64(o->extent, o->side.extent) : chunk, pieces = lines * length / PIECE;
     o->pitch = pitch_of(length);
     o->size = stage_size(o->extent, chunk, o->along_depth);
     o->lanes = lanes_create(part, ceil_div(pieces, part->gpu->threads), PIECE);
@@ -189,7 +200,7 @@ static void plan_operand(Product *product, Operand *o) {
     emit_line(&part->emitter, "HALVES %s_fetched[%d];", o->name, o->lanes.steps);
 }
 
-/* Past the depth an operand is zeros. Past its side it repeats its last line, whose sums are not stored. */
+/* Past the depth an operand is zeros. Past its side it may be anything, as those sums are not stored. */
 static const Expr *value_in_chunk(const Product *product, const Operand *o, const Expr *number) {
     Exprs *x = product->part->kernel->exprs;
     const Expr *wanted = expr_bool(x, true), *zero = expr_const(x, DT_F32, (Scalar){0});
@@ -211,6 +222,9 @@ static void fetch_operand(const Product *product, const Operand *o, const Expr *
     Part *part = product->part;
     const Expr *value = value_in_chunk(product, o, number), *start;
     open_steps(part, &o->lanes);
+    for (int i = 0; o == &product->a && i < part->kernel->reductions.count; i++)
+        emit_bind(&part->emitter, part->kernel->reductions.items[i].result,
+                  FORMAT("of_row%d[%s]", i, emit_value(&part->emitter, o->line)));
     bool as_it_is =
         value->op == OP_LOAD && value->buffer.tensor->dtype == DT_F16 && loads_a_pack(part, &o->lanes, value, &start);
     if (!as_it_is) preload(part, &o->lanes, &value, 1, LOAD_ALL, 0);
@@ -242,6 +256,34 @@ static const char *emit_fragment_start(Part *part, const Operand *o, const Expr 
                       index_sum(part->kernel->exprs, (const Expr *[]){stage, side, step}, scales, 3, 0));
 }
 
+/* What the left operand needs of each of the block's rows, such as a layer norm's mean and variance. */
+static void reduce_rows(const Product *product) {
+    Part *part = product->part;
+    Emitter *e = &part->emitter;
+    Exprs *x = e->exprs;
+    const Kernel *k = part->kernel;
+    const Contraction *c = k->product;
+    int64_t threads = part->gpu->threads;
+    while (threads > 1 && part->gpu->threads / threads < min64(product->a.extent, c->m.extent)) threads /= 2;
+    int64_t lanes = lanes_dividing(c->k.extent, clamp64(c->k.extent / threads, 1, PIECE));
+    Rows rows = rows_create(part, (Axis){.extent = c->k.extent}, threads, 1, lanes, false);
+    const Expr *row = index_div(x, part->thread, threads);
+    Substitution s = {.exprs = x};
+    substitution_set(&s, c->g.variable, product->group);
+    substitution_set(&s, c->m.variable, index_min(x, index_add(x, product->a.first, row), c->m.extent - 1));
+    substitution_set(&s, c->k.variable, rows.element);
+    for (int i = 0; i < k->reductions.count; i++)
+        part_shared(part, FORMAT("of_row%d", i), k->reductions.items[i].result->dtype, part->gpu->threads / threads);
+    emit_open(e, "%s", "");
+    emit_reductions(part, &rows, &s, NULL, NULL, NULL);
+    emit_open(e, "if (thread %% %d == 0)", (int)threads);
+    for (int i = 0; i < k->reductions.count; i++)
+        emit_line(e, "of_row%d[%s] = %s;", i, emit_value(e, row), emit_value(e, k->reductions.items[i].result));
+    emit_close(e);
+    emit_close(e);
+    emit_line(e, "BARRIER();");
+}
+
 /* ---- The product ---- */
 
 static void multiply_chunk(const Product *product, const Expr *stage) {
@@ -267,11 +309,6 @@ static void multiply_chunk(const Product *product, const Expr *stage) {
     emit_close_to(e, depth);
 }
 
-static void fetch_chunk(const Product *product, const Expr *number) {
-    fetch_operand(product, &product->b, number);
-    fetch_operand(product, &product->a, number);
-}
-
 static void multiply_chunks(const Product *product) {
     Part *part = product->part;
     Emitter *e = &part->emitter;
@@ -288,7 +325,9 @@ static void multiply_chunks(const Product *product) {
     if (most > 1) {
         emit_open(e, "if (%s)", emit_value(e, expr_binary(x, OP_LT, next, count)));
         const char *name = emit_value(e, next);
-        fetch_chunk(product, emit_named_index(e, name, most));
+        next = emit_named_index(e, name, most);
+        fetch_operand(product, &product->b, next);
+        fetch_operand(product, &product->a, next);
         emit_close(e);
     }
     multiply_chunk(product, stage);
@@ -358,7 +397,7 @@ static void finish(const Product *product, const Epilogue *ep, const Expr *round
 bool suits_fragments(const Kernel *k, const Gpu *gpu) {
     const Contraction *c = k->product;
     if (!c || !gpu->fragment.rows || c->dtype != DT_F16 || c->sum->dtype != DT_F32) return false;
-    return c->g.extent == 1 || c->channels * c->n.extent >= 32;
+    return c->g.extent == 1 || k->reductions.count || c->channels * c->n.extent >= 32;
 }
 
 /* Blocks that run together take a few rows of tiles, column by column, and so share both operands in the cache. */
@@ -384,10 +423,12 @@ static void place_block(Product *product, int64_t down, int64_t across) {
 Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {
     Exprs *x = k->exprs;
     const Contraction *c = k->product;
-    Product product = {.a = {"left_stage", c->a, c->m, c->k}, .b = {"right_stage", c->b, c->n, c->k}};
+    Product product = {.a = {"left_stage", without_final_rounding(c->a, DT_F16), c->m, c->k},
+                       .b = {"right_stage", c->b, c->n, c->k}};
     if (c->weights) pack_weights(k, &product.b);
     product.a.along_depth = !steps_by_one(x, product.a.value, c->m);
     product.b.along_depth = !steps_by_one(x, product.b.value, c->n);
+    room -= 16LL * gpu->threads * k->reductions.count;
     Tile t = product.tile = choose_tile(p, k, gpu, (Layout){product.a.along_depth, product.b.along_depth}, room);
     gpu->threads = (int)threads_of(&t, gpu);
     product.a.extent = height_of(&t, gpu);
@@ -405,8 +446,10 @@ Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room
               "UNROLL for (i32 r = 0; r < %d; r++) UNROLL for (i32 c = 0; c < %d; c++) sums[r][c] = ZERO_MATRIX;",
               (int)t.rows, (int)t.columns);
     emit_line(&part->emitter, "WAIT();");
-    fetch_chunk(&product, index_const(x, 0));
+    fetch_operand(&product, &product.b, index_const(x, 0));
     if (!round->high) epilogue_preload(part, &ep, LOAD_ALL);
+    if (k->reductions.count) reduce_rows(&product);
+    fetch_operand(&product, &product.a, index_const(x, 0));
     multiply_chunks(&product);
     finish(&product, &ep, round);
     return part;

@@ -12,12 +12,13 @@
  *
  *   UNROLL, BARRIER()                 a pragma; a block-wide barrier, which every thread must reach
  *   BUFFER_BARRIER()                  a barrier that orders the block's writes to buffers too
- *   WAIT()                            before it a part reads only constants and given sizes, as the launch before may
- * run SHUFFLE_XOR(value, mask)          only if `warp` is above the mask, and in all of a warp's threads EXACT_SUM(a,
- * b)                   a sum of floats that the compiler may not regroup dot_i8_i8(a, b, sum), dot_u8_i8   `sum` plus
- * the products of the four bytes of two u32 PACK(T, n), LANE(pack, i)         1, 2, 4 or 8 elements in registers, and
- * one of them LOAD_SHARED(T, n, array, at)      initialises a PACK from an aligned run; T is no half STORE_SHARED(T, n,
- * array, at, a)  stores an array of n values as one
+ *   WAIT()                            before it a part reads only constants and given sizes: the last launch may run
+ *   SHUFFLE_XOR(value, mask)          only if `warp` is above the mask, and in all of a warp's threads
+ *   EXACT_SUM(a, b)                   a sum of floats that the compiler may not regroup
+ *   dot_i8_i8(a, b, sum), dot_u8_i8   `sum` plus the products of the four bytes of two u32; only for in_words
+ *   PACK(T, n), LANE(pack, i)         1, 2, 4 or 8 elements in registers, and one of them
+ *   LOAD_SHARED(T, n, array, at)      initialises a PACK from an aligned run; T is no half
+ *   STORE_SHARED(T, n, array, at, a)  stores an array of n values as one
  *
  * A dialect with pointers has LOCAL, which qualifies one into `shared` (bytes), and LOAD_PACK(T, n, pointer, if) and
  * STORE_PACK(T, n, pointer, a), which reach buffers too unless it has a Memory. */
@@ -62,15 +63,16 @@ typedef struct {
 } ImagePadding;
 
 typedef struct {
-    int threads;       /* in a block; a power of two */
-    int warp;          /* neighbouring threads that can exchange registers: any power of two */
-    int units;         /* multiprocessors that a grid should fill */
-    int least_lanes;   /* where the shape allows them */
-    int most_sums;     /* in a thread's tile, where registers are few; else 0 */
-    bool keeps_rows;   /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
-    bool starts_early; /* what a part does before WAIT() takes no time */
-    bool keeps_sums;   /* a contraction whose depth is not split finishes in its registers */
-    bool keeps_depth;  /* and none is split, so that none uses shared memory */
+    int threads;         /* in a block; a power of two */
+    int warp;            /* neighbouring threads that can exchange registers: any power of two */
+    int units;           /* multiprocessors that a grid should fill */
+    int least_lanes;     /* where the shape allows them */
+    int most_sums;       /* in a thread's tile, where registers are few; else 0 */
+    bool keeps_rows;     /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
+    bool starts_early;   /* what a part does before WAIT() takes no time */
+    bool keeps_sums;     /* a contraction whose depth is not split finishes in its registers */
+    bool keeps_depth;    /* and none is split, so that none uses shared memory */
+    bool has_thin_tiles; /* a thread may have a quarter of a vector of lanes */
     Fragment fragment;
     Images *images;       /* or NULL */
     ImagePadding padding; /* of the one kernel that this copy describes the device to */
@@ -237,6 +239,12 @@ Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room
 
 /* By attention's templates, by fragments or by gpu_part. */
 Part *gpu_best_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
+
+/* For Traits.adapt, with Traits.reads_bytes: has quantised operators keep to bytes. */
+const Node *contract_in_bytes(Graph *g, const Node *node);
+
+/* Such a contraction as one whose operands are u32 words of four bytes, for gpu_contract; or the kernel itself. */
+const Kernel *in_words(const Kernel *given);
 
 bool kernel_uses_f64(const Kernel *k);
 

@@ -56,7 +56,7 @@ static const char *render_decoded(Part *part, DType stored, const char *piece, i
 /* As one word or two, with nothing above the element's own bits. */
 static const char *render_encoded(Part *part, DType stored, const char *value) {
     int size = dtype_size(stored);
-    if (dtype_is_half(stored)) return render_stored(part->program->job, stored, value);
+    if (dtype_is_half(stored)) return FORMAT(stored == DT_F16 ? "two_halves(%s, 0.0)" : "f32_to_bf16(%s)", value);
     if (dtype_is_float(stored)) return FORMAT("%s_bits(%s)", value_type(stored), value);
     if (size == 8) return value;
     return FORMAT(dtype_is_signed(stored) && size < WORD ? "bitfieldExtract(u32(%s), 0, %d)" : "u32(%s)", value,

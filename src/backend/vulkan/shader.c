@@ -10,9 +10,10 @@ extern const char embedded_vulkan_doubles[], embedded_vulkan_math[], embedded_vu
 typedef struct {
     Program *p;
     ParameterList bindings;
-    LIST(SharedArray) arrays; /* parts share those of one name and type */
-    bool is_coherent;         /* threads read what others in their block wrote to a buffer */
-    Text functions, calls;
+    LIST(SharedArray) arrays;      /* parts share those of one name and type */
+    bool is_coherent;              /* threads read what others in their block wrote to a buffer */
+    Text functions, choice, calls; /* `choice` adds up to the number of a block's part */
+    int count;
     int64_t blocks;
 } Joining;
 
@@ -42,7 +43,15 @@ static void rename_for_part(Joining *j, Text *ending, const char *own, const cha
     text_printf(ending, "#undef %s\n", own);
 }
 
-static void add_part(Joining *j, const Part *part, int number, bool is_last) {
+static void add_function(Joining *j, const char *body, int64_t blocks) {
+    text_printf(&j->functions, "void part%d(const i32 block, const i32 thread) {\n%s}\n", j->count, body);
+    if (j->count) text_printf(&j->choice, " + i32(block >= %" PRId64 ")", j->blocks);
+    text_printf(&j->calls, "    case %d: part%d(block - %" PRId64 ", thread); break;\n", j->count, j->count, j->blocks);
+    j->count++;
+    j->blocks += blocks;
+}
+
+static void add_part(Joining *j, const Part *part) {
     Text ending = {.job = j->p->job};
     for (int i = 0; i < part->emitter.parameters.count; i++) {
         Parameter parameter = part->emitter.parameters.items[i];
@@ -55,12 +64,8 @@ static void add_part(Joining *j, const Part *part, int number, bool is_last) {
     for (const SharedArray *array = part->shared.items; array && array < part->shared.items + part->shared.count;
          array++)
         rename_for_part(j, &ending, array->name, FORMAT("shared%d", array_for(j, *array)));
-    text_printf(&j->functions, "void part%d(const i32 block, const i32 thread) {\n%s}\n%s", number,
-                text_string(&part->emitter.text), text_string(&ending));
-    text_append(&j->calls, number ? "    else " : "    ");
-    if (!is_last) text_printf(&j->calls, "if (block < %" PRId64 ") ", j->blocks + part->blocks);
-    text_printf(&j->calls, "part%d(block - %" PRId64 ", thread);\n", number, j->blocks);
-    j->blocks += part->blocks;
+    add_function(j, text_string(&part->emitter.text), part->blocks);
+    text_append(&j->functions, text_string(&ending));
     j->is_coherent |= part->kernel->line && part->kernel->line->op == OP_SUPPRESS;
 }
 
@@ -101,7 +106,7 @@ static void add_extras(const Joining *j, PartList parts, Text *source) {
     if (has_matrices) text_printf(source, "%s\n", embedded_vulkan_matrices);
 }
 
-/* A grid that is too long for one axis is folded. */
+/* A grid that is too long for one axis is folded. A chain of ifs would miss the instruction cache at each of them. */
 static void add_main(const Joining *j, Launch *launch, Text *source) {
     launch->grid[1] = (uint32_t)max64(ceil_div(j->blocks, VULKAN_LONGEST_GRID), 1);
     launch->grid[0] = (uint32_t)ceil_div(j->blocks, launch->grid[1]);
@@ -112,7 +117,7 @@ static void add_main(const Joining *j, Launch *launch, Text *source) {
                     j->blocks);
     else
         text_append(source, ");\n");
-    text_printf(source, "%s}\n", text_string(&j->calls));
+    text_printf(source, "    switch (0%s) {\n%s    }\n}\n", text_string(&j->choice), text_string(&j->calls));
 }
 
 static ParameterList arguments_of(const Joining *j) {
@@ -127,11 +132,11 @@ static ParameterList arguments_of(const Joining *j) {
 void vulkan_add_launch(Program *p, PartList parts) {
     Vulkan *vk = vulkan_of(p);
     Text source = {.job = p->job};
-    Joining j = {p, .functions = source, .calls = source};
+    Joining j = {p, .functions = source, .choice = source, .calls = source};
     const Kernel **kernels = NEW(p->job, const Kernel *, parts.count);
     Launch launch = {.grid = {1, 1, 1}, .block = {(uint32_t)parts.items[0]->gpu->threads, 1, 1}};
     for (int i = 0; i < parts.count; i++) {
-        add_part(&j, parts.items[i], i, i + 1 == parts.count);
+        add_part(&j, parts.items[i]);
         kernels[i] = parts.items[i]->kernel;
         launch.image_reads += (uint32_t)parts.items[i]->image_reads;
     }

@@ -86,12 +86,27 @@ static const char *conversion(Emitter *e, const Expr *value, const char *a) {
                               : FORMAT("%s(%s_bits(%s))", value_type(to), value_type(from), a);
 }
 
+/* Whether a quotient's last places can show: in what the kernel stores, or by crossing a step on the way there. */
+static bool shows_last_places(const Kernel *k) {
+    ExprList all = kernel_expressions(k);
+    for (int i = 0; i < all.count; i++) {
+        const Expr *each = all.items[i];
+        bool is_step = each->op == OP_FLOOR || each->op == OP_CEIL || each->op == OP_ROUND || each->op == OP_REM;
+        if (each->count && dtype_is_float(each->sources[0]->dtype) && (is_step || !dtype_is_float(each->dtype)))
+            return true;
+    }
+    return k->target.tensor->dtype != DT_F16;
+}
+
 static const char *expression(Emitter *e, const Expr *value) {
     if (value->op == OP_SELECT) return NULL;
     const char *a = emit_value(e, value->sources[0]), *b = value->count > 1 ? emit_value(e, value->sources[1]) : "";
     if (value->op == OP_QUOTIENT || value->op == OP_MODULO)
         return FORMAT("i32(u32(%s) %c %" PRId64 "u)", a, value->op == OP_MODULO ? '%' : '/', value->value.i);
     if (value->op == OP_CAST || value->op == OP_BITCAST) return conversion(e, value, a);
+    bool may_be_rough = (value->op == OP_DIV || value->op == OP_SQRT) && value->dtype == DT_F32 &&
+                        !shows_last_places(((const Part *)e->dialect)->kernel);
+    if (may_be_rough) return value->op == OP_DIV ? FORMAT("%s / %s", a, b) : FORMAT("sqrt(%s)", a);
     return operation(e, value->op, value->sources[0]->dtype, a, b);
 }
 

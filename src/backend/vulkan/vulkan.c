@@ -6,14 +6,37 @@
 extern const char embedded_vulkan_types[], embedded_vulkan_wide[], embedded_vulkan_math[];
 
 enum {
-    MOST_PARTS = 8,
-    MOST_IMAGES = 16,            /* that every device lets a kernel read */
-    MOST_STORED_SCORES = 4 << 20 /* where shared memory is slow */
+    MOST_PARTS = 16,
+    MANY_QUERIES = 32,
+    MOST_STORED_KEYS = 512,
+    MOST_IMAGES = 16, /* that every device lets a kernel read */
+    MOST_STORED_SCORES = 4 << 20,
+    LONGEST_PROLOGUE = 2048,
+    MOST_PROLOGUE_WORK = 1 << 21
 };
 
+static const Node *adapt(Graph *g, const Node *node, const void *target) {
+    const Vulkan *vk = target;
+    const Node *in_bytes = vk->target.limits[VULKAN_DOT] ? contract_in_bytes(g, node) : node;
+    if (in_bytes != node) return in_bytes;
+    return node->op == OP_MATMUL ? split_deep_matmul(g, node, &vk->gpu) : gpu_adapt(g, node, &vk->gpu);
+}
+
+/* Until the scores take too much memory, the products are quicker apart where shared memory is slow, or where fragments
+ * can have them. */
 static bool takes_attention(AttentionSizes sizes, const void *target) {
-    int64_t scores = sizes.groups * sizes.heads * sizes.queries * sizes.keys;
-    return gpu_takes_attention(sizes) && (!((const Vulkan *)target)->gpu.keeps_depth || scores > MOST_STORED_SCORES);
+    const Gpu *gpu = &((const Vulkan *)target)->gpu;
+    bool by_fragments =
+        gpu->fragment.rows && sizes.dtype == DT_F16 && sizes.queries >= MANY_QUERIES && sizes.keys <= MOST_STORED_KEYS;
+    bool is_small = sizes.groups * sizes.heads * sizes.queries * sizes.keys <= MOST_STORED_SCORES;
+    return gpu_takes_attention(sizes) && !(is_small && (gpu->keeps_depth || by_fragments));
+}
+
+/* Every block along n repeats the prologue, which pays only while a launch costs more. */
+static bool takes_prologue(const Node *matmul, const void *target) {
+    const Node *a = matmul->sources[0];
+    return matmul->dtype == DT_F16 && ((const Vulkan *)target)->gpu.fragment.rows &&
+           a->shape.dims[2] <= LONGEST_PROLOGUE && a->count * ceil_div(matmul->shape.dims[2], 64) <= MOST_PROLOGUE_WORK;
 }
 
 static Gpu gpu_for(Vulkan *vk) {
@@ -25,6 +48,7 @@ static Gpu gpu_for(Vulkan *vk) {
                .least_lanes = uses_images ? TEXEL : (int)limits[VULKAN_STORES] / 16, /* so that halves fill a store */
                .most_sums = is_adreno || vk->target.kind == VULKAN_MALI ? 16 : 0,
                .keeps_sums = true,
+               .has_thin_tiles = true,
                .keeps_depth = is_adreno,
                .images = &vk->images,
                .memory = &glsl_memory,
@@ -47,7 +71,9 @@ static void configure(Program *p) {
                          .argument_alignment = VULKAN_ALIGNMENT,
                          .most_operands = (int)limits[VULKAN_BUFFERS] - 2,
                          .packing = gpu_packed_layout,
-                         .adapt = gpu_adapt,
+                         .reads_bytes = limits[VULKAN_DOT],
+                         .adapt = adapt,
+                         .takes_prologue = takes_prologue,
                          .takes_attention = takes_attention,
                          .reads_transposed = gpu_reads_transposed,
                          .target = vk};
@@ -62,8 +88,11 @@ static Part *part_for(Program *p, const Kernel *k) {
     if (!vk->target.limits[VULKAN_FP64] && kernel_uses_f64(k))
         refuse_kernel(p, k, "it computes in float64, which this Vulkan device does not have");
     Gpu *gpu = job_copy(p->job, &vk->gpu, sizeof *gpu);
-    k = pad_with_sampler(p, k, gpu);
-    return gpu_best_part(p, k, gpu, vk->target.limits[VULKAN_SHARED]);
+    const Kernel *given = k;
+    k = pad_with_sampler(p, vk->target.limits[VULKAN_DOT] ? in_words(k) : k, gpu);
+    Part *part = gpu_best_part(p, k, gpu, vk->target.limits[VULKAN_SHARED]);
+    part->kernel = given; /* for profiles */
+    return part;
 }
 
 static void generate(Program *p, KernelList kernels) {

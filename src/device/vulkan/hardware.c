@@ -119,6 +119,7 @@ static int read_properties(Hardware *h) {
     link_if(true, &all, &h->v11, TYPE(VULKAN_1_1_PROPERTIES));
     link_if(true, &all, &h->v12, TYPE(VULKAN_1_2_PROPERTIES));
     link_if(has[HAS_SIZE_CONTROL], &all, &h->subgroups, TYPE(SUBGROUP_SIZE_CONTROL_PROPERTIES));
+    link_if(has[HAS_DOT], &all, &h->dot, TYPE(SHADER_INTEGER_DOT_PRODUCT_PROPERTIES));
     link_if(has[HAS_HOST_MEMORY], &all, &h->host_memory, TYPE(EXTERNAL_MEMORY_HOST_PROPERTIES_EXT));
     link_if(has[HAS_NVIDIA_UNITS], &all, &nvidia, TYPE(SHADER_SM_BUILTINS_PROPERTIES_NV));
     link_if(has[HAS_AMD_UNITS], &all, &amd, TYPE(SHADER_CORE_PROPERTIES_AMD));
@@ -187,6 +188,11 @@ static void choose_matrices(const Hardware *h, int64_t *limits) {
     }
 }
 
+static bool has_fast_dots(const Hardware *h) {
+    return h->dot.integerDotProduct4x8BitPackedSignedAccelerated ||
+           h->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
 static VulkanTarget target_of(const Hardware *h, int units) {
     const VkPhysicalDeviceLimits *most = &h->core.limits;
     const Features *f = &h->features;
@@ -206,7 +212,7 @@ static VulkanTarget target_of(const Hardware *h, int units) {
          [VULKAN_FP16] = f->v12.shaderFloat16 && h->v12.shaderRoundingModeRTEFloat16 &&
                          h->v12.shaderSignedZeroInfNanPreserveFloat16,
          [VULKAN_FP64] = f->core.features.shaderFloat64 && h->v12.shaderSignedZeroInfNanPreserveFloat64,
-         [VULKAN_DOT] = f->dot.shaderIntegerDotProduct}};
+         [VULKAN_DOT] = f->dot.shaderIntegerDotProduct && (is_software(h) || has_fast_dots(h))}};
     bool fixes_size = h->subgroups.minSubgroupSize == h->subgroups.maxSubgroupSize ||
                       h->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
     if (shuffles && fixes_size && f->size_control.computeFullSubgroups && f->v12.vulkanMemoryModel &&

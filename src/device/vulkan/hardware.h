@@ -46,6 +46,7 @@ typedef struct {
     VkPhysicalDeviceVulkan11Properties v11;
     VkPhysicalDeviceVulkan12Properties v12;
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dot;
     VkPhysicalDeviceExternalMemoryHostPropertiesEXT host_memory;
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t family, timestamp_bits; /* of the queue that we use */

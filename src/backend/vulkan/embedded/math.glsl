@@ -40,25 +40,26 @@ u64 widen(T x) {
 /* a - b * c, where they nearly cancel. Halves have exact products, whether or not the device fuses. */
 T residue(T a, T b, T c) {
     const T b_high = upper_half(b), c_high = upper_half(c);
-    precise T rest = a - b_high * c_high - b_high * (c - c_high) - (b - b_high) * c_high - (b - b_high) * (c - c_high);
+    precise T b_low = b - b_high, c_low = c - c_high;
+    precise T rest = fma(-b_low, c_low, fma(-b_low, c_high, fma(-b_high, c_low, fma(-b_high, c_high, a))));
     return rest;
 }
 
-/* A device may be two places off in these, and 6 / 3 must not come out below 2. Near the ends of the range, where the
- * correction would be no small number, there is none. */
-T corrected(T rough, T correction) {
-    return abs(correction) < abs(rough) * 1e-6 && correction != 0.0 ? exact_sum(rough, correction) : rough;
+/* A device may be two places off in a quotient or a root, and 6 / 3 must not come out below 2. There is no correction
+ * near the ends of the range, nor any branch, so that what lanes have in common is worked out once. */
+T corrected(T rough, T a, T other, T inverse) {
+    const T correction = residue(a, rough, other) * inverse, better = exact_sum(rough, correction);
+    const bool is_large = abs(a) >= SMALLEST_NORMAL * TERMS(3e14, 1e32), is_small = abs(correction) < abs(rough) * 1e-6;
+    return is_large && is_small ? better : rough;
 }
 T F(div)(T a, T b) {
     const T scale = abs(b) > 1e30 ? 1.0 / 1024 : 1.0; /* or its reciprocal may be flushed */
-    precise T top = a * scale, bottom = b * scale, quotient = top / bottom;
-    const bool is_tiny = abs(top) < SMALLEST_NORMAL * TERMS(3e14, 1e32);
-    return corrected(quotient, is_tiny ? 0.0 : residue(top, quotient, bottom) / bottom);
+    const T top = F(rounded_mul)(a, scale), bottom = F(rounded_mul)(b, scale), inverse = 1.0 / bottom;
+    return corrected(TERMS(F(rounded_mul)(top, inverse), top / bottom), top, bottom, inverse);
 }
 T F(sqrt)(T x) {
-    const T root = sqrt(x);
-    const bool is_tiny = x < SMALLEST_NORMAL * TERMS(3e14, 1e32);
-    return x < 0.0 ? NOT_A_NUMBER : corrected(root, is_tiny ? 0.0 : residue(x, root, root) / (root + root));
+    const T root = sqrt(x), better = corrected(root, x, root, 0.5 / root), invalid = NOT_A_NUMBER;
+    return x < 0.0 ? invalid : better;
 }
 
 /* Long division, in which every step is exact. */
@@ -126,17 +127,18 @@ T F(log1p)(T x) { return abs(x) < 0.29 ? log1p_series(x) : F(log)(1.0 + x); }
 T F(pow)(T x, T y) {
     const T size = abs(x), times = abs(y);
     const bool is_whole = floor(y) == y, is_odd = is_whole && floor(0.5 * y) != 0.5 * y;
+    bool is_done = is_whole && times < 64.0;
     T result = 1.0;
-    if (is_whole && times < 64.0) {
+    if (is_done) {
         T power = size;
         UNROLL for (i32 bit = 1; bit < 64; bit *= 2) {
             result *= (i32(times) & bit) != 0 ? power : 1.0;
             power *= power;
         }
+        is_done = y >= 0.0 || result >= SMALLEST_NORMAL;
         if (y < 0.0) result = F(div)(T(1.0), result);
-    } else if (size != 1.0) {
-        result = y == 0.5 ? F(sqrt)(size) : F(exp)(y * F(log)(size));
     }
+    if (!is_done && size != 1.0) result = y == 0.5 ? F(sqrt)(size) : F(exp)(y * F(log)(size));
     if (x < 0.0 && !is_whole && size < INFINITE) return NOT_A_NUMBER;
     return is_odd ? with_sign(result, x) : result;
 }
@@ -159,8 +161,14 @@ T F(erf)(T x) {
 /* ---- Hyperbolic functions ---- */
 
 T F(tanh)(T x) {
+#if TERMS(1, 0)
+    const T s = x * x, near = x * (1.0 + s * (-1.0 / 3 + s * (2.0 / 15 - s * (17.0 / 315))));
+    const T far = 1.0 - 2.0 / (exp(2.0 * x) + 1.0);
+    return s < 0.0625 ? near : far;
+#else
     const T e = F(expm1)(2.0 * abs(x)), ratio = e / (e + 2.0);
-    return with_sign(abs(x) > TERMS(9.0, 19.0) ? 1.0 : ratio, x);
+    return with_sign(abs(x) > 19.0 ? 1.0 : ratio, x);
+#endif
 }
 
 /* Half of exp(x) may be finite where all of it is not. */

@@ -64,7 +64,10 @@ u32 half_bits(f32 x) {
 }
 u32 two_halves(f32 low, f32 high) { return half_bits(low) | half_bits(high) << 16; }
 #endif
-u32 f32_to_f16(f32 x) { return two_halves(x, 0.0); }
+
+/* NVIDIA's compiler drops a narrowing that is widened again. It cannot see through a 1 that it does not know. */
+#define UNKNOWN_ONE gl_NumWorkGroups.z
+u32 f32_to_f16(f32 x) { return two_halves(x, 0.0) * UNKNOWN_ONE; }
 
 f32 bf16_to_f32(u32 bits) { return f32_from_bits(bits << 16); }
 u32 f32_to_bf16(f32 x) {
@@ -82,22 +85,16 @@ DOT(4450) i32 signed_dot(u32 a, u32 b, spirv_literal i32 format);
 DOT(4452) i32 mixed_dot(u32 with_signs, u32 without, spirv_literal i32 format);
 i32 dot_i8_i8(u32 a, u32 b, i32 sum) { return sum + signed_dot(a, b, 0); }
 i32 dot_u8_i8(u32 a, u32 b, i32 sum) { return sum + mixed_dot(b, a, 0); }
-#else
-i32 dot_i8_i8(u32 a, u32 b, i32 sum) {
-    UNROLL for (i32 at = 0; at < 32; at += 8) sum += bitfieldExtract(i32(a), at, 8) * bitfieldExtract(i32(b), at, 8);
-    return sum;
-}
-i32 dot_u8_i8(u32 a, u32 b, i32 sum) {
-    UNROLL for (i32 at = 0; at < 32; at += 8) sum += i32(bitfieldExtract(a, at, 8)) * bitfieldExtract(i32(b), at, 8);
-    return sum;
-}
 #endif
 
 /* Images. The sampler counts in texels, and gives zeros outside. A store may round halves towards zero. */
 #define READ_TEXEL(image, column, row) textureLod(image, vec2(column, row) + 0.5, 0.0)
 #define TEXEL_OF(values, at) vec4(RUN_OF_4(values, at))
 f32 component(vec4 texel, i32 i) { return i < 2 ? (i == 0 ? texel.x : texel.y) : (i == 2 ? texel.z : texel.w); }
-vec4 nearest_halves(vec4 x) { return vec4(unpackHalf2x16(two_halves(x.x, x.y)), unpackHalf2x16(two_halves(x.z, x.w))); }
+vec4 nearest_halves(vec4 x) {
+    const uvec2 bits = uvec2(two_halves(x.x, x.y), two_halves(x.z, x.w)) * UNKNOWN_ONE;
+    return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));
+}
 
 /* ---- For math.glsl, in float32 ---- */
 
