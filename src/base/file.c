@@ -20,13 +20,12 @@ static sprat_status system_error(sprat_error *err, const char *action, const cha
 
 static void *map_whole(int descriptor, size_t size) { return mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0); }
 
-/* copy_file_range shares the blocks where the file system can, but does not go from one to another. Holes stay holes.
- */
+/* Holes stay holes. */
 static bool copy_contents(int from, int to, off_t size) {
     for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0 && at < size;) {
         if (lseek(to, at, SEEK_SET) < 0) return false;
         size_t rest = (size_t)(size - at);
-        if (copy_file_range(from, &at, to, NULL, rest, 0) <= 0 && sendfile(to, from, &at, rest) <= 0) return false;
+        if (!copy_in_kernel(from, &at, to, rest)) return false;
         if (at == size) return true;
     }
     return errno == ENXIO && !ftruncate(to, size);

@@ -29,6 +29,12 @@ static inline void *copy_and_advance(void *to, const void *from, size_t size) {
 static inline char *secure_getenv(const char *name) { return issetugid() ? NULL : getenv(name); }
 static inline char *end_or_first(const char *text, int c) { return (char *)text + strcspn(text, (char[]){(char)c, 0}); }
 
+static inline void *memrchr(const void *bytes, int c, size_t size) {
+    while (size--)
+        if (((const unsigned char *)bytes)[size] == (unsigned char)c) return (char *)bytes + size;
+    return NULL;
+}
+
 enum { AT_SECURE, AT_EXECFN, AT_HWCAP, AT_HWCAP2 };
 enum { HWCAP_ASIMDHP = 1 << 10, HWCAP_ASIMDDP = 1 << 20, HWCAP2_I8MM = 1 << 13 };
 
@@ -84,8 +90,7 @@ static inline void wake_all(_Atomic unsigned *word) { __ulock_wake(ULOCK_COMPARE
 #define st_mtim st_mtimespec
 
 #define memfd_create(name, flags) not_on_macos()
-#define copy_file_range(from, at, to, to_at, size, flags) ((void)(size), not_on_macos())
-#define sendfile(to, from, at, size) not_on_macos()
+#define copy_in_kernel(from, at, to, size) ((void)(size), false)
 #define fdatasync(file) (fcntl(file, F_FULLFSYNC) && fsync(file))
 
 /* Only for names that differ in one number. */
