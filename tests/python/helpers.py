@@ -72,6 +72,15 @@ def read_pb(path):
     return numpy_helper.to_array(onnx.load_tensor(path))
 
 
+def shapes_of(case):
+    """The flags that fix a case's inputs at the shapes of its first data set."""
+    graph = onnx.load(case / "model.onnx").graph
+    weights = {tensor.name for tensor in graph.initializer}
+    names = [port.name for port in graph.input if port.name not in weights]
+    shapes = {name: read_pb(case / f"test_data_set_0/input_{i}.pb").shape for i, name in enumerate(names)}
+    return [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items() if shape]
+
+
 class Affine:
     """A case folder for y = relu(x @ w + b), with inputs x [batch, 4] and b [3]. `batch` may be a name."""
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import run_sprat
+from helpers import run_sprat, shapes_of
 from test_cuda_kernels import attention, conv, matmul, write
 from test_emulator import check, emulating
 
@@ -24,7 +24,7 @@ ALL_MODELS = os.environ.get("SPRAT_ALL_HIP_TESTS")
 
 
 def code_objects(model, architecture, folder):
-    options = ["--device", f"hip:{architecture}", "--no-verify", "--dump", folder / "dump"]
+    options = ["--device", f"hip:{architecture}", "--no-verify", "--dump", folder / "dump", *shapes_of(model.parent)]
     result = run_sprat("compile", model, "-o", folder / "model.sprat", *options, status=None)
     if "needs ROCm" in result.stderr:
         pytest.skip("no hiprtc")
@@ -43,7 +43,7 @@ def llvm(tool, *arguments):
 
 def assert_no_spills(objects):
     spilled = re.findall(r"\.vgpr_spill_count: +(\d+)", llvm("llvm-readelf", "--notes", *objects))
-    assert set(spilled) == {"0"}
+    assert set(spilled) == {"0"}, objects[0]
 
 
 @pytest.mark.parametrize(("architecture", "name"), list(zip(MATRIX_INSTRUCTIONS, CASES, strict=True)))

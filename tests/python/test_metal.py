@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import ROOT, Affine, run_sprat
+from helpers import ROOT, Affine, run_sprat, shapes_of
 from test_cuda_kernels import write
 from test_emulator import CASES, check, check_mutated
 
@@ -17,7 +17,18 @@ UNQUALIFIED_POINTER = r"(?<!GLOBAL )(?<!LOCAL )(?<!PRIVATE )\b(?:[fiu]\d+|bf16|c
 
 def sources_of(model, folder):
     folder.mkdir(exist_ok=True)
-    run_sprat("compile", model, "-o", folder / "model.sprat", "--device", TARGET, "--no-verify", "--dump", folder)
+    run_sprat(
+        "compile",
+        model,
+        "-o",
+        folder / "model.sprat",
+        "--device",
+        TARGET,
+        "--no-verify",
+        "--dump",
+        folder,
+        *shapes_of(model.parent),
+    )
     sources = [path.read_text() for path in folder.rglob("*.metal")]
     assert sources
     return sources
