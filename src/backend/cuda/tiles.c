@@ -13,6 +13,9 @@ static int64_t steps_ahead(const MmaTile *t) {
 static MmaTile finished(MmaTile t, const Contraction *c) {
     t.steps = ceil_div(c->k.extent, t.splits * step_depth(c->dtype));
     t.ahead = steps_ahead(&t);
+
+    /* Packed weights that are left for later must be decoded too, which costs more than waiting for a few rows. */
+    if (c->packed && t.rows == 1 && 8 * t.columns * t.steps <= REGISTER_BUDGET) t.ahead = t.steps;
     return t;
 }
 
