@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from helpers import ROOT, Affine, run_sprat, shapes_of
+from onnx.helper import make_node
 from test_cuda_kernels import write
 from test_emulator import CASES, check, check_mutated
 
@@ -70,6 +71,12 @@ def test_apples_compiler_takes_it(name, tmp_path):
         subprocess.run(
             ["xcrun", "metal", "-std=macos-metal2.4", "-fno-fast-math", "-c", path, "-o", os.devnull], check=True
         )
+
+
+def test_a_scan_runs(tmp_path):
+    x = np.arange(3000, dtype=np.int32).reshape(2, -1)
+    nodes = [make_node("CumSum", ["x", "axis"], ["y"])]
+    check(TARGET, write(tmp_path, (nodes, {"x": x}, {"axis": np.array(1)}, x.cumsum(1, np.int32))))
 
 
 def test_float64_is_refused(tmp_path):

@@ -11,6 +11,10 @@ INLINE f32 powf(f32 x, f32 y) { return metal::precise::pow(x, y); }
 // clang-format on
 INLINE f32 fmodf(f32 x, f32 y) { return metal::precise::fmod(x, y); }
 
+/* For the templates' indices. */
+INLINE i32 min(i32 a, i32 b) { return a < b ? a : b; }
+INLINE i32 max(i32 a, i32 b) { return a > b ? a : b; }
+
 INLINE f32 expm1f(f32 x) {
     f32 series = 1;
     UNROLL for (i32 n = 7; n > 1; n--) series = 1 + series * (x * (1.0f / n));
