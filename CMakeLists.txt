@@ -37,6 +37,11 @@ function(glob_sources result)
 endfunction()
 glob_sources(runtime_sources base artifact device runtime)
 
+# The runtime must stay small. Loading is done once, and a GPU's step spends its time in the driver.
+glob_sources(cold_sources artifact device)
+list(FILTER cold_sources EXCLUDE REGEX "/device/cpu/")
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 add_library(runtime_objects OBJECT ${runtime_sources})
 target_include_directories(runtime_objects PRIVATE include src)
 
