@@ -12,7 +12,8 @@ def compiled(name, device, folder, **options):
     case = Case(name)
     dims = {key: (min(sizes), max(sizes)) for key, sizes in case.ranges.items()}
     model = sprat.compile(case.proto.SerializeToString(), device, dims=dims, dump=folder, **options)
-    assert "  attention f" in next(folder.glob("**/*-kernels.ir")).read_text()
+    is_prologue = (name, device) == ("decoding_halves", "cuda")  # small attention on tensor cores joins its matmul
+    assert ("  attention f" in next(folder.glob("**/*-kernels.ir")).read_text()) != is_prologue
     return model
 
 
