@@ -124,8 +124,7 @@ def export(name: str, path: Path) -> Feed:
     return {key: x.numpy() for key, x in inputs.items()}
 
 
-def add_data(case: Path, feed: Feed) -> NDArray[Any]:
-    """Returns the first output."""
+def add_data(case: Path, feed: Feed) -> None:
     options = ort.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
     model = onnx.load(case / "model.onnx")
@@ -138,7 +137,6 @@ def add_data(case: Path, feed: Feed) -> NDArray[Any]:
     for kind, arrays in ("input", feed.values()), ("output", outputs):
         for i, x in enumerate(arrays):
             onnx.save_tensor(onnx.numpy_helper.from_array(x), case / f"test_data_set_0/{kind}_{i}.pb")
-    return np.asarray(outputs[0])
 
 
 def write(name: str, forms: list[str], out: Path) -> None:
@@ -152,11 +150,7 @@ def write(name: str, forms: list[str], out: Path) -> None:
             quantization.quantize_dynamic(plain, case / "model.onnx", per_channel=True, **FORMS[form])
         elif form != "float":
             quantization.quantize_static(plain, case / "model.onnx", Calibration(feed), per_channel=True, **FORMS[form])
-        result = add_data(case, feed)
-        if form == "float":
-            unquantised = result
-        else:  # one tie that rounds the other way upsets many more in later layers, up to the noise of quantising
-            (case / "noise.txt").write_text(f"{np.linalg.norm(result - unquantised) / np.linalg.norm(unquantised):.3g}")
+        add_data(case, feed)
         print("wrote", case.name, file=sys.stderr)
 
 

@@ -31,8 +31,7 @@ def read_arrays(case: Path, kind: str) -> list[NDArray[Any]]:
 def tolerance_of(case: Path) -> float:
     graph = onnx.load(case / "model.onnx", load_external_data=False).graph
     if any(word in node.op_type for node in graph.node for word in ("uantize", "QLinear", "Integer")):
-        noise = case / "noise.txt"  # from quantise.py
-        return max(5e-2, float(noise.read_text()) if noise.exists() else 0)
+        return 5e-2
     return 5e-3 if any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in graph.initializer) else 1e-4
 
 
