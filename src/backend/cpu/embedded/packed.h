@@ -176,7 +176,7 @@ INLINE v_i32 add_products(Packing f, bool has_dots, v_i32 sum, v_u32 codes, v_i3
     if (f.has_sdot)
         add_by_dot(0, sum, codes, bytes);
     else
-        add_by_pairs(0, sum, codes, bytes);
+        add_by_pairs(0, sum, (v_i32)codes, bytes);
 #else
     v_i32 pairs;
     if (has_dots)
