@@ -54,6 +54,11 @@ def test_gradients_add_up_until_they_are_cleared():
     assert x.grad.tolist() == [0, 0] and unused.grad is None
 
 
+def test_batch_norm_needs_a_momentum_to_train():
+    with pytest.raises(sprat.UnsupportedError, match="momentum of None"):
+        nn.BatchNorm(3, momentum=None).train()(Tensor.ones(4, 3))
+
+
 def test_what_has_no_gradient_is_refused():
     x = Tensor([1.0, 2.0], requires_grad=True)
     with sprat.no_grad():

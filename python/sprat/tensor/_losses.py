@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import sprat
 from sprat._autograd import training as training_mode
 from sprat._value import kind_of
-from sprat.errors import InvalidError
+from sprat.errors import InvalidError, UnsupportedError
 from sprat.tensor._gradients import Gradients, assign_all
 from sprat.tensor._operands import apply, promoted
 
@@ -157,13 +157,15 @@ class Losses(Gradients):
         return is_kept.where(self * (1 / (1 - p) if p < 1 else 0), 0)
 
     def _batch_norm_by_batch(
-        self, running: tuple[Tensor | None, Tensor | None], weight: Any, bias: Any, momentum: float, eps: float
+        self, running: tuple[Tensor | None, Tensor | None], weight: Any, bias: Any, momentum: float | None, eps: float
     ) -> Tensor:
         x, axes = self._tensor, (0, *range(2, self.ndim))
         count = math.prod(x.shape[axis] for axis in axes)
         if type(count) is int and count < 2:
             raise InvalidError(f"batch_norm: training needs several values for each channel, and has {list(x.shape)}")
         if running[0] is not None and running[1] is not None:
+            if momentum is None:
+                raise UnsupportedError("batch_norm: a momentum of None, for a mean over all batches; give a number")
             wide = x if x._peek().dtype == "float64" else x.to("float32")
             mean = wide.mean(axes, True)
             variance = (wide - mean).square().mean(axes, True) * (count / (count - 1))
