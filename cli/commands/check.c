@@ -25,14 +25,11 @@ typedef struct {
 
 static Criterion choose_criterion(const Arguments *arguments, const sprat_outline *outline) {
     Criterion criterion = criterion_for_model(outline);
-    if (flag_value(arguments, FLAG_FP16) || flag_value(arguments, FLAG_TF32)) {
-        criterion.by_element = false;
-        if (criterion.computes_in == SPRAT_FLOAT32) criterion.computes_in = SPRAT_FLOAT16;
-    }
-    if (flag_value(arguments, FLAG_BF16)) {
-        criterion.by_element = false;
-        if (criterion.computes_in != SPRAT_INT8) criterion.computes_in = SPRAT_BFLOAT16;
-    }
+    bool is_bfloat16 = flag_value(arguments, FLAG_BF16);
+    bool is_float16 = flag_value(arguments, FLAG_FP16) || flag_value(arguments, FLAG_TF32);
+    criterion.by_element &= !is_bfloat16 && !is_float16;
+    if (is_float16 && criterion.computes_in == SPRAT_FLOAT32) criterion.computes_in = SPRAT_FLOAT16;
+    if (is_bfloat16 && criterion.computes_in != SPRAT_INT8) criterion.computes_in = SPRAT_BFLOAT16;
     const char *compare = flag_value(arguments, FLAG_COMPARE);
     if (compare) criterion.by_element = strcmp(compare, "element") == 0;
     criterion.tolerance = flag_number(arguments, FLAG_TOLERANCE, 0);
@@ -111,17 +108,13 @@ static json_t *json_case(const Case *c, Verdict verdict, const sprat_error *err)
                      json_text(verdict == PASSED ? NULL : err->message));
 }
 
-static void print_line(const Case *c, Verdict verdict, sprat_error *err) {
+static void print_line(Job *job, const Case *c, Verdict verdict, sprat_error *err) {
     static const char *const names[] = {"ok", "REFUSED", "FAIL"};
-    printf("%-8s%s  ", names[verdict], c->folder);
     for (char *newline; verdict != PASSED && (newline = strchr(err->message, '\n'));) *newline = ' ';
-    if (verdict != PASSED)
-        print_clean(stdout, err->message, 0);
-    else if (c->tolerance > 0)
-        printf("error %.2g of %.2g allowed, by %s", c->error, c->tolerance,
-               c->criterion.by_element ? "element" : "norm");
-    else
-        fputs("exact", stdout);
+    const char *margin = job_format(job, "error %.2g of %.2g allowed, by %s", c->error, c->tolerance,
+                                    c->criterion.by_element ? "element" : "norm");
+    printf("%-8s%s  ", names[verdict], c->folder);
+    print_clean(stdout, verdict != PASSED ? err->message : c->tolerance > 0 ? margin : "exact", 0);
     putchar('\n');
 }
 
@@ -144,7 +137,7 @@ void command_check(Job *job, Arguments *arguments) {
         if (json)
             json_array_append_new(json, json_case(&c, verdict, &err));
         else
-            print_line(&c, verdict, &err);
+            print_line(job, &c, verdict, &err);
         fflush(stdout);
     }
 

@@ -66,14 +66,6 @@ static void verify(Job *job, Arguments *arguments, const char *device, Compilati
                                                         : "");
 }
 
-static void verify_each_device(Job *job, Arguments *arguments, Compilation *compilation) {
-    for (int i = 0; i < arguments->settings.count; i++) {
-        Setting setting = arguments->settings.items[i];
-        if (setting.flag == FLAG_DEVICE) verify(job, arguments, setting.value, compilation);
-    }
-    if (!flag_value(arguments, FLAG_DEVICE)) verify(job, arguments, NULL, compilation);
-}
-
 void command_compile(Job *job, Arguments *arguments) {
     const char *source = arguments->operands.items[0], *path = flag_value(arguments, FLAG_ARTIFACT);
     if (!path) MISUSE(job, arguments, "-o FILE is missing");
@@ -101,7 +93,11 @@ void command_compile(Job *job, Arguments *arguments) {
         reject_model(job, source, &err);
     }
     double elapsed = now_microseconds() - start;
-    if (!flag_value(arguments, FLAG_NO_VERIFY)) verify_each_device(job, arguments, &compilation);
+    bool verifies = !flag_value(arguments, FLAG_NO_VERIFY);
+    for (int i = 0; verifies && i < arguments->settings.count; i++)
+        if (arguments->settings.items[i].flag == FLAG_DEVICE)
+            verify(job, arguments, arguments->settings.items[i].value, &compilation);
+    if (verifies && !flag_value(arguments, FLAG_DEVICE)) verify(job, arguments, NULL, &compilation);
 
     const sprat_model *model = open_model(job, artifact->temporary, describing);
     double size = stat(artifact->temporary, &file) == 0 ? (double)file.st_size : 0;

@@ -1,5 +1,4 @@
-#include "profile/modules.h"
-#include "support/failure.h"
+#include "profile/profile.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "profile/report.h"
+#include "profile/profile.h"
 #include "support/console.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "profile/sources.h"
+#include "profile/profile.h"
 #include "support/files.h"
 
 #include <ctype.h>

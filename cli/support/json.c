@@ -9,8 +9,7 @@
 static size_t character_size(const char *text) {
     for (size_t size = 1; size <= strnlen(text, 4); size++) {
         json_t *character = json_stringn(text, size);
-        json_decref(character);
-        if (character) return size;
+        if (character) return json_decref(character), size;
     }
     return 0;
 }
