@@ -1,5 +1,6 @@
 """The commands of the program."""
 
+import functools
 import json
 import os
 import re
@@ -148,7 +149,8 @@ def test_interrupted_compile_leaves_the_old_artifact(tmp_path, number):
     model = Affine(tmp_path / "case").model
     command = [PROGRAM, "compile", model, "-o", tmp_path / "out/m.sprat", "--device", "cpu", "--set", "cache="]
     env = os.environ | {"SPRAT_CC": str(compiler), "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as process:
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL, preexec_fn=heed) as process:
         while process.poll() is None and len(os.listdir(tmp_path / "out")) == 1:
             time.sleep(0.01)
         time.sleep(0.1)
