@@ -3,7 +3,6 @@
 
 #include "ops/reduction.h"
 
-static const Node *is_zero(Graph *g, const Node *x) { return equal(g, x, like(g, x, 0)); }
 static const Node *ones_for_zeros(Graph *g, const Node *x) { return node_select(g, is_zero(g, x), like(g, x, 1), x); }
 
 static const Node *as_count(Graph *g, const Node *condition, const Node *beside) {

@@ -31,8 +31,6 @@ static const Node *pull_unary(Graph *g, Op op, const Node *x, const Node *y, con
     }
 }
 
-static const Node *is_zero(Graph *g, const Node *x) { return equal(g, x, like(g, x, 0)); }
-
 static const Node *pull_power(Graph *g, const Node *y, const Node *dy, int source) {
     const Node *base = y->sources[0], *exponent = y->sources[1];
     if (source == 0) {

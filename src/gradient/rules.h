@@ -42,3 +42,5 @@ static inline const Node *one_minus(Graph *g, const Node *x) { return sub(g, lik
 static inline const Node *unless(Graph *g, const Node *condition, const Node *x) {
     return node_select(g, condition, like(g, x, 0), x);
 }
+
+static inline const Node *is_zero(Graph *g, const Node *x) { return equal(g, x, like(g, x, 0)); }
