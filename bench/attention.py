@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time float32 attention on the CPU beside ONNX Runtime, check every answer, and print the ratios as Markdown.
 
-sprat runs the plain graph: MatMul, a scale, a mask, Softmax and MatMul. ONNX Runtime gets the best of that graph and of
-its fused operators. All read [batch, positions, heads * features], as a projection leaves it. Rounds are interleaved.
+Both run the plain graph: MatMul, a scale, a mask, Softmax and MatMul. ONNX Runtime also runs its fused operators, of
+which the best is shown. All read [batch, positions, heads * features], as a projection leaves it. Rounds take turns.
 """
 
 import argparse
@@ -136,10 +136,10 @@ def compare(work: Work, device: str, threads: int, rounds: int) -> None:
     steps["sprat"] = lambda: ours(feeds)["y"]
     rows = [[milliseconds(step) for step in steps.values()] for _ in range(rounds)]
     times = dict(zip(steps, map(statistics.median, zip(*rows))))
-    own = times.pop("sprat")
+    own, plain = times.pop("sprat"), times.pop("plain graph")
     best = min(times, key=times.__getitem__)
-    scratch = ours.plans[0].scratch_bytes
-    print(f"| {work} | {own:.3g} | {times[best]:.3g} | {best} | {times[best] / own:.2f} | {scratch} |", flush=True)
+    cells = work, f"{own:.3g}", f"{plain / own:.2f}", f"{times[best] / own:.2f}", best, ours.plans[0].scratch_bytes
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main() -> None:
@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="*", default=range(len(WORKS)), help="of the table, from 0")
     options = parser.parse_args()
     print(f"ONNX Runtime {ort.__version__}, threads: {options.threads}\n")
-    print("| Heads × queries × keys × features | sprat ms | ONNX Runtime ms | Its best | Ratio | Scratch bytes |")  # noqa: RUF001
+    print("| Heads × queries × keys × features | sprat ms | Ratio | To the fused | Which | Scratch bytes |")  # noqa: RUF001
     print("|---|---|---|---|---|---|")
     for row in options.rows:
         compare(WORKS[row], options.device, options.threads, options.rounds)

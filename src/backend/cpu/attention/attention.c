@@ -39,6 +39,12 @@ const Expr *along_lanes(CpuRoutine *r, const Expr *value, Axis axis, const Expr 
     return substitute(&s, value);
 }
 
+bool lies_in_rows(const Kernel *k, const Expr *load, Axis features, const Expr **start, int64_t *step) {
+    int64_t along = 0;
+    return load->op == OP_LOAD && index_split(k->exprs, load->sources[0], features.variable, start, &along) &&
+           along == 1 && index_split(k->exprs, *start, k->attention->key.variable, start, step);
+}
+
 void emit_row_copy(CpuRoutine *r, const char *to, const Expr *value, Axis axis, const Expr *first, int count) {
     Emitter *e = &r->emitter;
     const Expr *part = emit_unrolled(r, "part", count);

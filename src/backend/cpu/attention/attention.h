@@ -30,6 +30,9 @@ void emit_position(CpuRoutine *r, Axis axis, const Expr *position);
 /* The value with an axis along the lanes, at vector number `vector`. Past the axis's extent, loads give 0. */
 const Expr *along_lanes(CpuRoutine *r, const Expr *value, Axis axis, const Expr *vector);
 
+/* Whether this is a load with each key's features side by side. If so, a key's first is at start + key * step. */
+bool lies_in_rows(const Kernel *k, const Expr *load, Axis features, const Expr **start, int64_t *step);
+
 /* Writes `count` vectors of the value along an axis, from number `first` on. */
 void emit_row_copy(CpuRoutine *r, const char *to, const Expr *value, Axis axis, const Expr *first, int count);
 

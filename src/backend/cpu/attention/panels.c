@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MOST_PANEL_VECTORS = 4, MOST_ITEM_QUERIES = 192, ENOUGH_ITEMS = 32, MOST_TILES = 4 };
+enum { MOST_PANEL_VECTORS = 4, MOST_ITEM_QUERIES = 384, ENOUGH_ITEMS = 32, MOST_TILES = 4 };
 
 typedef struct {
     CpuRoutine *r;
@@ -13,6 +13,7 @@ typedef struct {
     int vectors, width, height;    /* of a panel, in vectors and in queries; and of a tile */
     int key_pitch, value_pitch;    /* in vectors */
     int64_t query_size, sums_size; /* of a panel, in vectors */
+    int64_t most_panels;           /* in an item */
     bool skips;
 
     const Expr *panel, *row, *vector; /* counters */
@@ -217,6 +218,25 @@ static void open_blocks(Panels *p) {
     p->keys = index_min(x, index_scale_add(x, p->first_key, -1, keys), KEY_BLOCK);
 }
 
+/* Declares what the `tiles` of each panel are to fetch of the next block, between them. */
+static void emit_ahead(Panels *p, const char *name, const Expr *value, Axis features, int64_t tiles) {
+    ExprList all = expr_reach(p->x, &value, 1);
+    for (int i = 0; i < all.count; i++) {
+        const Expr *load = all.items[i], *start = NULL;
+        int64_t step = 0;
+        if (!lies_in_rows(p->r->kernel, load, features, &start, &step)) continue;
+        int64_t size = dtype_size(load->buffer.tensor->dtype);
+        const Expr *next = index_offset(p->x, p->first_key, KEY_BLOCK);
+        const Expr *rows = index_min(p->x, index_scale_add(p->x, next, -1, live_count(p->x, p->a->key)), KEY_BLOCK);
+        emit_line(&p->r->emitter, "Ahead %s = {(const u8 *)(%s), %" PRId64 ", %" PRId64 ", %s, %" PRId64 "};", name,
+                  emit_address(p->r, load->buffer, false, index_scale_add(p->x, next, step, start)), step * size,
+                  features.extent * size, emit_value(&p->r->emitter, rows),
+                  ceil_div(KEY_BLOCK, tiles * p->most_panels));
+        return;
+    }
+    emit_line(&p->r->emitter, "Ahead %s = {0};", name);
+}
+
 static void emit_block(Panels *p) {
     CpuRoutine *r = p->r;
     Emitter *e = &r->emitter;
@@ -230,6 +250,8 @@ static void emit_block(Panels *p) {
         emit_line(e, "const bool values_are_finite = largest_in(values, %s, %d, %d) < INFINITE;", keys, p->value_pitch,
                   vectors_in(r, a->column));
     }
+    emit_ahead(p, "next_keys", a->keys, a->depth, KEY_BLOCK / p->height);
+    emit_ahead(p, "next_values", a->values, a->column, ceil_div(a->column.extent, p->height));
     open_panels(p);
     emit_line(e, "v_f32 *const top = tops + panel * %d, scales[%d];", p->vectors, p->vectors);
     const Expr *score_limit = expr_variable(p->x, DT_F32);
@@ -239,14 +261,14 @@ static void emit_block(Panels *p) {
     if (p->skips && loads_along_keys(p)) emit_skip(p, score_limit, true);
     emit_line(e,
               "multiply_panel(block, %s, %d, %d, (Scalars){(f32 *)keys, %d * LANES, 1}, queries + panel * %" PRId64
-              ", %" PRId64 ", 0, 0);",
+              ", %" PRId64 ", 0, 0, &next_keys);",
               keys, p->height, p->vectors, p->key_pitch, p->query_size, a->depth.extent);
     emit_logits(p);
     emit_line(e, "weigh_panel(block, %s, %d, top, totals + panel * %d, scales);", keys, p->vectors, p->vectors);
     emit_formula(p, a->share, a->weight);
     emit_line(e,
               "multiply_panel(sums + panel * %" PRId64 ", %" PRId64
-              ", %d, %d, (Scalars){(f32 *)values, 1, %d * LANES}, block, %s, 1, scales);",
+              ", %d, %d, (Scalars){(f32 *)values, 1, %d * LANES}, block, %s, 1, scales, &next_values);",
               p->sums_size, a->column.extent, p->height, p->vectors, p->value_pitch, keys);
     emit_close(e);
 }
@@ -261,9 +283,9 @@ static void emit_finish(Panels *p) {
     emit_results(r, FORMAT("rows + row * %d", vectors), FORMAT("((f32 *)totals)[panel * %d + row]", p->width));
 }
 
-static void emit_buffers(const Panels *p, int64_t panels) {
+static void emit_buffers(const Panels *p) {
     CpuRoutine *r = p->r;
-    int64_t block = (int64_t)KEY_BLOCK * p->vectors;
+    int64_t panels = p->most_panels, block = (int64_t)KEY_BLOCK * p->vectors;
     emit_buffer_of_vectors(r, "block", block);
     emit_buffer_of_vectors(r, "keys", (int64_t)KEY_BLOCK * p->key_pitch);
     emit_buffer_of_vectors(r, "values", (int64_t)KEY_BLOCK * p->value_pitch);
@@ -305,11 +327,11 @@ CpuRoutine *attend_in_panels(Program *program, const Kernel *k, double query_sca
     p.sums_size = round_up(a->column.extent, max64(r->target->lanes, p.height)) * p.vectors;
     p.skips = attention_is_masked(k) && a->key.extent > KEY_BLOCK;
     find_tiles(&p);
-    int64_t panels = open_panel_items(&p, wanted);
-    p.panel = index_variable(p.x, panels);
+    p.most_panels = open_panel_items(&p, wanted);
+    p.panel = index_variable(p.x, p.most_panels);
     p.row = index_variable(p.x, max64(KEY_BLOCK, p.width));
     p.vector = index_variable(p.x, p.vectors);
-    emit_buffers(&p, panels);
+    emit_buffers(&p);
     emit_start(&p, query_scale);
     open_blocks(&p);
     emit_block(&p);

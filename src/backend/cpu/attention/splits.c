@@ -68,10 +68,9 @@ static void open_rows(CpuRoutine *r, const Splits *s, const Expr *tile, const Ex
 static Operand emit_operand(CpuRoutine *r, const Splits *s, const char *name, const Expr *load, Axis features,
                             const Expr *first, const Expr *count) {
     const Expr *start = NULL;
-    int64_t step = 0, along = 0;
-    if (load->op == OP_LOAD && load->buffer.tensor->dtype == DT_F32 && features.extent % r->target->lanes == 0 &&
-        index_split(s->x, load->sources[0], features.variable, &start, &along) && along == 1 &&
-        index_split(s->x, start, s->a->key.variable, &start, &step))
+    int64_t step = 0;
+    if (lies_in_rows(s->k, load, features, &start, &step) && load->buffer.tensor->dtype == DT_F32 &&
+        features.extent % r->target->lanes == 0)
         return (Operand){emit_address(r, load->buffer, false, index_scale_add(s->x, first, step, start)), step};
     int pitch = vectors_in(r, features);
     emit_buffer_of_vectors(r, name, (int64_t)KEY_BLOCK * pitch);

@@ -55,14 +55,25 @@ INLINE f32 largest_in(const v_f32 *rows, i32 count, i32 pitch, i32 vectors) {
     return ((v_f32)most)[0];
 }
 
-/* exp(logit - top), with v_exp2's polynomial. A logit is above the top only if it is infinite, and then gives NaN. */
-INLINE v_f32 weight_of(v_f32 logit, v_f32 top) {
-    const v_f32 x = at_least(logit - top, splat_f32(-87.5f)), shifted = x * 1.44269504f + (0x1.8p23f + 126);
-    const v_f32 r = x * 1.44269504f - (shifted - (0x1.8p23f + 126));
-    const v_f32 twice =
-        ((((r * 0.00265294942f + 0.0193430636f) * r + 0.111014682f) * r + 0.480444824f) * r + 1.38629395f) * r + 2.0f;
-    return twice * (v_f32)((v_u32)shifted << 23);
+/* Replaces each of `count` logits, 8 at most, by exp(logit - top), with v_exp2's polynomial. They take the tops in
+ * turn. A logit is above its top only if it is infinite, and then gives NaN. Each step is taken for all of them before
+ * the next, since a core does not look far enough ahead to overlap chains this long by itself. */
+INLINE void weigh(v_f32 *logits, i32 count, const v_f32 *tops, i32 top_count) {
+    v_f32 x[8], shifted[8], twice[8];
+#define EACH UNROLL for (i32 i = 0; i < count; i++)
+    EACH x[i] = at_least(logits[i] - tops[i % top_count], splat_f32(-87.5f));
+    EACH shifted[i] = x[i] * 1.44269504f + (0x1.8p23f + 126);
+    EACH x[i] = x[i] * 1.44269504f - (shifted[i] - (0x1.8p23f + 126));
+    EACH twice[i] = x[i] * 0.00265294942f + 0.0193430636f;
+    EACH twice[i] = twice[i] * x[i] + 0.111014682f;
+    EACH twice[i] = twice[i] * x[i] + 0.480444824f;
+    EACH twice[i] = twice[i] * x[i] + 1.38629395f;
+    EACH twice[i] = twice[i] * x[i] + 2.0f;
+    EACH logits[i] = twice[i] * (v_f32)((v_u32)shifted[i] << 23);
+#undef EACH
 }
+
+INLINE v_f32 weight_of(v_f32 logit, v_f32 top) { return weigh(&logit, 1, &top, 1), logit; }
 
 /* Element (row, step) of the left operand of a product is at[row * down + step * along]. */
 typedef struct {
@@ -99,7 +110,7 @@ typedef struct {
 INLINE void multiply_tile(v_f32 *sums, i32 pitch, i32 rows, i32 vectors, Scalars left, const f32 *right, i64 right_step,
                           i32 steps, bool adds, const v_f32 *scales) {
     EACH_SUM(DECLARE_SUM)
-    ROLL do {
+    _Pragma("GCC unroll 2") do {
         v_f32 a, b[8];
         UNROLL for (i32 v = 0; v < vectors; v++) b[v] = load_f32(right + v * LANES);
         EACH_SUM(ADD_TO_SUM)
@@ -112,26 +123,47 @@ INLINE void multiply_tile(v_f32 *sums, i32 pitch, i32 rows, i32 vectors, Scalars
 
 /* ---- A query in each lane. A panel has a row of `vectors` for each feature, key or column. ---- */
 
-/* The same for a whole panel, in tiles of this height. Both have room for `rows` rounded up to that. */
-INLINE void multiply_panel(v_f32 *sums, i32 rows, i32 height, i32 vectors, Scalars left, const v_f32 *right, i32 steps,
-                           bool adds, const v_f32 *scales) {
-    ROLL for (i32 row = 0; row < rows; row += height, left.at += height * left.down) multiply_tile(
-        sums + row * vectors, vectors, height, vectors, left, (const f32 *)right, vectors * LANES, steps, adds, scales);
+/* Rows of the next block of keys or values. Heads lie side by side, so the rows are too far apart for the processor to
+ * fetch ahead by itself. */
+typedef struct {
+    const u8 *at;
+    i64 step;
+    i32 bytes, rows, rows_at_once;
+} Ahead;
+
+INLINE void fetch_ahead(Ahead *ahead) {
+    ROLL for (i32 n = 0; n < ahead->rows_at_once && ahead->rows > 0; n++, ahead->rows--, ahead->at += ahead->step)
+        UNROLL for (i32 at = 0; at < ahead->bytes; at += 64) __builtin_prefetch(ahead->at + at, 0, 2);
 }
 
-/* Turns logits into weights, and gives the scales for what was summed under the old tops. */
+/* The same for a whole panel, in tiles of this height. Both have room for `rows` rounded up to that. */
+INLINE void multiply_panel(v_f32 *sums, i32 rows, i32 height, i32 vectors, Scalars left, const v_f32 *right, i32 steps,
+                           bool adds, const v_f32 *scales, Ahead *ahead) {
+    ROLL for (i32 row = 0; row < rows; row += height, left.at += height * left.down) {
+        fetch_ahead(ahead);
+        multiply_tile(sums + row * vectors, vectors, height, vectors, left, (const f32 *)right, vectors * LANES, steps,
+                      adds, scales);
+    }
+}
+
+/* Turns logits into weights, two keys at a time, and gives the scales for what was summed under the old tops. */
 INLINE void weigh_panel(v_f32 *logits, i32 keys, i32 vectors, v_f32 *tops, v_f32 *totals, v_f32 *scales) {
-    v_f32 top[4], total[4];
-    UNROLL for (i32 v = 0; v < vectors; v++) top[v] = tops[v], total[v] = (v_f32){0};
-    for (i32 key = 0; key < keys; key++)
-        UNROLL for (i32 v = 0; v < vectors; v++) top[v] = raised(top[v], logits[key * vectors + v]);
+    const i32 pair = 2 * vectors;
+    v_f32 top[8], total[4];
+    if (keys % 2) fill(logits + keys * vectors, vectors, -INFINITE);
+    UNROLL for (i32 v = 0; v < pair; v++) top[v] = tops[v % vectors];
+    ROLL for (i32 key = 0; key < keys; key += 2) UNROLL for (i32 v = 0; v < pair; v++) top[v] =
+        raised(top[v], logits[key * vectors + v]);
     UNROLL for (i32 v = 0; v < vectors; v++) {
-        top[v] = at_most(top[v], splat_f32(LARGEST_FLOAT));
+        top[v] = at_most(raised(top[v], top[vectors + v]), splat_f32(LARGEST_FLOAT));
         scales[v] = weight_of(tops[v], top[v]);
         tops[v] = top[v];
+        total[v] = (v_f32){0};
     }
-    ROLL for (i32 key = 0; key < keys; key++, logits += vectors) UNROLL for (i32 v = 0; v < vectors; v++) total[v] +=
-        logits[v] = weight_of(logits[v], top[v]);
+    ROLL for (i32 key = 0; key < keys; key += 2, logits += pair) {
+        weigh(logits, pair, top, vectors);
+        UNROLL for (i32 v = 0; v < pair; v++) total[v % vectors] += logits[v];
+    }
     UNROLL for (i32 v = 0; v < vectors; v++) totals[v] = totals[v] * scales[v] + total[v];
 }
 
