@@ -10,7 +10,7 @@ static const TargetKind kinds[] = {
     [VULKAN_MALI]      = {"vulkan:mali",      {8,   128,  32 << 10, 32,     4096,  16,      8,     1,   0,   0}},
     [VULKAN_ADRENO630] = {"vulkan:adreno630", {2,   128,  32 << 10, 32,     16384, 64,      32,    1,   0,   0}},
     [VULKAN_ADRENO740] = {"vulkan:adreno740", {6,   128,  32 << 10, 32,     16384, 64,      16,    1,   0,   1}},
-    [VULKAN_SOFTWARE]  = {"vulkan:software",  {2,   64,   32 << 10, 32,     16384, 8,       8,     1,   1,   1}},
+    [VULKAN_SOFTWARE]  = {"vulkan:software",  {2,   64,   32 << 10, 31,     16384, 8,       8,     1,   1,   1}},
 };
 // clang-format on
 

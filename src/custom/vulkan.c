@@ -37,12 +37,12 @@ static sprat_status check_bound(const Shader *shader, const Bound *bound, sprat_
 }
 
 static sprat_status launch_timed(const sprat_program *program, const Bound *bound, VkDescriptorPool pool,
-                                 double *microseconds, sprat_error *err) {
+                                 Resource watched, double *microseconds, sprat_error *err) {
     VulkanQueue *queue = program->owner->queue;
     const Pipeline *pipeline = ((const VulkanCode *)program->code)->pipelines;
     VkDescriptorSet set;
     Stopwatch watch;
-    TRY(descriptor_set_create(queue->context, pool, pipeline, bound->resources, &set, err));
+    TRY(descriptor_set_create(queue->context, pool, pipeline, bound->resources, watched, &set, err));
     TRY(stopwatch_start(queue, 1, &watch, err));
     if (bound->constant_bytes)
         vulkan.vkCmdPushConstants(watch.commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
@@ -68,7 +68,10 @@ static sprat_status launch(sprat_program *program, const sprat_argument *argumen
     }
     VkDescriptorPool pool;
     TRY(descriptor_pool_create(context, program->code, &pool, err));
-    sprat_status status = launch_timed(program, &bound, pool, microseconds, err);
+    Watch watch;
+    sprat_status status = watch_start(program->owner->queue, ((VulkanCode *)program->code)->plan, &watch, err);
+    if (!status) status = launch_timed(program, &bound, pool, watch_resource(&watch, 0), microseconds, err);
+    watch_end(program->owner->queue, &watch);
     vulkan.vkDestroyDescriptorPool(context->device, pool, NULL);
     return status;
 }

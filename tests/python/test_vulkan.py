@@ -13,13 +13,15 @@ import subprocess
 import numpy as np
 import pytest
 import test_cuda_kernels as cases
-from helpers import BUILD, VALIDATION_ERROR, require_device, run_sprat
-from onnx import TensorProto
+from helpers import BUILD, VALIDATION_ERROR, make_model, require_device, run_sprat
+from onnx import TensorProto, helper
 from onnx_cases import Builder
 from test_opencl import GRAPHS, conv, padded_convolutions
 
+import sprat
+
 THOROUGH = bool(os.environ.get("SPRAT_ALL_VULKAN_TESTS") or os.environ.get("SPRAT_ALL_NODE_TESTS"))
-HALF = np.float16
+HALF, FLOAT, INT64 = np.float16, TensorProto.FLOAT, TensorProto.INT64
 
 # No subgroups, no float16 and no store narrower than a word. The second has images too.
 POOREST, LIKE_ADRENO = "vulkan:gpu,group=32,units=1", "vulkan:adreno630,group=32,subgroup=1,fp16=0"
@@ -240,6 +242,23 @@ def test_a_grid_too_long_for_one_axis_is_folded(tmp_path):
     m = Builder(tmp_path, POOREST)
     x = m.integers(-99, 99, 32 * 65536 + 33, dtype=np.int32)
     m.expect({m.Neg(m.input(x)): -x})
+
+
+@pytest.mark.parametrize("target", ["vulkan", thorough(POOREST)])
+def test_loops_that_a_driver_ends_early_give_an_error(target):
+    """One thread makes all the updates of one element."""
+    require_device("vulkan")
+    ports = [helper.make_tensor_value_info(*port) for port in (("i", INT64, ["n", 1]), ("u", FLOAT, ["n"]))]
+    node = helper.make_node("ScatterND", ["zero", "i", "u"], ["y"], "tally", reduction="add")
+    zero = np.zeros(1, np.float32)
+    source = make_model([node], ports, {"y": zero}, {"zero": zero}).SerializeToString()
+    model = sprat.compile(source, target, dims={"n": (1, 70000)})
+    for n in (70000, 60000):
+        try:
+            assert model({"i": np.zeros((n, 1), np.int64), "u": np.ones(n, np.float32)})["y"] == n
+        except sprat.Error as error:
+            assert n > 65535 and "llvmpipe" in device_facts()["description"]
+            assert re.search("node 'tally'.* 65,535 trips", str(error))
 
 
 def test_float64_is_refused_where_there_is_none(tmp_path):

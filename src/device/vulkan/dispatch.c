@@ -10,28 +10,34 @@ sprat_status descriptor_pool_create(const Context *context, const VulkanCode *co
         for (uint32_t i = 0; i < plan->launch_count; i++)
             sizes[kind - 1].descriptorCount += shader_count(&code->pipelines[plan->launches[i].module].shader, kind);
     }
+    if (cuts_loops(&context->hardware)) sizes[WRITTEN_BUFFER - 1].descriptorCount += plan->launch_count;
     VkDescriptorPoolCreateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, .maxSets = plan->launch_count + 1,
                                        .poolSizeCount = COUNT(sizes), .pPoolSizes = sizes};
     return VK(vkCreateDescriptorPool, context->device, &info, NULL, pool);
 }
 
+static void describe(const Context *context, VkDescriptorSet set, uint32_t number, Binding kind, Resource resource) {
+    VkDescriptorImageInfo image = {VK_NULL_HANDLE, resource.image, VK_IMAGE_LAYOUT_GENERAL};
+    VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                  .dstSet = set,
+                                  .dstBinding = number,
+                                  .descriptorCount = 1,
+                                  .descriptorType = descriptor_type(kind),
+                                  .pImageInfo = &image,
+                                  .pBufferInfo = &resource.buffer};
+    vulkan.vkUpdateDescriptorSets(context->device, 1, &write, 0, NULL);
+}
+
 sprat_status descriptor_set_create(const Context *context, VkDescriptorPool pool, const Pipeline *pipeline,
-                                   const Resource *resources, VkDescriptorSet *set, sprat_error *err) {
+                                   const Resource *resources, Resource watched, VkDescriptorSet *set,
+                                   sprat_error *err) {
+    const Shader *shader = &pipeline->shader;
     VkDescriptorSetAllocateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL, pool, 1,
                                         &pipeline->set_layout};
     TRY(VK(vkAllocateDescriptorSets, context->device, &info, set));
-    for (uint32_t i = 0; i < pipeline->shader.binding_count; i++) {
-        if (pipeline->shader.bindings[i] == UNBOUND) continue;
-        VkDescriptorImageInfo image = {VK_NULL_HANDLE, resources[i].image, VK_IMAGE_LAYOUT_GENERAL};
-        VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                      .dstSet = *set,
-                                      .dstBinding = i,
-                                      .descriptorCount = 1,
-                                      .descriptorType = descriptor_type(pipeline->shader.bindings[i]),
-                                      .pImageInfo = &image,
-                                      .pBufferInfo = &resources[i].buffer};
-        vulkan.vkUpdateDescriptorSets(context->device, 1, &write, 0, NULL);
-    }
+    for (uint32_t i = 0; i < shader->binding_count; i++)
+        if (shader->bindings[i] != UNBOUND) describe(context, *set, i, shader->bindings[i], resources[i]);
+    if (watched.buffer.buffer) describe(context, *set, shader->binding_count, WRITTEN_BUFFER, watched);
     return SPRAT_OK;
 }
 

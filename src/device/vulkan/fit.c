@@ -56,7 +56,7 @@ static sprat_status settle_subgroup(const Hardware *h, Pipeline *pipeline, uint3
 sprat_status check_shader(const Hardware *h, Pipeline *pipeline, const VulkanTarget *target, sprat_error *err) {
     const VkPhysicalDeviceLimits *most = &h->core.limits;
     const Shader *shader = &pipeline->shader;
-    uint32_t buffers = shader_count(shader, READ_BUFFER) + shader_count(shader, WRITTEN_BUFFER),
+    uint32_t buffers = shader_count(shader, READ_BUFFER) + shader_count(shader, WRITTEN_BUFFER) + cuts_loops(h),
              sampled = shader_count(shader, SAMPLED_IMAGE), stored = shader_count(shader, STORED_IMAGE);
     TRY(check_features(h, shader, err));
     TRY(within(shader->shared_bytes, most->maxComputeSharedMemorySize, "bytes of shared memory", err));

@@ -203,7 +203,7 @@ static VulkanTarget target_of(const Hardware *h, int units) {
         {[VULKAN_UNITS] = units,
          [VULKAN_GROUP] = min64(most->maxComputeWorkGroupInvocations, most->maxComputeWorkGroupSize[0]),
          [VULKAN_SHARED] = most->maxComputeSharedMemorySize,
-         [VULKAN_BUFFERS] = most->maxPerStageDescriptorStorageBuffers,
+         [VULKAN_BUFFERS] = most->maxPerStageDescriptorStorageBuffers - cuts_loops(h),
          [VULKAN_IMAGE] = most->maxImageDimension2D,
          [VULKAN_SUBGROUP] = shuffles ? h->subgroups.minSubgroupSize : 1,
          [VULKAN_STORES] = !f->v11.storageBuffer16BitAccess ? 32

@@ -58,6 +58,9 @@ static inline bool is_software(const Hardware *hardware) {
     return hardware->core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
 }
 
+/* See watch.c. */
+static inline bool cuts_loops(const Hardware *hardware) { return hardware->v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE; }
+
 /* Whether the host's memory is as near to the device as any. */
 static inline bool shares_memory(const Hardware *hardware) {
     return is_software(hardware) || hardware->core.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;

@@ -14,13 +14,16 @@ enum { MOST_BUILDERS = 8 };
 
 static sprat_status create_layouts(const Context *context, Pipeline *pipeline, sprat_error *err) {
     const Shader *shader = &pipeline->shader;
-    VkDescriptorSetLayoutBinding bindings[MOST_BINDINGS];
+    VkDescriptorSetLayoutBinding bindings[MOST_BINDINGS + 1];
     VkDescriptorSetLayoutCreateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, .pBindings = bindings};
     for (uint32_t i = 0; i < shader->binding_count; i++)
         if (shader->bindings[i] != UNBOUND)
             bindings[set.bindingCount++] =
                 (VkDescriptorSetLayoutBinding){i, descriptor_type(shader->bindings[i]), 1, VK_SHADER_STAGE_COMPUTE_BIT,
                                                shader->bindings[i] == SAMPLED_IMAGE ? &context->sampler : NULL};
+    if (cuts_loops(&context->hardware))
+        bindings[set.bindingCount++] = (VkDescriptorSetLayoutBinding){
+            shader->binding_count, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT};
     TRY(VK(vkCreateDescriptorSetLayout, context->device, &set, NULL, &pipeline->set_layout));
     VkPushConstantRange constants = {VK_SHADER_STAGE_COMPUTE_BIT, 0, MOST_CONSTANT_BYTES};
     VkPipelineLayoutCreateInfo info = {
@@ -29,13 +32,21 @@ static sprat_status create_layouts(const Context *context, Pipeline *pipeline, s
     return VK(vkCreatePipelineLayout, context->device, &info, NULL, &pipeline->layout);
 }
 
+static sprat_status create_module(const Context *context, const Shader *shader, VkShaderModule *module,
+                                  sprat_error *err) {
+    Bytes code = shader->code;
+    if (cuts_loops(&context->hardware)) TRY(shader_watched(shader, &code, err));
+    VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size,
+                                     .pCode = code.data};
+    sprat_status status = VK(vkCreateShaderModule, context->device, &info, NULL, module);
+    if (code.data != shader->code.data) free((void *)code.data);
+    return status;
+}
+
 /* A user's kernel takes its workgroup's size as the first three specialisation constants. */
 sprat_status pipeline_build(const Context *context, Pipeline *pipeline, VkPipelineCache cache,
                             VkPipelineCreateFlags flags, sprat_error *err) {
     static const VkSpecializationMapEntry sides[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}};
-    Bytes code = pipeline->shader.code;
-    VkShaderModuleCreateInfo source = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size,
-                                       .pCode = code.data};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
         VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
         .requiredSubgroupSize = pipeline->subgroup};
@@ -46,7 +57,7 @@ sprat_status pipeline_build(const Context *context, Pipeline *pipeline, VkPipeli
                   .pSpecializationInfo = &(VkSpecializationInfo){3, sides, sizeof pipeline->block, pipeline->block}}};
     if (shader_has(&pipeline->shader, MATRIX_CAPABILITY))
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
-    TRY(VK(vkCreateShaderModule, context->device, &source, NULL, &info.stage.module));
+    TRY(create_module(context, &pipeline->shader, &info.stage.module, err));
     vulkan.vkDestroyPipeline(context->device, pipeline->pipeline, NULL);
     pipeline->pipeline = VK_NULL_HANDLE;
     sprat_status status = VK(vkCreateComputePipelines, context->device, cache, 1, &info, NULL, &pipeline->pipeline);

@@ -107,7 +107,7 @@ sprat_status vulkan_wait(void *handle, sprat_error *err) {
     queue->finished = queue->submitted;
     queue->loose_count = 0;
     queue->staged = 0;
-    return SPRAT_OK;
+    return watches_report(queue, err);
 }
 
 sprat_status queue_stage(VulkanQueue *queue, const void *from, uint64_t size, uint64_t *offset, sprat_error *err) {

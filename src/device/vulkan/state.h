@@ -77,6 +77,9 @@ typedef struct {
 
     Allocation *staging;
     uint64_t staged;
+
+    struct Watch *watches;
+    sprat_error unheard; /* what they found, until a caller takes the message */
 } VulkanQueue;
 
 sprat_status queue_open(Context *context, uint64_t staging_bytes, VulkanQueue **result, sprat_error *err);
@@ -179,7 +182,7 @@ static inline VkDescriptorType descriptor_type(Binding binding) {
 sprat_status descriptor_pool_create(const Context *context, const VulkanCode *code, VkDescriptorPool *pool,
                                     sprat_error *err);
 sprat_status descriptor_set_create(const Context *context, VkDescriptorPool pool, const Pipeline *pipeline,
-                                   const Resource *resources, VkDescriptorSet *set, sprat_error *err);
+                                   const Resource *resources, Resource watched, VkDescriptorSet *set, sprat_error *err);
 void record_dispatch(VkCommandBuffer commands, const Pipeline *pipeline, VkDescriptorSet set, const Launch *launch);
 
 /* Times dispatches one at a time, as loose commands: a mark before the first, and one after each. */
@@ -194,6 +197,24 @@ void stopwatch_mark(Stopwatch *watch);
 
 /* Waits, and adds to microseconds[dispatch]. */
 sprat_status stopwatch_finish(Stopwatch *watch, double *microseconds, sprat_error *err);
+
+/* ---- watch.c: finds the loops that a driver has ended early. Without cuts_loops, a watch does nothing. ---- */
+
+typedef struct Watch {
+    const Plan *plan;
+    Allocation *words; /* one for each launch */
+    struct Watch *next;
+} Watch;
+
+/* The shader's code, with the launch's word as a last binding. The caller frees it. */
+sprat_status shader_watched(const Shader *shader, Bytes *code, sprat_error *err);
+
+sprat_status watch_start(VulkanQueue *queue, const Plan *plan, Watch *watch, sprat_error *err);
+void watch_end(VulkanQueue *queue, Watch *watch);
+Resource watch_resource(const Watch *watch, uint32_t launch);
+
+/* For a queue that is idle. */
+sprat_status watches_report(VulkanQueue *queue, sprat_error *err);
 
 /* ---- step.c ---- */
 

@@ -26,6 +26,7 @@ typedef struct {
     Weights weights;
     DeviceBuffer scratch;
     VulkanImages scratch_images;
+    Watch watch;
     size_t *first_arguments; /* by launch */
     Resource *resources;     /* by argument, and like `touches` only for use while recording */
     Touch *touches;
@@ -45,6 +46,7 @@ sprat_status vulkan_step_create(void *queue, void *code, Weights weights, void *
     for (uint32_t i = 0; i < plan->launch_count; i++)
         step->first_arguments[i + 1] = step->first_arguments[i] + plan->launches[i].argument_count;
     TRY(vulkan_images_create(step->queue->context, plan, SPACE_SCRATCH, &step->scratch_images, err));
+    TRY(watch_start(queue, plan, &step->watch, err));
     __auto_type take = plan_has_slack(plan) ? vulkan_device.reserve : vulkan_device.allocate;
     return take(queue, plan_buffer_bytes(plan, SPACE_SCRATCH), SPRAT_DEVICE, &step->scratch, err);
 }
@@ -63,6 +65,7 @@ void vulkan_step_destroy(void *handle) {
         free(r->sets);
         free(r->commands);
     }
+    watch_end(step->queue, &step->watch);
     vulkan_images_release(context, &step->scratch_images);
     vulkan_device.release(step->queue, &step->scratch);
     free(step->first_arguments);
@@ -194,7 +197,7 @@ static sprat_status record(VulkanStep *step, Recording *r, const Ports *ports, s
         for (uint32_t a = 0; a < launch->argument_count; a++)
             step->resources[first + a] = resource_of(step, &launch->arguments[a], first + a, ports);
         TRY(descriptor_set_create(step->queue->context, r->pool, &step->code->pipelines[launch->module],
-                                  step->resources + first, &r->sets[i], err));
+                                  step->resources + first, watch_resource(&step->watch, i), &r->sets[i], err));
     }
     VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
