@@ -3,6 +3,7 @@
 #include "runtime/session.h"
 #include "sprat/device.h"
 #include "support/sample.h"
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -159,6 +160,47 @@ static void a_ring_of_host_buffers_is_read_in_place_and_recorded_once(UNUSED voi
     munmap(pages, (size_t)2 * PAGE);
 }
 
+/* Returns -1 if the driver can make none. */
+static int export_dma_buf(Context *context, uint64_t size) {
+    if (!context->hardware.extensions[HAS_DMA_BUF]) return -1;
+    const VkExternalMemoryHandleTypeFlagBits type = VK_EXTERNAL_MEMORY_HANDLE_TYPE_DMA_BUF_BIT_EXT;
+    PFN_vkGetDeviceProcAddr find =
+        (PFN_vkGetDeviceProcAddr)dlsym(dlopen("libvulkan.so.1", RTLD_NOW), "vkGetDeviceProcAddr");
+    VkExportMemoryAllocateInfo exported = {VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO, .handleTypes = type};
+    VkMemoryGetFdInfoKHR info = {VK_STRUCTURE_TYPE_MEMORY_GET_FD_INFO_KHR, .handleType = type};
+    int file = -1;
+    if (memory_allocate(context, (VkMemoryRequirements){size, .memoryTypeBits = ~0U}, FOR_KERNELS, &exported,
+                        &info.memory, NULL, &err))
+        return -1;
+    VkResult result = ((PFN_vkGetMemoryFdKHR)find(context->device, "vkGetMemoryFdKHR"))(context->device, &info, &file);
+    vulkan.vkFreeMemory(context->device, info.memory, NULL);
+    return result ? -1 : file;
+}
+
+static void a_real_dma_buf_carries_a_result_to_another_device(UNUSED void **state) {
+    sprat_session *writer = start_doubling();
+    Context *context = ((VulkanQueue *)writer->queue)->context;
+    int file = export_dma_buf(context, (uint64_t)16 * PAGE);
+    if (file < 0) sprat_session_free(writer), skip();
+    context->is_lost = true; /* so that the reader gets a device of its own */
+    restore(NULL);
+    sprat_session *reader = start_doubling();
+    restore(NULL);
+    void *written, *read;
+    OK(sprat_session_import_dma_buf(writer, file, 512, sizeof(float[N]), &written, &err));
+    OK(sprat_session_import_dma_buf(reader, file, 512, sizeof(float[N]), &read, &err));
+    assert_int_equal(close(file), 0);
+    OK(sprat_session_bind_output(writer, 0, &(sprat_tensor){SPRAT_FLOAT32, 1, {N}, written, SPRAT_DEVICE}, &err));
+    bind_device(reader, read);
+    for (int frame = 1; frame < 4; frame++) {
+        fill(writer, 0, (float)frame);
+        OK(sprat_session_run(writer, &err));
+        assert_true(run_for_last(reader) == 4 * (float)frame);
+    }
+    sprat_session_free(writer);
+    sprat_session_free(reader);
+}
+
 /* ---- A stand-in for a driver's dma-bufs: a file in memory, which it imports as the host's. ---- */
 
 static VkResult any_memory_type(UNUSED VkDevice device, UNUSED VkExternalMemoryHandleTypeFlagBits type, UNUSED int file,
@@ -248,6 +290,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {TEST(a_barrier_stands_only_between_a_write_and_its_reader),
                                        TEST(a_barrier_stands_before_memory_is_used_again),
                                        TEST(a_ring_of_host_buffers_is_read_in_place_and_recorded_once),
+                                       TEST(a_real_dma_buf_carries_a_result_to_another_device),
                                        TEST(a_dma_buf_is_taken_over_for_each_step),
                                        TEST(exhausted_memory_is_an_error_that_the_session_outlives),
                                        TEST(a_lost_device_is_an_error_and_a_new_model_gets_another)};
