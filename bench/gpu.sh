@@ -25,13 +25,17 @@ check_cases() {
     return "${PIPESTATUS[1]}"
 }
 
-stage_tests() {
+run_pytest() {
     local parallel=()
-    write_workloads || return
     "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$jobs")
+    "$python" -m pytest -q "${parallel[@]}" "$@"
+}
+
+stage_tests() {
+    write_workloads || return
     "$SPRAT_BUILD/tests/test_random_graphs" cuda || return
     for program in session custom failed_launch; do "$SPRAT_BUILD/tests/test_$program" || return; done
-    SPRAT_ALL_NODE_TESTS=${SPRAT_ALL_NODE_TESTS-1} "$python" -m pytest -q "${parallel[@]}" -k cuda
+    SPRAT_ALL_NODE_TESTS=${SPRAT_ALL_NODE_TESTS-1} run_pytest -k cuda
 }
 
 stage_check() { check_cases --device cuda; }
@@ -59,7 +63,8 @@ stage_vulkan() {
     fi
     local status=0
     "$SPRAT_BUILD/tests/test_random_graphs" vulkan || status=1
-    SPRAT_ALL_VULKAN_TESTS=1 "$python" -m pytest -q -k vulkan || status=1
+    "$SPRAT_BUILD/tests/test_vulkan" || status=1
+    SPRAT_ALL_VULKAN_TESTS=1 run_pytest -k vulkan || status=1
     check_cases --device vulkan || status=1
     "$python" bench/compare.py --device vulkan || status=1
     return $status
