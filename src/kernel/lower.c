@@ -21,20 +21,21 @@ static const Expr *add_axis(Exprs *x, AxisList *axes, int64_t extent) {
 
 static const Expr *count_of(Lowering *l, Digit digit) { return value_of_size(l, digit.size, 0, digit.extent); }
 
-/* Cuts what lies in [stride, stride * extent) of a flattened tensor at the digits there. */
-static AxisList digits_within(Lowering *l, const Live *live, int64_t stride, int64_t extent) {
-    AxisList axes = {0};
-    int64_t top = stride * extent;
+static AxisList digits_of(Lowering *l, const Live *live) {
+    AxisList digits = {0};
     for (int i = 0; live && i < live->count; i++) {
         Digit digit = live->digits[i];
-        int64_t span = digit.stride * digit.extent;
-        if (digit.extent == 1 || digit.stride % stride || top % span) continue;
-        if (top > span) PUSH(l->exprs->job, axes, (Axis){.extent = top / span});
-        PUSH(l->exprs->job, axes, (Axis){.extent = digit.extent, .live = count_of(l, digit)});
-        top = digit.stride;
+        int64_t below = i + 1 < live->count ? live->digits[i + 1].stride * live->digits[i + 1].extent : 1;
+        if (digit.extent > 1) PUSH(l->exprs->job, digits, (Axis){.extent = digit.extent, .live = count_of(l, digit)});
+        if (digit.stride > below) PUSH(l->exprs->job, digits, (Axis){.extent = digit.stride / below});
     }
-    if (axes.count && top > stride) PUSH(l->exprs->job, axes, (Axis){.extent = top / stride});
-    return axes;
+    return digits;
+}
+
+/* Cuts what lies in [stride, stride * extent) of a flattened tensor at the digits there. Empty if there are none. */
+static AxisList digits_within(Lowering *l, const Live *live, int64_t stride, int64_t extent) {
+    AxisList within = digits_between(l->exprs, digits_of(l, live), stride, extent);
+    return within.count == 1 && !within.items[0].live ? (AxisList){0} : within;
 }
 
 /* Adds one axis, or one for each digit, and returns the position along them all. */
