@@ -50,6 +50,7 @@ CASES = {
     "bfloat16": lambda: matmul(3, 33, 50, 70, dtype=BFLOAT16),
     "float32": lambda: matmul(1, 20, 60, 50, weights=True, dtype=np.float32),
     "large": lambda: matmul(1, 500, 260, 520),
+    "deep": lambda: matmul(1, 8, 8, 2048),
     "conv": lambda: conv((2, 20, 13, 15), 36, stride=(2, 1)),
     "depthwise": lambda: conv((1, 24, 13, 15), 24, groups=24),
     "attention": lambda: attention(2, 37, 70, 40),
@@ -57,12 +58,12 @@ CASES = {
     "long_rows": lambda: mean((3, 25000), 1),
 }
 KERNELS = [
-    *[("cuda:sm_87", name) for name in CASES if name != "long_attention"],
+    *[("cuda:sm_87", name) for name in CASES if name not in ("long_attention", "deep")],
     ("cuda:sm_80", "long_attention"),
     ("cuda:sm_61", "conv"),
     ("cuda:sm_75", "turned"),
     ("cuda:sm_90", "weights"),
-    *[("hip:gfx942", name) for name in ("softmax", "turned", "conv", "attention", "long_rows")],
+    *[("hip:gfx942", name) for name in ("softmax", "turned", "conv", "attention", "long_rows", "deep")],
     *[(target, name) for target in ("hip:gfx1100", "hip:gfx1201") for name in ("weights", "turned")],
     *[("metal:apple7", name) for name in ("softmax", "turned", "conv", "attention")],
 ]

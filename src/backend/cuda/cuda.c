@@ -50,7 +50,7 @@ static bool takes_attention(AttentionSizes s, const void *target) {
     int64_t scores = s.groups * s.heads * s.queries * s.keys;
     bool is_small = s.keys <= MOST_KEYS && s.columns <= 128 && scores * (s.depth + s.columns) <= MOST_SMALL_ATTENTION;
     if (tensor_cores_attend(target, s.dtype, s.depth)) return !is_small;
-    return gpu_takes_attention(s) && !(is_small && has_tensor_cores_for(target, s.dtype));
+    return gpu_takes_attention(s, target) && !(is_small && has_tensor_cores_for(target, s.dtype));
 }
 
 /* A target names no particular card, so this is a common one of each architecture. */

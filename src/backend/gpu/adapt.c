@@ -14,6 +14,7 @@ static const Node *fill_pieces(Graph *g, const Node *conv) {
 const Node *gpu_adapt(Graph *g, const Node *node, const void *target) {
     const Gpu *gpu = target;
     if (node->op == OP_REDUCE) return split_long_rows(g, node, gpu);
+    if (node->op == OP_MATMUL) return split_deep_matmul(g, node, gpu);
     bool by_fragments = node->op == OP_CONV && node->dtype == DT_F16 && gpu->fragment.rows;
     return by_fragments && node->sources[1]->shape.dims[0] == 1 ? fill_pieces(g, node) : node;
 }

@@ -13,8 +13,6 @@ enum {
     SHARED_BYTES = 64 << 10
 };
 
-static bool takes_attention(AttentionSizes sizes, UNUSED const void *target) { return gpu_takes_attention(sizes); }
-
 static void configure(Program *p) {
     const AmdGpu *amd = amd_gpu_of(p->options->name);
     if (!amd) job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is hip:gfx1100", p->options->name);
@@ -31,7 +29,7 @@ static void configure(Program *p) {
                          .most_operands = MOST_PARAMETERS,
                          .packing = gpu_packed_layout,
                          .adapt = gpu_adapt,
-                         .takes_attention = takes_attention,
+                         .takes_attention = gpu_takes_attention,
                          .reads_transposed = gpu_reads_transposed,
                          .target = hip};
     p->prelude = job_format(p->job, "#define WARP %d\n%s\n%s\n%s\n%s\n%s", amd->wave, embedded_hip_types,

@@ -10,8 +10,6 @@ enum { MOST_PARTS = 8, SHARED_BYTES = 32 << 10 };
 /* Metal does not say how many cores a GPU has. They range from 7 to 80. */
 static const Gpu apple7 = {.threads = 256, .warp = 32, .units = 16, .keeps_sums = true, .fragment = {8, 8, 8}};
 
-static bool takes_attention(AttentionSizes sizes, UNUSED const void *target) { return gpu_takes_attention(sizes); }
-
 static void configure(Program *p) {
     if (strcmp(p->options->name, "metal:apple7") != 0)
         job_fail(p->job, SPRAT_UNSUPPORTED, "there is no target '%s'; one is metal:apple7", p->options->name);
@@ -19,7 +17,7 @@ static void configure(Program *p) {
                          .most_operands = METAL_BUFFERS - 2,
                          .packing = gpu_packed_layout,
                          .adapt = gpu_adapt,
-                         .takes_attention = takes_attention,
+                         .takes_attention = gpu_takes_attention,
                          .reads_transposed = gpu_reads_transposed,
                          .target = &apple7};
 

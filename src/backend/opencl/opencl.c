@@ -26,16 +26,11 @@ static const char *math_names(Program *p) {
     return text_string(&text);
 }
 
-static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    const Gpu *gpu = &((const Opencl *)target)->gpu;
-    if (node->op == OP_MATMUL) return split_deep_matmul(g, node, gpu);
-    return node->op == OP_REDUCE ? split_long_rows(g, node, gpu) : node;
-}
-
 /* As loops, the products are quicker apart, until the scores take too much memory. */
 static bool takes_attention(AttentionSizes sizes, const void *target) {
     int64_t scores = sizes.groups * sizes.heads * sizes.queries * sizes.keys;
-    return gpu_takes_attention(sizes) && (!((const Opencl *)target)->runs_as_loops || scores > MOST_LOOPED_SCORES);
+    return gpu_takes_attention(sizes, target) &&
+           (!((const Opencl *)target)->runs_as_loops || scores > MOST_LOOPED_SCORES);
 }
 
 static void configure(Program *p) {
@@ -62,7 +57,7 @@ static void configure(Program *p) {
                          .argument_alignment = OPENCL_OFFSET_UNIT,
                          .most_operands = most_arguments(cl) - 2,
                          .packing = gpu_packed_layout,
-                         .adapt = adapt,
+                         .adapt = gpu_adapt,
                          .takes_attention = takes_attention,
                          .target = cl};
     p->prelude = job_format(p->job, "%s\n%s\n%s\n%s", embedded_opencl_types, math_names(p), embedded_common_scalar,

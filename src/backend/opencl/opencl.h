@@ -6,8 +6,8 @@
 #include "backend/gpu/images.h"
 
 typedef struct {
+    Gpu gpu; /* first, as gpu_adapt takes it */
     OpenclTarget target;
-    Gpu gpu;
     Images images;
     bool runs_as_loops; /* on a CPU: kernels have no barrier, and a work-group is one item that loops over threads */
 } Opencl;

@@ -18,8 +18,7 @@ enum {
 static const Node *adapt(Graph *g, const Node *node, const void *target) {
     const Vulkan *vk = target;
     const Node *in_bytes = vk->target.limits[VULKAN_DOT] ? contract_in_bytes(g, node) : node;
-    if (in_bytes != node) return in_bytes;
-    return node->op == OP_MATMUL ? split_deep_matmul(g, node, &vk->gpu) : gpu_adapt(g, node, &vk->gpu);
+    return in_bytes != node ? in_bytes : gpu_adapt(g, node, target);
 }
 
 /* Until the scores take too much memory, the products are quicker apart where shared memory is slow, or where fragments
@@ -29,7 +28,7 @@ static bool takes_attention(AttentionSizes sizes, const void *target) {
     bool by_fragments =
         gpu->fragment.rows && sizes.dtype == DT_F16 && sizes.queries >= MANY_QUERIES && sizes.keys <= MOST_STORED_KEYS;
     bool is_small = sizes.groups * sizes.heads * sizes.queries * sizes.keys <= MOST_STORED_SCORES;
-    return gpu_takes_attention(sizes) && !(is_small && (gpu->keeps_depth || by_fragments));
+    return gpu_takes_attention(sizes, target) && !(is_small && (gpu->keeps_depth || by_fragments));
 }
 
 /* Every block along n repeats the prologue, which pays only while a launch costs more. */

@@ -6,7 +6,9 @@
 
 enum { MOST_FEATURES = 512 };
 
-bool gpu_takes_attention(AttentionSizes sizes) { return max64(sizes.depth, sizes.columns) <= MOST_FEATURES; }
+bool gpu_takes_attention(AttentionSizes sizes, UNUSED const void *target) {
+    return max64(sizes.depth, sizes.columns) <= MOST_FEATURES;
+}
 
 /* A part's counters end with it, so the next attempt may have their numbers. */
 Part *gpu_attention(Program *p, const Kernel *k, Gpu *gpu, int64_t room) {

@@ -8,7 +8,7 @@
 enum { FEW_QUERIES = 8 };
 
 /* For Traits.takes_attention: whether these templates take such sizes, and do better than kernels apart. */
-bool gpu_takes_attention(AttentionSizes sizes);
+bool gpu_takes_attention(AttentionSizes sizes, const void *target);
 
 /* Replaces each attention that has too few queries to fill the device by one whose keys are split, and the map that
  * joins the splits. If the number of queries varies, the two serve up to FEW_QUERIES, and the original the rest. */
