@@ -88,7 +88,10 @@ static Bytes values_of(Program *p, const Tensor *constant) {
     enum { MOST_COPIED_BYTES = 64 << 10 };
     const void *values = node_values(p->schedule->graph, constant->constant);
     size_t size = (size_t)bytes_of(constant);
-    return (Bytes){size && size <= MOST_COPIED_BYTES ? job_copy(p->job, values, size) : values, size};
+    if (!size || size > MOST_COPIED_BYTES) return (Bytes){values, size};
+    values = job_copy(p->job, values, size);
+    graph_release_files(p->schedule->graph, size);
+    return (Bytes){values, size};
 }
 
 /* What a loop reads from before it must last until its last trip ends. */

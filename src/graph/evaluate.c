@@ -183,6 +183,10 @@ static void evaluate_bound(Evaluation *e, const Node *bound, Slot *slot) {
 }
 
 /* The reference sees only true shapes. */
+static void discard_files(const Graph *g) {
+    for (int i = 0; i < g->files.count; i++) pages_discard(g->files.items[i].data, g->files.items[i].size);
+}
+
 static void compute(Evaluation *e, const Node *node, Slot *slot) {
     size_t each = sizeof(Node) + 2 * sizeof(void *);
     Node *sources = job_borrow(e->job, (size_t)node->source_count * each), sized = *node;
@@ -197,10 +201,12 @@ static void compute(Evaluation *e, const Node *node, Slot *slot) {
     }
     sized.shape = slot->shape, sized.count = shape_count(slot->shape), sized.sources = pointers;
     slot->data = slot->owned = job_borrow(e->job, size_of(node->dtype, slot->shape));
-    if (sized.count && (reads_packed(node, 0) || reads_packed(node, 1)))
+    if (sized.count && (reads_packed(node, 0) || reads_packed(node, 1))) {
         packed_compute(e->job, node, sized.count, values[reads_packed(node, 0)], slot->owned);
-    else if (sized.count)
+        discard_files(e->graph); /* or verifying would hold the weights twice */
+    } else if (sized.count) {
         reference_compute(e->job, &sized, values, slot->owned);
+    }
     if (e->graph->amend && !node->constant) e->graph->amend(e->graph->amend_context, &sized, slot->owned);
     job_return(e->job, sources);
 }
@@ -274,11 +280,13 @@ void graph_evaluate_step(Job *job, const Graph *g, const Node *const *roots, int
     for (int i = 0; i < nodes.count; i++) release(&e, slot_of(&e, nodes.items[i]));
 }
 
+/* Reading a little of a file may map a whole huge page of it. */
 void graph_release_files(Graph *g, size_t folded) {
-    enum { BYTES_BETWEEN_RELEASES = 16 << 20 };
-    if ((g->newly_folded += folded) < BYTES_BETWEEN_RELEASES) return;
+    enum { BYTES_BETWEEN_RELEASES = 8 << 20, LEAST_FROM_FILES = 1 << 10, LEAST_MAPPED = 1 << 20 };
+    g->newly_folded += folded < LEAST_FROM_FILES ? folded : (size_t)max64((int64_t)folded, LEAST_MAPPED);
+    if (g->newly_folded < BYTES_BETWEEN_RELEASES) return;
     g->newly_folded = 0;
-    for (int i = 0; i < g->files.count; i++) pages_discard(g->files.items[i].data, g->files.items[i].size);
+    discard_files(g);
 }
 
 const void *node_values(Graph *g, const Node *node) {

@@ -68,8 +68,9 @@ static const Expr *finish(Exprs *x, Linear sum) {
     if (count == 0) return index_const(x, sum.offset);
     if (count == 1 && sum.terms.items[0].scale == 1 && sum.offset == 0) return sum.terms.items[0].expr;
     qsort(sum.terms.items, (size_t)count, sizeof(Term), largest_scale_first);
-    const Expr **sources = NEW(x->job, const Expr *, count);
-    int64_t *scales = NEW(x->job, int64_t, count), low = sum.offset, high = sum.offset;
+    const Expr *few[8], **sources = count > COUNT(few) ? NEW(x->job, const Expr *, count) : few;
+    int64_t few_scales[COUNT(few)], *scales = count > COUNT(few) ? NEW(x->job, int64_t, count) : few_scales;
+    int64_t low = sum.offset, high = sum.offset;
     for (int i = 0; i < count; i++) {
         const Expr *term = sources[i] = sum.terms.items[i].expr;
         int64_t scale = scales[i] = sum.terms.items[i].scale;

@@ -127,15 +127,17 @@ static Pattern pattern_of(const CpuRoutine *r, const Expr *index) {
     Exprs *x = r->kernel->exprs;
     const Expr *first = expr_replace(x, index, r->lane, index_const(x, 0));
     Pattern pattern = {.even = true};
-    int64_t least = 0, most = 0;
+    int64_t least = 0, most = 0, step;
     if (varies(r, first)) return pattern;
+    const bool is_linear = index_split(x, index, r->lane, &(const Expr *){NULL}, &step); /* which is quick to tell */
     for (int i = 1; i < r->active; i++) {
-        const Expr *distance = index_scale_add(x, first, -1, expr_replace(x, index, r->lane, index_const(x, i)));
-        if (distance->op != OP_CONST) return pattern;
-        pattern.offsets[i] = distance->value.i;
-        pattern.even &= distance->value.i == i * pattern.offsets[1];
-        least = min64(least, distance->value.i);
-        most = max64(most, distance->value.i);
+        const Expr *distance =
+            is_linear ? NULL : index_scale_add(x, first, -1, expr_replace(x, index, r->lane, index_const(x, i)));
+        if (distance && distance->op != OP_CONST) return pattern;
+        pattern.offsets[i] = distance ? distance->value.i : i * step;
+        pattern.even &= pattern.offsets[i] == i * pattern.offsets[1];
+        least = min64(least, pattern.offsets[i]);
+        most = max64(most, pattern.offsets[i]);
     }
     for (int i = 0; i < r->active; i++) pattern.offsets[i] -= least;
     pattern.even &= least == 0;
