@@ -7,5 +7,10 @@
 /* By node id, whether it is such a product's left operand; or NULL if none is. */
 bool *rounded_operands(Job *job, const Graph *g);
 
-/* For Graph.amend, with that as the context. */
+typedef struct {
+    const bool *operands;
+    int trial; /* each has steps of a slightly different size, and so rounds otherwise */
+} Rounding;
+
+/* An amendment for the evaluator (graph.h), whose context is a Rounding. */
 void round_operand(void *context, const Node *node, void *values);

@@ -8,6 +8,7 @@
 #include "runtime/session.h"
 #include "runtime/tensor.h"
 #include <math.h>
+#include <string.h>
 
 enum { MARGIN = 2 }; /* on how far the evaluator's own outputs move */
 
@@ -210,15 +211,21 @@ static bool ties_explain(Comparison *c, const ModelPlan *plan, double *error) {
     return true;
 }
 
-/* Whether the model is no further off than rounding its products' rows to bytes explains. */
+/* Whether the model is no further off than rounding its products' rows to bytes explains. In a deep model, that moves
+ * an output several times as far on one trial as on another. */
 static bool rounding_explains(Comparison *c, double *error) {
-    bool *operands = rounded_operands(c->job, function_of(c->want)->graph);
-    if (!operands || c->tolerance > 0) return false;
-    sprat_session *rounding = start(c, c->want->model);
-    run_amended(c, rounding, function_of(c->want)->graph, round_operand, operands);
+    enum { MOST_TRIALS = 16 };
+    Rounding rounding = {rounded_operands(c->job, function_of(c->want)->graph)};
+    if (!rounding.operands || c->tolerance > 0) return false;
+    sprat_session *rounded = start(c, c->want->model);
     double *leeway = NEW(c->job, double, c->model->outputs.count);
-    for (int i = 0; i < c->model->outputs.count; i++) leeway[i] = MARGIN * output_error(c, rounding, c->want, i);
-    return find_departure(c, c->got, c->want, leeway, error) < 0;
+    for (; rounding.trial < MOST_TRIALS; rounding.trial++) {
+        run_amended(c, rounded, function_of(c->want)->graph, round_operand, &rounding);
+        for (int i = 0; i < c->model->outputs.count; i++)
+            leeway[i] = fmax(leeway[i], MARGIN * output_error(c, rounded, c->want, i));
+        if (find_departure(c, c->got, c->want, leeway, error) < 0) return true;
+    }
+    return false;
 }
 
 static bool sample_fits(const Option *sample, const sprat_plan *plan, int input) {
@@ -259,6 +266,20 @@ static const sprat_tensor *choose_inputs(const Comparison *c, const ModelPlan *p
     sprat_tensor *inputs = shapes ? random_inputs(c->job, shapes, c->model->inputs.count, seed) : NULL;
     for (int i = 0; inputs && i < c->model->inputs.count; i++)
         if (samples[i].dtype) inputs[i] = samples[i];
+    return inputs;
+}
+
+/* For a model that refuses a mask with holes, as a decoder does that goes by its mask's sum. */
+static const sprat_tensor *with_full_masks(const Comparison *c, const ModelPlan *plan) {
+    const int count = c->model->inputs.count;
+    sprat_tensor *inputs = job_copy(c->job, c->inputs, (size_t)count * sizeof *inputs);
+    for (int i = 0; i < count; i++) {
+        const DType t = dtype_holding(inputs[i].dtype);
+        if (dtype_is_float(t) || plan->info.inputs[i].data || !strstr(c->model->inputs.items[i].name, "mask")) continue;
+        const int64_t elements = shape_count(tensor_shape(&inputs[i]));
+        inputs[i].data = job_alloc(c->job, (size_t)elements, (size_t)dtype_size(t));
+        for (int64_t at = 0; at < elements; at++) scalar_store(t, inputs[i].data, at, (Scalar){.u = 1});
+    }
     return inputs;
 }
 
@@ -314,7 +335,11 @@ static void verify_plan(Comparison *c, const ModelPlan *plan) {
     bool ran = false;
     error_set(&c->err, SPRAT_INVALID, "it takes no small sizes");
     for (uint64_t seed = 1; seed <= sizes; seed++) {
-        if (!(c->inputs = choose_inputs(c, plan, seed)) || !run_if_taken(c)) continue;
+        if (!(c->inputs = choose_inputs(c, plan, seed))) continue;
+        if (!run_if_taken(c)) {
+            c->inputs = with_full_masks(c, plan);
+            if (!run_if_taken(c)) continue;
+        }
         judge_outputs(c, plan);
         if (c->awaits_floats) measure_quantising(c, plan);
         ran = true;
