@@ -41,6 +41,25 @@ static Port input_port(Fitter *f, const Function *function, int index) {
     return port;
 }
 
+static bool is_state(const Function *function, int input) {
+    for (int i = 0; i < function->states.count; i++)
+        if (function->states.items[i].input == input) return true;
+    return false;
+}
+
+/* A state that shares a size with an input of the caller's, as a cache shares the batch, starts at that input's. */
+static void follow_inputs(const Function *function, Executable *interface, int state) {
+    const Shape own = function->inputs.items[state].node->shape;
+    for (int input = function->inputs.count - 1; input >= 0; input--) {
+        const Shape other = function->inputs.items[input].node->shape;
+        for (int i = 0; i < own.rank * other.rank; i++)
+            if (size_varies(own.dims[i % own.rank]) && own.dims[i % own.rank] == other.dims[i / own.rank] &&
+                !is_state(function, input))
+                interface->inputs.items[state].formulas[i % own.rank] =
+                    interface->inputs.items[input].formulas[i / own.rank];
+    }
+}
+
 static void describe_inputs_and_states(Fitter *f, const Function *function, Executable *interface) {
     for (int i = 0; i < function->inputs.count; i++) PUSH(f->job, interface->inputs, input_port(f, function, i));
     for (int i = 0; i < function->states.count; i++) {
@@ -48,6 +67,7 @@ static void describe_inputs_and_states(Fitter *f, const Function *function, Exec
         const FunctionPort *input = &function->inputs.items[state->input];
         if (input->pinned) job_fail(f->job, SPRAT_UNSUPPORTED, "state '%s' cannot set a shape", input->name);
         PUSH(f->job, interface->states, (State){state->output, state->input, state->initial});
+        follow_inputs(function, interface, state->input);
     }
 }
 

@@ -133,6 +133,7 @@ Layout common_layout(Fitter *f, const Node *const *nodes, int count, uint32_t ow
 
 /* Notes the nodes that lead from `value` to `next`, if they can all work in its memory. */
 bool plan_in_place(Fitter *f, const Node *value, const Node *next);
+bool is_in_place(const Fitter *f, const Node *node);
 
 /* control.c. These return the results, which are variables. */
 const Fitted *fit_branch(Fitter *f, const Node *branch);

@@ -224,9 +224,7 @@ Fitted fit_pad(Fitter *f, const Node *node) {
 
 /* ---- Joining and overwriting, in place where that can be ---- */
 
-static bool is_in_place(const Fitter *f, const Node *node) {
-    return table_get(&f->in_place, &node->id, sizeof node->id);
-}
+bool is_in_place(const Fitter *f, const Node *node) { return table_get(&f->in_place, &node->id, sizeof node->id); }
 
 static Pieces starting_from(Fitter *f, Fitted base) {
     Pieces pieces = {0};
@@ -318,9 +316,10 @@ bool plan_in_place(Fitter *f, const Node *value, const Node *next) {
     for (const Node *at = next; at != value; at = at->sources[0]) {
         bool appends = at->op == OP_CONCAT && size_varies(value->shape.dims[at->as.axis]);
         bool keeps_layout = at->op == OP_CHECK && shape_equal(at->shape, at->sources[0]->shape);
-        if (!appends && !keeps_layout && at->op != OP_UPDATE) return false;
+        bool replaces = at->op == OP_UPDATE || at->op == OP_SCATTER;
+        if (!appends && !keeps_layout && !replaces) return false;
         if (is_in_place(f, at)) return false;
-        overwrites |= at->op == OP_UPDATE;
+        overwrites |= replaces;
         if (overwrites && (readers_of(f, at->sources[0]) != 1 || (f->needs_room && value->op == OP_INPUT)))
             return false;
     }

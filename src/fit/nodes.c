@@ -190,7 +190,9 @@ static Fitted fit_conv(Fitter *f, const Node *node) {
 }
 
 static Fitted fit_line(Fitter *f, const Node *node) {
-    int axis = (int)node->as.axis, count = node->op == OP_SCATTER ? 3 : 1;
+    Node like = *node;
+    like.as.in_place = is_in_place(f, node);
+    int axis = (int)node->as.axis, count = node->op == OP_SCATTER && !like.as.in_place ? 3 : 1;
     Layout layout = common_layout(f, node->sources, count, 1U << axis);
     Fitted x = convert_but_axis(f, node->sources[0], &layout, axis), counted = x;
     const Node *sources[3] = {x.node};
@@ -203,7 +205,7 @@ static Fitted fit_line(Fitter *f, const Node *node) {
         sources[1] = scalar_of(f, size_in(f, node->sources[1]));
     }
     const Live *length = node->op == OP_SCAN ? NULL : layout_counted(f, counted.layout, 1U << axis);
-    return fitted_as(f, with_counted(f, node, sources, x.layout, length), x.layout);
+    return fitted_as(f, with_counted(f, &like, sources, x.layout, length), x.layout);
 }
 
 static Fitted fit_suppress(Fitter *f, const Node *node) {
@@ -243,7 +245,7 @@ static Fitted fit_node(Fitter *f, const Node *node) {
     Size size;
     if (node_is_size(f->g, node, &size) && size_varies(size) && size_is_given(f->g, size))
         return fixed(f, scalar_of(f, size));
-    if (is_plain(node)) return fit_plain(f, node);
+    if (is_plain(node) && (node->op != OP_SCATTER || !is_in_place(f, node))) return fit_plain(f, node);
     Layout layout = plain_layout(f, node->shape);
     switch (node->op) {
     case OP_CONST: return assemble(f, (Pieces){0}, false, node->dtype, &layout);

@@ -85,6 +85,7 @@ typedef union {
         int64_t axes;    /* a bit for each axis: REDUCE */
         int64_t axis;    /* CONCAT, GATHER, SCATTER, SCAN and SORT */
         int64_t descending;
+        int64_t in_place; /* SCATTER, in a fitted graph: as an Assembly's in script.h */
     };
 } Attributes;
 

@@ -1,6 +1,7 @@
 #include "graph/live.h"
 
 #include "graph/intern.h"
+#include "graph/script.h"
 #include <string.h>
 
 static int64_t span_of(Digit digit) { return digit.stride * digit.extent; }
@@ -114,7 +115,8 @@ const Live *live_before(Graph *g, const Live *live, const Node *view) {
 }
 
 const Node *node_with_live(Graph *g, const Node *node, const Live *live) {
-    bool has_own_memory = node->op == OP_INPUT || node->op == OP_ASSEMBLE || node->op == OP_CUSTOM;
+    bool has_own_memory =
+        node->op == OP_INPUT || node->op == OP_CUSTOM || node->op == OP_ASSEMBLE || node_is_in_place(node);
     if (!live || node->live == live || node->constant || has_own_memory) return node;
     if (node->op == OP_VIEW)
         return view_is_dense(node) ? node_view(g, node_with_live(g, node->sources[0], live_before(g, live, node)),

@@ -22,10 +22,31 @@ const Node *node_assemble(Graph *g, Assembly assembly, NodeList sources, DType t
     return node_intern_like(g, like);
 }
 
+bool node_is_in_place(const Node *node) {
+    if (node->op == OP_SCATTER) return node->as.in_place;
+    return node->op == OP_ASSEMBLE && ((const Assembly *)node->as.data)->in_place;
+}
+
 bool piece_reads_anywhere(const Piece *piece) {
     bool varies = !piece->from_offset->constant;
     for (int i = 0; i < piece->axes.count; i++) varies |= !piece->axes.items[i].from_stride->constant;
     return varies;
+}
+
+static bool is_number(const Node *scalar, int64_t number) {
+    return scalar->constant && scalar_load(DT_I64, scalar->as.data, 0).i == number;
+}
+
+bool piece_reads_in_order(const Piece *piece, const Node *source) {
+    int64_t stride = 1;
+    for (int i = piece->axes.count - 1; i >= 0; stride *= piece->axes.items[i--].extent)
+        if (!is_number(piece->axes.items[i].from_stride, stride)) return false;
+    return stride == source->count && is_number(piece->from_offset, 0);
+}
+
+int64_t piece_run(const Piece *piece) {
+    const PieceAxis *last = piece->axes.count ? &piece->axes.items[piece->axes.count - 1] : NULL;
+    return last && is_number(last->size, last->extent) && is_number(last->to_stride, 1) ? last->extent : 1;
 }
 
 static void add_if_variable(Graph *g, NodeList *found, const Node *node) {

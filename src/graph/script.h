@@ -10,7 +10,7 @@ typedef enum {
     STORE_OUTPUT,   /* `node` goes to port `index` */
     STORE_REPORT,   /* to the report, from word `index` on */
     STORE_VARIABLE, /* to variable `index` */
-    STORE_IN_PLACE, /* it is an ASSEMBLE in place, on that variable or, for -1, on an input */
+    STORE_IN_PLACE, /* it is an ASSEMBLE or a SCATTER in place, on that variable or, for -1, on an input */
     OPEN_IF,        /* these govern the statements up to their CLOSE, as the blocks of artifact/steering.h do */
     OPEN_UNLESS,
     OPEN_WHILE,
@@ -76,8 +76,17 @@ typedef struct {
 
 const Node *node_assemble(Graph *g, Assembly assembly, NodeList sources, DType t, Shape shape, const Live *live);
 
+/* Whether it is such a node, or a SCATTER that works in the same way. */
+bool node_is_in_place(const Node *node);
+
 /* Whether the kernel of a piece must find its source in memory, as it reads at places that vary. */
 bool piece_reads_anywhere(const Piece *piece);
+
+/* Whether a piece's box is the whole of its source, as that lies. */
+bool piece_reads_in_order(const Piece *piece, const Node *source);
+
+/* How many neighbours it always copies together. */
+int64_t piece_run(const Piece *piece);
 
 /* The variables that a node reads other than through its sources: itself, or the sizes that it goes by. */
 NodeList variables_of(Graph *g, const Node *node);

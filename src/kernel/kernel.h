@@ -52,10 +52,10 @@ typedef struct {
  *   total       = the total over key of weight
  *   sum(column) = the total over key of share * values
  *
- * and then the store, whose value divides `sum` by `total`. `share` is linear in `weight`, and usually is `weight`, so
- * a target may raise `top` as it goes and scale what it has gathered. `top` is the largest logit that is not NaN, kept
- * within +-FLT_MAX. With that, masked rows, NaN and infinities need no more care. Logits may be as low as -FLT_MAX, so
- * top is taken off before any scaling by log2(e).
+ * and then the store, whose value divides `sum` by `total`, to which a sink adds exp(sink - top). `share` is linear in
+ * `weight`, and usually is `weight`, so a target may raise `top` as it goes and scale what it has gathered. `top` is
+ * the largest logit that is not NaN, kept within +-FLT_MAX. With that, masked rows, NaN and infinities need no more
+ * care. Logits may be as low as -FLT_MAX, so top is taken off before any scaling by log2(e).
  *
  * `queries`, `keys` and `values` are LOADs with no guard. They are contiguous along depth or column, unless they lie in
  * a concatenation that cuts their rows. Past a live key they may be anything, NaN too, and so may `logit` and `share`.
@@ -68,6 +68,7 @@ typedef struct {
     const Expr *queries;                      /* of group, head, query and depth */
     const Expr *keys, *values;                /* of group, key, and depth or column */
     const Expr *score, *weight, *total, *sum; /* variables */
+    const Expr *top;                          /* another, which only the store may use */
     const Expr *logit, *share;                /* of group, head, query, key, and `score` or `weight` */
 
     /* A target may split the keys. The kernel then stores each split's `sum` as it is, its top at `top_index`, and its
@@ -116,8 +117,8 @@ typedef struct {
     bool stores_inner;
     bool overwrites; /* what an earlier kernel may have written or read */
 
-    /* Only in a map with no reductions, which is then exact: it may load and store only at live points, and at none
-     * unless this holds. */
+    /* A map with no reductions that has this is exact: it may load and store only at live points, and at none unless
+     * this holds. In a matmul it is of g and m, and says which rows may be stored. */
     const Expr *wanted;
 
     const char *origins; /* the model's nodes, a line each */

@@ -104,9 +104,27 @@ static const Expr *position_in_root(Exprs *x, const Access *access, const Expr *
     return flat;
 }
 
+/* Where an element of the root goes, under a piece that reads it in order. */
+static const Expr *position_in_piece(Lowering *l, Kernel *k, const Expr *flat) {
+    Exprs *x = l->exprs;
+    const Piece *piece = l->group->piece;
+    const Expr *to = value_of_size(l, piece->to_offset, -INT32_MAX, INT32_MAX);
+    k->wanted = expr_binary(x, OP_LT, index_const(x, 0), value_of_size(l, piece->wanted, 0, 1));
+    for (int i = piece->axes.count - 1; i >= 0; i--) {
+        const PieceAxis *axis = &piece->axes.items[i];
+        const Expr *position = index_mod(x, flat, axis->extent);
+        if (!axis->size->constant)
+            k->wanted = expr_binary(x, OP_AND, k->wanted,
+                                    expr_binary(x, OP_LT, position, value_of_size(l, axis->size, 0, axis->extent)));
+        to = index_add(x, to, index_mul(x, position, value_of_size(l, axis->to_stride, -INT32_MAX, INT32_MAX)));
+        flat = index_div(x, flat, axis->extent);
+    }
+    return to;
+}
+
 static void lower_store(Lowering *l, Kernel *k, const Access *access, const Expr *flat) {
     flat = position_in_root(l->exprs, access, flat);
-    k->index = home_address(l, l->group->home, flat, &k->target);
+    k->index = home_address(l, l->group->home, l->group->piece ? position_in_piece(l, k, flat) : flat, &k->target);
     k->value = without_final_rounding(value_at(l, l->group->root, flat), k->target.tensor->dtype);
 }
 
@@ -235,6 +253,7 @@ static void lower_matmul(Lowering *l, Kernel *k) {
     lower_reductions(l, k, flat_of_three(x, g, m, c->k));
     c->a = value_at(l, node->sources[0], flat_of_three(x, g, m, c->k));
     lower_store(l, k, l->group->anchor_access, flat_of_three(x, g, m, c->n));
+    if (k->wanted) k->wanted = expr_replace(x, k->wanted, c->n.variable, index_const(x, 0));
 }
 
 static void lower_conv(Lowering *l, Kernel *k) {
@@ -275,7 +294,8 @@ static Axis axis_within(Lowering *l, const Live *live, int64_t stride, int64_t e
 static const Expr *lower_formulas(const Lowering *outer, Attention *a, const Expr *row) {
     Exprs *x = outer->exprs;
     Lowering l = {.schedule = outer->schedule, .group = outer->group, .exprs = x};
-    const Expr *holes[] = {[HOLE_SCORE] = a->score, [HOLE_WEIGHT] = a->weight, [HOLE_TOTAL] = a->total};
+    const Expr *holes[] = {
+        [HOLE_SCORE] = a->score, [HOLE_WEIGHT] = a->weight, [HOLE_TOTAL] = a->total, [HOLE_TOP] = a->top};
     for (int i = 0; i < l.group->computed.count; i++) {
         const Node *node = l.group->computed.items[i];
         *table_slot(x->job, &l.computed, &node->id, sizeof node->id) = node;
@@ -307,7 +327,7 @@ static void lower_attention(Lowering *l, Kernel *k) {
     a->split = new_axis(x, 1);
     a->depth = new_axis(x, sizes.depth);
     a->column = new_axis(x, sizes.columns);
-    const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum};
+    const Expr **const variables[] = {&a->score, &a->weight, &a->total, &a->sum, &a->top};
     for (int i = 0; i < COUNT(variables); i++) *variables[i] = expr_variable(x, DT_F32);
 
     const Expr *row = flat_of_three(x, a->group, a->head, a->query);

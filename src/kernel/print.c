@@ -86,14 +86,14 @@ static void print_expression(Printer *p, const Expr *e) {
     text_append(&p->text, "\n");
 }
 
-enum { ATTENTION_NAMES = 15 };
+enum { ATTENTION_NAMES = 16 };
 
 /* In the order of the listing. */
 static const Expr **names_in_attention(Job *job, const Attention *a) {
     const Expr *names[ATTENTION_NAMES] = {
-        a->group.variable,  a->head.variable, a->query.variable, a->key.variable, a->depth.variable,
-        a->column.variable, a->score,         a->weight,         a->total,        a->sum,
-        a->queries,         a->keys,          a->values,         a->logit,        a->share};
+        a->group.variable, a->head.variable, a->query.variable, a->key.variable, a->depth.variable, a->column.variable,
+        a->score,          a->weight,        a->total,          a->sum,          a->queries,        a->keys,
+        a->values,         a->logit,         a->share,          a->top};
     return job_copy(job, names, sizeof names);
 }
 

@@ -276,6 +276,7 @@ static Attention *read_attention(Reader *r) {
     for (int i = 0; i < COUNT(axes); i++) *axes[i] = axis(r);
     for (int i = 0; i < COUNT(variables); i++) *variables[i] = accumulator(r);
     for (int i = 0; i < COUNT(values); i++) *values[i] = name_of_type(r, DT_F32);
+    a->top = peek(r) ? accumulator(r) : expr_variable(r->k->exprs, DT_F32);
     Graph *g = r->schedule->graph;
     require_shape(g, SHAPE(a->group.extent, a->head.extent, a->query.extent, a->key.extent));
     require_shape(g, SHAPE(a->group.extent, a->key.extent, max64(a->depth.extent, a->column.extent)));

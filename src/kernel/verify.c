@@ -23,7 +23,7 @@ static bool attention_is_in_scope(const Kernel *k) {
     return uses_only(a->queries, row | depth) && uses_only(a->keys, key | depth) &&
            uses_only(a->values, key | column) && uses_only(a->logit, row | key | a->score->variables) &&
            uses_only(a->share, row | key | a->weight->variables) && uses_only(k->index, row | column) &&
-           uses_only(k->value, row | column | a->sum->variables | a->total->variables);
+           uses_only(k->value, row | column | a->sum->variables | a->total->variables | a->top->variables);
 }
 
 /* Each part sees its own axes, and what was worked out before it. */
@@ -35,7 +35,7 @@ static bool variables_are_in_scope(const Kernel *k) {
                      : k->line ? variables_of_axes((Axis[]){k->line->position, k->line->step}, 2)
                                : variables_of_axes(k->inner.items, k->inner.count);
     uint64_t stored = row | (c ? c->n.variable->variables : k->stores_inner || k->line ? along : 0), results = 0;
-    bool fine = uses_only(k->wanted, 0) && uses_only(k->index, stored);
+    bool fine = uses_only(k->wanted, c ? row : 0) && uses_only(k->index, stored);
     for (const Reduction *r = k->reductions.items; r && r < k->reductions.items + k->reductions.count; r++) {
         fine &= uses_only(r->term, row | along | results) && uses_only(r->counts, row | along);
         results |= r->result->variables;
@@ -75,7 +75,7 @@ void kernel_verify(const Kernel *k, const char *pass) {
     if (!k->wanted && is_always_outside(k->target, k->index)) report(k, pass, "its store is outside its tensor");
     if (k->value && k->value->dtype != dtype_widened(target->dtype))
         report(k, pass, "it stores another type than its tensor's");
-    if (k->wanted && (k->kind != KERNEL_MAP || k->reductions.count))
+    if (k->wanted && !k->product && (k->kind != KERNEL_MAP || k->reductions.count))
         report(k, pass, "it is exact, and more than a plain map");
     if (!variables_are_in_scope(k)) report(k, pass, "it uses a variable outside its loop");
     ExprList all = kernel_expressions(k);

@@ -64,6 +64,9 @@ typedef struct {
     X(control, "Control flow")                                 \
     X(sequence, "Sequences and optionals")                     \
     X(fused, "What optimisers leave behind")                   \
+    X(decoder, "Decoders' attention")                          \
+    X(gated, "Gates and recurrences of hybrid decoders")       \
+    X(experts, "Mixtures of experts")                          \
     X(retired, "Experimental operators that old converters wrote")
 #define DECLARE_FAMILY(name, title) extern const Operator onnx_##name##_operators[];
 OPERATOR_FAMILIES(DECLARE_FAMILY)

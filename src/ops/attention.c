@@ -57,6 +57,16 @@ AttentionOptions attention_of_mark(const Node *marked) {
                               mark.number & IN_FLOAT64};
 }
 
+const Node *ops_softmax_with_sinks(Graph *g, const Node *logits, const Node *sinks) {
+    const uint32_t last = 1U << (logits->shape.rank - 1);
+    const Node *x = widen(g, logits), *top = node_reduce(g, OP_MAX, x, last);
+    sinks = node_expand(g, node_cast(g, sinks, x->dtype), top->shape);
+    top = maximum(g, top, sinks);
+    const Node *weights = node_unary(g, OP_EXP, sub(g, x, top));
+    const Node *total = add(g, node_reduce(g, OP_ADD, weights, last), node_unary(g, OP_EXP, sub(g, sinks, top)));
+    return node_cast(g, mul(g, weights, reciprocal(g, total)), logits->dtype);
+}
+
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
                               AttentionOptions options) {
     AttentionResult r;
@@ -67,13 +77,15 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
     if (options.bias) r.masked = add(g, r.masked, node_expand(g, node_cast(g, options.bias, r.masked->dtype), shape));
     if (options.mask)
         r.masked = node_select(g, node_expand(g, options.mask, shape), r.masked, like(g, r.masked, -INFINITY));
-    r.weights = ops_softmax(g, options.in_float64 ? node_cast(g, r.masked, DT_F64) : r.masked, 1U << 3);
+    const Node *logits = options.in_float64 ? node_cast(g, r.masked, DT_F64) : r.masked;
+    r.weights = options.sinks ? ops_softmax_with_sinks(g, logits, ops_along(g, options.sinks, 4, 1))
+                              : ops_softmax(g, logits, 1U << 3);
     r.output = node_cast(g, ops_attention_sum(g, r.weights, values), queries->dtype);
     if (options.zero_if_blind) {
         r.weights = or_zero(g, ops_sees_a_key(g, options), r.weights);
         r.output = or_zero(g, ops_sees_a_key(g, options), r.output);
     }
-    r.output = marked(g, r.output, queries, keys, values, options);
+    if (!options.sinks) r.output = marked(g, r.output, queries, keys, values, options);
     return r;
 }
 

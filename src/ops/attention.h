@@ -10,6 +10,7 @@ typedef struct {
     const Node *mask;   /* bool, true where a query may see a key; may be NULL */
     bool zero_if_blind; /* a query that may see no key gives zeros rather than NaN */
     bool in_float64;    /* the softmax, which is otherwise at least float32 */
+    const Node *sinks;  /* or NULL: for each head, one more logit, whose weight goes to no value */
 } AttentionOptions;
 
 /* The stages of [batch, heads, queries, keys] are in the order that they are computed. */
@@ -23,6 +24,9 @@ double attention_scale(Graph *g, const Node *queries);
 /* Keys and values may have fewer heads than the queries, each serving several neighbouring ones. */
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
                               AttentionOptions options);
+
+/* Over the last axis, and one more logit in each row that is left out of the result. */
+const Node *ops_softmax_with_sinks(Graph *g, const Node *logits, const Node *sinks);
 
 /* bool, for each query. */
 const Node *ops_sees_a_key(Graph *g, AttentionOptions options);

@@ -1,5 +1,6 @@
 #include "ops/overwrite.h"
 
+#include "ops/arithmetic.h"
 #include "ops/shaping.h"
 
 enum { MOST_ENTRIES = 16, MOST_COORDINATES = 4096 };
@@ -14,10 +15,19 @@ static const Node *overwrite(Graph *g, const Node *x, const Node *part, Size *st
     return node_update(g, x, part, starts);
 }
 
+static const Node *scatter_from(Graph *g, const Node *x, const Node *update, const Node *starts, int axis) {
+    starts = clamp_size(g, node_cast(g, starts, DT_I64), INT32_MIN, x->shape.dims[axis]);
+    const Node *places =
+        add(g, ops_along(g, node_cast(g, starts, DT_I32), x->shape.rank, 0), ops_positions(g, update->shape, axis));
+    return node_scatter(g, OP_SELECT, x, node_expand(g, places, update->shape), update, axis);
+}
+
 const Node *ops_overwrite_at(Graph *g, const Node *x, const Node *update, const Node *starts, int axis, bool wraps) {
     update = require_same_but_axis(g, "scatter", x, update, axis);
     int64_t entries = starts->count;
-    if (axis == 0 || entries > MOST_ENTRIES || (entries != 1 && entries != x->shape.dims[0]) || !x->count) return NULL;
+    if (axis == 0 || !x->count) return NULL;
+    if (entries > MOST_ENTRIES) return wraps ? NULL : scatter_from(g, x, update, starts, axis);
+    if (entries != 1 && entries != x->shape.dims[0]) return NULL;
     if (wraps && (update->shape.dims[axis] != 1 || size_varies(x->shape.dims[axis]))) return NULL;
     for (int64_t b = 0; b < entries; b++) {
         Size at[MAX_RANK] = {b}, start = size_of_element(g, starts, b);

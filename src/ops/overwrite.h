@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-/* As ops_write_at. */
+/* As ops_write_at. Many entries make a scatter, which drops what lies outside. */
 const Node *ops_overwrite_at(Graph *g, const Node *x, const Node *update, const Node *starts, int axis, bool wraps);
 
 /* As ops_scatter_nd with SELECT, where the coordinates run through a box in order. */

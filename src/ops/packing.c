@@ -139,3 +139,36 @@ const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t bloc
     p.zeros = raised_zeros(g, zeros, flip);
     return node_packed(g, t, p);
 }
+
+/* ---- Codes that were prepacked for CUDA ---- */
+
+enum { PREPACKED_TILE = 64 };
+
+/* A thread of a warp finds its pairs of codes together, and within a word the even codes come before the odd. */
+static int64_t prepacked_place(const Packed *p, int64_t lines_together, int64_t line, int64_t i) {
+    const int64_t group = 128 / p->bits, word = 32 / p->bits;
+    i = i / group * group + i % 8 / 2 * word + i % group / 8 * 2 + i % 2;
+    i = i / word * word + i % 2 * word / 2 + i % word / 2;
+    if (lines_together == 1) return line * p->length + i;
+    const int64_t tile = line / lines_together * (p->length / PREPACKED_TILE) + i / PREPACKED_TILE;
+    return (tile * lines_together + line % lines_together) * PREPACKED_TILE + i % PREPACKED_TILE;
+}
+
+const Node *ops_undo_prepacking(Graph *g, Packed p, bool interleaves) {
+    const int64_t together = interleaves ? 16 / p.bits : 1, pitch = p.length * p.bits / 8;
+    REQUIRE(g,
+            p.codes->dtype == DT_U8 && p.codes->count == p.lines * pitch && p.lines % together == 0 &&
+                p.length % (interleaves ? PREPACKED_TILE : 128 / p.bits) == 0,
+            "%s cannot be the prepacked codes of %s", shape_text(p.codes->shape).text,
+            shape_text(SHAPE(p.lines, p.length)).text);
+    const uint8_t *stream = node_values(g, p.codes);
+    uint8_t *bytes = NEW(g->job, uint8_t, p.codes->count);
+    int64_t *places = job_borrow(g->job, (size_t)p.length * sizeof *places);
+    for (int64_t i = 0; i < p.length; i++) places[i] = prepacked_place(&p, together, 0, i);
+    for (int64_t line = 0; line < p.lines; line++)
+        for (int64_t i = 0, start = prepacked_place(&p, together, line, 0); i < p.length; i++)
+            bytes[line * pitch + i * p.bits / 8] |=
+                (uint8_t)(code_at(stream, p.bits, start + places[i]) << i * p.bits % 8);
+    job_return(g->job, places);
+    return node_const(g, DT_U8, SHAPE(p.lines, pitch), bytes);
+}

@@ -19,3 +19,7 @@ const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t bloc
 
 /* A constant of such codes, worked out now without the evaluator, which is slow to unpack. */
 const Node *ops_unpacked_now(Graph *g, const Node *codes);
+
+/* The codes of parts that ONNX Runtime rearranged for CUDA's tensor cores, in their plain order. Before sm_90 it also
+ * `interleaves` the lines. */
+const Node *ops_undo_prepacking(Graph *g, Packed parts, bool interleaves);

@@ -129,6 +129,7 @@ void states_advance(sprat_session *s) {
         const State *state = &plan->executable.states.items[i];
         Slot *slot = &s->inputs[state->input];
         Shape next = s->outputs[state->output].shape;
+        slot->given |= port_has_formulas(&plan->executable.inputs.items[state->input]);
         if (shape_equal(slot->shape, next) ||
             !state_takes_outputs_shape(&plan->executable.inputs.items[state->input],
                                        &plan->executable.outputs.items[state->output]))

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     const Node *product, *scores;             /* the two matmuls */
     const Node *probabilities, *exp, *logits; /* the softmax */
+    const Node *sink;                         /* or NULL: one more logit in each row, which has no value */
     NodeList tail;                            /* from the product's operand back to the probabilities, without them */
     NodeList chain;                           /* from the scores to the logits */
     NodeList inside;                          /* all that the scores pass through, which nothing else may read */
@@ -79,6 +80,19 @@ static bool reduces_keys(Finder *f, Match *m, const Node *reduce, Op combine, co
            enter(f, m, reduce->sources[0]) == x;
 }
 
+/* Takes a sink out of max(top, sink), and out of total + exp(sink - that). */
+static bool enter_sink(Finder *f, Match *m, const Node **top, const Node **total) {
+    m->sink = NULL;
+    if (!*top || !*total || (*top)->op != OP_MAX) return true;
+    if ((*total)->op != OP_ADD || (*total)->sources[1]->op != OP_EXP) return false;
+    const Node *shifted = enter(f, m, enter(f, m, (*total)->sources[1])->sources[0]);
+    m->sink = (*top)->sources[1];
+    if (shifted->op != OP_SUB || shifted->sources[0] != m->sink || shifted->sources[1] != *top) return false;
+    *top = enter(f, m, (*top)->sources[0]);
+    *total = enter(f, m, (*total)->sources[0]);
+    return true;
+}
+
 /* exp(x - max x), over its sum or times the inverse of that. */
 static bool match_softmax(Finder *f, Match *m, const Node *p) {
     if ((p->op != OP_MUL && p->op != OP_DIV) || without_reshapes(p->sources[0])->op != OP_EXP) return false;
@@ -88,8 +102,9 @@ static bool match_softmax(Finder *f, Match *m, const Node *p) {
     if (p->op == OP_MUL)
         total = total->op == OP_DIV && is_number(total->sources[0], 1) ? enter(f, m, total->sources[1]) : NULL;
     m->probabilities = p, m->exp = exp, m->logits = enter(f, m, shifted->sources[0]);
-    return reduces_keys(f, m, total, OP_ADD, exp) &&
-           reduces_keys(f, m, enter_spread(f, m, shifted->sources[1]), OP_MAX, m->logits);
+    const Node *top = enter_spread(f, m, shifted->sources[1]);
+    return enter_sink(f, m, &top, &total) && reduces_keys(f, m, total, OP_ADD, exp) &&
+           reduces_keys(f, m, top, OP_MAX, m->logits);
 }
 
 /* Whether a step of a tail gives source `s`, a multiple of it, or zero. */
@@ -160,6 +175,7 @@ static bool is_closed(Finder *f, Match *m) {
         for (int s = 0; s < step->source_count; s++) from_inside += contains(m->inside, step->sources[s]);
         if (from_inside > 1) return false;
     }
+    if (m->sink && contains(m->inside, m->sink)) return false;
     int outside_readers = 0;
     for (int i = 0; i < m->inside.count; i++) {
         const Node *node = m->inside.items[i];
@@ -189,6 +205,13 @@ static const Node *bare(Finder *f, const Node *x, DType t, double *scale) {
         return f->images[x->id];
     *scale *= x->op == OP_MUL ? factor.f : 1 / factor.f;
     return bare(f, x->sources[0], t, scale);
+}
+
+/* Values that are widened only to meet float32 weights are read as the halves that the scores were made of. */
+static const Node *bare_values(Finder *f, const Node *x, DType t) {
+    if (x->op == OP_VIEW) return node_view(f->g, bare_values(f, x->sources[0], t), x->shape, x->as.view);
+    bool is_widened = x->op == OP_CAST && x->dtype == DT_F32 && dtype_is_half(t) && x->sources[0]->dtype == t;
+    return f->images[(is_widened ? x->sources[0] : x)->id];
 }
 
 /* The axis of a view that repeats each `span` elements, or -1. */
@@ -266,11 +289,21 @@ static const Node *for_any_key(Graph *g, const Match *m, const Node *mask) {
     return node_reshape(g, node_expand(g, mask, own), rows);
 }
 
+static const Node *total_of(Finder *f, const Match *m) {
+    Graph *g = f->g;
+    Shape rows = SHAPE(m->scores->shape.dims[0], m->scores->shape.dims[1], 1);
+    const Node *total = new_hole(g, HOLE_TOTAL, m->exp, rows);
+    if (!m->sink) return total;
+    const Node *sink = node_cast(g, node_reshape(g, f->images[m->sink->id], rows), DT_F32);
+    const Node *above = node_binary(g, OP_SUB, sink, new_hole(g, HOLE_TOP, m->exp, rows));
+    return node_binary(g, OP_ADD, total, node_unary(g, OP_EXP, above));
+}
+
 /* A row with no finite top is NaN throughout after its softmax. A tail that selects may still give zeros for it, so
  * then the kernel keeps such a row's weights finite, and its factor decides. */
 static void add_tail(Finder *f, Match *m, const Node **sources) {
     Graph *g = f->g;
-    const Node *total = new_hole(g, HOLE_TOTAL, m->exp, SHAPE(m->scores->shape.dims[0], m->scores->shape.dims[1], 1));
+    const Node *total = total_of(f, m);
     const Node *share = new_hole(g, HOLE_WEIGHT, m->probabilities, m->probabilities->shape), *keeps_nan = NULL;
     bool selects = false, drops_nan = false;
     for (int i = 0; i < m->tail.count; i++) selects |= m->tail.items[i]->op == OP_SELECT;
@@ -308,13 +341,16 @@ static const Node *attend(Finder *f, Match *m, AttentionFilter *takes, const voi
     Graph *g = f->g;
     AttentionSizes sizes = sizes_of(m);
     double scale = 1;
-    const Node *sources[ATTEND_SOURCES], *keys = bare(f, m->scores->sources[1], sizes.dtype, &scale);
+    const Node *sources[ATTEND_SOURCES];
+    sources[ATTEND_VALUES] = as_one_view(g, bare_values(f, m->product->sources[1], m->scores->dtype));
+    sizes.dtype = sources[ATTEND_VALUES]->dtype;
+    const Node *keys = bare(f, m->scores->sources[1], sizes.dtype, &scale);
     sources[ATTEND_QUERIES] = bare(f, m->scores->sources[0], sizes.dtype, &scale);
     sources[ATTEND_KEYS] = as_one_view(g, node_permute(g, keys, (int[]){0, 2, 1}));
-    sources[ATTEND_VALUES] = as_one_view(g, f->images[m->product->sources[1]->id]);
     group_heads(g, &sizes, &sources[ATTEND_KEYS], &sources[ATTEND_VALUES]);
-    if (keys->dtype != sizes.dtype || sources[ATTEND_QUERIES]->dtype != sizes.dtype || !takes(sizes, target))
-        return NULL;
+    if (keys->dtype != sizes.dtype || sources[ATTEND_QUERIES]->dtype != sizes.dtype) sizes.dtype = DT_F32;
+    if (!takes(sizes, target)) return NULL;
+    for (int s = ATTEND_QUERIES; s < ATTEND_SOURCES; s++) sources[s] = node_cast(g, sources[s], sizes.dtype);
     sources[ATTEND_LOGIT] = logit_of(f, m, scale);
     add_tail(f, m, sources);
     g->origin = m->product->origin;
@@ -326,7 +362,7 @@ static const Node *attend(Finder *f, Match *m, AttentionFilter *takes, const voi
                  .sources = sources,
                  .live = m->product->live,
                  .counted = m->product->counted};
-    return node_reshape(g, node_intern_like(g, node), m->product->shape);
+    return node_reshape(g, node_narrow(g, node_intern_like(g, node), m->product->dtype), m->product->shape);
 }
 
 void find_attention(Graph *g, const Node **roots, int count, AttentionFilter *takes, const void *target) {

@@ -11,14 +11,14 @@
 enum {
     ATTEND_SHARE,   /* [groups, heads, queries, keys], from the weight; `counted` says how many keys there are */
     ATTEND_LOGIT,   /* the same, from the score */
-    ATTEND_FACTOR,  /* [groups, heads, queries], from the total; it multiplies the sums */
+    ATTEND_FACTOR,  /* [groups, heads, queries], from the total and the top; it multiplies the sums */
     ATTEND_QUERIES, /* [groups, heads, queries, depth] */
     ATTEND_KEYS,    /* [groups, keys, depth] */
     ATTEND_VALUES,  /* [groups, keys, columns] */
     ATTEND_SOURCES
 };
 
-typedef enum { HOLE_SCORE, HOLE_WEIGHT, HOLE_TOTAL } HoleKind;
+typedef enum { HOLE_SCORE, HOLE_WEIGHT, HOLE_TOTAL, HOLE_TOP } HoleKind;
 
 typedef struct {
     DType dtype;

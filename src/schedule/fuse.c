@@ -298,11 +298,17 @@ static bool are_codes_of_other_sums(const Fuser *f, const Node *node, const Grou
            (is_epilogue(f, group->root) && facts_of(f, node)->newest != facts_of(f, group->root)->newest);
 }
 
+/* A product can keep to a piece that takes or leaves its rows whole, and so write a port whose size varies. */
+static bool anchors_piece(const Node *matmul, const Group *group) {
+    return !group->anchor && matmul->shape.dims[2] > 1 && piece_run(group->piece) % matmul->shape.dims[2] == 0;
+}
+
 static bool joins(const Fuser *f, const Node *node, const Access *access) {
     const Group *group = access->group;
     if (!has_room_for(f, group, node) || op_is_line(node->op) || node->op == OP_ASSEMBLE) return false;
     if (!runs_with(f, group) && !is_free(node)) return false;
     if (are_codes_of_other_sums(f, node, group)) return false;
+    if (node->op == OP_MATMUL && access == group->in_order) return anchors_piece(node, group);
     if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
@@ -398,10 +404,6 @@ static const Tensor *port_of_input(Fuser *f, const Node *input) {
     return *port ? *port : (*port = schedule_port(f->schedule, TENSOR_INPUT, (int)input->as.input, input));
 }
 
-static bool works_in_place(const Node *node) {
-    return node->op == OP_ASSEMBLE && ((const Assembly *)node->as.data)->in_place;
-}
-
 static const Home *home_in_place(Fuser *f, const Node *node) {
     while (node->source_count) node = node->sources[0];
     return changing_home(f, node->op == OP_INPUT ? port_of_input(f, node)
@@ -423,7 +425,10 @@ static void store_pieces(Fuser *f, const Node *node, const Home *home) {
         group->piece = &assembly->pieces[s];
         group->only_reshapes = false;
         facts->must_store |= piece_reads_anywhere(group->piece);
-        use(f, source, new_access(f, group, REACH_ONCE));
+        const Access *access = new_access(f, group, REACH_ONCE);
+        if (f->traits->stores_wanted_rows && !assembly->in_place && piece_reads_in_order(group->piece, source))
+            group->in_order = access;
+        use(f, source, access);
     }
 }
 
@@ -433,7 +438,7 @@ static void store_parts(Fuser *f, const Node *node, const Home *home) {
 
 static void store(Fuser *f, const Node *node) {
     const Home **home = &f->schedule->homes[node->id];
-    if (!*home) *home = works_in_place(node) ? home_in_place(f, node) : scratch_home(f, node);
+    if (!*home) *home = node_is_in_place(node) ? home_in_place(f, node) : scratch_home(f, node);
     if (node->op == OP_CONCAT || node->op == OP_ASSEMBLE) {
         store_parts(f, node, *home);
         return;
@@ -448,7 +453,11 @@ static void store(Fuser *f, const Node *node) {
     for (int s = node->op == OP_SCATTER; s < node->source_count; s++)
         use(f, node->sources[s], new_access(f, access->group, REACH_REPEATED));
     if (node->op != OP_SCATTER) return;
-    use(f, node->sources[0], new_group(f, node->sources[0], changing_home(f, (*home)->tensor), true));
+    Facts *base = facts_of(f, node->sources[0]);
+    if (node_is_in_place(node))
+        base->must_store = base->is_read_in_pieces = true;
+    else
+        use(f, node->sources[0], new_group(f, node->sources[0], changing_home(f, (*home)->tensor), true));
 }
 
 /* Halves that arrive in their own type, where the target's tiles read only float32. */
@@ -541,7 +550,7 @@ static bool is_only_copied(const Fuser *f, const Node *node, const Access *acces
 
 static void place(Fuser *f, const Node *node) {
     const Facts *facts = facts_of(f, node);
-    bool stored = facts->must_store || f->schedule->homes[node->id] || works_in_place(node);
+    bool stored = facts->must_store || f->schedule->homes[node->id] || node_is_in_place(node);
     if (node->op == OP_VARIABLE || (node->op == OP_IOTA && !stored)) return;
     if (node->op == OP_CONCAT && !f->schedule->homes[node->id] && adopt_home_of_parts(f, node)) return;
     if (node->op == OP_INPUT) {

@@ -54,9 +54,10 @@ typedef struct {
 typedef struct Group {
     const Node *root;
     const Home *home;
-    bool copies;        /* the root may be stored elsewhere, and is then read, not computed */
-    const Piece *piece; /* or NULL; only this much of the root goes to the home */
-    int statement;      /* of the script, at or just before which it runs */
+    bool copies;            /* the root may be stored elsewhere, and is then read, not computed */
+    const Piece *piece;     /* or NULL; only this much of the root goes to the home */
+    const Access *in_order; /* or NULL; how the piece reads the root, if a matmul that is read so may be the anchor */
+    int statement;          /* of the script, at or just before which it runs */
 
     const Node *anchor;          /* a contraction, attention, a line operation or a custom kernel, or NULL */
     const Node *scores;          /* a matmul inside the anchor's left operand, as in attention, or NULL */
@@ -86,6 +87,7 @@ typedef struct {
     int argument_alignment;      /* bytes; a kernel that reads part of a tensor gets a pointer this well aligned */
     int most_operands;           /* tensors that one kernel may read; 0 for any number */
     bool rereads_outputs;        /* so a scan or a scatter may work in one */
+    bool stores_wanted_rows;     /* a matmul may have Kernel.wanted */
     bool reads_bytes;            /* a contraction's left operand may be codes less a zero point; see bytes.h */
     PackedLayout packing;        /* or zeros, to have packed weights expanded */
     Adapter *adapt;

@@ -212,6 +212,26 @@ def multi_head_operator(m):
     return m.MultiHeadAttention(*operands, None, lengths, num_heads=3, unidirectional=1, domain="com.microsoft")
 
 
+@case()
+def halves_with_values_widened(m):
+    q, k, v = (m.fed(1, 2, 130, 32, dtype=np.float16) for _ in "qkv")
+    weights = m.Softmax(m.Cast(m.scores(q, k, 0.125, np.float16), to=TensorProto.FLOAT))
+    return m.Cast(m.MatMul(weights, m.Cast(v, to=TensorProto.FLOAT)), to=TensorProto.FLOAT16)
+
+
+@case("by_onnxruntime", t=(150, 2), p=(0, 700))
+def sinks_and_a_bias(m):
+    """The sinks weigh nothing, about as much as the keys, and everything."""
+    q, k, v, past = m.fed(1, "t", 64), m.fed(1, "t", 32), m.fed(1, "t", 32), m.fed(1, 2, "p", 16)
+    total = m.Add(m.Shape(q, start=1, end=2), m.Shape(past, start=2, end=3))
+    bias = m.Slice(m.fed(1, 4, "t", 850), ints(0), total, ints(3))
+    total = m.Cast(total, to=TensorProto.INT32)
+    lengths = m.Sub(total, np.int32(1)), m.Squeeze(total)
+    way = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, "domain": "com.microsoft"}
+    sinks = np.float32([-200, 2, 6, 200])
+    return m.GroupQueryAttention(q, k, v, past, past, *lengths, None, None, None, bias, sinks, **way)[0]
+
+
 @case("by_onnxruntime", t=(150, 2, 70))
 def grouped_query_operator(m):
     q, k, v = m.fed(1, "t", 96), m.fed(1, "t", 32), m.fed(1, "t", 32)

@@ -45,6 +45,7 @@ static void configure(Program *p) {
                          .reads_transposed = reads_transposed,
                          .reads_bytes = true,
                          .rereads_outputs = true,
+                         .stores_wanted_rows = true,
                          .argument_alignment = 1,
                          .packing = cpu_packed_layout(cpu->target),
                          .adapt = cpu_adapt,
@@ -73,7 +74,7 @@ static CpuRoutine *routine_of(Program *p, Kernel *k) {
     if (k->kind != KERNEL_CONTRACT) return (k->kind == KERNEL_MAP ? cpu_map : cpu_line)(p, k);
     if (byte_operands(k).codes) k->manner = "bytes";
     CpuRoutine *r = cpu_packed(p, k);
-    if (!r) r = cpu_depthwise(p, k);
+    if (!r && !k->wanted) r = cpu_depthwise(p, k);
     if (!r) r = cpu_amx(p, k);
     if (!r) r = cpu_winograd(p, k);
     if (!r) r = cpu_sparse(p, k);

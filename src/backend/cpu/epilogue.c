@@ -25,8 +25,11 @@ static Substitution substitution_at(CpuRoutine *r, const Expr *group, const Expr
     return s;
 }
 
-static void emit_store_at(CpuRoutine *r, Substitution *s) {
-    emit_vector_store(r, r->kernel->target, substitute(s, r->kernel->index), substitute(s, r->kernel->value));
+void emit_store_at(CpuRoutine *r, Substitution *s) {
+    const Kernel *k = r->kernel;
+    if (k->wanted) emit_open(&r->emitter, "if (%s)", emit_value(&r->emitter, substitute(s, k->wanted)));
+    emit_vector_store(r, k->target, substitute(s, k->index), substitute(s, k->value));
+    if (k->wanted) emit_close(&r->emitter);
 }
 
 void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block) {

@@ -17,3 +17,6 @@ void emit_tile_results(CpuRoutine *r, Placement at);
 
 /* The same for one vector. */
 void emit_result(CpuRoutine *r, const char *sum, const Expr *group, const Expr *row, const Expr *block);
+
+/* The store alone, with the sum bound and `s` giving the axes. */
+void emit_store_at(CpuRoutine *r, Substitution *s);

@@ -104,7 +104,7 @@ static void emit_results(CpuRoutine *r, const Product *p, const Expr *first_row,
         substitution_set(&s, p->c->n.variable, index_add(x, index_offset(x, first_column, done), r->lane));
         emit_open(e, "%s", "");
         bind_vector(r, p->c->sum, FORMAT("sums[%s * %d + %d]", place, VECTORS, (int)done / r->target->lanes));
-        emit_vector_store(r, r->kernel->target, substitute(&s, r->kernel->index), substitute(&s, r->kernel->value));
+        emit_store_at(r, &s);
         emit_close(e);
     }
     emit_close_to(e, depth);

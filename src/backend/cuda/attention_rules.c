@@ -150,6 +150,7 @@ static void emit_finish(const Writer *w, const Expr *left, const Expr *share) {
     const Expr *leads = expr_binary(x, OP_AND, inside, index_below(x, index_add(x, left, run), 1));
     axes_from_flat(&s, &a->column, 1, keep_inside(x, column, &lanes, a->column.extent, &inside));
     emit_bind(e, a->total, "total");
+    emit_bind(e, a->top, "top");
     if (a->top_index) {
         substitution_set(&s, a->split.variable, share);
         const char *target = emit_buffer(e, k->target, true), *at = emit_value(e, substitute(&s, a->top_index));

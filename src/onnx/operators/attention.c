@@ -110,7 +110,7 @@ static const Node *spread_heads(const Call *c, int index, int64_t heads, int64_t
     return ops_repeat(c->g, x, 2, wanted / heads);
 }
 
-static const Node *linear_attention(Call *c) {
+const Node *import_linear_attention(Call *c) {
     enum { QUERIES, KEYS, VALUES, PAST, DECAY, RATES };
     enum { GATED = 1, DELTA = 2 };
     Graph *g = c->g;
@@ -119,6 +119,12 @@ static const Node *linear_attention(Call *c) {
             "its decay and beta inputs do not fit its update_rule");
     int64_t query_heads = attr_count(c, "q_num_heads", 0), key_heads = attr_count(c, "kv_num_heads", 0);
     int64_t heads = attr_int(c, "v_num_heads", 0) ? attr_count(c, "v_num_heads", 0) : key_heads;
+    if (c->op->variant) /* ONNX Runtime's keys may have fewer heads than it says, which their width shows */
+        key_heads = max64(size_fixed(g,
+                                     size_div(g, size_mul(g, input_of_rank(c, KEYS, 3)->shape.dims[2], query_heads),
+                                              size_max(g, input_of_rank(c, QUERIES, 3)->shape.dims[2], 1)),
+                                     "the width of a head"),
+                          1);
     const Node *queries = spread_heads(c, QUERIES, query_heads, max64(query_heads, heads));
     require_trips(c, queries->shape.dims[1]);
     double scale = attr_float(c, "scale", 0);
@@ -156,7 +162,7 @@ const Operator onnx_attention_operators[] = {
     {"Attention", attention, .note = "The softmax is at least float32.",
      .attributes = "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
                    "scale softcap softmax_precision"},
-    {"LinearAttention", .handler = linear_attention,
+    {"LinearAttention", .handler = import_linear_attention,
      .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads"},
     {"RotaryEmbedding", .handler = rotary_embedding, .attributes = "interleaved num_heads rotary_embedding_dim"},
     {"ai.onnx.preview.FlexAttention", .handler = flex_attention,

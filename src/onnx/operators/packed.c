@@ -61,8 +61,8 @@ static const Node *matmul_of_packed_weights(Call *c) {
     int64_t depth = attr_count(c, "K", 0), columns = attr_count(c, "N", 0), block = attr_count(c, "block_size", 0);
     int bits = (int)attr_count(c, "bits", 4);
     if (bits != 2 && bits != 4 && bits != 8) REFUSE(c, "weights of %d bits are not supported", bits);
-    if (attr_int(c, "weight_prepacked", 0))
-        REFUSE(c, "its weights were prepacked for one GPU, so use the original model");
+    const int64_t prepacking = attr_int(c, "weight_prepacked", 0);
+    if (prepacking < 0 || prepacking > 2) REFUSE(c, "its kind of prepacking is not supported");
     Shape per_block = SHAPE(columns, ceil_div(depth, block));
     const Node *scales = node_reshape(g, input_node(c, SCALES), per_block), *zeros = input_or_null(c, ZEROS);
     if (!zeros)
@@ -82,8 +82,10 @@ static const Node *matmul_of_packed_weights(Call *c) {
                         scales,
                         zeros->dtype == DT_U8 ? ops_unpacked_now(g, zeros) : zeros,
                         .allows_rounding = attr_int(c, "accuracy_level", 0) == 4};
+        if (prepacking) parts.codes = ops_undo_prepacking(g, parts, prepacking == 1);
         return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_packed(g, x->dtype, parts))), bias);
     }
+    if (prepacking) REFUSE(c, "prepacked weights must be constants, in the order of their blocks");
     const Node *block_of_row = has_input(c, BLOCK_OF_ROW) ? input_node(c, BLOCK_OF_ROW)
                                                           : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
     const Node *weights =

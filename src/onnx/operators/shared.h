@@ -18,8 +18,10 @@ const Node *import_average_pool(const Call *c, const Node *x);
 const Node *import_global_average_pool(const Call *c, const Node *x);
 const Node *import_gemm(const Call *c, const Node *a, const Node *b, const Node *addend);
 
-/* The handlers of activations that have their own name, and of Slice. */
+/* The handlers of activations that have their own name, and of the operators with these. */
 const Node *import_activation(Call *c);
+const Node *import_causal_conv(Call *c);
+const Node *import_linear_attention(Call *c);
 const Node *import_slice(Call *c);
 
 /* The axes of input 0 that a Reduce or a Softmax works over. */

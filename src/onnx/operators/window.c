@@ -70,7 +70,7 @@ const Node *import_conv(const Call *c, const Node *x, const Node *weights, const
 
 static const Node *conv(Call *c) { return import_conv(c, input_node(c, 0), input_node(c, 1), input_or_null(c, 2)); }
 
-static const Node *causal_conv(Call *c) {
+const Node *import_causal_conv(Call *c) {
     enum { X, WEIGHTS, BIAS, PAST };
     Graph *g = c->g;
     const Node *x = input_of_rank(c, X, 3), *weights = input_of_rank(c, WEIGHTS, 3);
@@ -185,7 +185,7 @@ static const Node *columns_to_image(Call *c) {
 const Operator onnx_window_operators[] = {
     {"AveragePool", .handler = average_pool,
      .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
-    {"CausalConvWithState", .handler = causal_conv, .attributes = "activation dilation"},
+    {"CausalConvWithState", .handler = import_causal_conv, .attributes = "activation dilation"},
     {"Col2Im", .handler = columns_to_image, .attributes = "dilations pads strides"},
     {"Conv", conv, .flags = CONTRACTS, .attributes = "auto_pad dilations group kernel_shape pads strides"},
     {"ConvTranspose", conv_transpose, .flags = CONTRACTS,

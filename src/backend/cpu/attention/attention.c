@@ -69,11 +69,12 @@ const Expr *scaled_queries(const Kernel *k, double query_scale) {
     return query_scale == 1 ? queries : expr_binary(k->exprs, OP_MUL, queries, scale);
 }
 
-void emit_results(CpuRoutine *r, const char *sums, const char *total) {
+void emit_results(CpuRoutine *r, const char *sums, const char *total, const char *top) {
     Emitter *e = &r->emitter;
     const Kernel *k = r->kernel;
     const Attention *a = k->attention;
     emit_bind(e, a->total, emit_temporary(e, "f32", "%s", total));
+    emit_bind(e, a->top, top);
     const Expr *column = lanes_of_block(r, emit_unrolled(r, "part", vectors_in(r, a->column)), a->column.extent);
     const char *first = emit_value(e, expr_replace(e->exprs, column, r->lane, index_const(e->exprs, 0)));
     bind_vector(r, a->sum, emit_temporary(e, "v_f32", "load_f32((const f32 *)(%s) + %s)", sums, first));

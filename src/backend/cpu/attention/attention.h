@@ -43,4 +43,4 @@ void emit_block_copy(CpuRoutine *r, const char *to, int pitch, const Expr *value
 const Expr *scaled_queries(const Kernel *k, double query_scale);
 
 /* Stores the current query's results. */
-void emit_results(CpuRoutine *r, const char *sums, const char *total);
+void emit_results(CpuRoutine *r, const char *sums, const char *total, const char *top);

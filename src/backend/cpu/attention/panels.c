@@ -280,7 +280,8 @@ static void emit_finish(Panels *p) {
     emit_line(&r->emitter, "transpose(rows, %d, sums + panel * %" PRId64 ", %d, %d, %d);", vectors, p->sums_size,
               p->vectors, vectors, p->vectors);
     open_queries(p);
-    emit_results(r, FORMAT("rows + row * %d", vectors), FORMAT("((f32 *)totals)[panel * %d + row]", p->width));
+    emit_results(r, FORMAT("rows + row * %d", vectors), FORMAT("((f32 *)totals)[panel * %d + row]", p->width),
+                 FORMAT("((f32 *)tops)[panel * %d + row]", p->width));
 }
 
 static void emit_buffers(const Panels *p) {

@@ -159,6 +159,7 @@ CpuRoutine *attend_in_splits(Program *p, const Kernel *k, double query_scale, co
     const char *within = emit_value(&r->emitter, index_mod(x, row, s.tile_rows));
     emit_results(r, "sums",
                  FORMAT("join_partials(sums, %d, %s + %s * %d, %d, %s)", s.partial_size - 2, partials, within,
-                        s.partial_size, s.tile_rows * s.partial_size, emit_value(&r->emitter, s.splits)));
+                        s.partial_size, s.tile_rows * s.partial_size, emit_value(&r->emitter, s.splits)),
+                 FORMAT("sums[%d][0]", s.partial_size - 2));
     return r;
 }

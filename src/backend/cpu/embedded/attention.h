@@ -224,11 +224,12 @@ INLINE void add_values(v_f32 *partials, i32 rows, i32 vectors, i32 width, Scalar
                       1, ones);
 }
 
-/* Joins one query's partial results, which lie `step` apart, and returns its total. */
+/* Joins one query's partial results, which lie `step` apart. Its top follows the sums, and its total is returned. */
 INLINE f32 join_partials(v_f32 *sums, i32 vectors, const v_f32 *partial, i64 step, i32 count) {
     v_f32 top = partial[vectors], total = {0};
     for (i32 i = 1; i < count; i++) top = raised(top, partial[i * step + vectors]);
     fill(sums, vectors, 0);
+    sums[vectors] = top;
     for (i32 i = 0; i < count; i++, partial += step) {
         const v_f32 scale = weight_of(partial[vectors], top);
         for (i32 v = 0; v < vectors; v++) sums[v] += partial[v] * scale;

@@ -182,6 +182,7 @@ static void emit_results(const RowBlock *b, int64_t pitch) {
     emit_close(e);
     emit_bind(e, a->sum, "sum");
     emit_bind(e, a->total, "total");
+    emit_bind(e, a->top, "top");
     Substitution s = at_row(b, row, &inside);
     substitution_set(&s, a->column.variable, column);
     Lanes single = lanes_create(part, 1, 1);

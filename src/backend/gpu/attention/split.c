@@ -65,6 +65,7 @@ static Kernel *joining(Program *p, const Kernel *whole, const Kernel *split) {
     Substitution s = {.exprs = x};
     substitution_set(&s, a->sum, sum);
     substitution_set(&s, a->total, total);
+    substitution_set(&s, a->top, top);
     k->value = substitute(&s, k->value);
     const Axis axes[] = {a->group, a->head, a->query, a->column};
     for (int i = 0; i < COUNT(axes); i++)

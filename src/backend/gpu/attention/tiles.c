@@ -326,6 +326,7 @@ static void emit_results(const Tiles *t) {
                      keep_inside(x, index_add(x, t->first_column, column), &lanes, a->column.extent, &inside));
     const Expr *value = substitute(&s, part->kernel->value);
     emit_bind(e, a->total, "totals[r]");
+    emit_bind(e, a->top, "tops[r]");
     open_steps(part, &lanes);
     preload(part, &lanes, &value, 1, LOAD_ALL, a->sum->variables);
     emit_bind(e, a->sum, FORMAT("sums[r][i * %d + lane]", lanes.count));
