@@ -1,4 +1,5 @@
 #include "backend/program.h"
+#include "backend/tied.h"
 #include "base/file.h"
 #include "fit/fit.h"
 #include "kernel/listing.h"
@@ -29,6 +30,22 @@ static void dump_kernels(const Program *p, KernelList kernels) {
     dump(p, "kernels", "bin", (Bytes){listing.data, listing.size});
 }
 
+static Program *start_program(Job *job, const TargetOptions *options) {
+    Program *p = NEW(job, Program, 1);
+    *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
+    p->needs = job_format(job, "%s", options->name);
+    p->backend->configure(p);
+    return p;
+}
+
+static const Program *rehearse(const Program *p, const Group *group) {
+    Program *alone = start_program(p->job, p->options);
+    alone->schedule = p->schedule;
+    PUSH(p->job, alone->kernels, kernel_lower(p->schedule, group));
+    p->backend->generate(alone, alone->kernels);
+    return alone;
+}
+
 static KernelList kernels_of(Program *p, const Function *function) {
     if (function->listing) {
         p->schedule = job_copy(p->job, &(Schedule){.graph = function->graph, .traits = &p->traits}, sizeof(Schedule));
@@ -37,17 +54,10 @@ static KernelList kernels_of(Program *p, const Function *function) {
     const Fitting *fitting = function_fit(function);
     p->steering = fitting->steering;
     p->schedule = schedule_create(fitting->script, &p->traits);
+    tie_tables(p, rehearse);
     KernelList kernels = kernels_lower(p->schedule);
     kernels_verify(p->schedule, kernels, "lowering");
     return kernels;
-}
-
-static Program *start_program(Job *job, const TargetOptions *options) {
-    Program *p = NEW(job, Program, 1);
-    *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
-    p->needs = job_format(job, "%s", options->name);
-    p->backend->configure(p);
-    return p;
 }
 
 static void generate_run(Program *p, Kernel **kernels, int count) {

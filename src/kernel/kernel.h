@@ -128,6 +128,7 @@ typedef LIST(Kernel *) KernelList;
 
 /* A kernel for each of the schedule's groups, in order. */
 KernelList kernels_lower(Schedule *schedule);
+Kernel *kernel_lower(Schedule *schedule, const Group *group);
 
 /* Reads a constant that the target made, such as packed weights. */
 const Expr *kernel_load_constant(const Kernel *k, const Node *constant, const Expr *index);

@@ -407,29 +407,29 @@ static const char *origins_of(Job *job, const Group *group) {
     return text_string(&text);
 }
 
-KernelList kernels_lower(Schedule *schedule) {
+Kernel *kernel_lower(Schedule *schedule, const Group *group) {
     Job *job = schedule->graph->job;
-    KernelList kernels = {0};
-    for (int i = 0; i < schedule->groups.count; i++) {
-        const Group *group = schedule->groups.items[i];
-        Lowering l = {
-            .schedule = schedule, .group = group, .exprs = job_copy(job, &(Exprs){.job = job}, sizeof(Exprs))};
-        Kernel *k = NEW(job, Kernel, 1);
-        *k = (Kernel){
-            .exprs = l.exprs, .schedule = schedule, .anchor = group->anchor, .origins = origins_of(job, group)};
-        k->overwrites = group->home->overwritten;
-        if (!group->anchor) {
-            lower_map(&l, k);
-        } else if (group->anchor->op == OP_CUSTOM) {
-            lower_custom(group, k);
-        } else if (group->anchor->op == OP_ATTEND) {
-            lower_attention(&l, k);
-        } else {
-            k->kind = op_is_line(group->anchor->op) ? KERNEL_LINE : KERNEL_CONTRACT;
-            (k->kind == KERNEL_LINE ? lower_line : group->anchor->op == OP_CONV ? lower_conv : lower_matmul)(&l, k);
-        }
-        round_cancelling_products(k);
-        PUSH(job, kernels, k);
+    Lowering l = {.schedule = schedule, .group = group, .exprs = job_copy(job, &(Exprs){.job = job}, sizeof(Exprs))};
+    Kernel *k = NEW(job, Kernel, 1);
+    *k = (Kernel){.exprs = l.exprs, .schedule = schedule, .anchor = group->anchor, .origins = origins_of(job, group)};
+    k->overwrites = group->home->overwritten;
+    if (!group->anchor) {
+        lower_map(&l, k);
+    } else if (group->anchor->op == OP_CUSTOM) {
+        lower_custom(group, k);
+    } else if (group->anchor->op == OP_ATTEND) {
+        lower_attention(&l, k);
+    } else {
+        k->kind = op_is_line(group->anchor->op) ? KERNEL_LINE : KERNEL_CONTRACT;
+        (k->kind == KERNEL_LINE ? lower_line : group->anchor->op == OP_CONV ? lower_conv : lower_matmul)(&l, k);
     }
+    round_cancelling_products(k);
+    return k;
+}
+
+KernelList kernels_lower(Schedule *schedule) {
+    KernelList kernels = {0};
+    for (int i = 0; i < schedule->groups.count; i++)
+        PUSH(schedule->graph->job, kernels, kernel_lower(schedule, schedule->groups.items[i]));
     return kernels;
 }

@@ -104,12 +104,22 @@ static const Expr *lower_concat(Lowering *l, const Node *concat, Position at) {
     return value;
 }
 
+static const Expr *load_tied(Lowering *l, const TiedTable *tied, const Expr *const *coordinates, const Expr *guard) {
+    Exprs *x = l->exprs;
+    const Expr *line = expr_load(x, (Buffer){schedule_constant(l->schedule, tied->lines)}, coordinates[0], guard);
+    const Expr *within = expr_load(x, (Buffer){schedule_constant(l->schedule, tied->elements)}, coordinates[1], guard);
+    const Expr *place = index_below_extent(x, expr_binary(x, OP_ADD, line, within), tied->tensor->count);
+    return expr_load(x, (Buffer){tied->tensor}, place, guard);
+}
+
 static const Expr *lower_gather(Lowering *l, const Node *gather, Position at) {
     Exprs *x = l->exprs;
     const Node *source = gather->sources[0];
     const Expr *coordinates[MAX_RANK] = {0}, *index = lower(l, gather->sources[1], at);
     find_coordinates(x, at, gather->shape, coordinates);
     coordinates[gather->as.axis] = index_below_extent(x, index, source->shape.dims[gather->as.axis]);
+    const TiedTable *tied = table_get(&l->schedule->tied_tables, &source->id, sizeof source->id);
+    if (tied) return load_tied(l, tied, coordinates, at.guard);
     const PackedWeights *packed = reads_packed(gather, 0) ? packed_weights(l->schedule, source) : NULL;
     if (packed)
         return as_stored(x, packed_element(l->schedule, x, packed, coordinates[0], coordinates[1], at.guard),

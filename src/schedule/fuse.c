@@ -309,7 +309,8 @@ static bool joins(const Fuser *f, const Node *node, const Access *access) {
     if (!runs_with(f, group) && !is_free(node)) return false;
     if (are_codes_of_other_sums(f, node, group)) return false;
     if (node->op == OP_MATMUL && access == group->in_order) return anchors_piece(node, group);
-    if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node)) return takes_anchor(access);
+    if (access->reach != REACH_PROLOGUE && needs_whole_sums(f, node))
+        return takes_anchor(access) || (access == group->in_order && !group->anchor);
     if (node->op == OP_REDUCE && access == group->each_row)
         return group->reductions.count < MOST_REDUCTIONS && domain_equal(domain_of_reduce(node), group->domain);
     if (access->reach == REACH_PROLOGUE) return joins_prologue(f, node, access);

@@ -80,6 +80,12 @@ typedef struct {
     int lanes, run, fields;
 } PackedLayout;
 
+/* A table that is gathered from where a product's weights lie. Element (i, j) is at lines[i] + elements[j]. */
+typedef struct {
+    const Tensor *tensor;
+    const Node *lines, *elements; /* int32 */
+} TiedTable;
+
 /* What a target's kernels can do. */
 typedef struct {
     bool widens_halves;          /* keep intermediate halves as float32 */
@@ -113,6 +119,7 @@ typedef struct {
     const Tensor **inputs; /* by node id: where an input is, or what a custom kernel writes */
     const Tensor **variables;
     Table constants, packings;
+    Table tied_tables; /* by the table's id */
     Script script;
 } Schedule;
 

@@ -163,6 +163,30 @@ def test_weights_take_no_more_room_than_in_the_model(tmp_path, device):
     m.check(y, atol=SUMS)
 
 
+@compiled_devices
+@pytest.mark.parametrize("way", ["shared", "copied", "halves", "narrowed"])
+def test_tied_floats_are_stored_once(tmp_path, device, way):
+    m = Builder(tmp_path, device)
+    table = m.normal(1008 if way == "copied" else 1003, 72, dtype=np.float16 if way == "halves" else np.float32)
+    name, tokens = m.constant(table), m.input(ints(0, 1002, 995, 17), "tokens", ["t"])
+    x = m.Gather(name, tokens)
+    y = m.MatMul(m.Neg(x), m.Transpose(name) if way != "copied" else table.T.copy())
+    flags = ["--dim", "t=1..9" if way == "copied" else "t=4"] + ["--fp16"] * (way == "narrowed")
+    assert artifact_bytes(m, x, y, flags=flags) < 1.15 * table.nbytes / (1 + (way == "narrowed"))
+    rows, logits = m.run_file(tmp_path / "model.sprat")
+    want = table[m.feeds[tokens]]
+    np.testing.assert_array_equal(rows, want.astype(np.float16) if way == "narrowed" else want)
+    assert distance(logits, -want.astype(np.float64) @ table.T) < (1e-3 if way in ("halves", "narrowed") else SUMS)
+
+
+def test_tables_that_only_start_alike_are_not_tied(tmp_path):
+    m = Builder(tmp_path, "cpu")
+    table = m.normal(512, 64)
+    other = table.T.copy()
+    other[63, 511] += 1
+    m.check(m.MatMul(m.Gather(table, m.input(ints(511, 3))), other), atol=SUMS)
+
+
 def tied_model(m):
     """As exporters write it, with a transposed copy of the table."""
     table, hidden = m.normal(512, 128) / 11, m.normal(128, 1024) / 11
