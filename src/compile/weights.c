@@ -65,24 +65,30 @@ static const Node *operand_of(Graph *g, const Node *lines, int number) {
 
 static Op operation_of(const Node *lines) { return (lines->op == OP_VIEW ? lines->sources[0] : lines)->op; }
 
-/* [lines, 1], if it is the same all along each line; else NULL. */
-static const Node *one_for_each_line(Graph *g, const Node *x) {
-    return x->op == OP_VIEW && x->as.view.strides[1] == 0 ? node_slice(g, x, 1, 0, 1, 1) : NULL;
+/* Of size 1 on an axis, if it is the same all along that; else NULL. */
+static const Node *same_along(Graph *g, const Node *x, int axis) {
+    return x->op == OP_VIEW && x->as.view.strides[axis] == 0 ? node_slice(g, x, axis, 0, 1, 1) : NULL;
 }
 
-/* Matches (codes - zero) * scale, with one zero and one scale for each line. */
-static const Node *as_scaled_codes(Graph *g, const Node *lines, DType t) {
+/* Matches (codes - zero) * scale, where the zero and the scale do not change along `axis`. */
+static const Node *as_scaled_codes(Graph *g, const Node *lines, DType t, int axis) {
     if (operation_of(lines) != OP_MUL) return NULL;
-    const Node *scales = one_for_each_line(g, operand_of(g, lines, 1)), *codes = operand_of(g, lines, 0);
+    const Node *scales = same_along(g, operand_of(g, lines, 1), axis), *codes = operand_of(g, lines, 0);
     const Node *zeros = node_float(g, DT_F32, 0);
     if (operation_of(codes) == OP_SUB) {
-        zeros = one_for_each_line(g, operand_of(g, codes, 1));
+        zeros = same_along(g, operand_of(g, codes, 1), axis);
         codes = operand_of(g, codes, 0);
     }
     if (!scales || !zeros || operation_of(codes) != OP_CAST) return NULL;
     codes = operand_of(g, codes, 0);
     if (!dtype_is_int(codes->dtype) || dtype_size(codes->dtype) != 1) return NULL;
-    return ops_packed_matrix(g, t, codes, codes->shape.dims[1], scales, zeros);
+    Packed parts = ops_packed_matrix(g, codes, axis ? codes->shape.dims[1] : 1, scales, zeros);
+    parts.lines_together = axis ? 0 : parts.lines;
+    return node_packed(g, t, parts);
+}
+
+static bool is_transpose_of_packed(Graph *g, const Node *lines) {
+    return lines->op == OP_VIEW && lines->sources[0]->op == OP_PACKED && ops_transpose(g, lines) == lines->sources[0];
 }
 
 /* ---- Floats ---- */
@@ -113,7 +119,13 @@ static const Node *packed_for(Packer *p, const Node *reader, const Node *lines) 
     Graph *g = p->g;
     if (lines->op == OP_PACKED) return node_packed(g, reader->dtype, packed_parts(lines));
     if (reader->op == OP_MATMUL && is_quantised(reader->sources[0])) return NULL;
-    const Node *packed = as_scaled_codes(g, lines, reader->dtype);
+    const Node *packed = as_scaled_codes(g, lines, reader->dtype, 1);
+
+    /* Scales that change along a line are slow to apply, which only a large matrix is worth. */
+    if (!packed && is_large(lines))
+        packed = is_transpose_of_packed(g, lines)
+                     ? node_packed(g, reader->dtype, ops_packed_transpose(g, lines->sources[0]))
+                     : as_scaled_codes(g, lines, reader->dtype, 0);
     return packed || !p->bits || !is_large(lines) ? packed : as_quantised(p, reader, lines);
 }
 

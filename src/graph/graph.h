@@ -74,7 +74,7 @@ typedef union {
         int64_t kind, replaced; /* see schedule/attention.h */
     } hole;
     struct {
-        int64_t bits, block, allows_rounding; /* see packed.h */
+        int64_t bits, block, allows_rounding, lines_together, float_type; /* see packed.h */
     } packed;
     struct {
         Scalar fill;

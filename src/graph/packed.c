@@ -1,5 +1,6 @@
 #include "graph/packed.h"
 
+#include "base/narrow.h"
 #include "graph/evaluate.h"
 #include "graph/intern.h"
 
@@ -8,7 +9,7 @@ static const Node *evaluated(Graph *g, const Node *constant) {
 }
 
 const Node *node_packed(Graph *g, DType t, Packed p) {
-    Shape blocks = SHAPE(p.lines, ceil_div(p.length, p.block));
+    Shape blocks = SHAPE(packed_rows(&p), ceil_div(p.length, p.block));
     REQUIRE(g,
             p.codes->dtype == DT_U8 && p.codes->shape.rank == 2 && p.codes->shape.dims[0] == p.lines &&
                 p.codes->shape.dims[1] * 8 >= p.length * p.bits,
@@ -22,6 +23,8 @@ const Node *node_packed(Graph *g, DType t, Packed p) {
     as.packed.bits = p.bits;
     as.packed.block = min64(p.block, p.length);
     as.packed.allows_rounding = p.allows_rounding;
+    as.packed.lines_together = p.lines_together;
+    as.packed.float_type = p.float_type;
     return node_intern(g, OP_PACKED, t, SHAPE(p.lines, p.length), &as, sources, COUNT(sources));
 }
 
@@ -35,8 +38,16 @@ const Node *packed_columns(const Node *operand) {
 
 Packed packed_parts(const Node *node) {
     if (node->op == OP_VIEW) node = node->sources[0];
-    return (Packed){node->shape.dims[0], node->shape.dims[1], node->as.packed.block, (int)node->as.packed.bits,
-                    node->sources[0],    node->sources[1],    node->sources[2],      node->as.packed.allows_rounding};
+    return (Packed){node->shape.dims[0],
+                    node->shape.dims[1],
+                    node->as.packed.block,
+                    (int)node->as.packed.bits,
+                    node->sources[0],
+                    node->sources[1],
+                    node->sources[2],
+                    node->as.packed.allows_rounding,
+                    node->as.packed.lines_together,
+                    (sprat_dtype)node->as.packed.float_type};
 }
 
 /* ---- Evaluating ---- */
@@ -46,24 +57,26 @@ static float number_at(const Node *constant, int64_t index) {
     return dtype_is_float(constant->dtype) ? (float)value.f : (float)value.i;
 }
 
-/* A block has few distinct values, so each is worked out once. */
+static double decoded(const Packed *p, DType t, int code, float zero, float scale) {
+    const double value =
+        ((p->float_type ? (float)narrow_float_value(p->float_type, code) : (float)code) - zero) * scale;
+    return dtype_is_half(t) ? scalar_narrow(t, (Scalar){.f = value}).f : value;
+}
+
+/* A block of narrow codes has few distinct values, so each is worked out once. */
 static void decode_line(const Packed *p, DType t, int64_t line, double *values) {
     const uint8_t *codes = packed_line(p, line);
-    int64_t place = line * p->scales->shape.dims[1];
+    const bool has_levels = p->bits < 8 && p->block >= 1 << p->bits;
+    int64_t place = line / max64(p->lines_together, 1) * p->scales->shape.dims[1];
     for (int64_t start = 0; start < p->length; start += p->block, place++) {
         float scale = number_at(p->scales, place), zero = number_at(p->zeros, place);
         int64_t end = min64(start + p->block, p->length);
         double levels[16];
-        for (int code = 0; p->bits < 8 && code < 1 << p->bits; code++) {
-            levels[code] = ((float)code - zero) * scale;
-            if (dtype_is_half(t)) levels[code] = scalar_narrow(t, (Scalar){.f = levels[code]}).f;
-        }
-        for (int64_t i = start; p->bits == 2 && i < end; i++) values[i] = levels[code_at(codes, 2, i)];
-        for (int64_t i = start; p->bits == 4 && i < end; i++) values[i] = levels[code_at(codes, 4, i)];
-        for (int64_t i = start; p->bits == 8 && i < end; i++) {
-            values[i] = ((float)codes[i] - zero) * scale;
-            if (dtype_is_half(t)) values[i] = scalar_narrow(t, (Scalar){.f = values[i]}).f;
-        }
+        for (int code = 0; has_levels && code < 1 << p->bits; code++) levels[code] = decoded(p, t, code, zero, scale);
+        for (int64_t i = start; has_levels && p->bits == 2 && i < end; i++) values[i] = levels[code_at(codes, 2, i)];
+        for (int64_t i = start; has_levels && p->bits == 4 && i < end; i++) values[i] = levels[code_at(codes, 4, i)];
+        for (int64_t i = start; !has_levels && i < end; i++)
+            values[i] = decoded(p, t, code_at(codes, p->bits, i), zero, scale);
     }
 }
 
@@ -108,9 +121,9 @@ static void multiply(Job *job, const Packed *p, DType t, int64_t rows, const voi
 }
 
 static void gather(const Packed *p, DType t, int64_t count, const void *indices, double *values, void *result) {
-    for (int64_t i = 0, decoded = -1; i < count; i++) {
+    for (int64_t i = 0, last = -1; i < count; i++) {
         int64_t line = clamp64(scalar_load(DT_I32, indices, i).i, 0, p->lines - 1);
-        if (line != decoded) decode_line(p, t, decoded = line, values);
+        if (line != last) decode_line(p, t, last = line, values);
         scalar_store(t, result, i, (Scalar){.f = values[i % p->length]});
     }
 }

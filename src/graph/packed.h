@@ -12,6 +12,10 @@ typedef struct {
     const Node *scales;   /* [lines, blocks] */
     const Node *zeros;    /* the same, or a scalar */
     bool allows_rounding; /* a product may round each block of its other operand to bytes */
+
+    /* Rarer forms, which no target has inner loops for. Each is 0 otherwise. */
+    int64_t lines_together; /* so many share each row of the scales and zeros */
+    sprat_dtype float_type; /* the codes are the bits of such floats */
 } Packed;
 
 /* [lines, length], of a float type. The parts are constants, and are evaluated now. */
@@ -23,6 +27,9 @@ const Node *packed_columns(const Node *operand);
 /* Whether a node is PACKED, or such an operand. The rest take either. */
 static inline bool node_is_packed(const Node *node) { return node->op == OP_PACKED || packed_columns(node); }
 Packed packed_parts(const Node *node);
+
+/* Of its scales. */
+static inline int64_t packed_rows(const Packed *p) { return ceil_div(p->lines, max64(p->lines_together, 1)); }
 
 static inline const uint8_t *packed_line(const Packed *p, int64_t line) {
     return (const uint8_t *)p->codes->as.data + line * p->codes->shape.dims[1];

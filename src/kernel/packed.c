@@ -1,5 +1,6 @@
 #include "kernel/packed.h"
 
+#include "base/narrow.h"
 #include "graph/evaluate.h"
 #include <string.h>
 
@@ -38,6 +39,8 @@ static const Node *arrange_blocks(Graph *g, const PackedWeights *w, const Node *
     if (values->dtype != DT_U8 && !dtype_is_half(values->dtype))
         values = narrowed_without_loss(g, node_cast(g, values, DT_F32));
     const int64_t lanes = w->layout.lanes, *dims = values->shape.dims;
+    if (w->parts.lines_together)
+        return node_pad(g, values, (int64_t[]){0, 0}, (int64_t[]){0, w->blocks - dims[1]}, (Scalar){0});
     values = node_pad(g, values, (int64_t[]){0, 0}, (int64_t[]){w->panels * lanes - dims[0], w->blocks - dims[1]},
                       (Scalar){0});
     return node_permute(g, node_reshape(g, values, SHAPE(w->panels, lanes, w->blocks)), (int[]){0, 2, 1});
@@ -49,6 +52,7 @@ static PackedWeights arrange(Graph *g, Packed p, PackedLayout layout) {
     w.stretch = is_one_block || p.block % LONG_STRETCH == 0 ? LONG_STRETCH
                 : p.block % SHORT_STRETCH                   ? 0
                                                             : SHORT_STRETCH;
+    if (p.lines_together || p.float_type) w.stretch = 0;
     w.depth = round_up(round_up(p.length, max64(w.stretch, 1)), (int64_t)layout.run * codes_in_word(&w));
     if (is_one_block) w.parts.block = w.depth;
     w.blocks = ceil_div(w.depth, w.parts.block);
@@ -65,7 +69,8 @@ const PackedWeights *packed_weights(Schedule *s, const Node *node) {
     if (!s->traits->packing.lanes || node->dtype == DT_F64) return NULL;
     Job *job = s->graph->job;
     Packed p = packed_parts(node);
-    const int64_t key[] = {p.codes->id, p.scales->id, p.zeros->id, p.length, p.block, p.bits};
+    const int64_t key[] = {p.codes->id, p.scales->id, p.zeros->id,      p.length,
+                           p.block,     p.bits,       p.lines_together, p.float_type};
     const void **slot = table_slot(job, &s->packings, key, sizeof key);
     if (!*slot) {
         PackedWeights arranged = arrange(s->graph, p, s->traits->packing);
@@ -85,7 +90,8 @@ const Expr *packed_word_index(Exprs *x, const PackedWeights *w, const Expr *line
 }
 
 const Expr *packed_block_index(Exprs *x, const PackedWeights *w, const Expr *line, const Expr *i) {
-    const int64_t lanes = w->layout.lanes;
+    const int64_t lanes = w->layout.lanes, together = w->parts.lines_together;
+    if (together) return index_scale_add(x, index_div(x, line, together), w->blocks, index_div(x, i, w->parts.block));
     const Expr *digits[] = {index_div(x, line, lanes), index_div(x, i, w->parts.block), index_mod(x, line, lanes)};
     return index_sum(x, digits, (int64_t[]){w->blocks * lanes, lanes, 1}, COUNT(digits), 0);
 }
@@ -101,6 +107,16 @@ static const Expr *less_zero(Exprs *x, const PackedWeights *w, const Expr *code,
                               : expr_binary(x, OP_SUB, as_type(x, as_type(x, code, DT_I32), DT_F32), zero);
 }
 
+static const Expr *as_narrow_float(Schedule *s, Exprs *x, const Packed *p, const Expr *code) {
+    float values[1 << 8];
+    const int count = 1 << p->bits;
+    for (int i = 0; i < count; i++) values[i] = (float)narrow_float_value(p->float_type, i);
+    const Node *table =
+        node_const(s->graph, DT_F32, SHAPE(count), job_copy(x->job, values, (size_t)count * sizeof *values));
+    return expr_load(x, (Buffer){schedule_constant(s, table)}, index_below_extent(x, as_type(x, code, DT_I32), count),
+                     NULL);
+}
+
 const Expr *packed_element(Schedule *s, Exprs *x, const PackedWeights *w, const Expr *line, const Expr *i,
                            const Expr *guard) {
     const int fields = w->layout.fields, bits = w->parts.bits;
@@ -113,6 +129,7 @@ const Expr *packed_element(Schedule *s, Exprs *x, const PackedWeights *w, const 
     const Expr *zero = w->zeros
                            ? as_type(x, expr_load(x, (Buffer){schedule_constant(s, w->zeros)}, block, guard), DT_F32)
                            : expr_const(x, DT_F32, (Scalar){.f = w->zero});
-    return expr_binary(x, OP_MUL, less_zero(x, w, code, zero),
-                       expr_load(x, (Buffer){schedule_constant(s, w->scales)}, block, guard));
+    const Expr *steps = w->parts.float_type ? expr_binary(x, OP_SUB, as_narrow_float(s, x, &w->parts, code), zero)
+                                            : less_zero(x, w, code, zero);
+    return expr_binary(x, OP_MUL, steps, expr_load(x, (Buffer){schedule_constant(s, w->scales)}, block, guard));
 }

@@ -11,9 +11,10 @@ typedef struct PackedWeights {
     Packed parts;
     PackedLayout layout;
     int64_t panels, depth, blocks;
-    int64_t stretch;    /* one of the above, such that no stretch of a line is in two blocks; or 0 */
+    int64_t stretch; /* one of the above, such that no stretch of a line is in two blocks; or 0, if only packed_element
+                        can read it */
     const Node *words;  /* uint32 [panels, runs, lanes, run] */
-    const Node *scales; /* [panels, blocks, lanes] */
+    const Node *scales; /* [panels, blocks, lanes]; or where lines share them, [rows, blocks] */
     const Node *zeros;  /* the same, as uint8 or as floats; NULL if all are `zero` */
     float zero;
 } PackedWeights;

@@ -127,8 +127,7 @@ static const Node *raised_zeros(Graph *g, const Node *zeros, int by) {
     return node_const(g, DT_U8, zeros->shape, bytes);
 }
 
-const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t block, const Node *scales,
-                              const Node *zeros) {
+Packed ops_packed_matrix(Graph *g, const Node *codes, int64_t block, const Node *scales, const Node *zeros) {
     Codes from = find_codes(g, codes);
     Packed p = {codes->shape.dims[0], codes->shape.dims[1], block, from.bits, .scales = scales};
     const int flip = dtype_is_signed(codes->dtype) ? 1 << (p.bits - 1) : 0;
@@ -137,7 +136,41 @@ const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t bloc
         !flip && !from.view.offset && from.view.strides[1] == 1 && from.view.strides[0] * p.bits == 8 * pitch;
     p.codes = node_const(g, DT_U8, SHAPE(p.lines, pitch), is_ready ? from.stream : repack(g, from, &p, pitch, flip));
     p.zeros = raised_zeros(g, zeros, flip);
-    return node_packed(g, t, p);
+    return p;
+}
+
+Packed ops_packed_transpose(Graph *g, const Node *packed) {
+    const Packed from = packed_parts(packed);
+    Packed p = from;
+    p.lines = from.length, p.length = from.lines;
+    p.block = max64(from.lines_together, 1), p.lines_together = from.block;
+    const int64_t pitch = ceil_div(p.length * p.bits, 8);
+    const Codes codes = {from.codes->as.data, p.bits, {0, {1, from.codes->shape.dims[1] * 8 / p.bits}}};
+    p.codes = node_const(g, DT_U8, SHAPE(p.lines, pitch), repack(g, codes, &p, pitch, 0));
+    p.scales = ops_transpose(g, p.scales);
+    if (p.zeros->shape.rank) p.zeros = ops_transpose(g, p.zeros);
+    return p;
+}
+
+/* Element i of a line comes from code starts[line] + places[i] of the parts' stream. */
+static const Node *rearranged(Graph *g, const Packed *p, const int64_t *starts, const int32_t *places) {
+    const int64_t pitch = ceil_div(p->length * p->bits, 8);
+    const uint8_t *stream = node_values(g, p->codes);
+    uint8_t *bytes = NEW(g->job, uint8_t, p->lines * pitch);
+    for (int64_t line = 0; line < p->lines; line++)
+        for (int64_t i = 0; i < p->length; i++)
+            bytes[line * pitch + i * p->bits / 8] |=
+                (uint8_t)(code_at(stream, p->bits, starts[line] + places[i]) << i * p->bits % 8);
+    return node_const(g, DT_U8, SHAPE(p->lines, pitch), bytes);
+}
+
+const Node *ops_reorder_codes(Graph *g, Packed p, const int32_t *order) {
+    REQUIRE(g, p.codes->dtype == DT_U8 && p.codes->shape.dims[1] * 8 >= p.length * p.bits,
+            "%s does not hold the codes of %s", shape_text(p.codes->shape).text,
+            shape_text(SHAPE(p.lines, p.length)).text);
+    int64_t *starts = NEW(g->job, int64_t, p.lines);
+    for (int64_t line = 0; line < p.lines; line++) starts[line] = line * p.codes->shape.dims[1] * 8 / p.bits;
+    return rearranged(g, &p, starts, order);
 }
 
 /* ---- Codes that were prepacked for CUDA ---- */
@@ -161,14 +194,9 @@ const Node *ops_undo_prepacking(Graph *g, Packed p, bool interleaves) {
                 p.length % (interleaves ? PREPACKED_TILE : 128 / p.bits) == 0,
             "%s cannot be the prepacked codes of %s", shape_text(p.codes->shape).text,
             shape_text(SHAPE(p.lines, p.length)).text);
-    const uint8_t *stream = node_values(g, p.codes);
-    uint8_t *bytes = NEW(g->job, uint8_t, p.codes->count);
-    int64_t *places = job_borrow(g->job, (size_t)p.length * sizeof *places);
-    for (int64_t i = 0; i < p.length; i++) places[i] = prepacked_place(&p, together, 0, i);
-    for (int64_t line = 0; line < p.lines; line++)
-        for (int64_t i = 0, start = prepacked_place(&p, together, line, 0); i < p.length; i++)
-            bytes[line * pitch + i * p.bits / 8] |=
-                (uint8_t)(code_at(stream, p.bits, start + places[i]) << i * p.bits % 8);
-    job_return(g->job, places);
-    return node_const(g, DT_U8, SHAPE(p.lines, pitch), bytes);
+    int64_t *starts = NEW(g->job, int64_t, p.lines);
+    int32_t *places = NEW(g->job, int32_t, p.length);
+    for (int64_t line = 0; line < p.lines; line++) starts[line] = prepacked_place(&p, together, line, 0);
+    for (int64_t i = 0; i < p.length; i++) places[i] = (int32_t)prepacked_place(&p, together, 0, i);
+    return rearranged(g, &p, starts, places);
 }

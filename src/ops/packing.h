@@ -12,10 +12,15 @@ typedef struct {
 const Node *ops_pack(Graph *g, const Node *codes, int axis, Packing packing, DType word);
 const Node *ops_unpack(Graph *g, const Node *words, int axis, Packing packing, int64_t count);
 
-/* A PACKED node of type t, for (codes - zeros) * scales. `codes` is a constant [lines, length] of int8 or uint8, which
- * takes fewer bits if it was unpacked from fewer. The others are constants that broadcast to [lines, blocks]. */
-const Node *ops_packed_matrix(Graph *g, DType t, const Node *codes, int64_t block, const Node *scales,
-                              const Node *zeros);
+/* The parts of (codes - zeros) * scales. `codes` is a constant [lines, length] of int8 or uint8, which takes fewer bits
+ * if it was unpacked from fewer. The others are constants that broadcast to [lines, blocks]. */
+Packed ops_packed_matrix(Graph *g, const Node *codes, int64_t block, const Node *scales, const Node *zeros);
+
+/* The parts of a PACKED node's transpose. */
+Packed ops_packed_transpose(Graph *g, const Node *packed);
+
+/* The codes of parts, with element i of each line taken from order[i]. */
+const Node *ops_reorder_codes(Graph *g, Packed parts, const int32_t *order);
 
 /* A constant of such codes, worked out now without the evaluator, which is slow to unpack. */
 const Node *ops_unpacked_now(Graph *g, const Node *codes);

@@ -164,6 +164,37 @@ def test_weights_take_no_more_room_than_in_the_model(tmp_path, device):
 
 
 @compiled_devices
+def test_rarer_forms_stay_packed_too(tmp_path, device):
+    m = Builder(tmp_path, device, opset=23)
+    depth, columns = 192, 200
+    x, rows = m.normal_input(3, depth), m.input(ints(5, 191, 0))
+
+    def weights(dtype, *scales, **way):
+        codes = m.integers(-6, 7, depth, columns, dtype=dtype)
+        zeros = None if "float" in dtype.__name__ else m.integers(-6, 7, *scales, dtype=dtype)
+        return m.DequantizeLinear(codes, m.normal(*scales) / 50, zeros, **way)
+
+    matrices = [
+        weights(ml_dtypes.int4, depth, 7, axis=1, block_size=32),
+        weights(np.int8, depth, axis=0),
+        weights(ml_dtypes.float8_e4m3fn, columns, axis=1),
+        weights(ml_dtypes.float8_e5m2),
+        weights(ml_dtypes.float4_e2m1fn, 6, columns, axis=0, block_size=32),
+    ]
+    outputs = [*[m.MatMul(x, w) for w in matrices], m.Gather(weights(np.int8, columns, axis=1), rows)]
+    assert artifact_bytes(m, *outputs) < 1.15 * (tmp_path / "model.onnx").stat().st_size
+    m.check(*outputs, oracle=m.by_reference, atol=SUMS)
+
+    m = Builder(tmp_path, device)
+    operands, attributes = block_weights(m, 200, 256)
+    y = m.MatMulNBits(m.normal_input(3, 200), *operands, m.random.permutation(200).astype(np.int32) // 32, **attributes)
+    table = m.integers(-8, 8, 64, 4, 64, dtype=ml_dtypes.int4), m.input(ints(63, 2)), m.normal(64, 4, 2)
+    z = m.GatherBlockQuantized(*table, block_size=32, quantize_axis=2, **MICROSOFT)
+    assert artifact_bytes(m, y, z) < 1.15 * (tmp_path / "model.onnx").stat().st_size
+    m.check(y, z, atol=SUMS)
+
+
+@compiled_devices
 @pytest.mark.parametrize("way", ["shared", "copied", "halves", "narrowed"])
 def test_tied_floats_are_stored_once(tmp_path, device, way):
     m = Builder(tmp_path, device)

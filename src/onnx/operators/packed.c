@@ -48,11 +48,17 @@ static bool are_constant(const Call *c, uint32_t except) {
     return true;
 }
 
-/* Whether MatMulNBits has its rows in the order of their blocks. */
-static bool are_in_order(Graph *g, const Node *block_of_row, int64_t block) {
-    for (int64_t i = 0; block_of_row && i < block_of_row->count; i++)
-        if (scalar_load(block_of_row->dtype, node_values(g, block_of_row), i).i != i / block) return false;
-    return true;
+/* The rows of MatMulNBits in the order of their blocks. NULL unless that makes blocks of the stated size. */
+static const int32_t *order_of_rows(Graph *g, const Node *block_of_row, int64_t depth, int64_t block) {
+    if (block_of_row->count != depth || !dtype_is_int(block_of_row->dtype)) return NULL;
+    const int64_t blocks = ceil_div(depth, block);
+    int32_t *order = NEW(g->job, int32_t, depth), *filled = NEW(g->job, int32_t, blocks);
+    for (int32_t row = 0; row < depth; row++) {
+        const int64_t own = scalar_load(block_of_row->dtype, node_values(g, block_of_row), row).i;
+        if (own < 0 || own >= blocks || filled[own] == min64(block, depth - own * block)) return NULL;
+        order[own * block + filled[own]++] = row;
+    }
+    return order;
 }
 
 static const Node *matmul_of_packed_weights(Call *c) {
@@ -72,7 +78,10 @@ static const Node *matmul_of_packed_weights(Call *c) {
     else
         zeros = node_reshape(g, zeros, per_block);
     const Node *x = input_node(c, ACTIVATIONS), *bias = input_or_null(c, BIAS);
-    if (are_constant(c, 1 << ACTIVATIONS | 1 << BIAS) && are_in_order(g, input_or_null(c, BLOCK_OF_ROW), block)) {
+    const bool is_constant = are_constant(c, 1 << ACTIVATIONS | 1 << BIAS), has_order = has_input(c, BLOCK_OF_ROW);
+    const int32_t *order =
+        is_constant && has_order ? order_of_rows(g, input_node(c, BLOCK_OF_ROW), depth, block) : NULL;
+    if (is_constant && (order || !has_order)) {
         const Node *codes = ops_split_axis(g, ops_flatten(g, input_node(c, WEIGHTS)), 0, columns);
         Packed parts = {columns,
                         depth,
@@ -83,11 +92,17 @@ static const Node *matmul_of_packed_weights(Call *c) {
                         zeros->dtype == DT_U8 ? ops_unpacked_now(g, zeros) : zeros,
                         .allows_rounding = attr_int(c, "accuracy_level", 0) == 4};
         if (prepacking) parts.codes = ops_undo_prepacking(g, parts, prepacking == 1);
+        if (order) {
+            const int last = axis_within(c, -1, x->shape.rank);
+            x = node_assume(g, x, shape_with(x->shape, last, depth));
+            x = ops_take(g, x, node_const(g, DT_I32, SHAPE(depth), order), last);
+            parts.codes = ops_reorder_codes(g, parts, order);
+        }
         return accumulate(g, ops_matmul(g, x, ops_transpose(g, node_packed(g, x->dtype, parts))), bias);
     }
-    if (prepacking) REFUSE(c, "prepacked weights must be constants, in the order of their blocks");
-    const Node *block_of_row = has_input(c, BLOCK_OF_ROW) ? input_node(c, BLOCK_OF_ROW)
-                                                          : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
+    if (prepacking) REFUSE(c, "prepacked weights must be constants, in blocks of one size");
+    const Node *block_of_row =
+        has_order ? input_node(c, BLOCK_OF_ROW) : divide(g, ops_count(g, depth), node_int(g, DT_I32, block));
     const Node *weights =
         ops_dequantise(g, unpack_columns(c, input_node(c, WEIGHTS), columns, depth, bits),
                        ops_take(g, scales, block_of_row, 1), ops_take(g, zeros, block_of_row, 1), SPRAT_UINT8);
@@ -126,10 +141,16 @@ static const Node *gather_of_quantised_blocks(Call *c) {
     const Node *rows = ops_flatten(g, or_zero(g, inside, indices));
     int64_t block = attr_int(c, "block_size", 128) ? attr_count(c, "block_size", 128) : INT32_MAX;
     const Node *y;
-    if (rank == 2 && axis == 0 && blocked == 1 && data->count && !type_is_narrow_float(type) &&
-        dtype_size(data->dtype) == 1 && are_constant(c, 1 << INDICES)) {
+    const Size length = size_mul(g, data->shape.dims[rank - 1], packed ? 8 / bits : 1);
+    if (rank > 1 && axis == 0 && blocked == rank - 1 && data->count && dtype_size(data->dtype) == 1 &&
+        are_constant(c, 1 << INDICES) && (rank == 2 || length % block == 0) &&
+        (rank == 2 || shape_equal(shape_with(data->shape, blocked, length / block), scales->shape)) &&
+        !type_is_narrow_float(type)) {
         if (packed) data = ops_unpack_bits(g, data, bits);
-        y = ops_take(g, ops_packed_matrix(g, scales->dtype, data, block, scales, zeros), rows, 0);
+        const Packed parts = ops_packed_matrix(g, ops_merge_axes(g, data, 1, rank), block,
+                                               ops_merge_axes(g, scales, 1, rank), ops_merge_axes(g, zeros, 1, rank));
+        y = node_reshape(g, ops_take(g, node_packed(g, scales->dtype, parts), rows, 0),
+                         shape_with(data->shape, 0, rows->count));
     } else {
         data = ops_take(g, data, rows, axis);
         if (packed) data = ops_unpack_bits(g, data, bits);
@@ -154,7 +175,7 @@ const Operator onnx_packed_operators[] = {
     {"com.microsoft.GatherBlockQuantized", gather_of_quantised_blocks, .flags = ANY_TYPE,
      .attributes = "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulNBits", matmul_of_packed_weights, .flags = CONTRACTS,
-     .note = "2, 4 or 8 bits. The weights stay packed, unless `g_idx` reorders them.",
+     .note = "2, 4 or 8 bits. The weights stay packed, unless `g_idx` makes uneven blocks.",
      .attributes = "K N accuracy_level bits block_size weight_prepacked"},
     {0},
 };

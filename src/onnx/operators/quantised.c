@@ -66,25 +66,39 @@ static const Node *quantise(Call *c) {
     return set_typed_output(c, y, type);
 }
 
-/* A constant matrix in blocks stays packed. NULL for anything else. */
-static const Node *dequantise_blocks(const Call *c, DType t) {
+/* A parameter of a matrix whose `axis` becomes the second, as [lines, blocks] or less. */
+static const Node *for_lines(const Call *c, const Node *parameter, int axis) {
+    if (parameter->shape.rank == 2) return ops_move_axis(c->g, parameter, axis, 1);
+    return ops_along(c->g, parameter, 2, 0);
+}
+
+/* A constant matrix in blocks stays packed, and so does one of narrow floats. NULL for anything else. Other integers
+ * may be multiplied as they are, so compile/weights.c judges those. */
+static const Node *dequantise_packed(const Call *c, DType t) {
     Graph *g = c->g;
     const Node *x = input_node(c, 0), *scale = numbers(c, 1);
-    const Node *zero = has_input(c, 2) ? input_node(c, 2) : node_expand(g, like(g, x, 0), scale->shape);
-    if (!attr_int(c, "block_size", 0) || x->shape.rank != 2 || scale->shape.rank != 2 || zero->shape.rank != 2 ||
-        !x->count || !x->constant || !scale->constant || !zero->constant || !dtype_is_float(t) ||
-        !dtype_is_int(x->dtype) || dtype_size(x->dtype) > 1 || type_is_narrow_float(input_value(c, 0)->type))
+    const Node *zero = has_input(c, 2) ? numbers(c, 2) : node_expand(g, like(g, x, 0), scale->shape);
+    const sprat_dtype type = input_value(c, 0)->type;
+    const bool has_blocks = attr_int(c, "block_size", 0), is_float = narrow_format(type);
+    if (has_blocks ? scale->shape.rank != 2 || zero->shape.rank != 2
+                   : !is_float || scale->shape.rank > 1 || zero->shape.rank > 1)
         return NULL;
-    int axis = attr_axis(c, 1, 2);
-    x = ops_move_axis(g, x, axis, 1), scale = ops_move_axis(g, scale, axis, 1), zero = ops_move_axis(g, zero, axis, 1);
-    return ops_move_axis(g, ops_packed_matrix(g, t, x, attr_count(c, "block_size", 0), scale, zero), 1, axis);
+    if (x->shape.rank != 2 || !x->count || !x->constant || !scale->constant || !zero->constant || !dtype_is_float(t) ||
+        !dtype_is_int(x->dtype) || dtype_size(x->dtype) > 1 || type_is_narrow_float(type) != is_float)
+        return NULL;
+    const int axis = has_blocks ? attr_axis(c, 1, 2) : scale->count > 1 && attr_axis(c, 1, 2) == 0;
+    Packed parts = ops_packed_matrix(g, ops_move_axis(g, x, axis, 1),
+                                     has_blocks ? attr_count(c, "block_size", 0) : x->shape.dims[axis],
+                                     for_lines(c, scale, axis), for_lines(c, zero, axis));
+    parts.float_type = is_float ? type : 0;
+    return ops_move_axis(g, node_packed(g, t, parts), 1, axis);
 }
 
 static const Node *dequantise(Call *c) {
     const Node *x = input_node(c, 0);
     const Node *scale = spread(c, numbers(c, 1), x);
     DType t = dtype_holding(attr_type(c, "output_dtype", dtype_info[scale->dtype].public_type));
-    const Node *packed = dequantise_blocks(c, t);
+    const Node *packed = dequantise_packed(c, t);
     return packed ? packed : node_cast(c->g, ops_dequantise(c->g, x, scale, zero_point(c), input_value(c, 0)->type), t);
 }
 
