@@ -67,6 +67,28 @@ const Node *ops_softmax_with_sinks(Graph *g, const Node *logits, const Node *sin
     return node_cast(g, mul(g, weights, reciprocal(g, total)), logits->dtype);
 }
 
+static const Node *without_casts(const Node *x) {
+    while (x->op == OP_CAST && dtype_is_float(x->sources[0]->dtype)) x = x->sources[0];
+    return x;
+}
+
+/* Nodes are interned, so each guess is confirmed by making it again. */
+const Node *ops_softmax_without_last(Graph *g, const Node *weights) {
+    const int last = weights->shape.rank - 1;
+    const Node *softmax = without_casts(weights), *x = softmax;
+    for (const Op *step = (const Op[]){OP_MUL, OP_EXP, OP_SUB, OP_CONST}; *step != OP_CONST; step++) {
+        if (x->op != *step) return NULL;
+        x = x->sources[0];
+    }
+    if (ops_softmax(g, x, 1U << last) != softmax) return NULL;
+    x = without_casts(x);
+    if (x->op == OP_SUB && sub(g, x->sources[0], ops_reduce(g, REDUCE_MAX, x->sources[0], 1U << last)) == x)
+        x = without_casts(x->sources[0]);
+    if (x->op != OP_CONCAT || x->as.axis != last || x->source_count != 2 || x->sources[1]->shape.dims[last] != 1)
+        return NULL;
+    return node_cast(g, ops_softmax_with_sinks(g, widen(g, x->sources[0]), x->sources[1]), weights->dtype);
+}
+
 AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, const Node *values,
                               AttentionOptions options) {
     AttentionResult r;

@@ -28,6 +28,9 @@ AttentionResult ops_attention(Graph *g, const Node *queries, const Node *keys, c
 /* Over the last axis, and one more logit in each row that is left out of the result. */
 const Node *ops_softmax_with_sinks(Graph *g, const Node *logits, const Node *sinks);
 
+/* The same for a softmax, with its last column left out, if that column was joined on as a sink. Else NULL. */
+const Node *ops_softmax_without_last(Graph *g, const Node *weights);
+
 /* bool, for each query. */
 const Node *ops_sees_a_key(Graph *g, AttentionOptions options);
 

@@ -22,6 +22,8 @@ NodeList rewrite_script(Script *script, AttentionFilter *takes_attention, Adapte
     graph_verify_rewrite(g, given, roots.items, roots.count, "quantising early");
     choose_layouts(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "layout");
+    if (takes_attention) find_attention(g, roots.items, roots.count, takes_attention, target);
+    graph_verify_rewrite(g, given, roots.items, roots.count, "finding attention whose transposes have cancelled");
     NodeList nodes =
         adapt ? adapt_nodes(g, roots.items, roots.count, adapt, target) : live_nodes(g, roots.items, roots.count);
     graph_verify_rewrite(g, given, roots.items, roots.count, "adapting to the target");

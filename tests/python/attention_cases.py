@@ -219,6 +219,21 @@ def halves_with_values_widened(m):
     return m.Cast(m.MatMul(weights, m.Cast(v, to=TensorProto.FLOAT)), to=TensorProto.FLOAT16)
 
 
+@case()
+def heads_between_queries_and_keys(m):
+    q, k, v = (m.fed(1, 130, 2, 16) for _ in "qkv")
+    return m.Einsum(m.Softmax(m.Einsum(q, k, equation="bqhd,bkhd->bqhk")), v, equation="bqhk,bkhd->bqhd")
+
+
+@case(t=(140, 3))
+def a_sink_joined_to_the_scores(m):
+    q, k, v = (m.fed(1, 2, "t", 16) for _ in "qkv")
+    sinks = m.Expand(np.float32([0, 4]).reshape(2, 1, 1), m.Concat(m.Shape(q, end=3), ints(1), axis=0))
+    logits = m.Concat(m.scores(q, k), sinks, axis=3)
+    weights = m.Softmax(m.Sub(logits, m.ReduceMax(logits, ints(3))))
+    return m.MatMul(m.Slice(weights, ints(0), ints(-1), ints(3)), v)
+
+
 @case("by_onnxruntime", t=(150, 2), p=(0, 700))
 def sinks_and_a_bias(m):
     """The sinks weigh nothing, about as much as the keys, and everything."""

@@ -1,5 +1,6 @@
 /* Operators that read a shape or rearrange elements. */
 #include "onnx/operators/shared.h"
+#include "ops/attention.h"
 #include "ops/sizing.h"
 
 static const Node *identity(Call *c) {
@@ -193,7 +194,10 @@ const Node *import_slice(Call *c) {
         int axis = axis_within(c, axes.count ? axes.items[i] : i, x->shape.rank);
         Span span =
             span_of_slice(c->g, x->shape.dims[axis], starts.items[i], ends.items[i], steps.count ? steps.items[i] : 1);
-        x = ops_stretch(c->g, x, axis, span.start, span.count, span.step);
+        const bool drops_last = axis == x->shape.rank - 1 && span.start == 0 && span.step == 1 &&
+                                size_add(c->g, span.count, 1) == x->shape.dims[axis];
+        const Node *with_sink = drops_last ? ops_softmax_without_last(c->g, x) : NULL;
+        x = with_sink ? with_sink : ops_stretch(c->g, x, axis, span.start, span.count, span.step);
     }
     return x;
 }
