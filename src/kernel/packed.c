@@ -46,7 +46,9 @@ static const Node *arrange_blocks(Graph *g, const PackedWeights *w, const Node *
     return node_permute(g, node_reshape(g, values, SHAPE(w->panels, lanes, w->blocks)), (int[]){0, 2, 1});
 }
 
-static PackedWeights arrange(Graph *g, Packed p, PackedLayout layout) {
+static PackedWeights arrange(Schedule *s, Packed p) {
+    Graph *g = s->graph;
+    const PackedLayout layout = s->traits->packing;
     PackedWeights w = {p, layout, ceil_div(p.lines, layout.lanes)};
     bool is_one_block = p.block == p.length;
     w.stretch = is_one_block || p.block % LONG_STRETCH == 0 ? LONG_STRETCH
@@ -56,7 +58,9 @@ static PackedWeights arrange(Graph *g, Packed p, PackedLayout layout) {
     w.depth = round_up(round_up(p.length, max64(w.stretch, 1)), (int64_t)layout.run * codes_in_word(&w));
     if (is_one_block) w.parts.block = w.depth;
     w.blocks = ceil_div(w.depth, w.parts.block);
-    w.words = arrange_words(g, &w);
+    const int64_t key[] = {p.codes->id, p.length, p.bits, w.depth};
+    const void **words = table_slot(g->job, &s->packings, key, sizeof key); /* whatever the scales and zeros are */
+    w.words = *words = *words ? *words : arrange_words(g, &w);
     w.scales = arrange_blocks(g, &w, p.scales);
     if (p.zeros->shape.rank)
         w.zeros = arrange_blocks(g, &w, p.zeros);
@@ -73,7 +77,7 @@ const PackedWeights *packed_weights(Schedule *s, const Node *node) {
                            p.block,     p.bits,       p.lines_together, p.float_type};
     const void **slot = table_slot(job, &s->packings, key, sizeof key);
     if (!*slot) {
-        PackedWeights arranged = arrange(s->graph, p, s->traits->packing);
+        PackedWeights arranged = arrange(s, p);
         *slot = job_copy(job, &arranged, sizeof arranged);
     }
     PackedWeights *w = job_copy(job, *slot, sizeof *w);

@@ -61,6 +61,7 @@ const Node *ops_keep_low_bits(Graph *g, const Node *bytes, int bits) {
 }
 
 const Node *ops_unpack_bits(Graph *g, const Node *bytes, int bits) {
+    if (bits == 8) return bytes;
     int rank = bytes->shape.rank;
     const Node *shifts = node_cast(g, times(g, ops_count(g, 8 / bits), bits), bytes->dtype);
     const Node *shifted = node_binary(g, OP_SHR, ops_unsqueeze(g, bytes, rank), shifts);

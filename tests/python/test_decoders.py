@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers import run_sprat
@@ -131,6 +132,20 @@ def test_gates_and_recurrences(m):
     assert "state_window" in m.refusal(m.CausalConvWithState(*conv, state_window=2, outputs=2, **MICROSOFT)[0])
 
 
+def test_gated_delta_nets(m):
+    q, k, v = m.input(m.normal(2, 3, 2, 8) / 300), m.input(m.normal(2, 3, 2, 8) / 4), m.normal_input(2, 3, 4, 6)
+    rates, state, outputs = m.normal_input(2, 3, 4), m.normal_input(2, 4, 6, 8), []
+    for decay, way in [
+        ([4], {"gate_activation": "qwen", "beta_activation": "sigmoid", "qk_l2_norm": 1}),
+        ([4, 8], {"gate_activation": "kda", "scale": 2.0}),
+        ([4], {}),
+    ]:
+        gates = [m.normal(4), m.normal(*decay)] if way else []
+        given = [q, k, v, None, m.input(-np.abs(m.normal(2, 3, *decay))), rates, state, *gates]
+        outputs += m.GatedDeltaNet(*given, outputs=2, **way, **MICROSOFT)
+    m.check(*outputs, atol=SUMS)
+
+
 # ---- Mixtures of experts ----
 
 EXPERTS, HIDDEN, INNER = 3, 64, 128
@@ -176,6 +191,21 @@ def test_quantised_mixtures(m):
     way |= {"expert_weight_bits": 2}  # for which ONNX Runtime rounds the rows
     model = m.model(m.QMoE(x, scores, *quantised_layers(m, 2, block), **way))
     assert distance(*m.run_file(m.save(model)), *m.by_onnxruntime(model)) < 2e-2
+
+
+def test_mixtures_of_four_bit_floats(m):
+    """ONNX Runtime has them only on CUDA, so it gets their values."""
+    x, scores, packed, plain = m.normal_input(5, HIDDEN), m.normal_input(5, EXPERTS), [], []
+    factors = np.float32([1, 0.7, 3])
+    for outputs, depth in LAYERS:
+        codes = m.integers(0, 16, EXPERTS, depth, outputs, dtype=np.uint8)
+        scales = np.exp2(m.integers(-7, -3, EXPERTS, outputs, depth // 32)).astype(np.float32)
+        packed += [codes[..., ::2] | codes[..., 1::2] << 4, scales.astype(ml_dtypes.float8_e8m0fnu), None]
+        values = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32).swapaxes(1, 2)
+        plain += [values * scales.repeat(32, 2) * factors[:, None, None], None]
+    way = {"k": 2, "normalize_routing_weights": 1, **SWIGLU, **MICROSOFT}
+    (want,) = m.by_onnxruntime(m.model(m.MoE(x, scores, *plain, **way)))
+    m.expect({m.QMoE(x, scores, *packed, *[None] * 7, factors, factors, quant_type="fp4", **way): want}, 5 * SUMS)
 
 
 def test_experts_that_no_row_chooses(m, device):

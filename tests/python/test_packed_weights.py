@@ -150,15 +150,16 @@ def test_dequantised_weights(tmp_path, device):
 
 
 @compiled_devices
-def test_weights_take_no_more_room_than_in_the_model(tmp_path, device):
+@pytest.mark.parametrize(("bits", "zeros"), [(4, None), (8, "codes")])
+def test_weights_take_no_more_room_than_in_the_model(tmp_path, device, bits, zeros):
     m = Builder(tmp_path, device)
-    (codes, scales, _), attributes = block_weights(m, 256, 512)
-    table = m.Reshape(codes, ints(512, 128))
-    x = m.GatherBlockQuantized(table, m.input(ints(5, 1, 300)), scales, block_size=32, bits=4, **MICROSOFT)
+    (codes, scales, zeros), attributes = block_weights(m, 256, 512, bits, zeros=zeros)
+    table = m.Reshape(codes, ints(512, -1))
+    x = m.GatherBlockQuantized(table, m.input(ints(5, 1, 300)), scales, zeros, block_size=32, bits=bits, **MICROSOFT)
     x = m.MatMul(x, m.DequantizeLinear(m.integers(-99, 99, 256, 256, dtype=np.int8), m.normal(256) / 999, axis=1))
     nibbles = m.integers(-8, 8, 256, 256, dtype=ml_dtypes.int4)
     x = m.MatMul(x, m.DequantizeLinear(nibbles, m.normal(4, 256) / 64, axis=0, block_size=64))
-    y = m.MatMulNBits(x, codes, scales, **attributes)
+    y = m.MatMulNBits(x, codes, scales, zeros, **attributes)
     assert artifact_bytes(m, y) < 1.05 * (tmp_path / "model.onnx").stat().st_size
     m.check(y, atol=SUMS)
 

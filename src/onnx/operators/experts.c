@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { TOKENS, ROUTER, FIRST_LAYER, ZERO_POINTS = 11, MIXING_WEIGHTS = 14 };
+enum { TOKENS, ROUTER, FIRST_LAYER, ZERO_POINTS = 11, MIXING_WEIGHTS = 14, GLOBAL_SCALES };
 enum { UP, DOWN, BESIDE }; /* the layers, which ONNX Runtime calls fc1 to fc3 */
 enum { RELU, GELU, SILU, IDENTITY, SWIGLU, GEGLU, SQUARED_RELU };
 enum { APART, INTERLEAVED, SIDE_BY_SIDE };
@@ -20,6 +20,7 @@ typedef struct {
     int64_t experts;
     int64_t outputs[3], depths[3]; /* of each layer */
     bool is_prepacked;
+    bool has_floats; /* of four bits, whose bytes run along the outputs */
 } Mixture;
 
 /* A layer's weights. Any scales come next, and then its biases. */
@@ -57,6 +58,7 @@ static const Node *packed_weights_of(const Mixture *m, int layer, int64_t number
     Packed p = {m->outputs[layer], m->depths[layer], .bits = bits_of_layer(m, layer),
                 .codes = own_part(m, input, number), .allows_rounding = attr_int(c, "accuracy_level", 0) == 4};
     p.scales = ops_split_axis(g, ops_flatten(g, own_part(m, input + 1, number)), 0, p.lines);
+    REQUIRE(g, dtype_is_float(p.scales->dtype) && p.scales->count, "its scales must be floats of 16 bits or more");
     p.block = p.scales->shape.dims[1] > 1 ? attr_count(c, "block_size", p.length / p.scales->shape.dims[1]) : p.length;
     p.zeros = zero_points(m, layer, number, p.scales->shape);
     if (!p.codes->constant || !p.scales->constant || !p.zeros->constant) REFUSE(c, "its weights must be constants");
@@ -64,10 +66,28 @@ static const Node *packed_weights_of(const Mixture *m, int layer, int64_t number
     return node_packed(g, t, p);
 }
 
+static const Node *float4_weights_of(const Mixture *m, int layer, int64_t number, DType t) {
+    const Call *c = m->c;
+    Graph *g = c->g;
+    const int input = input_of_layer(m, layer);
+    const Node *codes = own_part(m, input, number);
+    const Node *scales = ops_decode(g, own_part(m, input + 1, number), input_value(c, input + 1)->type);
+    scales = mul(g, widen(g, scales), widen(g, ops_at(g, input_of_rank(c, GLOBAL_SCALES + layer, 1), 0, number)));
+    if (!codes->constant || !scales->constant) REFUSE(c, "its weights must be constants");
+    REQUIRE(g, codes->dtype == DT_U8 && scales->shape.rank == 2 && scales->count,
+            "its weights or their scales are not blocks of bytes");
+    Packed p = ops_packed_matrix(g, ops_transpose(g, ops_unpack_bits(g, codes, 4)),
+                                 ceil_div(m->depths[layer], scales->shape.dims[1]), scales, node_int(g, DT_U8, 0));
+    p.float_type = SPRAT_FLOAT4_E2M1;
+    return node_packed(g, t, p);
+}
+
 static const Node *apply_layer(const Mixture *m, int layer, int64_t number, const Node *x) {
     Graph *g = m->c->g;
     const int input = input_of_layer(m, layer), bias = input + 1 + m->is_quantised;
-    const Node *weights = m->is_quantised ? packed_weights_of(m, layer, number, x->dtype) : own_part(m, input, number);
+    const Node *weights = m->is_quantised
+                              ? (m->has_floats ? float4_weights_of : packed_weights_of)(m, layer, number, x->dtype)
+                              : own_part(m, input, number);
     const Node *y = widen(g, ops_matmul(g, x, ops_transpose(g, weights)));
     return has_input(m->c, bias) ? add(g, y, widen(g, own_part(m, bias, number))) : y;
 }
@@ -142,7 +162,10 @@ static void read_shapes(Mixture *m, const Node *x) {
     const bool is_transposed = has_shape(m, UP, true) && has_shape(m, DOWN, true);
     const int64_t stated = m->is_quantised ? attr_int(c, "weights_prepacked", -1) : 0;
     m->is_prepacked = stated > 0 || (stated < 0 && !is_plain && is_transposed && dtype_is_half(x->dtype));
-    if (!is_plain && !(is_transposed && m->is_prepacked))
+    if (m->has_floats && (stated > 0 || !is_transposed || bits_of_layer(m, UP) != 4 || bits_of_layer(m, DOWN) != 4 ||
+                          has_input(c, input_of_layer(m, BESIDE))))
+        REFUSE(c, "floats of four bits must be two layers of [experts, inputs, outputs], not prepacked");
+    if (!is_plain && !(is_transposed && (m->is_prepacked || m->has_floats)))
         REFUSE(c, "its weights are not [experts, outputs, inputs] for tokens of %d features", (int)hidden);
 }
 
@@ -160,11 +183,14 @@ static const Node *mixing_weights(const Call *c, const Node *scores, const Node 
 static const Node *mixture_of_experts(Call *c) {
     Graph *g = c->g;
     if (attr_int(c, "use_sparse_mixer", 0)) REFUSE(c, "the sparse mixer is not supported");
-    if (strcmp(attr_string(c, "quant_type", "int"), "int") != 0)
-        REFUSE(c, "weights of the type '%.20s' are not supported", attr_string(c, "quant_type", ""));
+    const char *type = attr_string(c, "quant_type", "int");
+    const bool has_floats = c->op->variant && (!strcmp(type, "fp4") || !strcmp(type, "nvfp4"));
+    if (!has_floats && strcmp(type, "int") != 0) REFUSE(c, "weights of the type '%.20s' are not supported", type);
     const Node *tokens = input_from_rank(c, TOKENS, 2), *x = ops_merge_axes(g, tokens, 0, tokens->shape.rank - 1);
+    REQUIRE(g, dtype_is_float(x->dtype), "its tokens must be floats of 16 bits or more");
     const Node *scores = widen(g, input_of_rank(c, ROUTER, 2));
-    Mixture m = {c, c->op->variant, .experts = size_fixed(g, scores->shape.dims[1], "the number of experts")};
+    Mixture m = {c, c->op->variant, .experts = size_fixed(g, scores->shape.dims[1], "the number of experts"),
+                 .has_floats = has_floats};
     scores = node_assume(g, scores, SHAPE(x->shape.dims[0], m.experts));
     read_activation(&m);
     read_shapes(&m, x);
@@ -180,8 +206,9 @@ static const Node *mixture_of_experts(Call *c) {
 const Operator onnx_experts_operators[] = {
     {"com.microsoft.MoE", mixture_of_experts, .variant = false, .note = "The sparse mixer is refused.",
      .attributes = MIXTURE_ATTRIBUTES},
-    {"com.microsoft.QMoE", mixture_of_experts, .variant = true,
-     .note = "Integers of 2, 4 or 8 bits, which stay packed. The sparse mixer is refused. `normalize_routing_weights` "
+    {"com.microsoft.QMoE", mixture_of_experts, .variant = true, .flags = ANY_TYPE,
+     .note = "Integers of 2, 4 or 8 bits, `fp4` or `nvfp4`, which stay packed. The sparse mixer is refused. "
+             "`normalize_routing_weights` "
              "of 0 is obeyed, which ONNX Runtime's CPU kernel does only beside `router_weights`.",
      .attributes = MIXTURE_ATTRIBUTES " accuracy_level block_size expert_weight_bits fc1_expert_weight_bits "
                                       "fc2_expert_weight_bits fc3_expert_weight_bits quant_type weights_prepacked"},
