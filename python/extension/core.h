@@ -57,6 +57,7 @@ PyObject *model_capsule(sprat_model *model, PyObject *source); /* takes the mode
 PyObject *model_describe(PyObject *module, PyObject *capsule);
 PyObject *model_outline(PyObject *module, PyObject *arguments);
 PyObject *model_save(PyObject *module, PyObject *arguments);
+PyObject *model_verify(PyObject *module, PyObject *arguments);
 
 /* From a list of (key, value), where a value is a string, an address, or (input, array) for "pin" and "constant". */
 sprat_options *options_from(PyObject *pairs);

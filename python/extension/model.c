@@ -103,6 +103,23 @@ PyObject *model_save(PyObject *module, PyObject *arguments) {
     return status == SPRAT_OK ? Py_NewRef(Py_None) : raise_error(&err);
 }
 
+PyObject *model_verify(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule, *pairs;
+    const char *path;
+    double tolerance, error;
+    sprat_model *model =
+        PyArg_ParseTuple(arguments, "OyOd", &capsule, &path, &pairs, &tolerance) ? model_of(capsule) : NULL;
+    sprat_options *options = model ? options_from(pairs) : NULL;
+    if (!options) return NULL;
+    sprat_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    sprat_status status = sprat_verify(model, path, options, tolerance, &error, &err);
+    PyEval_RestoreThread(thread);
+    sprat_options_free(options);
+    return status == SPRAT_OK ? PyFloat_FromDouble(error) : raise_error(&err);
+}
+
 static PyObject *describe_port(const sprat_port *port) {
     PyObject *names = PyList_New(0);
     for (int axis = 0; names && axis < port->rank; axis++) list_take(&names, text_object(port->dim_names[axis]));

@@ -59,10 +59,15 @@ static PyObject *list_devices(PyObject *module, PyObject *nothing) {
 
 /* _core.pyi has the signatures. */
 static PyMethodDef functions[] = {
-    {"open", model_open, METH_VARARGS, NULL},         {"describe", model_describe, METH_O, NULL},
-    {"save", model_save, METH_VARARGS, NULL},         {"devices", list_devices, METH_NOARGS, NULL},
-    {"outline", model_outline, METH_VARARGS, NULL},   {"read_dlpack", read_dlpack, METH_O, NULL},
-    {"make_dlpack", make_dlpack, METH_VARARGS, NULL}, {0},
+    {"open", model_open, METH_VARARGS, NULL},
+    {"describe", model_describe, METH_O, NULL},
+    {"save", model_save, METH_VARARGS, NULL},
+    {"devices", list_devices, METH_NOARGS, NULL},
+    {"outline", model_outline, METH_VARARGS, NULL},
+    {"read_dlpack", read_dlpack, METH_O, NULL},
+    {"make_dlpack", make_dlpack, METH_VARARGS, NULL},
+    {"verify", model_verify, METH_VARARGS, NULL},
+    {0},
 };
 
 PyMODINIT_FUNC PyInit__core(void) {

@@ -16,7 +16,7 @@ from sprat import _core
 from sprat._arrays import NUMBERS, Held, Memory, Place, numpy_dtype
 from sprat._cuda import DeviceArray
 from sprat._locks import Locked
-from sprat._sources import Origin, Source, forget, locate
+from sprat._sources import Origin, Source, fetch, forget, locate
 from sprat.errors import DamagedError, InvalidError, UnpinnedError
 
 Options = list[tuple[str, bytes | int | tuple[bytes, Any]]]
@@ -204,6 +204,14 @@ class Model(Locked):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact with every plan that has been compiled so far."""
         _core.save(self._handle, os.fsencode(path))
+
+    def verify(self, onnx_path: str | os.PathLike[str], tolerance: float = 0) -> float:
+        """Run beside the evaluator on the file that `compile` was given, and return the worst relative error.
+
+        That includes what `fp16` and `weights` cost. Past `tolerance`, or the usual one, it raises as `sprat compile` fails.
+        """
+        with self._lock:
+            return _core.verify(self._handle, bytes(fetch(onnx_path)), self._options, tolerance)
 
     def _known_state(self) -> dict[str, NDArray[Any]]:
         with contextlib.suppress(UnpinnedError):  # no step has given the states a shape yet

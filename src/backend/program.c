@@ -3,13 +3,21 @@
 
 #include "graph/evaluate.h"
 #include "schedule/memory.h"
+#include <stdio.h>
 #include <string.h>
 
 enum { MOST_UNITS = 32 };
 
-static const Routine *routine_for(Program *p, const char *source) {
-    const void **slot = table_slot(p->job, &p->routine_by_source, source, strlen(source));
-    if (*slot) return *slot;
+/* Most launches repeat an earlier one's source, which is then not kept. */
+static const Routine *routine_for(Program *p, const char *summary, const char *body) {
+    const size_t size = strlen(summary) + strlen(body) + sizeof "/*  */\n";
+    char *source = job_borrow(p->job, size);
+    snprintf(source, size, "/* %s */\n%s", summary, body);
+    const void **slot = table_slot(p->job, &p->routine_by_source, source, size);
+    if (*slot) {
+        job_return(p->job, source);
+        return *slot;
+    }
     Routine *routine = NEW(p->job, Routine, 1);
     *routine = (Routine){.source = source, .symbol = job_format(p->job, "kernel%d", p->routines.count)};
     PUSH(p->job, p->routines, routine);
@@ -38,8 +46,7 @@ void program_add(Program *p, const Kernel *const *kernels, int count, const char
     }
     if (count) launch.summary = text_string(&summary);
     if (count) launch.origins = text_string(&origins);
-    PUSH(p->job, p->calls,
-         (Call){launch, routine_for(p, job_format(p->job, "/* %s */\n%s", launch.summary, source)), parameters});
+    PUSH(p->job, p->calls, (Call){launch, routine_for(p, launch.summary, source), parameters});
 }
 
 static void append_routine(Text *text, const Routine *routine) {

@@ -123,18 +123,21 @@ const Expr *expr_convert(Exprs *x, Op cast_or_bitcast, const Expr *a, DType t, D
 static int by_id(const void *a, const void *b) { return (*(const Expr *const *)a)->id - (*(const Expr *const *)b)->id; }
 
 ExprList expr_reach(Exprs *x, const Expr *const *roots, int count) {
-    bool *seen = NEW(x->job, bool, x->count);
-    ExprList found = {0};
+    ExprList found = {.items = job_borrow(x->job, (size_t)x->count * (sizeof(const Expr *) + sizeof(bool)))};
+    bool *seen = (bool *)(found.items + x->count);
     for (int done = -1; done < found.count; done++) {
         const Expr *const *next = done < 0 ? roots : found.items[done]->sources;
         for (int s = 0, end = done < 0 ? count : found.items[done]->count; s < end; s++) {
             if (!next[s] || seen[next[s]->id]) continue;
             seen[next[s]->id] = true;
-            PUSH(x->job, found, next[s]);
+            found.items[found.count++] = next[s];
         }
     }
-    if (found.count) qsort(found.items, (size_t)found.count, sizeof(const Expr *), by_id);
-    return found;
+    qsort(found.items, (size_t)found.count, sizeof(const Expr *), by_id);
+    ExprList kept = {job_copy(x->job, found.items, (size_t)found.count * sizeof(const Expr *)), found.count,
+                     found.count};
+    job_return(x->job, found.items);
+    return kept;
 }
 
 void substitution_set(Substitution *s, const Expr *from, const Expr *to) {

@@ -246,6 +246,11 @@ def test_the_error_of_quantising_is_reported(tmp_path):
     assert "differs" in run_sprat(*command, "--weights", "int4", "--tolerance", "0.025", status=1).stderr
     assert "int8 or int4" in run_sprat(*command, "--weights", "int3", status=None).stderr
 
+    model = sprat.compile(command[1], "cpu", weights="int4")
+    assert model.verify(command[1]) == pytest.approx(float(found[1]), rel=0.05)
+    with pytest.raises(sprat.Error, match="differs"):
+        model.verify(command[1], 0.025)
+
 
 def test_quantising_leaves_what_it_would_spoil(tmp_path):
     m = Builder(tmp_path, "cpu")
