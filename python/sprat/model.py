@@ -208,7 +208,7 @@ class Model(Locked):
     def verify(self, onnx_path: str | os.PathLike[str], tolerance: float = 0) -> float:
         """Run beside the evaluator on the file that `compile` was given, and return the worst relative error.
 
-        That includes what `fp16` and `weights` cost. Past `tolerance`, or the usual one, it raises as `sprat compile` fails.
+        That includes what `fp16` and `weights` cost. It raises MismatchError where `sprat compile` would fail.
         """
         with self._lock:
             return _core.verify(self._handle, bytes(fetch(onnx_path)), self._options, tolerance)

@@ -42,6 +42,14 @@ def test_the_options_of_grouped_attention(m):
     assert "quantised cache" in m.refusal(m.GroupQueryAttention(*given, None, None, m.normal(1), **HEADS)[0])
 
 
+@pytest.mark.parametrize(("count", "past"), [(3, 0), (1, 4)])
+def test_positions_that_are_given(m, count, past):
+    x, caches = m.normal_input(2, count, 128), [m.normal_input(2, 2, past, 16) for _ in "kv"]
+    sizes = m.input(lengths(past + count - 1, past + count - 1)), np.int32(past + count)
+    rest = [*caches, *sizes, *m.normal(2, 20, 8), m.input(ints([5, 9, 2], [1, 7, 7])[:, :count])]
+    m.check(*m.GroupQueryAttention(x, None, None, *rest, do_rotary=1, **HEADS), atol=SUMS)
+
+
 def test_chunks_that_are_padded_on_the_right(m):
     x, caches, counts = m.normal_input(2, 3, 128), [m.normal_input(2, 2, 8, 16) for _ in "kv"], lengths(3, 1)
     rest = [m.input(lengths(6, 2)), np.int32(8), *m.normal(2, 9, 8), *[None] * 7, m.input(counts)]

@@ -189,6 +189,16 @@ static const Node *first_positions(const Call *c, const Node *last, Size count, 
                    plus_size(g, last, size_sub(g, 1, count)));
 }
 
+/* Of a first prompt's position_ids, only the first counts. */
+static const Node *rotary_positions(const Call *c, const Node *positions, Size count, Size total) {
+    if (!has_input(c, POSITIONS)) return positions;
+    Graph *g = c->g;
+    const Node *given = node_cast(g, input_of_rank(c, POSITIONS, 2), DT_I32);
+    if (has_input(c, QUERY_COUNTS)) return given;
+    return node_select(g, size_as(g, size_equal(g, count, total), DT_BOOL),
+                       positions_from(g, node_slice(g, ops_flatten(g, given), 0, 0, 1, 1), count), given);
+}
+
 /* The bias has a column for each position, whether or not a cache still holds it. */
 static const Node *bias_of_keys(const Call *c, const Node *key) {
     const Node *bias = input_of_rank(c, SCORE_BIAS, 4);
@@ -226,8 +236,7 @@ static const Node *grouped_query_attention(Call *c) {
     const Node *starts = first_positions(c, last, count, total), *positions = positions_from(g, starts, count);
     const bool has_keys = qkv[1]->shape.dims[2] != 0; /* or it shares another layer's cache */
     for (int i = 0; i <= has_keys && attr_int(c, "do_rotary", 0); i++)
-        qkv[i] = rotate_at(c, qkv[i], has_input(c, POSITIONS) ? input_of_rank(c, POSITIONS, 2) : positions, COSINES,
-                           "rotary_interleaved");
+        qkv[i] = rotate_at(c, qkv[i], rotary_positions(c, positions, count, total), COSINES, "rotary_interleaved");
     if (slides && !has_keys) REFUSE(c, "a sliding cache cannot be shared");
     const Node *key = slides ? slide_caches(c, qkv, starts, last) : extend_caches(c, qkv, starts, total);
     double scale = attr_float(c, "scale", 0);
