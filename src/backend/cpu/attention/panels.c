@@ -32,7 +32,7 @@ int panel_vectors(const CpuTarget *target, int64_t queries) {
     double least = INFINITY;
     for (int vectors = 1; vectors <= MOST_PANEL_VECTORS && 4 * vectors <= target->accumulators; vectors++) {
         double loads = 1.0 / vectors + 1.0 / tile_height(target, vectors); /* for each multiplication */
-        double cost = (double)round_up(queries, (int64_t)vectors * target->lanes) * (1 + loads / 3);
+        double cost = (double)round_up(queries, (int64_t)vectors * target->lanes) * (1 + loads * loads / 10);
         if (cost < least) least = cost, best = vectors;
     }
     return best;
