@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import run_sprat
+from helpers import require_device, run_sprat
 from onnx import TensorProto
 from onnx_cases import Builder, assert_right, ints
 from test_packed_weights import MICROSOFT, SUMS, distance
@@ -93,6 +93,25 @@ def test_a_cache_grows_in_place(m, device, batch):
         (got,) = compiled(given).values()
         assert_right(got[new], want[new], SUMS)
     assert_right(compiled.state["past_k"][0], presents[0][0], SUMS)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda", "vulkan"])
+def test_scatters_run_once_on_a_state_where_it_lies(m, device):
+    require_device(device)
+    m.opset = 24
+    sums, cache = (m.input(np.zeros((1, 6, 4), np.float32), name, ["n", 6, 4]) for name in ("sums", "cache"))
+    rows, starts = m.input(m.normal(1, 1, 4), "rows", ["n", "t", 4]), m.input(ints(0), "starts", ["n"])
+    places = m.input(m.integers(0, 6, 1, 1, 4), "places", ["n", "t", 4])
+    nexts = m.ScatterElements(sums, places, rows, axis=1, reduction="add"), m.TensorScatter(cache, rows, starts, axis=1)
+    model = m.model(m.Mul(*nexts), *nexts)
+    dims = {"n": (1, 3), "t": (1, 3)}
+    compiled = sprat.compile(model.SerializeToString(), device, dims=dims, state=dict(zip(nexts, (sums, cache))))
+    m.feeds = dict.fromkeys((sums, cache), np.zeros((2, 6, 4), np.float32))
+    for count in 3, 1, 2:
+        given = {rows: m.normal(2, count, 4), starts: m.integers(0, 4, 2), places: m.integers(0, 6, 2, count, 4)}
+        m.feeds |= given
+        want, m.feeds[sums], m.feeds[cache] = m.by_reference(model)
+        assert_right(*compiled(given).values(), want)
 
 
 def test_a_decoder_is_verified_though_random_masks_do_not_suit_it(m):

@@ -164,7 +164,7 @@ def test_weights_take_no_more_room_than_in_the_model(tmp_path, device, bits, zer
     m.check(y, atol=SUMS)
 
 
-@compiled_devices
+@pytest.mark.parametrize("device", ["cpu", "cuda", "vulkan"])
 def test_rarer_forms_stay_packed_too(tmp_path, device):
     m = Builder(tmp_path, device, opset=23)
     depth, columns = 192, 200
