@@ -74,7 +74,7 @@ def decoder(m, **way):
 def test_a_cache_grows_in_place(m, device, batch):
     model, state = decoder(m, local_window_size=6)
     sliding, _ = decoder(Builder(m.folder), local_window_size=6, sliding_window_cache=1)
-    dims = {"n": batch, "t": (1, 9), "p": (0, 40), "total": (1, 40)}
+    dims = {"n": batch, "t": (1, 9), "p": (0, 80), "total": (1, 80)}
     compiled = sprat.compile(sliding.SerializeToString(), device, dims=dims, state=state, dump=m.folder)
     listing = next(m.folder.glob("**/*-kernels.ir")).read_text()
     outputs = re.findall(r"^\S+ = output \d+ f32 (\d+)$", listing, re.MULTILINE)

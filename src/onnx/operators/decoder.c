@@ -5,6 +5,7 @@
 #include "ops/indexing.h"
 #include "ops/overwrite.h"
 #include "ops/reduction.h"
+#include "ops/sizing.h"
 
 /* ---- Rotary embeddings ---- */
 
@@ -120,9 +121,23 @@ static const Node *grouped_heads(const Call *c, int which) {
                                input_of_rank(c, NORM_WEIGHTS + which, 1), NULL, x->dtype);
 }
 
+/* The positions that some query may see. Those of a window have to be copied out of the cache, which pays only if that
+ * can be far longer. */
+static Span reach_of_queries(const Call *c, const Node *starts, Size count, Size total) {
+    enum { LEAST_WINDOWS = 4 };
+    Graph *g = c->g;
+    const int64_t window = min64(attr_int(c, "local_window_size", -1), INT32_MAX), most = size_bounds(g, total).high;
+    if (window <= 0 || most < LEAST_WINDOWS * (window + size_bounds(g, count).high)) return (Span){0, total, 1};
+    const Node *earliest = node_cast(g, node_reduce(g, OP_MIN, ops_flatten(g, starts), 1), DT_I64);
+    const Node *first = minimum(g, plus(g, ops_squeeze(g, earliest, 1), (double)(1 - window)), size_node(g, total));
+    const Size start = size_decided(g, first, (Bounds){0, most}), rest = size_max(g, size_sub(g, total, start), 0);
+    return (Span){start, starts->count == 1 ? size_min(g, rest, size_add(g, count, window - 1)) : rest, 1};
+}
+
 /* Joins the new keys and values to caches that hold every position. Returns the keys' positions. */
 static const Node *extend_caches(Call *c, const Node **qkv, const Node *starts, Size total) {
     Graph *g = c->g;
+    const Span reach = reach_of_queries(c, starts, qkv[0]->shape.dims[2], total);
     for (int i = 1; i < 3; i++) {
         const Node *past = has_input(c, PAST) ? input_of_rank(c, PAST + i - 1, 4) : node_slice(g, qkv[i], 2, 0, 0, 1);
         Size added = size_sub(g, size_max(g, total, past->shape.dims[2]), past->shape.dims[2]);
@@ -133,9 +148,9 @@ static const Node *extend_caches(Call *c, const Node **qkv, const Node *starts, 
         }
         if (!present) present = ops_write_at(g, ops_pad_axis(g, past, 2, 0, added, NULL), qkv[i], starts, 2, false);
         set_output(c, i, present);
-        qkv[i] = ops_stretch(g, present, 2, 0, total, 1);
+        qkv[i] = ops_stretch(g, present, 2, reach.start, reach.count, 1);
     }
-    return ops_count(g, total);
+    return plus_size(g, ops_count(g, reach.count), reach.start);
 }
 
 /* [batch, 1]: the position in a sliding cache's first row after `counts` tokens. It drops `drop` rows at a time. */
@@ -202,7 +217,7 @@ static const Node *rotary_positions(const Call *c, const Node *positions, Size c
 /* The bias has a column for each position, whether or not a cache still holds it. */
 static const Node *bias_of_keys(const Call *c, const Node *key) {
     const Node *bias = input_of_rank(c, SCORE_BIAS, 4);
-    if (key->shape.rank == 1) return node_slice(c->g, bias, 3, 0, key->shape.dims[0], 1);
+    if (key->shape.rank == 1) return ops_take(c->g, bias, key, 3);
     return ops_gather_broadcast(c->g, node_expand(c->g, bias, shape_with(bias->shape, 0, key->shape.dims[0])), key, 3);
 }
 
