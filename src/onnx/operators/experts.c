@@ -85,10 +85,11 @@ static const Node *float4_weights_of(const Mixture *m, int layer, int64_t number
 static const Node *apply_layer(const Mixture *m, int layer, int64_t number, const Node *x) {
     Graph *g = m->c->g;
     const int input = input_of_layer(m, layer), bias = input + 1 + m->is_quantised;
-    const Node *weights = m->is_quantised
-                              ? (m->has_floats ? float4_weights_of : packed_weights_of)(m, layer, number, x->dtype)
-                              : own_part(m, input, number);
-    const Node *y = widen(g, ops_matmul(g, x, ops_transpose(g, weights)));
+    const DType given = x->dtype; /* the router keeps its precision, so the operator is not narrowed as a whole */
+    const DType t = given == DT_F32 && m->c->im->options->narrow_to_float16 ? DT_F16 : given;
+    const Node *weights = m->is_quantised ? (m->has_floats ? float4_weights_of : packed_weights_of)(m, layer, number, t)
+                                          : node_cast(g, own_part(m, input, number), t);
+    const Node *y = node_cast(g, ops_matmul(g, node_cast(g, x, t), ops_transpose(g, weights)), dtype_widened(given));
     return has_input(m->c, bias) ? add(g, y, widen(g, own_part(m, bias, number))) : y;
 }
 
