@@ -214,7 +214,7 @@ def multi_head_operator(m):
 
 @case()
 def halves_with_values_widened(m):
-    q, k, v = (m.fed(1, 2, 130, 32, dtype=np.float16) for _ in "qkv")
+    q, k, v = (m.fed(1, 2, count, 32, dtype=np.float16) for count in (130, 1100, 1100))
     weights = m.Softmax(m.Cast(m.scores(q, k, 0.125, np.float16), to=TensorProto.FLOAT))
     return m.Cast(m.MatMul(weights, m.Cast(v, to=TensorProto.FLOAT)), to=TensorProto.FLOAT16)
 

@@ -199,8 +199,8 @@ def test_rarer_forms_stay_packed_too(tmp_path, device):
 @pytest.mark.parametrize("way", ["shared", "copied", "halves", "narrowed"])
 def test_tied_floats_are_stored_once(tmp_path, device, way):
     m = Builder(tmp_path, device)
-    table = m.normal(1008 if way == "copied" else 1003, 72, dtype=np.float16 if way == "halves" else np.float32)
-    name, tokens = m.constant(table), m.input(ints(0, 1002, 995, 17), "tokens", ["t"])
+    table = m.normal(480 if way == "copied" else 475, 256, dtype=np.float16 if way == "halves" else np.float32)
+    name, tokens = m.constant(table), m.input(ints(0, 474, 467, 17), "tokens", ["t"])
     x = m.Gather(name, tokens)
     y = m.MatMul(m.Neg(x), m.Transpose(name) if way != "copied" else table.T.copy())
     flags = ["--dim", "t=1..9" if way == "copied" else "t=4"] + ["--fp16"] * (way == "narrowed")
