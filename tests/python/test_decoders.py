@@ -50,6 +50,12 @@ def test_positions_that_are_given(m, count, past):
     m.check(*m.GroupQueryAttention(x, None, None, *rest, do_rotary=1, **HEADS), atol=SUMS)
 
 
+def test_a_layer_that_shares_another_layers_cache(m):
+    q, none = m.normal_input(1, 2, 64), m.normal_input(1, 0, 32)
+    rest = [*[m.normal_input(1, 2, 5, 16) for _ in "kv"], m.input(lengths(4)), np.int32(5), *m.normal(2, 9, 8)]
+    m.check(m.GroupQueryAttention(q, none, none, *rest, do_rotary=1, **HEADS)[0], atol=SUMS)
+
+
 def test_chunks_that_are_padded_on_the_right(m):
     x, caches, counts = m.normal_input(2, 3, 128), [m.normal_input(2, 2, 8, 16) for _ in "kv"], lengths(3, 1)
     rest = [m.input(lengths(6, 2)), np.int32(8), *m.normal(2, 9, 8), *[None] * 7, m.input(counts)]
@@ -198,6 +204,17 @@ def test_mixtures_of_floats(m):
         outputs.append(m.MoE(x, scores, *layers, k=1 + i % 3, normalize_routing_weights=i % 2, **way, **MICROSOFT))
     m.check(*outputs, atol=SUMS)
     assert "sparse mixer" in m.refusal(m.MoE(x, scores, *layers, k=2, use_sparse_mixer=1, **MICROSOFT))
+
+
+def test_gates_beside_and_apart_from_their_values(m):
+    """ONNX Runtime's CPU kernel takes them only interleaved."""
+    x, scores = m.normal_input(4, HIDDEN), m.normal_input(4, EXPERTS)
+    up, down = (m.normal(EXPERTS, *shape) / 8 for shape in LAYERS)
+    way, gate, value = {"k": 2, **SWIGLU, **MICROSOFT}, up[:, ::2], up[:, 1::2]
+    (want,) = m.by_onnxruntime(m.model(m.MoE(x, scores, up, None, down, **way)))
+    beside = m.MoE(x, scores, np.concatenate([gate, value], 1), None, down, **way | {"swiglu_fusion": 2})
+    apart = m.MoE(x, scores, gate, None, down, None, value, **way | {"swiglu_fusion": 0})
+    m.expect({beside: want, apart: want}, SUMS)
 
 
 def test_quantised_mixtures(m):
