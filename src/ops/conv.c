@@ -75,12 +75,6 @@ const Node *ops_conv(Graph *g, const Node *x, const Node *weights, const Node *b
     return add_bias_and_restore(g, convolve(g, channels_last(g, x), w, sliding), bias);
 }
 
-/* Spreads one axis of the weights out by the dilation, with zeros between. */
-static const Node *dilate(Graph *g, const Node *w, int axis, Slide s) {
-    w = ops_pad_axis(g, ops_unsqueeze(g, w, axis + 1), axis + 1, 0, s.dilation - 1, NULL);
-    return node_slice(g, ops_merge_axes(g, w, axis, axis + 2), axis, 0, slide_reach(s), 1);
-}
-
 /* With stride s, the outputs whose positions leave the same remainder by s (a phase) all use the same taps. So one
  * stride-1 convolution makes every phase as channels of its own, and a view then interleaves them. */
 const Node *ops_conv_transpose(Graph *g, const Node *x, const Node *weights, const Node *bias, int64_t groups,
@@ -96,7 +90,7 @@ const Node *ops_conv_transpose(Graph *g, const Node *x, const Node *weights, con
     for (int i = 0; i < rank; i++) {
         Slide s = sliding.axes[i], *p = &phased.axes[i];
         int axis = 3 + 2 * i;
-        if (s.stride > 1 && s.dilation > 1) w = dilate(g, w, axis, s);
+        if (s.stride > 1 && s.dilation > 1) w = ops_dilate(g, w, axis, s.dilation);
         *p = (Slide){ceil_div(w->shape.dims[axis], s.stride), 1, s.stride > 1 ? 1 : s.dilation, 0, 0};
         w = ops_pad_axis(g, w, axis, 0, p->taps * s.stride - w->shape.dims[axis], NULL);
         w = ops_flip(g, ops_split_axis(g, w, axis, p->taps), axis);

@@ -134,11 +134,33 @@ const Node *ops_average_pool(Graph *g, const Node *x, Sliding sliding, bool coun
     return ops_from_float(g, divide(g, sums, count), x->dtype);
 }
 
+/* Adds up windows that overlap along one axis, from [outer, taps, middle, positions, inner] to [outer, middle, size,
+ * inner]. The places that leave the same remainder by the stride (a phase) all take the same taps. */
+static const Node *overlap_windows(Graph *g, const Node *x, Slide s, Size size) {
+    if (s.stride > 1 && s.dilation > 1) x = ops_dilate(g, x, 1, s.dilation), s.taps = slide_reach(s), s.dilation = 1;
+    int64_t taps = ceil_div(s.taps, s.stride), reach = (taps - 1) * s.dilation;
+    x = ops_flip(g, ops_split_axis(g, ops_pad_axis(g, x, 1, 0, taps * s.stride - s.taps, NULL), 1, taps), 1);
+    x = ops_pad_axis(g, x, 4, reach, reach, NULL);
+
+    /* [outer, middle, places, phases, inner, taps, taps], of which the last two then move together. */
+    const Size *in = x->shape.dims;
+    Shape shape = SHAPE(in[0], in[3], size_sub(g, in[4], reach), in[2], in[5], taps, taps);
+    Stride along[MAX_RANK] = {
+        {1, 1}, {1, 1 << 3}, {1, 1 << 4}, {1, 1 << 2}, {1, 1 << 5}, {1, 1 << 1}, {(int32_t)s.dilation, 1 << 4}};
+    x = node_arrange(g, x, shape, along, NULL);
+    keep_axes(along, 5);
+    along[5] = (Stride){1, 1 << 5 | 1 << 6};
+    x = node_arrange(g, x, shape_remove(shape, 6), along, NULL);
+    x = ops_merge_axes(g, ops_at(g, node_reduce(g, OP_ADD, x, 1 << 5), 5, 0), 2, 4);
+    return ops_pad_axis(g, x, 2, size_mul(g, s.before, -1), size_sub(g, size_add(g, size, s.before), x->shape.dims[2]),
+                        NULL);
+}
+
 const Node *ops_fold_columns(Graph *g, const Node *columns, Shape sizes, Sliding sliding) {
     Shape image = shape_insert(g, shape_insert(g, sizes, 0, 1), 0, 1);
-    const Node *places = windows(g, numbered(g, image), &sliding, node_int(g, DT_I32, -1));
-    int64_t taps = shape_span(places->shape, image.rank, places->shape.rank);
-    Size positions = size_div(g, places->count, taps);
+    const Shape each = windows(g, node_full(g, DT_BOOL, image, (Scalar){0}), &sliding, NULL)->shape;
+    int64_t taps = shape_span(each, image.rank, each.rank);
+    Size positions = size_span(g, each, 2, image.rank);
     const Size *in = columns->shape.dims;
     REQUIRE(g,
             columns->shape.rank == 3 && size_equal(g, size_mod(g, in[1], taps), 0) && size_equal(g, in[2], positions),
@@ -146,13 +168,14 @@ const Node *ops_fold_columns(Graph *g, const Node *columns, Shape sizes, Sliding
             check_message(g->job, "{1} windows of {2}", positions, taps));
     image.dims[0] = in[0];
     image.dims[1] = size_div(g, in[1], taps);
-    columns = node_assume(g, columns, SHAPE(in[0], size_mul(g, image.dims[1], taps), positions));
-    places = ops_flatten(g, ops_transpose(g, node_reshape(g, places, SHAPE(positions, taps))));
-    const Node *updates = node_reshape(g, widen(g, columns), SHAPE(size_span(g, image, 0, 2), places->count));
-    const Node *zeros =
-        node_full(g, updates->dtype, shape_with(updates->shape, 1, size_span(g, sizes, 0, sizes.rank)), (Scalar){0});
-    const Node *sums = node_scatter(g, OP_ADD, zeros, node_expand(g, places, updates->shape), updates, 1);
-    return node_cast(g, node_reshape(g, sums, image), columns->dtype);
+    const Node *x = widen(g, node_assume(g, columns, SHAPE(in[0], size_mul(g, image.dims[1], taps), positions)));
+    for (int i = 0; i < sliding.rank; i++) {
+        Size middle = size_mul(g, size_span(g, each, image.rank + i + 1, each.rank), size_span(g, sizes, 0, i));
+        Shape shape = SHAPE(size_span(g, image, 0, 2), sliding.axes[i].taps, middle, each.dims[2 + i],
+                            size_span(g, each, 3 + i, image.rank));
+        x = overlap_windows(g, node_reshape(g, x, shape), sliding.axes[i], sizes.dims[i]);
+    }
+    return node_cast(g, node_reshape(g, x, image), columns->dtype);
 }
 
 const Node *ops_local_response_norm(Graph *g, const Node *x, int64_t size, double alpha, double beta, double bias) {

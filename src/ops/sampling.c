@@ -1,5 +1,6 @@
 #include "ops/sampling.h"
 
+#include "graph/control.h"
 #include "ops/indexing.h"
 #include <math.h>
 
@@ -209,59 +210,102 @@ static Bins bins_of(Graph *g, const Regions *regions, int axis, bool half_pixel,
 /* A sample within a pixel of the image reads its edge. One further out is zero. */
 static const Node *near_image(Graph *g, const Node *at, Size size) { return equal(g, at, clamp_size(g, at, -1, size)); }
 
-/* [regions, bins, pixels]: each pixel's share of each bin's mean. A bin may have any number of samples, but they are
- * over half a pixel apart, so only a few are near one pixel. */
-static const Node *shares(Graph *g, Bins bins, Size size) {
-    enum { NEAR_SAMPLES = 6 };
-    const Node *count = node_unary(g, OP_CEIL, bins.size), *divisor = maximum(g, count, like(g, count, 1));
-    const Node *step = divide(g, bins.size, divisor), *pixel = counting_along(g, size, 2, count->dtype), *total = NULL;
-    const Node *first = node_unary(g, OP_FLOOR, plus(g, divide(g, sub(g, plus(g, pixel, -1), bins.start), step), -0.5));
-    for (int k = 0; k < NEAR_SAMPLES; k++) {
-        const Node *sample = plus(g, maximum(g, first, like(g, first, 0)), k);
-        const Node *at = add(g, bins.start, mul(g, plus(g, sample, 0.5), step));
-        const Node *distance = node_unary(g, OP_ABS, sub(g, within(g, at, size), pixel));
-        const Node *share = maximum(g, sub(g, like(g, at, 1), distance), like(g, at, 0));
-        total = accumulate(g, total, or_zero(g, both(g, less(g, sample, count), near_image(g, at, size)), share));
+/* A loop over the samples of every bin at once, a square of them at each trip, for as long as the largest bin has more.
+ * So its cost follows the regions, and not the image. */
+typedef struct {
+    Loop *loop;
+    const Node *samples[2]; /* this trip's, along each axis, as int32 [1, 1, side] */
+} Tour;
+
+/* `counts` says how many samples each bin has along each axis, which is at most `most`. */
+static Tour open_tour(Graph *g, const Node *const *counts, const Size *most, int side) {
+    Size squares[2];
+    for (int a = 0; a < 2; a++) {
+        const Node *all = ops_flatten(g, node_cast(g, counts[a], DT_I32));
+        const Node *largest = node_reshape(g, node_reduce(g, OP_MAX, all, 1), SCALAR_SHAPE);
+        Bounds bounds = {1, max64(size_bounds(g, most[a]).high, 1)};
+        squares[a] = size_ceil_div(g, size_decided(g, node_cast(g, largest, DT_I64), bounds), side);
     }
-    return divide(g, total, divisor);
+    Tour tour = {loop_open(g, size_mul(g, squares[0], squares[1]), NULL)};
+    for (int a = 0; a < 2; a++) {
+        Size square = (a ? size_mod : size_div)(g, loop_trip(tour.loop), squares[1]);
+        tour.samples[a] = plus_size(g, counting_along(g, side, 2, DT_I32), size_mul(g, square, side));
+    }
+    return tour;
 }
 
-static const Node *align_by_products(Graph *g, const Node *x, const Regions *regions, bool half_pixel) {
-    const Node *wide = ops_to_float(g, x);
-    const Size *in = x->shape.dims, count = regions->images->count;
-    const Node *down = shares(g, bins_of(g, regions, 0, half_pixel, wide->dtype), in[2]);
-    const Node *across = shares(g, bins_of(g, regions, 1, half_pixel, wide->dtype), in[3]);
-    const Node *own_image = ops_one_hot(g, ops_along(g, regions->images, 3, 0), in[0], 2);
-    down = ops_merge_axes(g, or_zero(g, own_image, ops_unsqueeze(g, down, 2)), 2, 4);
-    const Node *rows = node_matmul(
-        g, down,
-        node_reshape(g, ops_move_axis(g, wide, 1, 3), SHAPE(size_mul(g, in[0], in[2]), size_mul(g, in[3], in[1]))));
-    rows = node_reshape(g, rows, SHAPE(count, regions->bins[0], in[3], in[1]));
-    return as_image(g, node_matmul(g, ops_unsqueeze(g, across, 1), rows), x->dtype);
+/* Combines what each trip found. */
+static const Node *close_tour(Graph *g, Tour tour, Op combine, const Node *found) {
+    const Node *first = node_expand(g, node_scalar(g, found->dtype, op_identity(combine, found->dtype)), found->shape);
+    const Node *next = node_binary(g, combine, loop_carry(tour.loop, first, NULL), found), *total;
+    loop_close(tour.loop, &next, NULL, &total);
+    return total;
+}
+
+/* From [regions, bins, samples] along one axis, ready to meet the other's. */
+static const Node *spread_samples(Graph *g, const Node *samples, int axis) {
+    return ops_unsqueeze(g, ops_unsqueeze(g, samples, axis ? 1 : 3), axis ? 1 : 3);
+}
+
+/* Combines each bin's samples, as [regions, bins..., channels]. axes[1] and axes[2] have them, as spread_samples gives
+ * them; this fills in axes[0]. */
+static const Node *combine_samples(Graph *g, const Node *x, const Regions *regions, AxisTaps *axes, int64_t side,
+                                   Op combine) {
+    const Node *pixels = ops_unsqueeze(g, ops_merge_axes(g, pixels_of(g, x), 0, 2), 0);
+    Shape places = SHAPE(1, regions->images->count, regions->bins[0], side, regions->bins[1], side);
+    const Node *image = node_cast(g, ops_along(g, regions->images, 6, 1), pixels->dtype);
+    axes[0] = taps_at(g, image, x->shape.dims[0], (Sampler){INTERPOLATE_NEAREST, BORDER_EDGE, false});
+    const uint32_t sample_axes = 1U << 3 | 1U << 5;
+    return ops_squeeze(g, node_reduce(g, combine, blend(g, pixels, axes, 3, places, combine), sample_axes),
+                       sample_axes | 1);
+}
+
+/* The taps of these samples, out of `count` in each bin. */
+static AxisTaps taps_in_bins(Graph *g, Bins bins, const Node *samples, const Node *count, int axis, Size size) {
+    const Node *at = add(g, bins.start, divide(g, mul(g, plus(g, samples, 0.5), bins.size), count));
+    const Node *counts = spread_samples(g, both(g, near_image(g, at, size), less(g, samples, count)), axis);
+    AxisTaps taps = taps_at(g, spread_samples(g, within(g, at, size), axis), size,
+                            (Sampler){INTERPOLATE_LINEAR, BORDER_EDGE, false});
+    taps.taps[0].inside = taps.taps[1].inside = counts;
+    return taps;
+}
+
+/* A bin may have any number of samples, but they are over half a pixel apart, and only those near the image count. */
+static const Node *mean_of_bins(Graph *g, const Node *x, const Regions *regions, const Bins *bins) {
+    enum { SIDE = 2 };
+    const Node *counts[2], *firsts[2], *near[2], *all = like(g, bins->size, 1);
+    Size most[2];
+    for (int a = 0; a < 2; a++) {
+        const Node *count = counts[a] = node_unary(g, OP_CEIL, bins[a].size), *start = bins[a].start;
+        const Node *density = divide(g, count, bins[a].size), *zero = like(g, count, 0);
+        const Node *low = mul(g, sub(g, like(g, start, -1), start), density),
+                   *high = mul(g, sub(g, like_size(g, start, x->shape.dims[2 + a]), start), density);
+        firsts[a] = maximum(g, node_unary(g, OP_FLOOR, plus(g, low, -1)), zero);
+        near[a] = or_zero(g, less(g, zero, count), sub(g, minimum(g, plus(g, high, 2), count), firsts[a]));
+        most[a] = size_add(g, size_mul(g, x->shape.dims[2 + a], 2), 6);
+        all = mul(g, all, maximum(g, count, like(g, count, 1)));
+    }
+    Tour tour = open_tour(g, near, most, SIDE);
+    AxisTaps axes[3];
+    for (int a = 0; a < 2; a++) {
+        const Node *samples = add(g, firsts[a], node_cast(g, tour.samples[a], all->dtype));
+        axes[1 + a] = taps_in_bins(g, bins[a], samples, counts[a], a, x->shape.dims[2 + a]);
+    }
+    const Node *sums = close_tour(g, tour, OP_ADD, combine_samples(g, x, regions, axes, SIDE, OP_ADD));
+    return divide(g, sums, ops_unsqueeze(g, all, 3));
 }
 
 const Node *ops_region_align(Graph *g, const Node *x, const Regions *given, Alignment alignment) {
     const Regions checked = checked_regions(g, x, *given), *regions = &checked;
-    if (alignment.samples == 0) return align_by_products(g, x, regions, alignment.half_pixel);
-    const Node *pixels = ops_unsqueeze(g, ops_merge_axes(g, pixels_of(g, x), 0, 2), 0);
-    Shape places =
-        SHAPE(1, regions->images->count, regions->bins[0], alignment.samples, regions->bins[1], alignment.samples);
-    const Node *image = node_cast(g, ops_along(g, regions->images, 6, 1), pixels->dtype);
-    AxisTaps axes[3] = {taps_at(g, image, x->shape.dims[0], (Sampler){INTERPOLATE_NEAREST, BORDER_EDGE, false})};
-    for (int a = 0; a < 2; a++) {
-        Size size = x->shape.dims[2 + a];
-        Bins bins = bins_of(g, regions, a, alignment.half_pixel, pixels->dtype);
-        const Node *sample = plus(g, counting_along(g, alignment.samples, 2, pixels->dtype), 0.5);
-        const Node *at =
-            add(g, bins.start, divide(g, mul(g, sample, bins.size), like(g, sample, (double)alignment.samples)));
-        at = ops_unsqueeze(g, ops_unsqueeze(g, at, a ? 1 : 3), a ? 1 : 3);
-        axes[1 + a] = taps_at(g, within(g, at, size), size, (Sampler){INTERPOLATE_LINEAR, BORDER_EDGE, false});
-        axes[1 + a].taps[0].inside = axes[1 + a].taps[1].inside = near_image(g, at, size);
-    }
-    Op combine = alignment.maximum ? OP_MAX : OP_ADD;
-    const uint32_t sample_axes = 1U << 3 | 1U << 5;
-    const Node *y = ops_squeeze(g, node_reduce(g, combine, blend(g, pixels, axes, 3, places, combine), sample_axes),
-                                sample_axes | 1);
+    DType t = ops_to_float(g, x)->dtype;
+    Bins bins[2];
+    for (int a = 0; a < 2; a++) bins[a] = bins_of(g, regions, a, alignment.half_pixel, t);
+    if (alignment.samples == 0) return as_image(g, mean_of_bins(g, x, regions, bins), x->dtype);
+    AxisTaps axes[3];
+    for (int a = 0; a < 2; a++)
+        axes[1 + a] = taps_in_bins(g, bins[a], counting_along(g, alignment.samples, 2, t),
+                                   node_int(g, t, alignment.samples), a, x->shape.dims[2 + a]);
+    const Node *y = combine_samples(g, x, regions, axes, alignment.samples, alignment.maximum ? OP_MAX : OP_ADD);
     return as_image(g, alignment.maximum ? y : times(g, y, 1 / pow((double)alignment.samples, 2)), x->dtype);
 }
 
@@ -269,28 +313,33 @@ static const Node *round_half_away(Graph *g, const Node *x) {
     return mul(g, ops_sign(g, x), node_unary(g, OP_FLOOR, plus(g, node_unary(g, OP_ABS, x), 0.5)));
 }
 
-/* bool [regions, bins, pixels] */
-static const Node *in_bin(Graph *g, const Regions *regions, int axis, Size size) {
+/* Whole pixels, within the image. Here `size` too is [regions, bins, 1]. */
+static Bins whole_bins(Graph *g, const Regions *regions, int axis, Size size) {
     const Node *start = round_half_away(g, edge_of(g, regions, axis, false, DT_F32));
     const Node *span = plus(g, sub(g, round_half_away(g, edge_of(g, regions, axis, true, DT_F32)), start), 1);
     const Node *step = divide(g, maximum(g, span, like(g, span, 1)), like(g, span, (double)regions->bins[axis]));
-    const Node *bin = counting_along(g, regions->bins[axis], 1, DT_F32),
-               *pixel = sub(g, counting_along(g, size, 2, DT_F32), start);
-    return both(g, at_most(g, node_unary(g, OP_FLOOR, mul(g, bin, step)), pixel),
-                less(g, pixel, mul(g, plus(g, bin, 1), step)));
+    const Node *bin = counting_along(g, regions->bins[axis], 1, DT_F32);
+    const Node *first = clamp_size(g, add(g, start, node_unary(g, OP_FLOOR, mul(g, bin, step))), 0, size),
+               *end = clamp_size(g, add(g, start, node_unary(g, OP_CEIL, mul(g, plus(g, bin, 1), step))), 0, size);
+    return (Bins){first, sub(g, end, first)};
 }
 
+/* A bin that has run out of pixels takes its last again. */
 const Node *ops_region_max_pool(Graph *g, const Node *x, const Regions *given) {
+    enum { SIDE = 3 };
     const Regions checked = checked_regions(g, x, *given), *regions = &checked;
-    const Node *y = ops_take(g, x, node_cast(g, regions->images, DT_I32), 0), *filled = node_int(g, DT_BOOL, 1);
-    for (int axis = 1; axis >= 0; axis--) {
-        /* Pools the last axis, and puts its bins first among the spatial ones. */
-        const Node *mask = ops_unsqueeze(g, ops_unsqueeze(g, in_bin(g, regions, axis, y->shape.dims[3]), 2), 1);
-        y = ops_at(g,
-                   node_reduce(g, OP_MAX, node_select(g, mask, ops_unsqueeze(g, y, 2), like(g, y, -INFINITY)), 1U << 4),
-                   4, 0);
-        const Node *any = ops_at(g, node_reduce(g, OP_MAX, mask, 1U << 4), 4, 0);
-        filled = both(g, filled, axis ? ops_transpose(g, any) : any);
+    const Size *sizes = x->shape.dims + 2;
+    const Bins bins[] = {whole_bins(g, regions, 0, sizes[0]), whole_bins(g, regions, 1, sizes[1])};
+    Tour tour = open_tour(g, (const Node *[]){bins[0].size, bins[1].size}, sizes, SIDE);
+    AxisTaps axes[3];
+    const Node *filled = node_int(g, DT_BOOL, 1);
+    for (int a = 0; a < 2; a++) {
+        const Node *sample = minimum(g, node_cast(g, tour.samples[a], DT_F32), plus(g, bins[a].size, -1));
+        const Node *at = node_cast(g, add(g, bins[a].start, sample), ops_to_float(g, x)->dtype);
+        axes[1 + a] =
+            taps_at(g, spread_samples(g, at, a), sizes[a], (Sampler){INTERPOLATE_NEAREST, BORDER_EDGE, false});
+        filled = both(g, filled, ops_unsqueeze(g, less(g, like(g, sample, 0), bins[a].size), 2 - a));
     }
-    return or_zero(g, filled, y);
+    const Node *y = close_tour(g, tour, OP_MAX, combine_samples(g, x, regions, axes, SIDE, OP_MAX));
+    return as_image(g, or_zero(g, filled, y), x->dtype);
 }

@@ -181,15 +181,41 @@ static const Node *crop(Graph *g, const Node *x, int axis, Size *before, Size *a
     return ops_stretch(g, x, axis, first, kept, 1);
 }
 
+static const Node *margin_of(Graph *g, const Node *x, int axis, int64_t width, PadMode mode, bool is_after) {
+    int64_t size = x->shape.dims[axis];
+    if (mode == PAD_WRAP) return node_slice(g, x, axis, is_after ? 0 : size - width, width, 1);
+    if (mode == PAD_REFLECT) return node_slice(g, x, axis, is_after ? size - 2 : width, width, -1);
+    return node_expand(g, node_slice(g, x, axis, is_after ? size - 1 : 0, 1, 1), shape_with(x->shape, axis, width));
+}
+
+/* Along the last axis that is padded, which may be the one that lies side by side, slices are quicker than a gather. */
+static const Node *pad_all_from_inside(Graph *g, const Node *x, const Size *before, const Size *after, PadMode mode) {
+    enum { LEAST_SLICED = 4096 }; /* elements that are worth a launch for each margin */
+    int last = x->shape.rank - 1;
+    while (last >= 0 && !before[last] && !after[last]) last--;
+    if (last < 0) return x;
+    const Size size = x->shape.dims[last], widest = max64(before[last], after[last]);
+    const Node *parts[3];
+    int count = 0;
+    bool has_slices = !size_varies(size) && widest < size && x->count >= LEAST_SLICED;
+    if (has_slices && before[last]) parts[count++] = margin_of(g, x, last, before[last], mode, false);
+    parts[count++] = has_slices ? x : pad_from_inside(g, x, last, before[last], after[last], mode);
+    if (has_slices && after[last]) parts[count++] = margin_of(g, x, last, after[last], mode, true);
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < last; axis++)
+            if (before[axis] || after[axis])
+                parts[i] = pad_from_inside(g, parts[i], axis, before[axis], after[axis], mode);
+    return node_concat(g, parts, count, last);
+}
+
 const Node *ops_pad(Graph *g, const Node *x, const Size *before, const Size *after, PadMode mode, const Node *fill) {
     Size add_before[MAX_RANK] = {0}, add_after[MAX_RANK] = {0};
     for (int i = 0; i < x->shape.rank; i++) {
         add_before[i] = before[i], add_after[i] = after[i];
         x = crop(g, x, i, &add_before[i], &add_after[i]);
-        if (mode != PAD_CONSTANT && (add_before[i] || add_after[i]))
-            x = pad_from_inside(g, x, i, add_before[i], add_after[i], mode);
     }
-    return mode == PAD_CONSTANT ? pad_with(g, x, add_before, add_after, fill) : x;
+    return mode == PAD_CONSTANT ? pad_with(g, x, add_before, add_after, fill)
+                                : pad_all_from_inside(g, x, add_before, add_after, mode);
 }
 
 const Node *ops_pad_axis(Graph *g, const Node *x, int axis, Size before, Size after, const Node *fill) {
@@ -198,6 +224,12 @@ const Node *ops_pad_axis(Graph *g, const Node *x, int axis, Size before, Size af
     befores[axis] = before;
     afters[axis] = after;
     return ops_pad(g, x, befores, afters, PAD_CONSTANT, fill);
+}
+
+const Node *ops_dilate(Graph *g, const Node *x, int axis, int64_t step) {
+    int64_t reach = (x->shape.dims[axis] - 1) * step + 1;
+    x = ops_pad_axis(g, ops_unsqueeze(g, x, axis + 1), axis + 1, 0, step - 1, NULL);
+    return node_slice(g, ops_merge_axes(g, x, axis, axis + 2), axis, 0, reach, 1);
 }
 
 const Node *ops_depth_to_space(Graph *g, const Node *x, int64_t block, bool blocks_first) {

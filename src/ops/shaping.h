@@ -62,6 +62,9 @@ typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 const Node *ops_pad(Graph *g, const Node *x, const Size *before, const Size *after, PadMode mode, const Node *fill);
 const Node *ops_pad_axis(Graph *g, const Node *x, int axis, Size before, Size after, const Node *fill);
 
+/* Spreads an axis of a fixed size out, with zeros between its elements. */
+const Node *ops_dilate(Graph *g, const Node *x, int axis, int64_t step);
+
 /* On [batch, channels, height, width]. With `blocks_first`, the channels count (row, column, channel), and otherwise
  * (channel, row, column). */
 const Node *ops_depth_to_space(Graph *g, const Node *x, int64_t block, bool blocks_first);

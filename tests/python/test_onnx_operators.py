@@ -149,6 +149,13 @@ def test_the_forms_that_old_opsets_had(m, opset):
     m.check(*outputs)
 
 
+def test_pads_of_a_large_input(m):
+    v = m.normal(30, 40, 4)
+    x, amounts = m.input(v), [(0, 0), (2, 5), (3, 1)]
+    pads = ints(*np.transpose(amounts).flat)
+    m.expect({m.Pad(x, pads, mode=mode): np.pad(v, amounts, mode) for mode in ("reflect", "edge", "wrap")})
+
+
 def test_pads_wider_than_the_input(m):
     v = m.normal(2, 3)
     x = m.input(v)
@@ -202,6 +209,31 @@ def test_regions(m):
     outputs = [m.RoiAlign(x, boxes, images, output_height=2, output_width=3, spatial_scale=0.5, **way) for way in ways]
     rows = m.input(np.column_stack([floats(1, 0, 1, 0), corners]))
     m.check(*outputs, m.MaxRoiPool(x, rows, pooled_shape=[2, 3], spatial_scale=0.5), atol=SUMS)
+
+
+def test_regions_of_many_sizes(m):
+    """Some are empty, some lie outside, and one is far larger than the image."""
+    x, corners = m.normal_input(2, 3, 30, 41), np.random.default_rng(0).uniform(-15, 60, (30, 4)).astype(np.float32)
+    corners[0] = -900, -700, 1000, 1200
+    images = np.arange(30) % 2
+    pooled = m.MaxRoiPool(x, m.input(np.column_stack([images, corners]).astype(np.float32)), pooled_shape=[3, 2])
+    upright = np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4)  # ONNX Runtime's RoiAlign takes no others
+    m.check(pooled, m.RoiAlign(x, m.input(upright), m.input(images), output_height=3, output_width=2), atol=SUMS)
+
+
+def test_columns_fold_back_into_images(m):
+    outputs = []
+    for sizes, taps, strides, dilations, pads in [
+        ((9, 20), (3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
+        ((11, 13), (3, 4), (2, 3), (1, 1), (0, 2, 1, 0)),
+        ((12, 14), (2, 3), (1, 2), (4, 3), (3, 0, 0, 1)),
+        ((5, 7, 9), (2, 1, 2), (1, 3, 4), (1, 1, 1), (0, 0, 0, 1, 0, 0)),
+    ]:
+        padded = np.add(sizes, np.reshape(pads, (2, -1)).sum(0))
+        positions = (padded - np.multiply(dilations, np.subtract(taps, 1)) - 1) // strides + 1
+        x = m.normal_input(2, 2 * np.prod(taps), positions.prod())
+        outputs.append(m.Col2Im(x, ints(*sizes), ints(*taps), strides=strides, dilations=dilations, pads=pads))
+    m.check(*outputs, atol=SUMS)
 
 
 def test_deformable_convolution(m):
