@@ -152,7 +152,7 @@ def keep_signal_alive(model: nn.Module, inputs: Inputs) -> None:
         if "gamma" in name:
             parameter.fill_(0.25)
         elif name.endswith("bias"):
-            parameter.normal_(0, 0.02)
+            parameter.normal_(0, getattr(model, "bias_spread", 0.02))
     hooks = [m.register_forward_hook(rescale) for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
     model(**inputs)
     for hook in hooks:

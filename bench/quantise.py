@@ -19,8 +19,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it reports as soon as it is importe
 import make
 import numpy as np
 import onnx
-import onnxruntime as ort
 import torch
+from exact import run_exactly
 from numpy.typing import NDArray
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -63,6 +63,10 @@ class Stage(nn.Module):
 
 class Detector(nn.Module):
     """Of YOLOv8n's shape, on 640 x 640: 64 box logits and 80 class scores at each of 8,400 places."""
+
+    bias_spread = (
+        0.18  # with less, the layers enlarge a tie that rounds the other way until it is a tenth of the result
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -125,15 +129,7 @@ def export(name: str, path: Path) -> Feed:
 
 
 def add_data(case: Path, feed: Feed) -> None:
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
-    model = onnx.load(case / "model.onnx")
-    for weight in model.graph.initializer:  # products of uint8 and uint8 never saturate
-        if weight.data_type == onnx.TensorProto.INT8:
-            raised = onnx.numpy_helper.to_array(weight).view(np.uint8) ^ np.uint8(128)
-            weight.CopyFrom(onnx.numpy_helper.from_array(raised, weight.name))
-    del model.graph.value_info[:]
-    outputs = ort.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    outputs = run_exactly(onnx.load(case / "model.onnx"), feed)
     for kind, arrays in ("input", feed.values()), ("output", outputs):
         for i, x in enumerate(arrays):
             onnx.save_tensor(onnx.numpy_helper.from_array(x), case / f"test_data_set_0/{kind}_{i}.pb")
