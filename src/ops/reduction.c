@@ -124,8 +124,25 @@ const Node *ops_batch_norm(Graph *g, const Node *x, const Node *scale, const Nod
     return ops_scale_and_shift(g, widen(g, x), scale, bias, x->dtype);
 }
 
+/* PyTorch exports a group norm as an instance norm of [batch, groups, the rest], and that reshape would hide from
+ * layout that the channels lie last. Returns what was reshaped, or NULL. */
+static const Node *image_under(Graph *g, const Node *x) {
+    if (x->shape.rank != 3 || !(x->op == OP_RESHAPE || (x->op == OP_VIEW && view_is_reshape(x)))) return NULL;
+    const Node *image = x->sources[0];
+    Size each;
+    bool has_groups = image->shape.rank >= 3 && image->shape.rank < MAX_RANK &&
+                      image->shape.dims[0] == x->shape.dims[0] && x->count > 0 &&
+                      size_divides(g, image->shape.dims[1], x->shape.dims[1], &each);
+    return has_groups ? image : NULL;
+}
+
 const Node *ops_group_norm(Graph *g, const Node *x, const Node *scale, const Node *bias, int64_t groups,
                            double epsilon) {
+    const Node *image = groups == x->shape.dims[1] ? image_under(g, x) : NULL;
+    if (image) {
+        const Node *grouped = ops_split_axis(g, image, 1, groups);
+        return node_reshape(g, ops_group_norm(g, grouped, scale, bias, groups, epsilon), x->shape);
+    }
     const Node *grouped = groups == x->shape.dims[1] ? x : ops_split_axis(g, x, 1, groups);
     const Node *y = ops_standardise(g, grouped, axes_between(2, grouped->shape.rank), epsilon, true).standardised;
     return ops_scale_and_shift(g, node_reshape(g, y, x->shape), per_channel(g, x, scale), per_channel(g, x, bias),

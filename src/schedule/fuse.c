@@ -539,7 +539,8 @@ static bool is_worth_repeating(const Fuser *f, const Node *node) {
     if (is_free(node) || is_dequantising(node)) return true;
     if (!facts->scalings) return false;
     int own_reads = 1 + (node->sources[0] == node->sources[1]);
-    return facts_of(f, scaled_source(node))->readers > own_reads;
+    const Node *scaled = scaled_source(node), *stored = without_reshapes(scaled);
+    return facts_of(f, scaled)->readers > own_reads || (stored != scaled && facts_of(f, stored)->readers > 1);
 }
 
 /* Whether the one kernel that reads a node would only copy it, so that its parts can go to that kernel's home. */

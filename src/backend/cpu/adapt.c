@@ -4,7 +4,7 @@
 #include "schedule/domain.h"
 #include "schedule/pieces.h"
 
-enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5 };
+enum { FEW_CHANNELS = 12, LEAST_SEPARATED_TAPS = 5, LEAST_LONG_SUM = 32 << 10 };
 
 const Node *pad_beforehand(Graph *g, const Node *x, const Node *weights, Window *window, Scalar fill) {
     if (weights->shape.dims[0] > 1 || x->shape.dims[3] > FEW_CHANNELS || window->dilation[1] > 1) return x;
@@ -36,6 +36,28 @@ static const Node *without_idle_taps(Graph *g, const Node *conv) {
     }
     if (weights == conv->sources[1] || (dtype_is_float(conv->dtype) && !are_finite(g, conv->sources[1]))) return conv;
     return node_conv(g, x, weights, w);
+}
+
+/* A network's last layer may have too few columns to fill a vector. Then each tap across the window gets columns of its
+ * own, and their results are shifted and added. */
+static const Node *with_taps_as_columns(Graph *g, const Node *conv, int lanes) {
+    enum { SHIFTING_COST = 4 }; /* of an element, in a tile's multiplications */
+    const Node *x = conv->sources[0], *weights = conv->sources[1];
+    const int64_t *w = weights->shape.dims, taps = w[2], columns = w[4], depth = w[1] * w[3];
+    Window window = conv->as.window;
+    bool suits =
+        conv->dtype == DT_F32 && weights->constant && w[0] == 1 && window.stride[1] == 1 && 4 * columns <= lanes + 4;
+    int64_t cost = depth * ceil_div(taps * columns, lanes) + SHIFTING_COST * taps * columns;
+    if (!suits || 3 * cost > 2 * depth * taps || window.ends[0] || window.ends[1] || live_of(g, x)) return conv;
+    weights =
+        node_reshape(g, node_permute(g, weights, (int[]){0, 1, 3, 2, 4}), SHAPE(1, w[1], 1, w[3], taps * columns));
+    int64_t dilation = window.dilation[1];
+    window.dilation[1] = 1;
+    const Node *apart = node_conv(g, x, weights, window);
+    const int64_t *out = conv->shape.dims, pixel = taps * columns;
+    const Node *shifted = node_view(g, apart, SHAPE(out[0] * out[1], out[2], columns, taps),
+                                    (View){0, {apart->shape.dims[2] * pixel, pixel, 1, dilation * pixel + columns}});
+    return node_reshape(g, node_reduce(g, OP_ADD, shifted, 1U << 3), conv->shape);
 }
 
 /* Sums wrap alike at any width, and tiles have no lanes narrower than 32 bits. */
@@ -87,13 +109,28 @@ static const Node *reduce_by_axis(Graph *g, const Node *reduce) {
     return reduce;
 }
 
-/* Each vector of columns makes its own pass down the rows, so those come in pieces that stay in the cache. */
-static const Node *reduce_long_columns(Graph *g, const Node *reduce) {
-    enum { LEAST_ELEMENTS = 128 << 10, PIECE_ELEMENTS = 8 << 10, LEAST_ROWS = 32 };
+/* Each vector of columns makes its own pass down the rows, so those come in pieces that stay in the cache. So do a few
+ * long rows, for threads to share. Short runs within each row, as a group's channels are, are left for last. */
+static const Node *reduce_long_sums(Graph *g, const Node *reduce) {
+    enum { LEAST_ELEMENTS = 128 << 10, PIECE_ELEMENTS = 8 << 10, LEAST_ROWS = 32, FEW_ROWS = 4 };
+    if (reduce->op != OP_REDUCE || reduce->count == reduce->sources[0]->count) return reduce;
+    const Node *x = reduce->sources[0];
+    Op combine = (Op)reduce->as.combine;
     Domain domain = domain_of_reduce(reduce);
-    int64_t count = reduce->sources[0]->count;
-    if (domain.reduced != 1 || domain.shape.rank != 2 || count < LEAST_ELEMENTS) return reduce;
-    return reduce_in_pieces(g, reduce, 4, min64(count / PIECE_ELEMENTS, domain.shape.dims[0] / LEAST_ROWS));
+    int axis = __builtin_ctz(domain.reduced), rank = domain.shape.rank;
+    int64_t length = domain.shape.dims[axis], each = shape_span(domain.shape, axis, rank);
+    if (axis == rank - 1)
+        return reduce->count <= FEW_ROWS && length >= (combine == OP_ADD ? LEAST_LONG_SUM : LEAST_ELEMENTS)
+                   ? reduce_in_pieces(g, reduce, 4, length / PIECE_ELEMENTS)
+                   : reduce;
+    if (axis == rank - 2)
+        return each >= LEAST_ELEMENTS
+                   ? reduce_in_pieces(g, reduce, 4, min64(each / PIECE_ELEMENTS, length / LEAST_ROWS))
+                   : reduce;
+    if (axis != rank - 3 || each < LEAST_LONG_SUM || length < domain.shape.dims[rank - 1] || dtype_is_half(x->dtype))
+        return reduce;
+    const Node *columns = reduce_long_sums(g, node_reduce(g, combine, node_reshape(g, x, domain.shape), 1U << axis));
+    return node_reshape(g, node_reduce(g, combine, columns, 1U << (rank - 1)), reduce->shape);
 }
 
 /* A weight's gradient sums over the batch. Both operands of a piece of that stay in the cache, and are read in place.
@@ -106,7 +143,7 @@ static const Node *multiply_in_pieces(Graph *g, const Node *matmul) {
 
 const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (node->count == 0) return node;
-    if (node->op == OP_REDUCE) return reduce_long_columns(g, reduce_by_axis(g, node));
+    if (node->op == OP_REDUCE) return reduce_long_sums(g, reduce_by_axis(g, node));
     if (!op_is_contraction(node->op)) return node;
     if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
     if (node->op == OP_CONV) node = without_idle_taps(g, node);
@@ -117,6 +154,8 @@ const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
         const Node *sums = as_dot_products(g, node, cpu->lanes);
         return sums == node ? multiply_in_pieces(g, node) : sums;
     }
+    const Node *spread = with_taps_as_columns(g, node, cpu->lanes);
+    if (spread != node) return spread;
     Window window = node->as.window;
     const Node *x = pad_beforehand(g, node->sources[0], node->sources[1], &window, (Scalar){0});
     return node_conv(g, x, node->sources[1], window);

@@ -22,6 +22,7 @@ typedef struct {
     int64_t steps;  /* vectors in one pass over a row */
     Axis across;    /* where the store is contiguous, if the lanes are elsewhere; it is then the innermost loop */
     const Expr *row_block;
+    double cost;   /* of each element */
     ExprList kept; /* terms whose values are in kept0, kept1 and so on */
 } Loops;
 
@@ -52,6 +53,19 @@ static bool fills_lanes(const Kernel *k, Axis lanes, Axis across) {
            index_split(k->exprs, k->index, lanes.variable, &rest, &pitch) && pitch == 4;
 }
 
+static bool reaches(Exprs *x, const Expr *root, const Expr *e) {
+    ExprList all = expr_reach(x, &root, 1);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i] == e) return true;
+    return false;
+}
+
+static int passes_reading(const Kernel *k, const Expr *load) {
+    int passes = reaches(k->exprs, k->value, load);
+    for (int i = 0; i < k->reductions.count; i++) passes += reaches(k->exprs, k->reductions.items[i].term, load);
+    return (int)max64(passes, 1);
+}
+
 static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
     const Kernel *k = r->kernel;
     Exprs *x = k->exprs;
@@ -70,6 +84,7 @@ static double cost_with_lanes_on(CpuRoutine *r, ExprList all, Axis axis) {
         }
         int access = vector_access_cost(r, substitute(&s, e->sources[0]), false);
         bool masked = substitute(&s, e->sources[1])->variables & r->lane->variables;
+        if (access > 4) access *= passes_reading(k, e);
         cost += !masked ? access : access == 1 && e->buffer.tensor->dtype == DT_F32 ? 3 : access + 4;
     }
     return cost * (double)blocks / (double)axis.extent;
@@ -79,13 +94,11 @@ static Loops choose_loops(CpuRoutine *r, ExprList all) {
     const Kernel *k = r->kernel;
     Loops loops = {.lanes = {index_const(k->exprs, 0), 1}};
     const AxisList lists[] = {k->outer, k->inner};
-    double best = 0;
     for (int inner = 0; inner < 2; inner++)
         for (int i = 0; i < lists[inner].count; i++) {
             double cost = cost_with_lanes_on(r, all, lists[inner].items[i]);
-            if (best > 0 && cost > best) continue;
-            best = cost;
-            loops = (Loops){.lanes = lists[inner].items[i], .lanes_are_inner = inner};
+            if (loops.cost > 0 && cost > loops.cost) continue;
+            loops = (Loops){.lanes = lists[inner].items[i], .lanes_are_inner = inner, .cost = cost};
         }
     loops.across = axis_across(k, loops.lanes);
     for (int inner = 0; inner < 2; inner++)
@@ -98,6 +111,27 @@ static Loops choose_loops(CpuRoutine *r, ExprList all) {
     loops.steps = loops.across.extent * axes_points(loops.inner) * (loops.lanes_are_inner ? loops.blocks : 1);
     loops.row_block = index_variable(k->exprs, loops.lanes_are_inner ? loops.blocks : 1);
     return loops;
+}
+
+/* A last axis that cannot fill a vector, as the channels of a group, may do better as one with the axis before it. */
+static void join_short_axis(CpuRoutine *r) {
+    const Kernel *k = r->kernel;
+    int count = k->outer.count;
+    if (count < 2 || k->reductions.count || k->inner.count || k->wanted || kernel_varies(k)) return;
+    const Axis *last = k->outer.items + count - 2;
+    if (r->target->lanes % last[1].extent || last[1].extent == r->target->lanes) return;
+    Kernel *joined = job_copy(k->exprs->job, k, sizeof *k);
+    Axis both = {index_variable(k->exprs, last[0].extent * last[1].extent), last[0].extent * last[1].extent};
+    Substitution s = {.exprs = k->exprs};
+    axes_from_flat(&s, last, 2, both.variable);
+    joined->index = substitute(&s, k->index);
+    joined->value = substitute(&s, k->value);
+    joined->outer = (AxisList){0};
+    for (int i = 0; i < count - 1; i++) PUSH(k->exprs->job, joined->outer, i < count - 2 ? k->outer.items[i] : both);
+    double apart = choose_loops(r, kernel_expressions(k)).cost;
+    r->kernel = joined;
+    Loops loops = choose_loops(r, kernel_expressions(joined));
+    if (loops.cost >= apart || loops.lanes.variable != both.variable) r->kernel = k;
 }
 
 static const Expr *live_blocks(const CpuRoutine *r, Axis axis) {
@@ -134,10 +168,7 @@ static Pass open_row(CpuRoutine *r, const Loops *loops) {
 static bool is_worth_keeping(const CpuRoutine *r, const Loops *loops, const Expr *term, const Expr *stored) {
     if (!r->kernel->stores_inner || loops->steps > MOST_KEPT_STEPS || term->dtype != DT_F32) return false;
     if (!expr_depends(term, loops->lanes_are_inner ? loops->lanes.variable : r->lane)) return false;
-    ExprList all = expr_reach(r->kernel->exprs, &stored, 1);
-    for (int i = 0; i < all.count; i++)
-        if (all.items[i] == term) return vector_cost(r, term, ~(uint64_t)0) >= LEAST_KEPT_COST;
-    return false;
+    return reaches(r->kernel->exprs, stored, term) && vector_cost(r, term, ~(uint64_t)0) >= LEAST_KEPT_COST;
 }
 
 /* The lanes that are inside the row, and that the vector before did not count. */
@@ -384,6 +415,8 @@ CpuRoutine *cpu_map(Program *p, const Kernel *k) {
     Exprs *x = k->exprs;
     if (k->wanted) emit_line(e, "if (!%s) return;", emit_value(e, k->wanted));
     if (emit_copy(r)) return r;
+    join_short_axis(r);
+    k = r->kernel;
     Loops loops = choose_loops(r, kernel_expressions(k));
     int64_t cost = 1 + vector_cost(r, k->value, ~(uint64_t)0);
     for (int i = 0; i < k->reductions.count; i++) cost += 1 + vector_cost(r, k->reductions.items[i].term, ~(uint64_t)0);
