@@ -23,6 +23,22 @@ def codes(m, *shape, dtype=U8):
     return m.given(np.where(m.random.random(shape) < 2 / 3, ends, m.values(shape, dtype)))
 
 
+def crowded_codes(m, shape, zero, spread, dtype=U8):
+    """As a network's are: near the zero point, but for one in 200."""
+    info = np.iinfo(dtype)
+    near = m.random.normal(zero, spread, shape).clip(info.min, info.max).astype(dtype)
+    return m.given(np.where(m.random.random(shape) < 0.005, m.values(shape, dtype), near))
+
+
+def products_of_crowds(m):
+    """Without VNNI these are tamed, for one step, two or four. Weights of seven bits allow larger sums."""
+    for zero, spread, dtype, bound in (0, 9, U8, 128), (3, 35, U8, 127), (-9, 26, I8, 128), (250, 20, U8, 64):
+        x = crowded_codes(m, (36, 528), zero, spread, dtype)
+        m.op("MatMulInteger", x, weights(m, (528, 128), bound), m.given(np.array(zero, dtype)))
+    x = crowded_codes(m, (1, 20, 9, 23), 7, 9)
+    m.op("ConvInteger", x, weights(m, (16, 20, 3, 2), 128), number(m, 7, U8), pads=[1] * 4, strides=[1, 2])
+
+
 def products(m):
     for bound, dtype, zero in (64, U8, 255), (65, I8, -128), (128, U8, 3):
         m.op("MatMulInteger", codes(m, 5, 45, dtype=dtype), weights(m, (45, 21), bound), number(m, zero, dtype))
@@ -92,19 +108,23 @@ def random_products(m, seed):
     def pick(*values):
         return values[m.random.integers(len(values))]
 
+    def some_codes(shape, centre, spread, dtype):
+        return crowded_codes(m, shape, centre, spread, dtype) if spread else codes(m, *shape, dtype=dtype)
+
     for _ in range(4):
         dtype, w_type, bound = pick(U8, I8), pick(I8, I8, U8), pick(64, 127, 128)
         zeros = [pick(m.constant, m.constant, m.given)(m.values((), dtype))]
         zeros.append(number(m, 128 * (w_type == U8) + pick(0, 0, 0, 5), w_type))
         channels, columns = pick(1, 3, 8, 16, 20, 32, 64, 72, 128, 200), pick(1, 7, 16, 24, 40, 64, 100)
+        centre, spread = int((m.constants | m.inputs)[zeros[0]]), pick(0, 0, 4, 15, 30)
         if pick(True, False, False):
-            x = codes(m, *pick((), (3,)), pick(1, 2, 13, 32, 49, 150), channels, dtype=dtype)
+            x = some_codes((*pick((), (3,)), pick(1, 2, 13, 32, 49, 150), channels), centre, spread, dtype)
             m.op("MatMulInteger", x, weights(m, (channels, columns), bound, w_type), *zeros)
             continue
         group, taps = pick(1, 1, 1, 2, pick(8, 19, 48)), pick((1, 1), (3, 3), (3, 3), (3, 3), (5, 2), (1, 7))
         if group > 2:
             channels = columns = 1
-        x = codes(m, pick(1, 2), group * channels, pick(9, 14, 21), pick(13, 14, 30), dtype=dtype)
+        x = some_codes((pick(1, 2), group * channels, pick(9, 14, 21), pick(13, 14, 30)), centre, spread, dtype)
         w = weights(m, (group * columns, channels, *taps), bound, w_type)
         window = {key: pick([1, 1], [1, 1], [1, 1], [2, 2], [1, 2]) for key in ("strides", "dilations")}
         m.op("ConvInteger", x, w, *zeros, group=group, pads=pick([0] * 4, [1] * 4, [2, 0, 1, 3]), **window)

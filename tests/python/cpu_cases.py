@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import onnx
-from byte_cases import products, random_products, requantising, squares, stacks
+from byte_cases import products, products_of_crowds, random_products, requantising, squares, stacks
 from helpers import make_model, run_sprat
 from onnx import helper
 
@@ -108,6 +108,7 @@ def convolutions(m):
     m.conv(m.input(2, 20, 9, 11), 20, 17, 3, strides=[2, 1], pads=[0, 1, 2, 1])
     m.conv(m.input(1, 32, 8, 9), 32, 24, 3, group=2, dilations=[2, 2])
     m.conv(m.input(1, 40, 5, 5), 40, 8, 1, strides=[2, 2], pads=[1, 1, 1, 1])
+    m.conv(m.input(2, 12, 6, 21), 12, 1, 5, strides=[2, 1], dilations=[1, 2], pads=[1, 3, 2, 0])  # taps as columns
     x, infinite = m.input(1, 16, 5, 20), m.values((8, 16, 3, 3), np.float32)
     m.conv(x, 16, 20, 3, dilations=[5, 9], pads=[5, 9, 5, 9])  # some taps see only padding, always or at times
     infinite[0, 0, 0, 0] = np.inf  # times the padding, this is NaN
@@ -129,6 +130,7 @@ def depthwise(m):
 
 
 def winograd(m):
+    m.conv(m.input(1, 96, 21, 26), 96, 90, 3)  # on AVX-512, one thread does several blocks in a pass
     m.op("Relu", m.conv(m.input(2, 35, 14, 13), 35, 44, 3))
     m.op("Sigmoid", m.conv(m.input(1, 32, 110, 90), 32, 32, 3, pads=[0, 2, 1, 0]))
     weights = m.constant(m.values((17, 28, 3, 3), np.float32, 0.1))
@@ -163,7 +165,15 @@ def maps(m):
             m.op("Pad", part, m.constant(np.array([0, 0, 1, 2, 0, 0, 0, 3])))
 
 
-# What builds each case, and text that the summary of some kernel has if the case reached its template.
+def norms(m):
+    """Group norms of images whose channels lie last, as PyTorch exports them."""
+    x = m.conv(m.input(2, 4, 64, 66), 4, 32, 1)
+    for groups in 1, 8:
+        grouped = m.op("Reshape", x, m.constant(np.array([0, groups, -1])))
+        y = m.op("InstanceNormalization", grouped, *(m.constant(m.values(groups, np.float32)) for _ in range(2)))
+        m.conv(m.op("Reshape", y, m.op("Shape", x)), 32, 3, 1)
+
+
 def packed(m):
     """Whole numbers with 127 in each stretch round to themselves, so rows that become bytes give exact sums too."""
     for rows, depth, columns, bits, level in (1, 96, 40, 4, 4), (15, 64, 37, 8, 4), (9, 160, 33, 2, 0):
@@ -180,20 +190,23 @@ def attention(m):
         m.op("MatMul", m.op("Softmax", m.op("Add", scores, m.input(150))), m.input(2, 150, 24))
 
 
+# What builds each case, and text that the summary of some kernel has if the case reached its template.
 CASES = {
     "matmuls": (matmuls, "panels for"),
     "rectified": (rectified, " | depthwise3x3"),
     "epilogues": (epilogues, "matmul 13x100x9"),
     "convolutions": (convolutions, "conv7x7"),
     "depthwise": (depthwise, "depthwise"),
-    "winograd": (winograd, "patches for"),
+    "winograd": (winograd, "conv3x3"),
     "chains": (chains, " | depthwise3x3"),
     "products": (products, "bytes conv3x3"),
+    "crowds": (products_of_crowds, "bytes matmul"),
     "stacks": (stacks, "bytes depthwise"),
     "squares": (squares, "bytes conv3x3"),
     "requantising": (requantising, "bytes depthwise"),
     "packed": (packed, "rows for matmul"),
     "attention": (attention, "splits of attention"),
+    "norms": (norms, "reduce 16x4"),
     "maps": (maps, "reduce"),
 }
 for seed in range(*map(int, os.environ.get("SPRAT_BYTE_SEEDS", "0:0").split(":"))):

@@ -7,8 +7,8 @@
 #include <string.h>
 
 extern const char embedded_cpu_types[], embedded_cpu_vector[], embedded_cpu_math[], embedded_cpu_products[],
-    embedded_cpu_bytes[], embedded_cpu_exact[], embedded_cpu_amx[], embedded_cpu_steps[], embedded_cpu_order[],
-    embedded_cpu_chain[], embedded_cpu_attention[];
+    embedded_cpu_bytes[], embedded_cpu_shared[], embedded_cpu_exact[], embedded_cpu_amx[], embedded_cpu_steps[],
+    embedded_cpu_tamed[], embedded_cpu_order[], embedded_cpu_chain[], embedded_cpu_attention[];
 
 static const CpuTarget targets[] = {
     {"cpu:x86-64", "x86_64", "-march=x86-64", 4, 16, 10, false},
@@ -51,10 +51,10 @@ static void configure(Program *p) {
                          .adapt = cpu_adapt,
                          .takes_attention = cpu_takes_attention,
                          .target = cpu};
-    const char *const parts[] = {embedded_cpu_types, embedded_common_scalar, embedded_cpu_vector,
-                                 embedded_cpu_math,  embedded_cpu_products,  embedded_cpu_bytes,
-                                 embedded_cpu_exact, embedded_cpu_steps,     embedded_cpu_order,
-                                 embedded_cpu_chain, embedded_cpu_attention};
+    const char *const parts[] = {embedded_cpu_types,    embedded_common_scalar, embedded_cpu_vector, embedded_cpu_math,
+                                 embedded_cpu_products, embedded_cpu_bytes,     embedded_cpu_shared, embedded_cpu_exact,
+                                 embedded_cpu_steps,    embedded_cpu_tamed,     embedded_cpu_order,  embedded_cpu_chain,
+                                 embedded_cpu_attention};
     p->prelude = job_format(p->job, "#define LANES %d\n", cpu->target->lanes);
     if (cpu->target->extensions & ARM_DOTPROD)
         p->prelude = job_format(p->job, "%s#define EXTENSIONS \"dotprod,fullfp16%s\"\n", p->prelude,

@@ -7,7 +7,8 @@ enum {
     LIVE_SHARERS = 3,
     LEAST_HALF_RUN = 16,
     LEAST_SKIPPED_RUN = 16,
-    LEAST_PADDED_SHARE = 16
+    LEAST_PADDED_SHARE = 16,
+    ROWS_FOR_EACH_REPEATED = 200
 };
 
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
      * Otherwise all the rows are one line. */
     Tiling tiling; /* of a line */
     int64_t line, strips;
+    bool overlaps; /* a long line's last strip moves back, which saves compiling a second height of tile */
 
     /* Where the rows vary, a line is as many as lie together. These count what is live, and are otherwise constants. */
     AxisList lines;
@@ -43,6 +45,8 @@ typedef struct {
     /* The variables of loops that more than one place opens. */
     const Expr *group, *panel;
 } Dense;
+
+static bool tames(const Dense *d) { return d->bytes && d->bytes->tamed_limit; }
 
 static const Expr *operand_at(const Dense *d, const Expr *operand, const Expr *row, const Expr *step,
                               const Expr *column) {
@@ -95,7 +99,10 @@ static void choose_strips(Dense *d, int bytes) {
     d->tiling = c->weights && d->r->program->options->shares_weights
                     ? tiling_for_any_rows(choose_tiling(d->r, MANY_ROWS, bytes), d->line, false)
                     : choose_tiling(d->r, d->line, bytes);
-    d->strips = c->m.extent / d->line * d->tiling.strips;
+    Tiling *t = &d->tiling;
+    d->overlaps = t->tall < t->strips && (t->strips - t->tall) * ROWS_FOR_EACH_REPEATED <= d->line;
+    if (d->overlaps) t->tall = t->strips;
+    d->strips = c->m.extent / d->line * t->strips;
     d->live_strips = index_const(d->r->kernel->exprs, d->strips);
 }
 
@@ -103,7 +110,8 @@ static void choose_strips(Dense *d, int bytes) {
 static const Expr *start_in_line(const Dense *d, const Expr *strip) {
     Exprs *x = d->r->kernel->exprs;
     strip = index_mod(x, strip, d->tiling.strips);
-    return index_scale_add(x, strip, d->tiling.rows - 1, index_min(x, strip, d->tiling.tall));
+    const Expr *start = index_scale_add(x, strip, d->tiling.rows - 1, index_min(x, strip, d->tiling.tall));
+    return d->overlaps ? index_min(x, start, d->line - d->tiling.rows) : start;
 }
 
 static const Expr *start_of(const Dense *d, const Expr *strip) {
@@ -119,6 +127,7 @@ static void choose_order(Dense *d) {
     int64_t weight_bytes = c->k.extent * t->panels * t->width * (t->bytes ? 1 : dtype_size(t->type));
     int64_t row_bytes =
         min64(c->k.extent, c->channels * c->window.stride[0] * c->window.stride[1]) * dtype_size(d->a->dtype);
+    if (tames(d)) row_bytes = max64(row_bytes, c->k.extent / 4); /* the copy repeats a pixel for each tap */
     int64_t fitting = max64(CACHE_BUDGET / (row_bytes * t->rows), LEAST_SHARED_STRIPS / 2);
     d->block_strips = ceil_div(d->strips, ceil_div(d->strips, fitting));
     d->blocks = ceil_div(d->strips, d->block_strips);
@@ -271,38 +280,84 @@ static void emit_skipping(const Dense *d, Run run) {
     emit_open(&r->emitter, "else");
 }
 
+static void open_runs(const Dense *d) {
+    for (int i = 0; i < 2; i++) {
+        if (d->runs.tap[i]->op == OP_CONST) continue;
+        emit_line(&d->r->emitter, "ROLL");
+        emit_axis_loops(&d->r->emitter, &(Axis){d->runs.tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
+    }
+}
+
+static void emit_row_pointers(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    for (int row = 0; row < rows; row++) {
+        const char *pointer = d->runs.is_scattered ? FORMAT("strip_copy + %" PRId64, row * d->runs.length)
+                              : d->a_step && row   ? FORMAT("a0 + %d", row)
+                                                 : emit_row_pointer(d, index_offset(r->kernel->exprs, first_row, row));
+        if (d->bytes) pointer = FORMAT("(const void *)(%s)", pointer);
+        emit_line(&r->emitter, "const %s *const a%d = %s;", d->bytes ? "quad" : value_type(d->tiling.type), row,
+                  pointer);
+    }
+}
+
+static void emit_taming(const Dense *d, const Expr *first_row, int rows) {
+    Emitter *e = &d->r->emitter;
+    open_taming(d->bytes, &d->tiling, rows, d->strips_outermost ? "0" : "turn", d->group, first_row);
+    emit_line(e, "const void **run = runs;");
+    int depth = e->depth;
+    const Expr *row = index_add(e->exprs, first_row, emit_rolled(d->r, "row", rows));
+    open_runs(d);
+    emit_line(e, "*run++ = %s;", emit_row_pointer(d, row));
+    emit_close_to(e, depth);
+    close_taming(d->bytes);
+}
+
+static void emit_byte_tile(const Dense *d, const Expr *first_row, int rows) {
+    Emitter *e = &d->r->emitter;
+    const Tiling *t = &d->tiling;
+    const Expr *panel = index_scale_add(e->exprs, d->group, t->panels, d->panel);
+    Run run = emit_panel_pointer(d, rows);
+    emit_sums(d->r, DT_I32, rows, t->vectors);
+    int depth = e->depth;
+    if (tames(d)) {
+        emit_open(e, "if (!vnni)");
+        emit_taming(d, first_row, rows);
+        emit_tamed_sums(d->bytes, t, run, panel);
+        emit_close(e);
+        emit_open(e, "else");
+    }
+    emit_first_sums(d->bytes, t, rows, panel);
+    open_runs(d);
+    emit_row_pointers(d, first_row, rows);
+    for (int way = 0; way < d->bytes->way_count - tames(d); way++) {
+        open_way(d->bytes, way);
+        emit_byte_run(d->bytes, t, run, way);
+        emit_close(e);
+    }
+    emit_close_to(e, depth);
+    emit_byte_ending(d->bytes, t, rows);
+}
+
+static void emit_plain_tile(const Dense *d, const Expr *first_row, int rows) {
+    CpuRoutine *r = d->r;
+    if (d->runs.is_scattered) emit_strip_copy(d, first_row, rows);
+    emit_sums(r, d->tiling.type, rows, d->tiling.vectors);
+    int depth = r->emitter.depth;
+    Run run = emit_panel_pointer(d, rows);
+    open_runs(d);
+    emit_row_pointers(d, first_row, rows);
+    if (d->skips) emit_skipping(d, run);
+    emit_run(r, &d->tiling, run);
+    emit_close_to(&r->emitter, depth);
+}
+
 static void emit_tile(const Dense *d, const Expr *first_row, int rows) {
     CpuRoutine *r = d->r;
     Emitter *e = &r->emitter;
     const Tiling *t = &d->tiling;
     if (d->strips_outermost)
         emit_result_fetch(r, index_offset(e->exprs, first_row, 2 * rows), rows, d->panel, t->panels);
-    if (d->runs.is_scattered) emit_strip_copy(d, first_row, rows);
-    if (d->bytes)
-        emit_byte_sums(d->bytes, t, rows, index_scale_add(e->exprs, d->group, t->panels, d->panel));
-    else
-        emit_sums(r, t->type, rows, t->vectors);
-    int depth = e->depth;
-    Run run = emit_panel_pointer(d, rows);
-    for (int i = 0; i < 2; i++) {
-        if (d->runs.tap[i]->op == OP_CONST) continue;
-        emit_line(e, "ROLL");
-        emit_axis_loops(e, &(Axis){d->runs.tap[i], d->c->taps[i]}, 1, i ? "kx" : "ky");
-    }
-    for (int row = 0; row < rows; row++) {
-        const char *pointer = d->runs.is_scattered ? FORMAT("strip_copy + %" PRId64, row * d->runs.length)
-                              : d->a_step && row   ? FORMAT("a0 + %d", row)
-                                                   : emit_row_pointer(d, index_offset(e->exprs, first_row, row));
-        if (d->bytes) pointer = FORMAT("(const void *)(%s)", pointer);
-        emit_line(e, "const %s *const a%d = %s;", d->bytes ? "quad" : value_type(t->type), row, pointer);
-    }
-    if (d->skips) emit_skipping(d, run);
-    if (d->bytes)
-        emit_byte_run(d->bytes, t, run);
-    else
-        emit_run(r, t, run);
-    emit_close_to(e, depth);
-    if (d->bytes) emit_byte_ending(d->bytes, t, rows);
+    (d->bytes ? emit_byte_tile : emit_plain_tile)(d, first_row, rows);
     const Expr *first_block = index_scale_add(e->exprs, d->panel, t->vectors, index_const(e->exprs, 0));
     emit_tile_results(r, (Placement){rows, t->vectors, first_row, first_block, d->group});
 }
@@ -372,15 +427,25 @@ static void emit_strip(const Dense *d, const Expr *strip) {
     }
 }
 
+/* A convolution's groups lie side by side in each pixel, so a strip does them all if the cache holds their weights. */
+static bool joins_groups(const Dense *d) {
+    const Contraction *c = d->c;
+    return c->g.extent == 1 || (c->weights && c->taps[0] * c->taps[1] > 1 && !c->groups.count &&
+                                c->weights->count * dtype_size(d->a->dtype) <= 2 * CACHE_BUDGET);
+}
+
 static void emit_by_strips(Dense *d, int64_t tile_cost) {
     CpuRoutine *r = d->r;
     Exprs *x = r->kernel->exprs;
     const Tiling *t = &d->tiling;
-    const Expr *item = open_live_items(r, index_mul(x, d->live_groups, d->live_strips), t->panels * tile_cost);
-    const Expr *first = start_of(d, item), *end = start_of(d, index_offset(x, item, 1));
-    if (d->c->g.extent == 1) r->sweep = (Sweep){d->c->m, d->c->width, {item, d->strips}, first, end};
-    d->group = emit_group(d, d->c->g.extent > 1 ? index_div_by(x, item, d->live_strips) : index_const(x, 0));
-    const Expr *strip = d->c->g.extent > 1 ? index_mod_by(x, item, d->live_strips) : item;
+    bool joins = joins_groups(d);
+    const Expr *item = joins ? open_live_items(r, d->live_strips, d->c->g.extent * t->panels * tile_cost)
+                             : open_live_items(r, index_mul(x, d->live_groups, d->live_strips), t->panels * tile_cost);
+    const Expr *first = start_of(d, item),
+               *end = d->overlaps ? index_offset(x, first, t->rows) : start_of(d, index_offset(x, item, 1));
+    if (joins) r->sweep = (Sweep){d->c->m, d->c->width, {item, d->strips}, first, end};
+    d->group = emit_group(d, joins ? emit_rolled(r, "group", d->c->g.extent) : index_div_by(x, item, d->live_strips));
+    const Expr *strip = joins ? item : index_mod_by(x, item, d->live_strips);
     LiveStrip place = d->line_rows ? emit_live_strip_place(d, strip) : (LiveStrip){0};
     d->panel = emit_live_loop(r, "panel", d->live_panels);
     if (d->line_rows)
@@ -444,6 +509,9 @@ CpuRoutine *cpu_dense(Program *p, const Kernel *k) {
     if (d.line_rows)
         emit_value(e, index_div_by(x, d.line_rows, d.line_strips)),
             emit_value(e, index_mod_by(x, d.line_rows, d.line_strips));
+    if (tames(&d))
+        emit_tamer(d.bytes, t, d.runs.length, d.strips_outermost ? 1 : d.block_strips,
+                   !d.strips_outermost && c->g.extent == 1);
     if (d.widens) emit_workspace(r, "f32", 4, "widened", c->k.extent * t->width);
     if (d.runs.is_scattered)
         emit_workspace(r, value_type(t->type), dtype_size(t->type), "strip_copy", t->rows * d.runs.length);

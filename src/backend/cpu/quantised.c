@@ -3,8 +3,12 @@
 #include "graph/evaluate.h"
 #include "schedule/bytes.h"
 #include <stdlib.h>
+#include <string.h>
 
-enum { LEAST_GROUP = 8 }; /* channels; narrower groups are quicker as floats */
+enum {
+    LEAST_GROUP = 8,       /* channels; narrower groups are quicker as floats */
+    LEAST_TAMED_SIDE = 128 /* of weights whose pairs fit as they are, but which gain from longer sums in int16 */
+};
 
 static bool suits_bytes(const ByteProduct *p, const CpuTarget *target) {
     const int64_t *w = p->weights->shape.dims;
@@ -53,6 +57,15 @@ static bool pairs_fit(Graph *g, const Node *steps, const CpuTarget *target) {
     return fit;
 }
 
+/* The most that codes may add up to, if their products with any of these weights are to fit int16. */
+static int limit_of_codes(Graph *g, const Node *weights) {
+    const int8_t *values = node_values(g, weights);
+    int least = -32, most = 32;
+    for (int64_t i = 0; i < weights->count; i++)
+        least = (int)min64(least, values[i]), most = (int)max64(most, values[i]);
+    return (int)min64(INT16_MIN / least, INT16_MAX / most);
+}
+
 ByteWork *byte_work_on_quads(CpuRoutine *r, ByteOperands operands, const Node *quads) {
     ByteWork *w = NEW(r->program->job, ByteWork, 1);
     *w = (ByteWork){r, operands, 4, quads, {BY_DOT}, 1 + r->target->has_avx2};
@@ -67,12 +80,19 @@ ByteWork *byte_work(CpuRoutine *r, ByteOperands operands, int64_t run) {
     int step = run % 8 == 0 && use_extension(r->program, ARM_I8MM) ? 8 : 4;
     ByteWork *w = byte_work_on_quads(r, operands, bytes_in_steps(r->program->schedule->graph, operands.weights, step));
     w->step = step;
-    if (w->ways[w->way_count - 1] == BY_HALVES && !is_arm(r->target))
-        emit_workspace(r, "i32", 4, "halves", MOST_ROWS * run / 2);
+    const Contraction *c = r->kernel->product;
+    bool is_large = min64(c->k.extent, c->n.extent) >= LEAST_TAMED_SIDE;
+    if (r->target->has_avx2 && (w->ways[1] == BY_HALVES || is_large))
+        w->tamed_limit = limit_of_codes(r->program->schedule->graph, operands.weights);
     return w;
 }
 
 /* ---- Tiles ---- */
+
+void declare_tile(CpuRoutine *r, const char *kind, int rows, int vectors) {
+    const char *line = FORMAT("%s(%d, %d)\n", kind, rows, vectors);
+    if (!strstr(r->program->prelude, line)) r->program->prelude = FORMAT("%s\n%s", r->program->prelude, line);
+}
 
 void emit_add_quads(const ByteWork *w, ByteWay way, int number, const char *sum, const char *codes,
                     const char *weights) {
@@ -89,15 +109,20 @@ void emit_zero_codes(CpuRoutine *r, ByteOperands operands, int64_t count) {
     emit_line(&r->emitter, "__builtin_memset(zeros, %s, %" PRId64 ");", emit_value(&r->emitter, operands.zero), count);
 }
 
-/* With i8mm, squares[pair][2 * vector + half] holds two rows by two columns. */
-void emit_byte_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel) {
+const char *emit_totals(ByteWork *w, const Tiling *t, const Expr *panel) {
     CpuRoutine *r = w->r;
-    Emitter *e = &r->emitter;
+    Exprs *x = r->kernel->exprs;
     if (!w->totals)
         w->totals = pack_panels(r, column_totals(r->program->schedule->graph, w->operands.weights), t->width);
-    const char *totals = emit_address(r, (Buffer){schedule_constant(r->program->schedule, w->totals)}, false,
-                                      index_mul(e->exprs, panel, index_const(e->exprs, t->width)));
-    emit_sums(r, DT_I32, rows, t->vectors);
+    return emit_address(r, (Buffer){schedule_constant(r->program->schedule, w->totals)}, false,
+                        index_mul(x, panel, index_const(x, t->width)));
+}
+
+/* With i8mm, squares[pair][2 * vector + half] holds two rows by two columns. */
+void emit_first_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel) {
+    CpuRoutine *r = w->r;
+    Emitter *e = &r->emitter;
+    const char *totals = emit_totals(w, t, panel);
     if (w->step == 8) emit_line(e, "v_i32 squares[%d][%d];", (rows + 1) / 2, 2 * t->vectors);
     for (int v = 0; v < t->vectors; v++) {
         const char *start = emit_temporary(e, "v_i32", "load_i32(%s + %d) * -(%s + code_shift(%d))", totals,
@@ -132,22 +157,6 @@ static void emit_broadcast_steps(const ByteWork *w, const Tiling *t, int rows, B
         if (v == 0) emit_line(e, "const v_i32 x%d = shifted_codes(%d, splat_i32(a%d[k + i]));", row, is_signed(w), row);
         emit_add_quads(w, way, register_of_sum(r, row, v), FORMAT("sums[%d][%d]", row, v), FORMAT("x%d", row),
                        FORMAT("b%d", v));
-    }
-    emit_close(e);
-}
-
-/* On x86, the codes of a run are split once, so that each half is broadcast straight from memory. */
-static void emit_half_steps(const ByteWork *w, const Tiling *t, int rows, UNUSED ByteWay way, UNUSED int count) {
-    CpuRoutine *r = w->r;
-    Emitter *e = &r->emitter;
-    bool by_rows = rows >= t->vectors;
-    emit_open(e, "UNROLL for (i32 half = 0; half < 2; half++)");
-    emit_line(e, "__asm__ volatile(\"\" : \"+r\"(panel_at));"); /* no register keeps the weights for the second */
-    for (int i = 0; i < rows * t->vectors; i++) {
-        int row = by_rows ? i / t->vectors : i % rows, v = by_rows ? i % t->vectors : i / rows;
-        if (row == 0) emit_line(e, "const v_i32 b%d = half_of_weights(half, load_i32(panel_at + %d * LANES));", v, v);
-        if (v == 0) emit_line(e, "const v_i32 x%d = splat_i32(halves[(%d + half) * quads + k]);", row, 2 * row);
-        emit_line(e, "add_shorts(%d, sums[%d][%d], x%d, b%d);", register_of_sum(r, row, v), row, v, row, v);
     }
     emit_close(e);
 }
@@ -198,38 +207,28 @@ static void emit_square_steps(const ByteWork *w, const Tiling *t, int rows, UNUS
 }
 
 static StepWriter *writer_for(const ByteWork *w, ByteWay way) {
-    if (!is_arm(w->r->target)) return way == BY_HALVES ? emit_half_steps : emit_broadcast_steps;
+    if (!is_arm(w->r->target)) return emit_broadcast_steps;
     if (way == BY_DOT) return w->step == 8 ? emit_square_steps : emit_lane_steps;
     return way == BY_PAIRS ? emit_staggered_steps : emit_broadcast_steps;
 }
 
-void emit_byte_run(const ByteWork *w, const Tiling *t, Run run) {
+void emit_byte_run(const ByteWork *w, const Tiling *t, Run run, int way) {
     CpuRoutine *r = w->r;
     Emitter *e = &r->emitter;
-    for (int way = 0; way < w->way_count; way++) {
-        StepWriter *emit_steps = writer_for(w, w->ways[way]);
-        bool splits = emit_steps == emit_half_steps, by_lanes = emit_steps == emit_lane_steps;
-        bool is_brief = way + 1 < w->way_count && run.rows * t->vectors <= 12 && run.depth % 2 == 0;
-        int together = by_lanes                                      ? 4
-                       : is_brief || (w->step == 8 && run.rows <= 6) ? 2
-                                                                     : 1,
-            rest = (int)(run.depth % together);
-        open_way(w, way);
-        if (splits) emit_line(e, "const i64 quads = %" PRId64 ";", run.depth);
-        for (int row = 0; splits && row < run.rows; row++)
-            emit_line(e, "split_codes(%d, a%d, quads, halves + %d * quads);", is_signed(w), row, 2 * row);
-        emit_line(e, "i64 k = 0;");
-        if (run.depth >= together) {
-            emit_open(e, "ROLL for (; k < %" PRId64 "; k += %d, panel_at += %" PRId64 ")", run.depth - rest, together,
-                      together * t->width);
-            emit_fetch_ahead(r, together * t->width * w->step, run.sharers);
-            emit_steps(w, t, run.rows, w->ways[way], together);
-            emit_close(e);
-        }
-        if (rest) {
-            emit_steps(w, t, run.rows, w->ways[way], rest);
-            emit_line(e, "panel_at += %" PRId64 ";", rest * t->width);
-        }
+    StepWriter *emit_steps = writer_for(w, w->ways[way]);
+    bool is_brief = way + 1 < w->way_count && run.rows * t->vectors <= 12 && run.depth % 2 == 0;
+    int together = emit_steps == emit_lane_steps ? 4 : is_brief || (w->step == 8 && run.rows <= 6) ? 2 : 1;
+    int rest = (int)(run.depth % together);
+    emit_line(e, "i64 k = 0;");
+    if (run.depth >= together) {
+        emit_open(e, "ROLL for (; k < %" PRId64 "; k += %d, panel_at += %" PRId64 ")", run.depth - rest, together,
+                  together * t->width);
+        emit_fetch_ahead(r, together * t->width * w->step, run.sharers);
+        emit_steps(w, t, run.rows, w->ways[way], together);
         emit_close(e);
+    }
+    if (rest) {
+        emit_steps(w, t, run.rows, w->ways[way], rest);
+        emit_line(e, "panel_at += %" PRId64 ";", rest * t->width);
     }
 }

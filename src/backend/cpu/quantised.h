@@ -17,6 +17,7 @@ typedef struct {
     const Node *weights; /* [groups, steps, columns], each a step's bytes */
     ByteWay ways[2];     /* the first, unless there is a second and the processor lacks VNNI */
     int way_count;
+    int tamed_limit;       /* if the second way is that of tamed.c: the most that codes may add up to; else 0 */
     const Node *totals;    /* of each column's weights, as panels */
     struct Stacks *stacks; /* only for a depthwise convolution */
 } ByteWork;
@@ -35,6 +36,9 @@ const Node *bytes_in_steps(Graph *g, const Node *weights, int step);
 /* Their int32 sums over the depth, as [groups, 1, columns]. */
 const Node *column_totals(Graph *g, const Node *weights);
 
+/* Adds one of embedded/shared.h's tiles to the prelude, by the name of the macro that defines it. */
+void declare_tile(CpuRoutine *r, const char *kind, int rows, int vectors);
+
 /* Opens the block that works in ways[number]. */
 void open_way(const ByteWork *w, int number);
 
@@ -45,10 +49,27 @@ void emit_add_quads(const ByteWork *w, ByteWay way, int number, const char *sum,
 /* Declares `zeros`, a run of codes that count for nothing. */
 void emit_zero_codes(CpuRoutine *r, ByteOperands operands, int64_t count);
 
-/* In place of emit_sums, for the panel of this number among all; of emit_run; and after the last run. */
-void emit_byte_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel);
-void emit_byte_run(const ByteWork *w, const Tiling *t, Run run);
+/* Where the totals of each column's weights are, for the panel of this number among all. */
+const char *emit_totals(ByteWork *w, const Tiling *t, const Expr *panel);
+
+/* After emit_sums; in place of emit_run, in ways[way]; and after the last run. */
+void emit_first_sums(ByteWork *w, const Tiling *t, int rows, const Expr *panel);
+void emit_byte_run(const ByteWork *w, const Tiling *t, Run run, int way);
 void emit_byte_ending(const ByteWork *w, const Tiling *t, int rows);
+
+/* ---- Without VNNI, codes are tamed, so that their products fit int16 (tamed.c) ---- */
+
+/* Declares room for so many strips, whose rows are runs of `run` codes. If they are `lasting`, a thread keeps them from
+ * one call to the next, and they must come first in the workspace of a launch of their own. */
+void emit_tamer(const ByteWork *w, const Tiling *t, int64_t run, int64_t strips, bool lasting);
+
+/* Puts these rows in strip number `slot`, unless it has them. The source between the two calls fills `runs`. */
+void open_taming(const ByteWork *w, const Tiling *t, int rows, const char *slot, const Expr *group,
+                 const Expr *first_row);
+void close_taming(const ByteWork *w);
+
+/* Sets the sums of that strip's tile, over the whole depth. */
+void emit_tamed_sums(ByteWork *w, const Tiling *t, Run run, const Expr *panel);
 
 /* ---- Depthwise convolutions (stacked.c) ---- */
 

@@ -25,7 +25,6 @@ typedef struct CpuRoutine {
     const Expr *lane; /* in [0, lanes); what depends on it is a vector */
     int active;       /* lanes that are inside the tensor */
     int tile_vectors; /* in a row of the sums that were declared last */
-    bool in_shorts;   /* each lane of its tiles' operands is two int16 */
     bool in_halves;   /* its tiles multiply and add in float16 */
 
     int64_t items, item_cost; /* the cost is in vector operations */

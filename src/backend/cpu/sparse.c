@@ -15,6 +15,7 @@ enum {
     LEAST_DEPTH = 64,
     LEAST_ROWS = 8,
     MOST_STRIP_ROWS = 6,
+    FEW_PANELS = 6,
     WANTED_ITEMS = 16,
     LEAST_PART_ROWS = 12
 };
@@ -223,6 +224,8 @@ CpuRoutine *cpu_sparse(Program *p, Kernel *k) {
     Sparse s = choose_shapes(target, c);
     const Tiling *t = &s.tiling, dense = best_tiling(target, c->m.extent, c->n.extent, MOST_WIDTH);
     if (s.cycles > tiling_cycles(&dense)) return NULL;
+    if (target->lanes == MOST_LANES && s.blocks * t->panels < FEW_PANELS)
+        return NULL; /* a server's threads would wait */
 
     CpuRoutine *r = s.r = routine_begin(p, k);
     const Node *packed = pack_panels(r, c->weights, t->width);

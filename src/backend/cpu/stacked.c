@@ -4,7 +4,7 @@
  * A row in the padding has its weights cleared, and reads any memory. A column there is the zero point. */
 #include "backend/cpu/quantised.h"
 
-enum { STACK = 4 };
+enum { STACK = 4, WHOLE = -1 };
 
 /* The codes, in terms of a pixel's place and a tap's. */
 typedef struct Stacks {
@@ -103,12 +103,18 @@ static int64_t column_of(const Contraction *c, int pixel, int64_t kx) {
 
 static int64_t last_column(const Contraction *c, Placement at) { return column_of(c, at.rows - 1, c->taps[1] - 1); }
 
-/* Adds one stack's products to the sums of a vector, whose weights are w<stack>_<kx>. Each column is loaded once. */
-static void emit_stack(const ByteWork *w, Placement at, ByteWay way, int vector, int stack) {
+/* Adds one stack's products to the sums of a vector, whose weights are w<stack>_<kx>. Each column is loaded once.
+ * Unless `half` is WHOLE, it does only the even rows or the odd ones, as int16. */
+static void emit_stack(const ByteWork *w, Placement at, ByteWay way, int vector, int stack, int half) {
     CpuRoutine *r = w->r;
     Emitter *e = &r->emitter;
     const Contraction *c = r->kernel->product;
     int rows = (int)min64(c->taps[0] - stack * STACK, STACK);
+    if (half >= rows) return;
+    const char *weights[MOST_STACKED_TAPS] = {0};
+    for (int kx = 0; kx < c->taps[1]; kx++)
+        weights[kx] = half == WHOLE ? FORMAT("w%d_%d", stack, kx)
+                                    : emit_temporary(e, "v_i32", "half_of_weights(%d, w%d_%d)", half, stack, kx);
     for (int64_t column = 0, next; column <= last_column(c, at); column = next) {
         const char *codes = NULL;
         next = INT64_MAX;
@@ -118,11 +124,21 @@ static void emit_stack(const ByteWork *w, Placement at, ByteWay way, int vector,
             if (column_of(c, pixel, kx) != column) continue;
             if (!codes) {
                 const char *inside = emit_value(e, at_tap(w, w->stacks->column_guard, at.first_row, pixel, 0, kx));
-                codes = emit_temporary(e, "v_i32", "%s ? shifted_codes(%d, stack_rows(%d, rows%d, %" PRId64 ")) : zero",
-                                       inside, is_signed(w), rows, stack, column * w->stacks->pitch);
+                const char *place = FORMAT("%d, rows%d, %" PRId64, rows, stack, column * w->stacks->pitch);
+                codes =
+                    half == WHOLE
+                        ? emit_temporary(e, "v_i32", "%s ? shifted_codes(%d, stack_rows(%s)) : zero", inside,
+                                         is_signed(w), place)
+                        : emit_temporary(e, "v_i32",
+                                         "%s ? stack_half(%d, %s) ^ code_shift(%d) * 0x10001 : half_of_codes(0, zero)",
+                                         inside, half, place, is_signed(w));
             }
-            emit_add_quads(w, way, register_of_sum(r, pixel, vector), FORMAT("sums[%d][%d]", pixel, vector), codes,
-                           FORMAT("w%d_%d", stack, kx));
+            const char *sum = FORMAT("sums[%d][%d]", pixel, vector);
+            int number = register_of_sum(r, pixel, vector);
+            if (half == WHOLE)
+                emit_add_quads(w, way, number, sum, codes, weights[kx]);
+            else
+                emit_line(e, "add_shorts(%d, %s, %s, %s);", number, sum, codes, weights[kx]);
         }
     }
 }
@@ -153,7 +169,8 @@ static void emit_vector_sums(const ByteWork *w, Placement at, const Expr *panel,
         for (int ky = stack * STACK; ky < min64(c->taps[0], (stack + 1) * STACK); ky++)
             text_printf(&rows, "row%d + %s, ", ky, first);
         emit_line(e, "const u8 *const rows%d[] = {%s};", stack, text_string(&rows));
-        emit_stack(w, at, way, vector, stack);
+        bool in_halves = way == BY_HALVES && r->target->has_avx2;
+        for (int half = 0; half <= in_halves; half++) emit_stack(w, at, way, vector, stack, in_halves ? half : WHOLE);
     }
     emit_close(e);
 }

@@ -56,12 +56,14 @@ Tiling choose_tiling(const CpuRoutine *r, int64_t rows, int bytes) {
     if (r->in_halves) target.lanes *= 2;
     int count = fitting_tilings(&target, c->sum->dtype, bytes, rows, c->n.extent,
                                 min64(MOST_WIDTH, MOST_VECTORS * r->target->lanes), found);
-    /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. */
+    /* A whole line of the cache for each load is dear if it comes from the second level, or has to be widened. It is
+     * dearer still if that level cannot hold a panel beside the next. */
     bool has_dear_panels = r->target->lanes * 4 == CACHE_LINE && c->weights &&
                            (dtype_is_half(c->dtype) || c->k.extent * c->n.extent * 4 > CACHE_BUDGET) && !bytes;
     Candidates candidates = {0};
     for (const Tiling *t = found; t < found + count; t++) {
-        double loading = has_dear_panels ? 0.8 * (double)(t->panels * t->strips * t->vectors) : 0;
+        bool overflows = t->strips > 1 && c->k.extent * t->width * dtype_size(c->dtype) > SERVER_BUDGET * 3 / 4;
+        double loading = has_dear_panels ? (overflows ? 4 : 0.8) * (double)(t->panels * t->strips * t->vectors) : 0;
         candidates_add(r->program, &candidates, t, sizeof *t, tiling_cycles(t) + loading, "vectors %d", t->vectors);
     }
     Tiling chosen = *(const Tiling *)candidates_choose(r->program, r->kernel, &candidates);
@@ -128,9 +130,9 @@ int register_of_sum(const CpuRoutine *r, int row, int vector) {
 }
 
 void emit_multiply_add(CpuRoutine *r, int row, int vector, const char *a, const char *b) {
-    if (r->kernel->product->sum->dtype == DT_F32 || r->in_shorts)
-        emit_line(&r->emitter, "%s(%d, sums[%d][%d], %s, %s);", r->in_shorts ? "add_two_products" : "multiply_add_f32",
-                  register_of_sum(r, row, vector), row, vector, a, b);
+    if (r->kernel->product->sum->dtype == DT_F32)
+        emit_line(&r->emitter, "multiply_add_f32(%d, sums[%d][%d], %s, %s);", register_of_sum(r, row, vector), row,
+                  vector, a, b);
     else
         emit_line(&r->emitter, "sums[%d][%d] += %s * %s;", row, vector, a, b);
 }

@@ -7,11 +7,12 @@
 enum {
     MOST_ROWS = 12, /* each may need a pointer of its own */
     MOST_VECTORS = 8,
-    LEAST_BUSY_SUMS = 10,     /* with fewer, nothing hides a late load */
-    LEAST_WIDENING_ROWS = 60, /* that share the cost of emit_widening */
-    MANY_ROWS = 240,          /* stands for a number of rows that is not one thing */
-    MOST_WIDTH = 64,          /* columns; wider panels are no faster, and leave threads fewer to share */
-    CACHE_BUDGET = 256 << 10  /* what a loop may expect to find again in a core's second-level cache */
+    LEAST_BUSY_SUMS = 10,      /* with fewer, nothing hides a late load */
+    LEAST_WIDENING_ROWS = 60,  /* that share the cost of emit_widening */
+    MANY_ROWS = 240,           /* stands for a number of rows that is not one thing */
+    MOST_WIDTH = 64,           /* columns; wider panels are no faster, and leave threads fewer to share */
+    CACHE_BUDGET = 256 << 10,  /* what a loop may expect to find again in a core's second-level cache */
+    SERVER_BUDGET = 1100 << 10 /* the most that it may hope for on the cores that have AVX-512 */
 };
 
 /* The result is cut into strips of rows, and panels of columns. The first `tall` strips have `rows` rows and the rest

@@ -33,7 +33,8 @@ typedef struct {
     int64_t depth; /* of each point's product, in lanes */
     Tiling tiling;
     int64_t block_strips, blocks;
-    int64_t point_size; /* elements from one point of a transformed strip to the next */
+    int64_t most_joined; /* blocks that a thread does in one pass, if it has all of their panels */
+    int64_t point_size;  /* elements from one point of a transformed strip to the next */
     double cycles;
     const LiveImages *live; /* NULL unless the image varies; then every strip is tall, and the last may be part full */
 } Winograd;
@@ -64,8 +65,12 @@ static Winograd plan_with_side(CpuTarget target, const Contraction *c, ByteOpera
     w.block_strips = ceil_div(w.tiling.strips, w.blocks);
     w.blocks = ceil_div(w.tiling.strips, w.block_strips);
 
-    double products = tiling_cycles(&w.tiling) * (double)(w.points * (w.depth + 4));
+    /* Each pass reads all the weights, and a server's core gets little from beyond its own large cache. */
     double weight_bytes = (double)(w.points * w.depth * c->n.extent * 4);
+    bool is_far = target.lanes == MOST_LANES && !bytes.codes && weight_bytes > SERVER_BUDGET;
+    w.most_joined = is_far ? clamp64(SERVER_BUDGET / (w.block_strips * strip_bytes), 1, w.blocks) : 1;
+
+    double products = tiling_cycles(&w.tiling) * (double)(w.points * (w.depth + 4));
     double transforms = 4.0 * (double)(w.squares * w.points * (w.depth + c->n.extent)) / target.lanes;
     double fetching = weight_bytes / (target.lanes == MOST_LANES ? 3 : 6); /* a server's core gets less from memory */
     double making = (double)w.blocks * weight_bytes / BYTES_MADE_IN_A_CYCLE;
@@ -249,7 +254,7 @@ static void emit_patch(CpuRoutine *r, const Winograd *w, const Image *image, con
     open_square(r, w);
     declare_patch(r, w, image);
     if (w->bytes.codes) {
-        emit_line(e, "transform_codes(%d, patch, %" PRId64 ", %s, %s + slot * %" PRId64 ", %" PRId64 ");", w->span,
+        emit_line(e, "transform_codes%d(&patch, %" PRId64 ", %s, %s + slot * %" PRId64 ", %" PRId64 ");", w->span,
                   w->c->channels, emit_value(e, w->bytes.zero), patches, w->depth, w->point_size);
         emit_close_to(e, depth);
         return;
@@ -266,8 +271,7 @@ static void open_strips(CpuRoutine *r, const Winograd *w) {
     Emitter *e = &r->emitter;
     const char *strips = emit_value(e, live_strips(e->exprs, w));
     emit_line(e, "ROLL");
-    emit_open(e, "for (i32 turn = 0, strip = first_strip; turn < %" PRId64 " && strip < %s; turn++, strip++)",
-              w->block_strips, strips);
+    emit_open(e, "for (i32 turn = 0, strip = first_strip; turn < turns && strip < %s; turn++, strip++)", strips);
 }
 
 static void open_slots(CpuRoutine *r, const Winograd *w) {
@@ -278,11 +282,6 @@ static void open_slots(CpuRoutine *r, const Winograd *w) {
 /* Vectors from one point of the weights to the next, so that the points spread over the cache. */
 static int64_t spaced_out(int64_t vectors) { return round_up(vectors, 4) + 2; }
 
-/* The tiles that share the fetching of the next weights. Bytes are so much smaller than what the tiles read. */
-static int count_sharers(const Winograd *w) {
-    return (int)(w->bytes.codes ? w->block_strips * w->points * 2 / 9 : w->block_strips);
-}
-
 /* Opens the loop over the points, and returns where the panel's weights for each are. */
 static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     Emitter *e = &r->emitter;
@@ -291,9 +290,9 @@ static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *pan
     if (w->bytes.codes) {
         emit_line(e, "const i8 *const plain = %s + %s * %" PRId64 ";", emit_constant(r, paired_weights(r, w)),
                   emit_value(e, panel), 18 * size);
-        emit_line(e, "transform_bytes(%d, plain, %" PRId64 ", (shorts *)weights, %" PRId64 ");", w->span, count,
+        emit_line(e, "transform_bytes%d(plain, %" PRId64 ", (shorts *)weights, %" PRId64 ");", w->span, count,
                   spaced_out(count));
-        emit_line(e, "const i8 *ahead = plain + %" PRId64 ";", 18 * size);
+        emit_line(e, "const u8 *ahead = (const u8 *)plain + %" PRId64 ";", 18 * size);
         return FORMAT("(const void *)(weights + %s * %" PRId64 ")", emit_value(e, emit_rolled(r, "point", w->points)),
                       spaced_out(count));
     }
@@ -302,14 +301,24 @@ static const char *open_points(CpuRoutine *r, const Winograd *w, const Expr *pan
                         index_scale_add(x, number, size, index_const(x, 0)));
 }
 
-static void emit_point_run(CpuRoutine *r, const Winograd *w, int rows) {
-    Run run = {rows, w->depth, w->tiling.type, w->tiling.width, count_sharers(w)};
-    for (int with_vnni = w->bytes.codes != NULL; with_vnni >= 0; with_vnni--) {
-        emit_open(&r->emitter, "%s", !w->bytes.codes ? "" : with_vnni ? "if (vnni)" : "else");
-        if (w->bytes.codes) emit_line(&r->emitter, "const bool with_vnni = %d;", with_vnni);
-        emit_run(r, &w->tiling, run);
-        emit_close(&r->emitter);
-    }
+/* Every tile of the block fetches a share of the next panel's bytes, which are so much smaller than what it reads. */
+static void emit_exact_tile(CpuRoutine *r, const Winograd *w, int rows, const char *products) {
+    const Tiling *t = &w->tiling;
+    int64_t share = ceil_div(18 * t->width, w->block_strips * w->points);
+    declare_tile(r, "POINT_TILE", rows, t->vectors);
+    emit_line(&r->emitter, "multiply_point_%dx%d(vnni, a, panel_at, ahead, %" PRId64 ", %" PRId64 ", %s, %d);", rows,
+              t->vectors, share, w->depth, products, w->points + 1);
+    emit_line(&r->emitter, "ahead += %" PRId64 ";", share * w->depth);
+}
+
+static void emit_float_tile(CpuRoutine *r, const Winograd *w, int rows, const char *products) {
+    Emitter *e = &r->emitter;
+    const Tiling *t = &w->tiling;
+    for (int row = 0; row < rows; row++) emit_line(e, "const f32 *const a%d = a + %" PRId64 ";", row, row * w->depth);
+    emit_sums(r, t->type, rows, t->vectors);
+    emit_run(r, t, (Run){rows, w->depth, t->type, t->width, (int)w->block_strips});
+    for (int i = 0; i < rows * t->vectors; i++)
+        emit_line(e, "%s[%d] = sums[%d][%d];", products, i * (w->points + 1), i / t->vectors, i % t->vectors);
 }
 
 /* Leaves a block's products with one panel in `products`, as [strips, rows, vectors, points]. */
@@ -323,16 +332,11 @@ static void emit_products(CpuRoutine *r, const Winograd *w, const Expr *panel) {
     emit_line(e, "const %s *panel_at = %s, *const a = patches + (turn * %d + point) * %" PRId64 ";", type, weights,
               w->points, w->point_size);
     if (!w->bytes.codes) emit_ahead(r, w->depth * t->width * 4, (int)w->block_strips, "turn");
+    const char *products =
+        emit_temporary(e, "__auto_type", "products + turn * %d + point", t->rows * t->vectors * (w->points + 1));
     for (int thin = 0; thin <= (t->tall < t->strips); thin++) {
-        int rows = t->rows - thin;
         emit_open(e, "%s", thin ? "else" : FORMAT("if (strip < %" PRId64 ")", t->tall));
-        for (int row = 0; row < rows; row++)
-            emit_line(e, "const %s *const a%d = a + %" PRId64 ";", type, row, row * w->depth);
-        emit_sums(r, t->type, rows, t->vectors);
-        emit_point_run(r, w, rows);
-        for (int i = 0; i < rows * t->vectors; i++)
-            emit_line(e, "products[(turn * %d + %d) * %d + point] = sums[%d][%d];", t->rows * t->vectors, i,
-                      w->points + 1, i / t->vectors, i % t->vectors);
+        (w->bytes.codes ? emit_exact_tile : emit_float_tile)(r, w, t->rows - thin, products);
         emit_close(e);
     }
     emit_close_to(e, depth);
@@ -343,11 +347,11 @@ static void emit_square_sums(CpuRoutine *r, const Winograd *w, const Image *imag
     Emitter *e = &r->emitter;
     const Tiling *t = &w->tiling;
     int64_t channels = w->c->channels;
-    const char *products = FORMAT("%d, products + ((turn * %d + slot) * %d + %s) * %d", w->span, t->rows, t->vectors,
-                                  emit_value(e, v), w->points + 1);
+    const char *products =
+        FORMAT("products + ((turn * %d + slot) * %d + %s) * %d", t->rows, t->vectors, emit_value(e, v), w->points + 1);
     emit_line(e, "v_%s results[%d][%d];", value_type(t->type), w->side, w->side);
     if (w->bytes.codes) {
-        emit_line(e, "transform_sums(%s, results[0]);", products);
+        emit_line(e, "transform_sums%d(%s, results[0]);", w->span, products);
         return;
     }
     emit_open(e, "if (__builtin_expect(%s != 0, 0))",
@@ -356,10 +360,10 @@ static void emit_square_sums(CpuRoutine *r, const Winograd *w, const Image *imag
     emit_line(e, "static const f32 zeros[%" PRId64 "];", channels);
     const char *start = emit_value(e, index_sum(e->exprs, (const Expr *[]){panel, v},
                                                 (int64_t[]){9 * channels * t->width, r->target->lanes}, 2, 0));
-    emit_line(e, "convolve_directly(%d, patch, %" PRId64 ", zeros, %s + %s, %" PRId64 ", results[0]);", w->side,
+    emit_line(e, "convolve_directly%d(&patch, %" PRId64 ", zeros, %s + %s, %" PRId64 ", results[0]);", w->side,
               channels, emit_constant(r, plain_weights(r, w)), start, t->width);
     emit_close(e);
-    emit_line(e, "else transform_products(%s, results[0]);", products);
+    emit_line(e, "else transform_products(%d, %s, results[0]);", w->span, products);
 }
 
 static void emit_squares(CpuRoutine *r, const Winograd *w, const Image *image, const Expr *panel) {
@@ -382,6 +386,34 @@ static void emit_squares(CpuRoutine *r, const Winograd *w, const Image *image, c
     emit_result(r, "results[y - top][i]", index_const(x, 0),
                 index_sum(x, digits, (int64_t[]){c->height * c->width, c->width, 1}, 3, 0), block);
     emit_close_to(e, depth);
+}
+
+/* Each thread transforms the patches that it multiplies, which is quicker than fetching them from another core. Where
+ * blocks are few, threads share out the panels too, and `held` says which strips' patches a thread has already. */
+static const Expr *open_panel(CpuRoutine *r, const Winograd *w, const Image *image) {
+    Emitter *e = &r->emitter;
+    Exprs *x = e->exprs;
+    const Tiling *t = &w->tiling;
+    int64_t parts = w->blocks >= LEAST_BLOCKS / (w->bytes.codes ? 3 : 1) && !w->live ? 1 : t->panels;
+    int64_t cost = t->panels / parts * w->block_strips * w->points * w->depth * t->rows * t->vectors;
+    emit_line(e, "if (!first) held[0] = 0;");
+    open_live_items(r, index_mul(x, index_ceil_div(x, live_strips(x, w), w->block_strips), index_const(x, parts)),
+                    cost);
+    emit_line(e, "const i32 parts = %" PRId64 ", part = item %% parts, most = %" PRId64 ";", parts, w->most_joined);
+    emit_line(e, "const i32 whole = part ? 0 : (end - item) / parts, joined = whole < most ? whole : most;");
+    emit_line(e,
+              "const i32 first_strip = item / parts * %" PRId64 ", turns = (most > 1 && joined ? joined : 1) * %" PRId64
+              ";",
+              w->block_strips, w->block_strips);
+    emit_line(e, "if (joined) item += joined * parts - 1;");
+    int depth = e->depth;
+    emit_open(e, "if (held[0] != first_strip + 1 || held[1] < turns)");
+    emit_line(e, "held[0] = first_strip + 1, held[1] = turns;");
+    open_slots(r, w);
+    emit_patch(r, w, image, FORMAT("patches + turn * %" PRId64, w->points * w->point_size));
+    emit_close_to(e, depth);
+    emit_open(e, "ROLL for (i32 panel = part; panel < (joined ? %" PRId64 " : part + 1); panel++)", t->panels);
+    return emit_named_index(e, "panel", t->panels);
 }
 
 static bool suits(const CpuTarget *target, const Contraction *c, ByteOperands bytes) {
@@ -455,40 +487,15 @@ CpuRoutine *cpu_winograd(Program *p, const Kernel *k) {
 
     CpuRoutine *r = routine_begin(p, k);
     Emitter *e = &r->emitter;
-    int64_t strip_size = w->points * w->point_size;
-    int64_t panel_cost = w->block_strips * w->points * w->depth * t->rows * t->vectors;
-    r->in_shorts = bytes.codes;
+    emit_workspace(r, "i32", 4, "held", 2); /* comes first, where the runtime clears it */
     if (bytes.codes) {
         emit_line(e, "const bool vnni = has_vnni();");
         emit_workspace(r, "v_i32", 4 * target->lanes, "weights", w->points * spaced_out(w->depth * t->vectors));
     }
     emit_workspace(r, FORMAT("v_%s", type), 4 * target->lanes, "products",
-                   w->block_strips * t->rows * t->vectors * (w->points + 1));
-    const Expr *panel;
-    bool has_many_blocks = w->blocks >= LEAST_BLOCKS / (bytes.codes ? 3 : 1);
-    if (has_many_blocks || w->live) { /* each thread transforms the patches that it multiplies */
-        emit_workspace(r, type, 4, "patches", w->block_strips * strip_size);
-        open_live_items(r, index_ceil_div(x, live_strips(x, w), w->block_strips), t->panels * panel_cost);
-        emit_line(e, "const i32 first_strip = item * %" PRId64 ";", w->block_strips);
-        int depth = e->depth;
-        open_slots(r, w);
-        emit_patch(r, w, &image, FORMAT("patches + turn * %" PRId64, strip_size));
-        emit_close_to(e, depth);
-        panel = emit_loop(e, "panel", t->panels);
-    } else { /* threads share the panels out, so a launch before theirs transforms every patch */
-        Buffer patches = {schedule_scratch(p->schedule, t->type, t->strips * strip_size), 0};
-        CpuRoutine *first = routine_begin(p, k);
-        first->summary = FORMAT("patches for %s", kernel_summary(k));
-        open_items(first, t->strips * t->rows, 8 * w->points * c->channels / target->lanes);
-        emit_line(&first->emitter, "const i32 strip = item / %d, slot = item %% %d;", t->rows, t->rows);
-        emit_patch(first, w, &image,
-                   FORMAT("%s + strip * %" PRId64, emit_buffer(&first->emitter, patches, true), strip_size));
-        r->preparation = first;
-        panel = index_mod(x, open_items(r, w->blocks * t->panels, panel_cost), t->panels);
-        emit_line(e, "const i32 first_strip = item / %" PRId64 " * %" PRId64 ";", t->panels, w->block_strips);
-        emit_line(e, "const %s *const patches = %s + first_strip * %" PRId64 ";", type, emit_buffer(e, patches, false),
-                  strip_size);
-    }
+                   w->most_joined * w->block_strips * t->rows * t->vectors * (w->points + 1));
+    emit_workspace(r, type, 4, "patches", w->most_joined * w->block_strips * w->points * w->point_size);
+    const Expr *panel = open_panel(r, w, &image);
     emit_products(r, w, panel);
     emit_squares(r, w, &image, panel);
     return r;

@@ -36,6 +36,8 @@ static __attribute__((noinline)) bool has_vnni(void) {
 #endif
 #define add_by_dot(number, sum, a, b) add_in_register(number, sum, a, b, VNNI("vpdpbusd"))
 
+#define add_vector(number, sum, x) add_in_register(number, sum, x, x, "vpaddd %1, %0, %0")
+
 static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory, as a tile has no register to spare */
 #define add_by_pairs(number, sum, a, b)                                              \
     ({                                                                               \
@@ -43,13 +45,13 @@ static const i32 short_ones[LANES] = {[0 ... LANES - 1] = 0x10001}; /* in memory
         __asm__ volatile("vpmaddubsw %2, %1, %0; vpmaddwd %3, %0, %0"                \
                          : "=v"(pairs_)                                              \
                          : "v"(a), "v"(b), "m"(*(const unaligned_i32 *)short_ones)); \
-        add_in_register(number, sum, pairs_, pairs_, "vpaddd %1, %0, %0");           \
+        add_vector(number, sum, pairs_);                                             \
     })
 #define add_shorts(number, sum, a, b)                                               \
     ({                                                                              \
         v_i32 products_;                                                            \
         __asm__ volatile("vpmaddwd %2, %1, %0" : "=v"(products_) : "v"(a), "v"(b)); \
-        add_in_register(number, sum, products_, products_, "vpaddd %1, %0, %0");    \
+        add_vector(number, sum, products_);                                         \
     })
 #elif SSE2
 #define add_shorts(number, sum, a, b) ((sum) += sse_instruction(v_i32, "pmaddwd", a, b))
@@ -125,21 +127,6 @@ typedef u16 unsigned_shorts __attribute__((vector_size(4 * LANES)));
     (add_shorts(number, sum, half_of_codes(0, a), half_of_weights(0, b)), \
      add_shorts(number, sum, half_of_codes(1, a), half_of_weights(1, b)))
 
-/* Both halves of some quads of codes, the second after the first. */
-INLINE void split_codes(bool is_signed, const quad *from, i32 count, i32 *to) {
-    ROLL for (i32 block = 0; count >= LANES && block < count; block += LANES) {
-        const i32 at = count % LANES && block + LANES > count ? count - LANES : block;
-        const v_i32 codes = shifted_codes(is_signed, load_i32((const i32 *)from + at));
-        UNROLL for (i32 half = 0; half < 2; half++)
-            store_i32(to + half * count + at, half_of_codes(half, codes), LANES);
-    }
-    UNROLL for (i32 at = 0; count < LANES && at < count; at++) {
-        const u32 codes = shifted_codes(is_signed, from[at]);
-        to[at] = codes & 0x00ff00ff;
-        to[count + at] = codes >> 8 & 0x00ff00ff;
-    }
-}
-
 #if SSE2
 INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {
     v_i32 x[4] = {0};
@@ -167,6 +154,12 @@ INLINE v_i32 stack_rows(i32 count, const u8 *const *rows, i64 at) {
     v_i32 x = {0};
     UNROLL for (i32 i = 0; i < count; i++) x |= row_at_place(rows[i] + at, i);
     return x;
+}
+
+/* half_of_codes of that. */
+INLINE v_i32 stack_half(i32 half, i32 count, const u8 *const *rows, i64 at) {
+    const v_i32 low = row_at_place(rows[half] + at, 0);
+    return half + 2 < count ? low | row_at_place(rows[half + 2] + at, 2) : low;
 }
 #endif
 #endif

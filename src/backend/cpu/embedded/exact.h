@@ -3,14 +3,6 @@
  * of those is a multiple of the result, and winograd.c sees to it that this multiple fits. */
 #if AVX512 || AVX2
 
-#define add_two_products(number, sum, a, b)                       \
-    ({                                                            \
-        if (with_vnni)                                            \
-            add_in_register(number, sum, a, b, VNNI("vpdpwssd")); \
-        else                                                      \
-            add_shorts(number, sum, a, b);                        \
-    })
-
 #define widened_bytes(name, p)                                                 \
     ({                                                                         \
         shorts x_;                                                             \
@@ -109,4 +101,40 @@ INLINE void transform_sums(i32 span, const v_i32 *products, v_i32 *results) {
             span == 4 ? line[y] >> 2 : line[y] * ninth >> 6;
     }
 }
+
+/* Each span's transforms are compiled once in a unit. */
+#define EXACT_SPAN(span)                                                                                 \
+    BODY void transform_codes##span(const BytePatch *patch, i32 channels, i16 zero, i32 *to, i64 step) { \
+        transform_codes(span, *patch, channels, zero, to, step);                                         \
+    }                                                                                                    \
+    BODY void transform_bytes##span(const i8 *from, i64 count, shorts *to, i64 step) {                   \
+        transform_bytes(span, from, count, to, step);                                                    \
+    }                                                                                                    \
+    BODY void transform_sums##span(const v_i32 *products, v_i32 *results) { transform_sums(span, products, results); }
+EXACT_SPAN(4)
+EXACT_SPAN(6)
+
+/* One point's products, which go `step` vectors apart. */
+INLINE void multiply_point(bool vnni, i32 rows, i32 vectors, const i32 *patches, Stream p, v_i32 *products, i64 step) {
+    const i32 *const end = patches + p.depth;
+    v_i32 totals[24];
+    UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++) totals[i] = (v_i32){0};
+    ROLL do multiply_step(vnni ? ADDS_WITH_VNNI : ADDS_WIDE, rows, vectors, patches, p, totals), next_step(p, patches);
+    while (patches < end)
+        ;
+    UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++, products += step) {
+        *products = totals[i];
+        __asm__("" : "+r"(products)); /* or each address would take a register */
+    }
+}
+
+#define POINT_TILE(rows, vectors)                                                                                 \
+    BODY void multiply_point_##rows##x##vectors(bool vnni, const i32 *patches, const i32 *panel, const u8 *ahead, \
+                                                i64 share, i64 depth, v_i32 *products, i64 step) {                \
+        const Stream p = {panel, ahead, share, depth};                                                            \
+        if (vnni)                                                                                                 \
+            multiply_point(1, rows, vectors, patches, p, products, step);                                         \
+        else                                                                                                      \
+            multiply_point(0, rows, vectors, patches, p, products, step);                                         \
+    }
 #endif

@@ -167,3 +167,12 @@ INLINE void convolve_directly(i32 side, Patch patch, i32 channels, const f32 *ze
         UNROLL for (i32 i = 0; i < 2 * side; i++) results[top * side + i] = sums[i];
     }
 }
+
+/* Seldom called, so a unit compiles each once. */
+#define DIRECT_SIDE(side)                                                                                     \
+    BODY void convolve_directly##side(const Patch *patch, i32 channels, const f32 *zeros, const f32 *weights, \
+                                      i32 width, v_f32 *results) {                                            \
+        convolve_directly(side, *patch, channels, zeros, weights, width, results);                            \
+    }
+DIRECT_SIDE(2)
+DIRECT_SIDE(4)
