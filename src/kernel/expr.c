@@ -169,6 +169,16 @@ const Expr *substitute(Substitution *s, const Expr *e) {
     return image;
 }
 
+const Expr *expr_import(Substitution *s, const Expr *foreign) {
+    if (foreign->op == OP_CONST) return expr_intern(s->exprs, *foreign);
+    const Expr *image = table_get(&s->images, &foreign->id, sizeof foreign->id);
+    if (image) return image;
+    const Expr **sources = NEW(s->exprs->job, const Expr *, foreign->count);
+    for (int i = 0; i < foreign->count; i++) sources[i] = expr_import(s, foreign->sources[i]);
+    substitution_set(s, foreign, image = with_sources(s->exprs, foreign, sources));
+    return image;
+}
+
 const Expr *expr_replace(Exprs *x, const Expr *e, const Expr *from, const Expr *to) {
     Substitution s = {.exprs = x};
     substitution_set(&s, from, to);

@@ -75,3 +75,6 @@ typedef struct {
 void substitution_set(Substitution *s, const Expr *from, const Expr *to);
 const Expr *substitute(Substitution *s, const Expr *e);
 const Expr *expr_replace(Exprs *x, const Expr *e, const Expr *from, const Expr *to);
+
+/* Brings an expression of another kernel into s->exprs. `s` must replace all of its variables. */
+const Expr *expr_import(Substitution *s, const Expr *foreign);

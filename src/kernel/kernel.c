@@ -26,8 +26,9 @@ static Places places_of(Kernel *k) {
     if (k->line) PUSH(job, places, &k->line->position.live);
     if (k->line) PUSH(job, places, &k->line->step.live);
     for (int i = 0; k->line && i < COUNT(k->line->operands); i++) PUSH(job, places, &k->line->operands[i]);
-    Contraction *contractions[] = {k->product, k->scores};
-    for (int i = 0; i < COUNT(contractions) && contractions[i]; i++) {
+    Contraction *contractions[] = {k->product, k->scores, k->twin};
+    for (int i = 0; i < COUNT(contractions); i++) {
+        if (!contractions[i]) continue;
         PUSH(job, places, &contractions[i]->a);
         PUSH(job, places, &contractions[i]->b);
         PUSH(job, places, &contractions[i]->n.live);
@@ -85,6 +86,7 @@ const char *kernel_summary(const Kernel *k) {
     const Contraction *c = k->product;
     if (kernel_varies(k)) text_append(&text, "up to ");
     if (k->manner) text_printf(&text, "%s ", k->manner);
+    if (k->twin) text_append(&text, "twin ");
     if (k->attention) return attention_summary(&text, k->attention);
     if (!c) {
         text_printf(&text, "%s %" PRId64,
@@ -121,7 +123,7 @@ static int64_t points_of(const Kernel *k) {
 
 int64_t kernel_flops(const Kernel *k) {
     if (k->attention) return 2 * points_of(k);
-    if (k->product) return 2 * (products_in(k->product) + products_in(k->scores));
+    if (k->product) return 2 * (products_in(k->product) + products_in(k->scores) + products_in(k->twin));
     ExprList all = kernel_expressions(k);
     int64_t operations = k->reductions.count;
     for (int i = 0; i < all.count; i++)

@@ -107,6 +107,7 @@ typedef struct {
     LIST(Reduction) reductions;
     Contraction *product;
     Contraction *scores; /* or NULL; shares g and m with `product`, its n is product's k, and `a` uses its sum */
+    Contraction *twin;   /* or NULL; `product` with another `b`, which only a target adds, and whose sum `value` uses */
     Attention *attention;
     Line *line;
     LIST(const Tensor *) arguments; /* the operands, then the result */

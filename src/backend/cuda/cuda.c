@@ -32,11 +32,14 @@ static bool reads_transposed(const Node *matmul, int operand, const void *target
 }
 
 /* Every block along n repeats the prologue, which pays only while a launch costs more. */
+bool is_worth_staging(DType t, int64_t rows, int64_t columns, int64_t depth) {
+    return depth * dtype_size(t) <= MOST_STAGED_BYTES && rows * depth * ceil_div(columns, 64) <= MOST_PROLOGUE_WORK;
+}
+
 static bool takes_prologue(const Node *matmul, const void *target) {
     const Node *a = matmul->sources[0];
     return has_tensor_cores_for(target, matmul->dtype) && !is_large_matmul(target, matmul) &&
-           a->shape.dims[2] * dtype_size(a->dtype) <= MOST_STAGED_BYTES &&
-           a->count * ceil_div(matmul->shape.dims[2], 64) <= MOST_PROLOGUE_WORK;
+           is_worth_staging(a->dtype, a->shape.dims[0] * a->shape.dims[1], matmul->shape.dims[2], a->shape.dims[2]);
 }
 
 static bool takes_scores(const Node *matmul, const Node *scores, const void *target) {
@@ -110,7 +113,7 @@ static void configure(Program *p) {
                             embedded_cuda_packed);
 }
 
-static bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
+bool suits_tensor_cores(const Cuda *cuda, const Kernel *k) {
     const Contraction *c = k->product;
     bool narrow_groups = c->g.extent > 1 && c->channels * c->n.extent < 32 && !is_staged(k);
     return multiplies_bytes(c) || (has_tensor_cores_for(cuda, c->dtype) && !narrow_groups);
@@ -178,6 +181,7 @@ static bool launch_apart(Program *p, KernelList *wave, int index) {
 }
 
 static void generate(Program *p, KernelList kernels) {
+    if (kernels.count == p->kernels.count) kernels = absorb_into_products(p, kernels);
     kernels = split_attention(p, kernels, &cuda_of(p)->gpu);
     for (int i = 0; i < kernels.count; i++) kernels.items[i] = with_byte_operands(cuda_of(p), kernels.items[i]);
     launch_in_waves(p, kernels, &(Launcher){part_for, add_launch, MOST_PARTS, MOST_PARAMETERS, launch_apart});

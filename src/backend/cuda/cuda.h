@@ -21,6 +21,16 @@ void cuda_compile(Job *job, const Program *p, Unit *unit);
 
 bool has_tensor_cores_for(const Cuda *cuda, DType t);
 
+bool suits_tensor_cores(const Cuda *cuda, const Kernel *k);
+
+/* Whether each block of a matmul may compute its rows of the left operand for itself. */
+bool is_worth_staging(DType t, int64_t rows, int64_t columns, int64_t depth);
+
+/* ---- absorb.c ---- */
+
+/* For all of a step's kernels. Returns those that are left. */
+KernelList absorb_into_products(Program *p, KernelList kernels);
+
 /* ---- bytes.c ---- */
 
 enum { PIECE_BYTES = 16 }; /* the least that any template loads of an operand */
@@ -79,11 +89,24 @@ typedef struct {
     int64_t rows, columns; /* of a warp's tile, in units of 8 and 16 */
     int64_t warp_rows, warp_columns, splits;
     int64_t steps, ahead; /* a warp's steps, and how many of them are loading at once */
+    bool is_thin;         /* the block has only 8 columns */
 } MmaTile;
 
 static inline int64_t tile_height(const MmaTile *t) { return 8 * t->rows * t->warp_rows; }
-static inline int64_t tile_width(const MmaTile *t) { return 16 * t->columns * t->warp_columns; }
+static inline int64_t tile_width(const MmaTile *t) { return t->is_thin ? 8 : 16 * t->columns * t->warp_columns; }
+static inline int64_t sums_stride(const MmaTile *t) { return round_up(tile_width(t), 16) + 4; }
 static inline int64_t step_depth(DType t) { return 64 / dtype_size(t); }
+
+/* A stage's rows, which share the block's threads evenly. */
+static inline int64_t staged_rows(const MmaTile *t, const Contraction *c) {
+    return c->m.extent > 4 ? tile_height(t) : c->m.extent + (c->m.extent == 3);
+}
+
+/* A small input is read in place from host memory, where each block's reads queue on the bus. */
+bool reads_from_afar(const Kernel *k, const Expr *value);
+
+/* As is_staged, or else because that is the quickest way to load a few rows. */
+bool mma_stages(const Kernel *k);
 
 MmaTile choose_mma_tile(Program *p, const Kernel *k);
 MmaTile scores_tile(const Kernel *k, const MmaTile *product);

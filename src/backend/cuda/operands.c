@@ -105,6 +105,7 @@ static void emit_a_loader(Part *part, const Product *p, bool staged) {
     const Expr *row =
         index_scale_add(x, emit_named_index(e, "row", p->tile.rows), 8, index_add(x, p->warp_row, row_in_warp(part)));
     if (staged) {
+        row = index_min(x, row, staged_rows(&p->tile, p->c) - 1);
         const char *offset = emit_value(e, index_scale_add(x, row, staged_stride(p), first_of_pack(part, p, step)));
         close_loader(part, FORMAT("LOAD_PACK(%s, %" PRId64 ", staged + %s, 1)", memory_type(p->c->dtype), pack_lanes(p),
                                   offset));
@@ -116,14 +117,16 @@ static void emit_a_loader(Part *part, const Product *p, bool staged) {
     close_loader(part, emit_operand(part, p, p->c->a, &s, step, expr_bool(x, true)));
 }
 
-/* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand] */
+/* [group, 16 columns, step, half of the step, lane of the warp, the four registers of mma's first operand], or for
+ * a thin tile [group, 8 columns, step, lane, registers]. */
 static const Node *pack_weights(Graph *g, const Product *p, int64_t steps, int64_t columns) {
     const Contraction *c = p->c;
     const Node *w =
         node_pad(g, c->weights, (int64_t[]){0, 0, 0},
                  (int64_t[]){0, steps * step_depth(c->dtype) - c->k.extent, columns - c->n.extent}, (Scalar){0});
     w = node_reshape(g, w, SHAPE(c->g.extent, steps, 4, 2, 2, pack_lanes(p) / 4, columns / 16, 2, 8));
-    return node_permute(g, w, (int[]){0, 6, 1, 3, 8, 2, 4, 7, 5});
+    return node_permute(g, w,
+                        p->tile.is_thin ? (int[]){0, 6, 7, 1, 8, 2, 4, 3, 5} : (int[]){0, 6, 1, 3, 8, 2, 4, 7, 5});
 }
 
 static void emit_b_loader(Part *part, const Product *p) {
@@ -133,7 +136,7 @@ static void emit_b_loader(Part *part, const Product *p) {
     const Expr *step = open_loader(part, p, 'b', "i32 column, i32 half");
     const Expr *column = index_scale_add(x, emit_named_index(e, "column", p->tile.columns), 16,
                                          index_add(x, p->first_column, p->warp_column));
-    const Expr *half = emit_named_index(e, "half", 2);
+    const Expr *half = emit_named_index(e, "half", p->tile.is_thin ? 1 : 2);
     if (!c->weights) {
         Substitution s = {.exprs = x};
         substitution_set(&s, c->g.variable, p->group);
@@ -147,8 +150,9 @@ static void emit_b_loader(Part *part, const Product *p) {
     int64_t depth = part->program->options->shares_weights ? c->k.extent : padded_depth(p); /* the same for any tile */
     int64_t panels = ceil_div(c->n.extent, 16), steps = ceil_div(depth, step_depth(c->dtype));
     Lanes lanes = lanes_create(part, 1, pack_lanes(p));
-    const Expr *at = index_scale_add(x, p->group, panels, index_min(x, index_div(x, column, 16), panels - 1));
-    at = index_scale_add(x, index_scale_add(x, at, steps, step), 2, half);
+    int64_t width = p->tile.is_thin ? 8 : 16, strips = 16 * panels / width;
+    const Expr *at = index_scale_add(x, p->group, strips, index_min(x, index_div(x, column, width), strips - 1));
+    at = index_scale_add(x, index_scale_add(x, at, steps, step), width / 8, half);
     at = index_scale_add(x, index_scale_add(x, at, 32, index_mod(x, part->thread, 32)), lanes.count, lanes.lane);
     Schedule *schedule = part->program->schedule;
     Buffer packed = {schedule_constant(schedule, pack_weights(schedule->graph, p, steps, 16 * panels)), 0};

@@ -160,7 +160,7 @@ Part *gpu_map(Program *p, const Kernel *k, const Gpu *gpu) {
     const Expr *index = substitute(&s, k->index), *value = substitute(&s, k->value);
 
     skip_block_unless(part, run_is_live(x, digits, part->block, per_block * (split.lanes_are_rows ? split.lanes : 1)));
-    preload_row_constants(part, &rows, &s, value);
+    preload_row(part, &rows, &s, value, LOAD_CONSTANTS);
     emit_line(&part->emitter, "WAIT();");
     emit_reductions(part, &rows, &s, value, NULL, NULL);
     if (k->stores_inner) {

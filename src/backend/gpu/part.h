@@ -189,7 +189,7 @@ Rows rows_create(Part *part, Axis row, int64_t threads, int64_t stride, int64_t 
  * `bind` (or NULL) is called at the start of each step. */
 typedef void StepHook(Part *part, const Rows *rows, void *context);
 void emit_reductions(Part *part, const Rows *rows, Substitution *s, const Expr *last, StepHook *bind, void *context);
-void preload_row_constants(Part *part, const Rows *rows, Substitution *s, const Expr *last);
+void preload_row(Part *part, const Rows *rows, Substitution *s, const Expr *last, Preload which);
 
 /* Opens the loops over a thread's vectors of a row, and loads what `value` still needs. */
 void open_row_steps(Part *part, const Rows *rows, const Expr *value);
@@ -201,6 +201,7 @@ typedef struct {
     Lanes lanes;
     const Expr *row, *column;
     const Expr *index, *value, *inside;
+    uint64_t later; /* the variables that have values only in epilogue_finish */
 } Epilogue;
 
 /* Declares `partials`. No vector crosses a multiple of `run` columns. The caller maps `row` and `column` to the
@@ -208,7 +209,7 @@ typedef struct {
 Epilogue epilogue_begin(Part *part, int64_t splits, int64_t rows, int64_t columns, int64_t stride, int64_t run);
 void epilogue_place(Part *part, Epilogue *ep, Substitution *s);
 void epilogue_preload(Part *part, const Epilogue *ep, Preload which);
-void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits);
+void epilogue_finish(Part *part, const Epilogue *ep, int64_t splits); /* a twin's sums follow the others */
 
 /* ---- Whole parts, in plain C ---- */
 

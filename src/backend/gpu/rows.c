@@ -31,7 +31,7 @@ Rows rows_create(Part *part, Axis row, int64_t threads, int64_t stride, int64_t 
 /* The variables whose values exist only inside a step. */
 static uint64_t step_only(const Kernel *k) { return k->scores ? k->scores->sum->variables : 0; }
 
-static void preload_row(Part *part, const Rows *rows, Substitution *s, const Expr *last, Preload which) {
+void preload_row(Part *part, const Rows *rows, Substitution *s, const Expr *last, Preload which) {
     const Kernel *k = part->kernel;
     ExprList roots = {0};
     uint64_t later = rows->round->variables | step_only(k);
@@ -42,10 +42,6 @@ static void preload_row(Part *part, const Rows *rows, Substitution *s, const Exp
     }
     PUSH(part->program->job, roots, last);
     preload(part, &rows->lanes, roots.items, roots.count, which, later);
-}
-
-void preload_row_constants(Part *part, const Rows *rows, Substitution *s, const Expr *last) {
-    preload_row(part, rows, s, last, LOAD_CONSTANTS);
 }
 
 void open_row_steps(Part *part, const Rows *rows, const Expr *value) {

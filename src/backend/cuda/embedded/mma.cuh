@@ -60,27 +60,36 @@ template <class T, int N> INLINE Pack<T, N> first_lanes(Pack<T, N> pack, i32 cou
 
 /* 8 * ROWS by 16 * COLUMNS sums over STEPS steps, with the loads of AHEAD steps in flight.
  * load_a(step, row) gives a lane's 16 bytes. load_b(step, column, half) does too: of the upper or lower 8 columns, or
- * if PACKED, the fragment for the first or second half of the step. */
-template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> struct WarpTile {
+ * if PACKED, the fragment for the first or second half of the step.
+ *
+ * A THIN tile has 8 columns, and only a half 0. Its fragment has the step's second half where the lower columns would
+ * be, so each of two mma gives half of the sums, and as many that mean nothing. */
+template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED, bool THIN = false> struct WarpTile {
     uint4 a[AHEAD][ROWS], b[AHEAD][COLUMNS][2];
-    Sum<T> sums[ROWS][COLUMNS][4] = {};
+
+    /* Each mma waits for the last one into the same sums, so a small tile has several sets that take turns. */
+    static constexpr i32 SETS = ROWS * COLUMNS > 2 || (STEPS < 2 && !THIN) ? 1 : ROWS *COLUMNS > 1 || AHEAD < 4 ? 2 : 4;
+    Sum<T> sums[SETS][ROWS][COLUMNS][4] = {};
 
     template <class A> METHOD void fetch_a(i32 slot, i32 step, A load_a) {
         UNROLL for (i32 r = 0; r < ROWS; r++) a[slot][r] = load_a(step, r);
     }
     template <class B> METHOD void fetch_b(i32 slot, i32 step, B load_b) {
-        UNROLL for (i32 c = 0; c < 2 * COLUMNS; c++) b[slot][c / 2][c % 2] = load_b(step, c / 2, c % 2);
+        UNROLL for (i32 c = 0; c < 2 * COLUMNS; c++) b[slot][c / 2][c % 2] =
+            THIN && c ? uint4{} : load_b(step, c / 2, c % 2);
     }
     template <class B> METHOD void start_b(B load_b) { UNROLL for (i32 s = 0; s < AHEAD; s++) fetch_b(s, s, load_b); }
 
     METHOD void multiply(i32 slot) {
         UNROLL for (i32 half = 0; half < 2; half++) UNROLL for (i32 c = 0; c < COLUMNS; c++) {
             const uint4 low = b[slot][c][0], high = b[slot][c][1];
-            const uint4 w = PACKED ? b[slot][c][half]
+            const uint4 w = PACKED ? b[slot][c][half && !THIN]
+                            : THIN ? uint4{low.x, low.z, low.y, low.w}
                             : half ? uint4{low.z, high.z, low.w, high.w}
                                    : uint4{low.x, high.x, low.y, high.y};
             UNROLL for (i32 r = 0; r < ROWS; r++)
-                mma(T(), sums[r][c], w, half ? a[slot][r].z : a[slot][r].x, half ? a[slot][r].w : a[slot][r].y);
+                mma(T(), sums[(2 * slot + half) % SETS][r][c], w, half ? a[slot][r].z : a[slot][r].x,
+                    half ? a[slot][r].w : a[slot][r].y);
         }
     }
 
@@ -88,6 +97,7 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
     template <class A, class B> METHOD void run(A load_a, B load_b, i32 live = STEPS) {
         constexpr i32 REFILLS = STEPS - AHEAD, LOOPED = REFILLS / AHEAD * AHEAD;
         UNROLL for (i32 s = 0; s < AHEAD; s++) fetch_a(s, s, load_a);
+        ISSUE_LOADS();
         const i32 looped = min(LOOPED, live - AHEAD);
         _Pragma("unroll 1") for (i32 first = 0; first < looped; first += AHEAD) UNROLL for (i32 s = 0; s < AHEAD; s++) {
             multiply(s);
@@ -101,12 +111,18 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED> str
         }
     }
 
+    METHOD Sum<T> total(i32 r, i32 c, i32 i) const {
+        Sum<T> sum = sums[0][r][c][i];
+        UNROLL for (i32 set = 1; set < SETS; set++) sum += sums[set][r][c][THIN ? i + set % 2 * 2 : i];
+        return sum;
+    }
+
     /* A stride of 4 modulo 16 keeps the lanes on different banks. */
     METHOD void store(Sum<T> *tile, i32 stride, i32 first_row = 0, i32 rows = ROWS) const {
         tile += threadIdx.x % 4 * 2 * stride + threadIdx.x % 32 / 4;
         UNROLL for (i32 r = 0; r < rows; r++) UNROLL for (i32 c = 0; c < COLUMNS; c++)
-            UNROLL for (i32 i = 0; i < 4; i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] =
-                sums[first_row + r][c][i];
+            UNROLL for (i32 i = 0; i < (THIN ? 2 : 4); i++) tile[(8 * r + i % 2) * stride + 16 * c + 8 * (i / 2)] =
+                total(first_row + r, c, i);
     }
 };
 

@@ -8,6 +8,9 @@
 #define BARRIER() __syncthreads()
 #define BUFFER_BARRIER() __syncthreads()
 
+/* Keeps the compiler from putting loads off until they are needed, which would wait for one after another. */
+#define ISSUE_LOADS() __syncwarp()
+
 typedef signed char i8;
 typedef short i16;
 typedef int i32;
