@@ -129,6 +129,9 @@ def make(name: str, batch: int) -> tuple[nn.Module, Tensor]:
         return r3d_18(), torch.randn(batch, 3, 16, 112, 112)
     has_silent_blocks = name.startswith(("resnet", "resnext", "regnet"))
     model = timm.create_model(name, **({"zero_init_last": False} if has_silent_blocks else {}))
+    for linear in model.modules():
+        if isinstance(linear, nn.Linear) and not linear.weight.any():  # a mixer's head starts at zero
+            linear.reset_parameters()
     return model, torch.randn(batch, *model.pretrained_cfg["input_size"])
 
 
