@@ -119,9 +119,9 @@ INLINE void multiply_point(bool vnni, i32 rows, i32 vectors, const i32 *patches,
     const i32 *const end = patches + p.depth;
     v_i32 totals[24];
     UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++) totals[i] = (v_i32){0};
-    ROLL do multiply_step(vnni ? ADDS_WITH_VNNI : ADDS_WIDE, rows, vectors, patches, p, totals), next_step(p, patches);
-    while (patches < end)
-        ;
+    do {
+        multiply_step(vnni ? ADDS_WITH_VNNI : ADDS_WIDE, rows, vectors, patches, p, totals), next_step(p, patches);
+    } while (patches < end);
     UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++, products += step) {
         *products = totals[i];
         __asm__("" : "+r"(products)); /* or each address would take a register */

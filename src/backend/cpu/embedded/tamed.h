@@ -151,37 +151,30 @@ INLINE void multiply_tamed(i32 rows, i32 vectors, const TamedStrip *strip, Strea
         load_i32(columns + i % vectors * LANES) * strip->offset;
     if (steps > 1) {
         UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++) sums[i] = totals[i];
-        ROLL do {
+        do {
             const i32 *const stop = codes + steps;
             multiply_step(SETS_SHORTS, rows, vectors, codes, p, totals), next_step(p, codes);
-            ROLL do {
+            do {
                 multiply_step(ADDS_SHORTS, rows, vectors, codes, p, totals), next_step(p, codes);
-                __asm__(""
-                        : "+r"(codes), "+r"(p.panel), "+r"(p.ahead), "+r"(sums)); /* or gcc works them all out again */
-            }
-            while (codes < stop)
-                ;
+                __asm__("" : "+r"(codes), "+r"(p.panel), "+r"(p.ahead), "+r"(sums)); /* or gcc derives them anew */
+            } while (codes < stop);
             UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++) {
                 __asm__ volatile("vpmaddwd %2, %0, %0; vpaddd %1, %0, %0; vmovups %0, %1"
                                  : "+v"(totals[i]), "+m"(sums[i])
                                  : "v"(load_i32(short_ones)));
             }
-        }
-        while (codes < end)
-            ;
+        } while (codes < end);
     } else {
         if (steps) {
-            ROLL do multiply_step(ADDS_PAIRS, rows, vectors, codes, p, totals), next_step(p, codes);
-            while (codes < end)
-                ;
+            do {
+                multiply_step(ADDS_PAIRS, rows, vectors, codes, p, totals), next_step(p, codes);
+            } while (codes < end);
         } else {
-            ROLL do {
+            do {
                 multiply_step(ADDS_EVEN, rows, vectors, codes + room, p, totals);
                 __asm__ volatile("" : "+r"(p.panel)); /* no register keeps the weights for the second half */
                 multiply_step(ADDS_ODD, rows, vectors, codes, p, totals), next_step(p, codes);
-            }
-            while (codes < end)
-                ;
+            } while (codes < end);
         }
         UNROLL_TILE for (i32 i = 0; i < rows * vectors; i++) sums[i] = totals[i];
     }
