@@ -2,7 +2,12 @@
  * each kernel would take most of the time to compile. declare_tile in quantised.c asks for each shape. */
 #if AVX512 || AVX2
 
+/* Given a number, clang unrolls a function's loop before it knows the count, and leaves the totals in memory. */
+#ifdef __clang__
+#define UNROLL_TILE _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL_TILE _Pragma("GCC unroll 24")
+#endif
 
 typedef struct {
     const i32 *panel;
