@@ -9,11 +9,15 @@ file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 if(APPLE) # these need the fakes, or what only Linux and its linker have
   list(FILTER test_sources EXCLUDE REGEX "test_(drivers|failed_launch|memory|pool|tune|vulkan)\\.c")
 endif()
+# clang 14 can misjudge where a driver's thread-local storage lies, and then crashes while it looks for leaks.
+set(sanitizer_options ASAN_OPTIONS=intercept_tls_get_addr=0
+                      "LSAN_OPTIONS=suppressions='${CMAKE_CURRENT_SOURCE_DIR}/data/driver-leaks.txt'")
 foreach(source IN LISTS test_sources)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${sanitizer_options}")
 endforeach()
 
 target_compile_definitions(test_onnx_docs PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
