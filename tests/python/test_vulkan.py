@@ -298,6 +298,14 @@ def test_the_pipeline_cache_is_kept_and_a_damaged_one_replaced(affine, tmp_path)
     assert kept.stat().st_ino != written
 
 
+def test_a_tuned_model_is_right(tmp_path):
+    require_device("vulkan")
+    case = cases.write(tmp_path / "case", cases.matmul(1, 8, 16, 24, weights=True, dtype=np.float32))
+    result = run_sprat("check", case, "--device", "vulkan", "--tune", "1", "--set", f"cache={tmp_path}/cache")
+    assert any(tmp_path.glob("cache/vulkan-*.tuning")) or re.search("changed nothing|no faster tile", result.stderr)
+    assert "passed over" not in result.stderr
+
+
 def test_priority_is_granted_or_an_error(affine):
     command = ["check", affine.folder, "--device", "vulkan", "--set"]
     offered = "priority" in device_facts()["abilities"]
