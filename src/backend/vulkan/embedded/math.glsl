@@ -85,7 +85,7 @@ T expm1_series(T x) {
 
 T F(exp)(T x) {
 #if TERMS(1, 0)
-    return exp(x);
+    return x != x ? x : exp(x); /* SwiftShader's gives infinity */
 #else
     const T within = clamp(x, -800.0, 800.0), n = F(rint)(within * 1.4426950408889634074lf);
     precise T r = within - n * 0.693147180369123816490lf - n * 1.90821492927058770002e-10lf;
@@ -164,7 +164,7 @@ T F(tanh)(T x) {
 #if TERMS(1, 0)
     const T s = x * x, near = x * (1.0 + s * (-1.0 / 3 + s * (2.0 / 15 - s * (17.0 / 315))));
     const T far = 1.0 - 2.0 / (exp(2.0 * x) + 1.0);
-    return s < 0.0625 ? near : far;
+    return s >= 0.0625 ? far : near;
 #else
     const T e = F(expm1)(2.0 * abs(x)), ratio = e / (e + 2.0);
     return with_sign(abs(x) > 19.0 ? 1.0 : ratio, x);
