@@ -98,6 +98,17 @@ def test_a_layer_norm_joins_the_matmul_after_it(rows, tmp_path):
     m.expect({y: ((wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True) * scale @ w).astype(HALF)}, 2e-3)
 
 
+def test_fragments_of_sums_are_aligned_beside_a_shared_scalar(tmp_path):
+    """A driver may put an array of floats right after the row's one mean, and NVIDIA's GPUs then fault."""
+    m = Builder(tmp_path)
+    x = m.normal_input(1, 12, dtype=HALF)
+    y = m.MatMul(m.Sub(x, m.ReduceMean(x, np.array([1]))), m.normal_input(12, 1, dtype=HALF))
+    describe(m, [y], "vulkan:nvidia", "--set", "mapped_bytes=0")
+    (source,) = (path.read_text() for path in tmp_path.glob("*/vulkan-*.comp"))
+    assert re.search(r"shared f32 shared\d\[1\]", source)
+    assert f"shared f32x4 {re.search('#define partials (.*)', source)[1]}[" in source
+
+
 @pytest.mark.parametrize("shape", ["", ",rows=8,columns=32,depth=16,subgroup=64"])
 def test_cooperative_matrices_compile_for_any_shape(shape, tmp_path):
     m = Builder(tmp_path)

@@ -42,8 +42,8 @@ static void add_splits(Part *part, const Epilogue *ep, int64_t splits, const Exp
     const char *type = value_type(sum->dtype), *first = emit_value(e, offset), *total = FORMAT("%s[lane]", name);
     emit_array(part, name, sum->dtype, 0, ep->lanes.count, (Scalar){0});
     emit_open(e, "UNROLL for (i32 split = 0; split < %" PRId64 "; split++)", splits);
-    emit_line(e, "const PACK(%s, %d) more = LOAD_SHARED(%s, %d, partials, split * %" PRId64 " + %s);", type,
-              ep->lanes.count, type, ep->lanes.count, ep->rows * ep->stride, first);
+    emit_line(e, "const PACK(%s, %d) more = %s(%s, %d, partials, split * %" PRId64 " + %s);", type, ep->lanes.count,
+              ep->has_fragments ? "LOAD_SUMS" : "LOAD_SHARED", type, ep->lanes.count, ep->rows * ep->stride, first);
     emit_line(e, "UNROLL for (i32 lane = 0; lane < %d; lane++) %s = %s;", ep->lanes.count, total,
               emit_operation(e, OP_ADD, sum->dtype, total, "LANE(more, lane)"));
     emit_close(e);

@@ -352,6 +352,7 @@ static Epilogue plan_epilogue(const Product *product, const Expr *round) {
     int64_t width = round_width(t, part->gpu), across = t->columns / t->round_columns;
     Epilogue ep =
         epilogue_begin(part, t->splits, round_height(t, part->gpu), width, width + PARTIAL_PADDING, c->n.extent);
+    ep.has_fragments = part->shared.items[part->shared.count - 1].takes_fragments = part->gpu->syntax;
     const Expr *row =
         place_in_block(x, ep.row, t->round_rows * f.rows, t->rows / t->round_rows, index_div(x, round, across));
     const Expr *column =

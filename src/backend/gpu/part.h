@@ -48,6 +48,7 @@ typedef struct {
  *   LOAD_LEFT(array, at, stride, by_columns)   a value from a shared array's rows or columns; so is LOAD_RIGHT
  *   MULTIPLY_MATRICES(sum, left, right)        adds to `sum`
  *   STORE_MATRIX(sum, array, at, stride)
+ *   LOAD_SUMS(T, n, array, at)                 as LOAD_SHARED, of what that stored; only a dialect with a Syntax has it
  *   HALVES, NARROW_HALVES(values)              eight float16 as they lie in memory, and those made of eight f32
  *   STORE_HALVES(array, at, halves)            the only way into a shared array of float16
  *
@@ -88,6 +89,7 @@ typedef struct {
     const char *name;
     DType dtype;
     int64_t count;
+    bool takes_fragments; /* of sums; then only STORE_MATRIX and LOAD_SUMS reach it */
 } SharedArray;
 
 struct Part {
@@ -201,7 +203,8 @@ typedef struct {
     Lanes lanes;
     const Expr *row, *column;
     const Expr *index, *value, *inside;
-    uint64_t later; /* the variables that have values only in epilogue_finish */
+    uint64_t later;     /* the variables that have values only in epilogue_finish */
+    bool has_fragments; /* see SharedArray */
 } Epilogue;
 
 /* Declares `partials`. No vector crosses a multiple of `run` columns. The caller maps `row` and `column` to the

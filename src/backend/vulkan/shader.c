@@ -31,7 +31,8 @@ static int binding_for(Joining *j, Parameter parameter) {
 static int array_for(Joining *j, SharedArray array) {
     int i = 0;
     while (i < j->arrays.count &&
-           (j->arrays.items[i].dtype != array.dtype || strcmp(j->arrays.items[i].name, array.name) != 0))
+           (j->arrays.items[i].dtype != array.dtype || j->arrays.items[i].takes_fragments != array.takes_fragments ||
+            strcmp(j->arrays.items[i].name, array.name) != 0))
         i++;
     if (i == j->arrays.count) PUSH(j->p->job, j->arrays, array);
     j->arrays.items[i].count = max64(j->arrays.items[i].count, array.count);
@@ -69,15 +70,17 @@ static void add_part(Joining *j, const Part *part) {
     j->is_coherent |= part->kernel->line && part->kernel->line->op == OP_SUPPRESS;
 }
 
-/* Returns their bytes. Halves are eight to an element, and nothing else is narrower than a word. */
+/* Returns their bytes. Those that fragments reach must start on 16 bytes, which only a vector type promises. Nothing
+ * else is narrower than a word. */
 static int64_t declare_arrays(const Joining *j, Text *source) {
     int64_t bytes = 0;
     for (int i = 0; i < j->arrays.count; i++) {
         SharedArray array = j->arrays.items[i];
         bool has_halves = array.dtype == DT_F16;
+        const char *vector = has_halves ? "HALVES" : array.takes_fragments ? "f32x4" : NULL;
         int64_t size = round_up(array.count * (has_halves ? 2 : max64(dtype_size(array.dtype), 4)), 16);
-        text_printf(source, "shared %s shared%d[%" PRId64 "];\n", has_halves ? "HALVES" : value_type(array.dtype), i,
-                    has_halves ? size / 16 : array.count);
+        text_printf(source, "shared %s shared%d[%" PRId64 "];\n", vector ? vector : value_type(array.dtype), i,
+                    vector ? size / 16 : array.count);
         bytes += size;
     }
     return bytes;
