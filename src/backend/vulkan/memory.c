@@ -16,14 +16,19 @@ static bool can_reach(const Part *part, int bytes) {
     return 8 * bytes >= vulkan_of(part->program)->target.limits[VULKAN_STORES];
 }
 
-/* A binding must start on a multiple of VULKAN_ALIGNMENT, so the rest of a base goes into the index. */
-static int64_t unbound_elements(Buffer buffer) {
+/* The part of a base that goes into the index. A binding must start on a multiple of VULKAN_ALIGNMENT, and one that the
+ * part has already saves loading another's address. */
+static int64_t unbound_elements(const Part *part, Buffer buffer) {
+    ParameterList bound = part->emitter.parameters;
+    for (int i = 0; buffer.tensor != part->kernel->target.tensor && i < bound.count; i++)
+        if (bound.items[i].buffer.tensor == buffer.tensor && bound.items[i].buffer.base <= buffer.base)
+            return buffer.base - bound.items[i].buffer.base;
     return buffer.base % (VULKAN_ALIGNMENT / dtype_size(buffer.tensor->dtype));
 }
 
 static const char *render_piece(Part *part, Buffer buffer, bool written, int bytes, const char *number) {
     Emitter *e = &part->emitter;
-    const char *name = emit_buffer(e, (Buffer){buffer.tensor, buffer.base - unbound_elements(buffer)}, written);
+    const char *name = emit_buffer(e, (Buffer){buffer.tensor, buffer.base - unbound_elements(part, buffer)}, written);
     e->parameters.items[strtol(name + 1, NULL, 10)].accesses |= (unsigned)bytes;
     return FORMAT("%s_%d[%s]", name, bytes, number);
 }
@@ -31,7 +36,7 @@ static const char *render_piece(Part *part, Buffer buffer, bool written, int byt
 /* The piece of `count` elements that starts at `start`. */
 static const char *render_run(Part *part, Buffer buffer, bool written, const Expr *start, int count) {
     Exprs *x = part->kernel->exprs;
-    const Expr *number = index_div(x, index_offset(x, start, unbound_elements(buffer)), count);
+    const Expr *number = index_div(x, index_offset(x, start, unbound_elements(part, buffer)), count);
     return render_piece(part, buffer, written, count * dtype_size(buffer.tensor->dtype),
                         emit_value(&part->emitter, number));
 }
@@ -83,7 +88,7 @@ static const char *render_encoded_run(Part *part, DType stored, const char *valu
 /* ---- Single elements ---- */
 
 static const char *render_position(Part *part, Buffer buffer, const char *index) {
-    return unbound_elements(buffer) ? FORMAT("%s + %" PRId64, index, unbound_elements(buffer)) : index;
+    return unbound_elements(part, buffer) ? FORMAT("%s + %" PRId64, index, unbound_elements(part, buffer)) : index;
 }
 
 /* A narrow element is in the low bits. */
