@@ -98,6 +98,22 @@ def test_a_layer_norm_joins_the_matmul_after_it(rows, tmp_path):
     m.expect({y: ((wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True) * scale @ w).astype(HALF)}, 2e-3)
 
 
+@pytest.mark.parametrize(
+    ("channels", "window"),
+    [(24, {"pads": [1, 1, 1, 1]}), (200, {"pads": [2, 0, 1, 3], "strides": [2, 1], "dilations": [1, 2]})],
+)
+def test_a_depthwise_convolution_joins_the_matmul_after_it(channels, window, tmp_path):
+    m = Builder(tmp_path, "vulkan")
+    x = conv(m, m.normal_input(2, 8, 5, 3, dtype=HALF), 8, channels, size=1, dtype=HALF)
+    x = conv(m, x, channels, channels, dtype=HALF, group=channels, **window)
+    y = conv(m, m.Mul(x, m.Sigmoid(x)), channels, 20, size=1, dtype=HALF)
+    assert describe(m, [y], "vulkan:nvidia")[0]["kernels"] == describe(m, [y], "vulkan:nvidia,rows=0")[0]["kernels"] - 1
+    if "matrices" not in device_facts()["abilities"]:
+        pytest.skip("the Vulkan device has no cooperative matrices")
+    m.device = device_facts()["target"] + ",units=132"
+    m.check(y, atol=1e-2)
+
+
 def test_fragments_of_sums_are_aligned_beside_a_shared_scalar(tmp_path):
     """A driver may put an array of floats right after the row's one mean, and NVIDIA's GPUs then fault."""
     m = Builder(tmp_path)

@@ -13,6 +13,7 @@ enum {
     PIECE = 8,         /* halves that move as one */
     MOST_SUMS = 128,   /* in a thread's registers */
     MOST_FETCHED = 16, /* pieces, likewise */
+    MANY_LOADS = 8,    /* for an element of `a`, which then costs more than its products */
     LONGEST_CHUNK = 1024,
     PARTIAL_PADDING = 4
 };
@@ -21,16 +22,19 @@ typedef struct {
     int64_t rows, columns;                   /* a warp's fragments */
     int64_t warp_rows, warp_columns, splits; /* the block's warps */
     int64_t chunk;
-    int64_t stages;                    /* chunks that shared memory holds; two need half the barriers */
+    int64_t few_rows; /* if not 0, the block fills only these rows of its one fragment, so that more blocks share `a` */
+    int64_t stages;   /* chunks that shared memory holds; two need half the barriers */
     int64_t round_rows, round_columns; /* the fragments that each warp hands to the epilogue at a time */
 } Tile;
 
-/* How an operand lies in memory, and so in its stage. */
+/* How the operands lie in memory, and so in their stages. */
 typedef struct {
     bool a_along_depth, b_along_depth;
+    int a_loads; /* for each of its elements */
 } Layout;
 
 static int64_t height_of(const Tile *t, const Gpu *gpu) { return t->warp_rows * t->rows * gpu->fragment.rows; }
+static int64_t filled_rows(const Tile *t, const Gpu *gpu) { return t->few_rows ? t->few_rows : height_of(t, gpu); }
 static int64_t width_of(const Tile *t, const Gpu *gpu) { return t->warp_columns * t->columns * gpu->fragment.columns; }
 static int64_t threads_of(const Tile *t, const Gpu *gpu) {
     return t->warp_rows * t->warp_columns * t->splits * gpu->warp;
@@ -59,12 +63,12 @@ static int64_t shared_bytes(const Tile *t, const Gpu *gpu, Layout layout) {
 /* ---- Choosing the tile ---- */
 
 static int64_t blocks_of(const Tile *t, const Contraction *c, const Gpu *gpu) {
-    return c->g.extent * ceil_div(c->m.extent, height_of(t, gpu)) * ceil_div(c->n.extent, width_of(t, gpu));
+    return c->g.extent * ceil_div(c->m.extent, filled_rows(t, gpu)) * ceil_div(c->n.extent, width_of(t, gpu));
 }
 
 static int64_t fetched_pieces(const Tile *t, const Contraction *c, const Gpu *gpu) {
     int64_t each = PIECE * threads_of(t, gpu);
-    return ceil_div(min64(height_of(t, gpu), c->m.extent) * t->chunk, each) +
+    return ceil_div(min64(filled_rows(t, gpu), c->m.extent) * t->chunk, each) +
            ceil_div(width_of(t, gpu) * t->chunk, each);
 }
 
@@ -72,23 +76,27 @@ static int64_t sums_of(const Tile *t, const Gpu *gpu) {
     return t->rows * t->columns * gpu->fragment.rows * gpu->fragment.columns / gpu->warp;
 }
 
-static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu) {
+static double cycles(const Tile *t, const Contraction *c, const Gpu *gpu, Layout layout) {
     int64_t height = height_of(t, gpu), width = width_of(t, gpu), threads = threads_of(t, gpu);
-    int64_t blocks = blocks_of(t, c, gpu);
+    int64_t blocks = blocks_of(t, c, gpu), rows = min64(filled_rows(t, gpu), c->m.extent);
     int64_t fetched = fetched_pieces(t, c, gpu),
             registers = sums_of(t, gpu) + 4 * (fetched + t->rows + t->columns) + 32;
     double each_unit = (double)ceil_div(blocks, gpu->units), chunks = (double)ceil_div(c->k.extent, t->chunk);
     double resident = (double)clamp64(65536 / (registers * threads), 1, 4);
 
     /* What the blocks on one multiprocessor compete for, in each chunk. */
-    double from_cache = (double)((min64(height, c->m.extent) + width) * t->chunk) / 24;
+    double from_cache = (double)((rows + width) * t->chunk) / 24;
     double staging = (double)((height * (1 + t->warp_columns) + width * (1 + t->warp_rows)) * t->chunk) / 64;
     double products = (double)(height * width * t->chunk) / 1200;
     double issued = (double)(fetched * threads * (c->taps[0] * c->taps[1] > 1 ? 24 : 8)) / 128;
     double busy = chunks * (fmax(fmax(from_cache, staging), products) + 0.25 * (staging + products) + issued) +
                   (double)(height * width * (t->splits + 4)) / 32;
-    if (c->a->op != OP_LOAD) busy += (double)(min64(height, c->m.extent) * c->k.extent) / 5;
+    if (c->a->op != OP_LOAD) busy += (double)(rows * c->k.extent) / 5;
     double waited = chunks * (t->stages > 1 ? 350 : 400) + 150 * (double)rounds_of(t) + 700;
+    if (layout.a_loads >= MANY_LOADS) {
+        busy += chunks * (double)(rows * t->chunk * layout.a_loads) / 48;
+        waited += chunks * 500 * (double)ceil_div(rows * t->chunk, PIECE * threads);
+    }
     return each_unit * busy + ceil(each_unit / resident) * waited;
 }
 
@@ -119,25 +127,34 @@ static void add_chunks(Program *p, Candidates *candidates, Tile t, const Kernel 
     const Contraction *c = k->product;
     for (int64_t steps = 1; (t.chunk = steps * t.splits * gpu->fragment.depth) <= LONGEST_CHUNK && steps <= 8; steps++)
         for (t.stages = 1; t.stages <= (t.chunk < c->k.extent ? 2 : 1); t.stages++) {
-            bool is_round = !(steps & (steps - 1)) || c->k.extent % t.chunk == 0;
+            bool is_round = !(steps & (steps - 1)) || c->k.extent % t.chunk == 0 || layout.a_loads >= MANY_LOADS;
             if (k->reductions.count && height_of(&t, gpu) > threads_of(&t, gpu)) continue;
             if (!is_round || !is_sensible(&t, c, gpu) || !fits(&t, gpu, layout, room)) continue;
-            candidates_add(p, candidates, &t, sizeof t, cycles(&t, c, gpu),
-                           "fragments %dx%d warps %dx%d splits %d chunk %d stages %d", (int)t.rows, (int)t.columns,
-                           (int)t.warp_rows, (int)t.warp_columns, (int)t.splits, (int)t.chunk, (int)t.stages);
+            candidates_add(p, candidates, &t, sizeof t, cycles(&t, c, gpu, layout),
+                           "fragments %dx%d warps %dx%d splits %d chunk %d stages %d%s", (int)t.rows, (int)t.columns,
+                           (int)t.warp_rows, (int)t.warp_columns, (int)t.splits, (int)t.chunk, (int)t.stages,
+                           t.few_rows ? job_format(p->job, " rows %d", (int)t.few_rows) : "");
         }
+}
+
+static void add_fillings(Program *p, Candidates *candidates, Tile t, const Kernel *k, const Gpu *gpu, Layout layout,
+                         int64_t room) {
+    add_chunks(p, candidates, t, k, gpu, layout, room);
+    if (layout.a_loads < MANY_LOADS || k->reductions.count || t.rows * t.warp_rows > 1) return;
+    for (t.few_rows = 2; t.few_rows < gpu->fragment.rows; t.few_rows *= 2)
+        add_chunks(p, candidates, t, k, gpu, layout, room);
 }
 
 static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu, Layout layout, int64_t room) {
     Candidates candidates = {0};
     int64_t warps = gpu->threads / gpu->warp;
-    Tile t;
+    Tile t = {0};
     for (t.splits = 1; t.splits <= warps; t.splits *= 2)
         for (t.warp_rows = 1; t.warp_rows * t.splits <= warps; t.warp_rows *= 2)
             for (t.warp_columns = 1; t.warp_columns * t.warp_rows * t.splits <= warps; t.warp_columns *= 2)
                 for (t.rows = 1; t.rows <= 4; t.rows *= 2)
                     for (t.columns = 1; t.columns <= 4; t.columns *= 2)
-                        add_chunks(p, &candidates, t, k, gpu, layout, room);
+                        add_fillings(p, &candidates, t, k, gpu, layout, room);
     return *(const Tile *)candidates_choose(p, k, &candidates);
 }
 
@@ -170,6 +187,13 @@ static bool steps_by_one(Exprs *x, const Expr *operand, Axis axis) {
            index_split(x, operand->sources[0], axis.variable, &base, &stride) && stride == 1;
 }
 
+static int loads_in(Exprs *x, const Expr *value) {
+    ExprList all = expr_reach(x, &value, 1);
+    int loads = 0;
+    for (int i = 0; i < all.count; i++) loads += all.items[i]->op == OP_LOAD;
+    return loads;
+}
+
 /* Constant weights lie as [group, column, depth], in whole pieces. That suits every tile. */
 static void pack_weights(const Kernel *k, Operand *b) {
     Graph *g = k->schedule->graph;
@@ -183,13 +207,14 @@ static void pack_weights(const Kernel *k, Operand *b) {
     b->value = kernel_load_constant(k, packed, index_scale_add(x, column, depth, b->depth.variable));
 }
 
-static void plan_operand(Product *product, Operand *o) {
+/* The stage has room for `staged` along the operand's side. */
+static void plan_operand(Product *product, Operand *o, int64_t staged) {
     Part *part = product->part;
     Exprs *x = part->kernel->exprs;
     int64_t chunk = product->tile.chunk, length = o->along_depth ? chunk : o->extent;
     int64_t lines = o->along_depth ? min64(o->extent, o->side.extent) : chunk, pieces = lines * length / PIECE;
     o->pitch = pitch_of(length);
-    o->size = stage_size(o->extent, chunk, o->along_depth);
+    o->size = stage_size(staged, chunk, o->along_depth);
     o->lanes = lanes_create(part, ceil_div(pieces, part->gpu->threads), PIECE);
     o->inside = expr_bool(x, true);
     const Expr *piece =
@@ -357,6 +382,7 @@ static Epilogue plan_epilogue(const Product *product, const Expr *round) {
         place_in_block(x, ep.row, t->round_rows * f.rows, t->rows / t->round_rows, index_div(x, round, across));
     const Expr *column =
         place_in_block(x, ep.column, t->round_columns * f.columns, across, index_mod(x, round, across));
+    if (t->few_rows) ep.inside = expr_binary(x, OP_AND, ep.inside, index_below(x, row, t->few_rows));
     Substitution s = {.exprs = x};
     substitution_set(&s, c->g.variable, product->group);
     substitution_set(&s, c->m.variable,
@@ -430,15 +456,16 @@ Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room
     product.a.along_depth = !steps_by_one(x, product.a.value, c->m);
     product.b.along_depth = !steps_by_one(x, product.b.value, c->n);
     room -= 16LL * gpu->threads * k->reductions.count;
-    Tile t = product.tile = choose_tile(p, k, gpu, (Layout){product.a.along_depth, product.b.along_depth}, room);
+    Tile t = product.tile = choose_tile(
+        p, k, gpu, (Layout){product.a.along_depth, product.b.along_depth, loads_in(x, product.a.value)}, room);
     gpu->threads = (int)threads_of(&t, gpu);
-    product.a.extent = height_of(&t, gpu);
+    product.a.extent = filled_rows(&t, gpu);
     product.b.extent = width_of(&t, gpu);
     int64_t down = ceil_div(c->m.extent, product.a.extent), across = ceil_div(c->n.extent, product.b.extent);
     Part *part = product.part = part_begin(p, k, gpu, c->g.extent * down * across);
     place_block(&product, down, across);
-    plan_operand(&product, &product.a);
-    plan_operand(&product, &product.b);
+    plan_operand(&product, &product.a, height_of(&t, gpu));
+    plan_operand(&product, &product.b, width_of(&t, gpu));
     const Expr *round = index_variable(x, rounds_of(&t));
     Epilogue ep = plan_epilogue(&product, round);
 

@@ -222,6 +222,9 @@ const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu);
 /* The same for a deep matmul whose result has too few tiles to fill the device. */
 const Node *split_deep_matmul(Graph *g, const Node *matmul, const Gpu *gpu);
 
+/* For a matmul that takes a prologue: has it compute the small depthwise convolution before it, if there is one. */
+const Node *absorb_depthwise(Graph *g, const Node *matmul);
+
 /* For Traits.packing. Neighbouring columns are a vector of words, and a word is pairs of codes, one in each half. */
 static const PackedLayout gpu_packed_layout = {.lanes = 16, .run = 1, .fields = 2};
 

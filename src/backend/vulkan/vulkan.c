@@ -12,14 +12,10 @@ enum {
     MOST_IMAGES = 16, /* that every device lets a kernel read */
     MOST_STORED_SCORES = 4 << 20,
     LONGEST_PROLOGUE = 2048,
-    MOST_PROLOGUE_WORK = 1 << 21
+    MOST_PROLOGUE_WORK = 1 << 21,
+    MOST_DEPTHWISE_CHANNELS = 384,
+    DEPTHWISE_RESULTS_FOR_A_UNIT = 3072
 };
-
-static const Node *adapt(Graph *g, const Node *node, const void *target) {
-    const Vulkan *vk = target;
-    const Node *in_bytes = vk->target.limits[VULKAN_DOT] ? contract_in_bytes(g, node) : node;
-    return in_bytes != node ? in_bytes : gpu_adapt(g, node, target);
-}
 
 /* Until the scores take too much memory, the products are quicker apart where shared memory is slow, or where fragments
  * can have them. */
@@ -36,6 +32,22 @@ static bool takes_prologue(const Node *matmul, const void *target) {
     const Node *a = matmul->sources[0];
     return matmul->dtype == DT_F16 && ((const Vulkan *)target)->gpu.fragment.rows &&
            a->shape.dims[2] <= LONGEST_PROLOGUE && a->count * ceil_div(matmul->shape.dims[2], 64) <= MOST_PROLOGUE_WORK;
+}
+
+/* It pays while a thread fetches the whole depth at once, and few blocks repeat that. */
+static bool takes_depthwise(const Node *matmul, const Vulkan *vk) {
+    const Node *a = matmul->sources[0];
+    int64_t depth = a->shape.dims[2];
+    return takes_prologue(matmul, vk) && depth % 8 == 0 && depth <= MOST_DEPTHWISE_CHANNELS &&
+           matmul->shape.dims[2] <= 64 && a->count <= (int64_t)DEPTHWISE_RESULTS_FOR_A_UNIT * vk->gpu.units;
+}
+
+static const Node *adapt(Graph *g, const Node *node, const void *target) {
+    const Vulkan *vk = target;
+    const Node *in_bytes = vk->target.limits[VULKAN_DOT] ? contract_in_bytes(g, node) : node;
+    if (in_bytes != node) return in_bytes;
+    if (node->op == OP_MATMUL && takes_depthwise(node, vk)) node = absorb_depthwise(g, node);
+    return gpu_adapt(g, node, target);
 }
 
 static Gpu gpu_for(Vulkan *vk) {
