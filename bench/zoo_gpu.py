@@ -79,6 +79,14 @@ def median_microseconds(step: Callable[[], None], seconds: float) -> float:
     return statistics.median(times)
 
 
+def prepare(model: torch.nn.Module, x: torch.Tensor, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.onnx.export(model, (x,), folder / "model.onnx", opset_version=20, dynamo=False)
+    np.save(folder / "input_0.npy", x.cpu().numpy())
+    sprat("compile", folder / "model.onnx", "-o", folder / "model.sprat", "--device", "cuda", "--no-verify")
+    np.save(folder / "reference.npy", reference(folder))
+
+
 def compare(name: str, folder: Path, options: argparse.Namespace, parent: Connection) -> None:
     """Say when both engines are ready, wait for a turn, and send the two times and sprat's error."""
     warnings.simplefilter("ignore")  # the tracing exporter has much to say
@@ -88,13 +96,11 @@ def compare(name: str, folder: Path, options: argparse.Namespace, parent: Connec
     model, x = model.cuda(), x.cuda()
     zoo.settle(model, x)
     x = x.half() if x.is_floating_point() else x
-    folder.mkdir()
-    artifact = folder / "model.sprat"
-    torch.onnx.export(model.half(), (x,), folder / "model.onnx", opset_version=20, dynamo=False)
-    np.save(folder / "input_0.npy", x.cpu().numpy())
-    sprat("compile", folder / "model.onnx", "-o", artifact, "--device", "cuda", "--no-verify")
+    model, artifact = model.half(), folder / "model.sprat"
+    if not (folder / "reference.npy").exists():
+        prepare(model, x, folder)
     sprat("run", artifact, "--input-dir", folder, "--output-dir", folder)
-    want = reference(folder)
+    want = np.load(folder / "reference.npy")
     error = float(np.linalg.norm(np.load(folder / "output_0.npy") - want) / np.linalg.norm(want))
     step = torch_step(model, x)
     parent.send("ready")
@@ -121,6 +127,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each engine in a round")
     parser.add_argument("--patience", type=float, default=900, help="seconds for all of them to compile")
+    parser.add_argument("--work", help="a folder that keeps the artifacts and references, for later runs to use again")
     options = parser.parse_args()
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     deadline, context, ratios, pipes = time.monotonic() + options.patience, multiprocessing.get_context("fork"), [], {}
@@ -128,7 +135,8 @@ def main() -> None:
         processes = {}
         for name in options.models:
             pipes[name], far_end = multiprocessing.Pipe()
-            processes[name] = context.Process(target=compare, args=(name, Path(folder, name), options, far_end))
+            own = Path(options.work or folder, name)
+            processes[name] = context.Process(target=compare, args=(name, own, options, far_end))
             processes[name].start()
             far_end.close()
         ready = [name for name in options.models if receive(pipes[name], deadline)]

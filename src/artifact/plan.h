@@ -50,12 +50,21 @@ typedef struct {
 } WindowMap;
 _Static_assert(sizeof(WindowMap) == 40, "it is stored as it is");
 
+/* CUDA: gives those images a third axis, [image, layer, y, x, channel], unless `count` is 0. */
+typedef struct {
+    uint32_t count, step;
+    int32_t lower, upper;
+    uint64_t stride;
+} LayerMap;
+_Static_assert(sizeof(LayerMap) == 24, "it is stored as it is");
+
 /* CUDA: has a kernel take, in place of a pointer, a tensor map of 16-bit elements. The copy engine fetches boxes of
  * 64 by `box_rows` of them, with the 128-byte swizzle. A `box_rows` of 0 means a plain pointer. */
 typedef struct TileMap {
     uint32_t box_rows, sizes[3]; /* innermost first */
     uint64_t strides[2];         /* in bytes, of the outer two */
     WindowMap windows;
+    LayerMap layers;
 } TileMap;
 
 /* A pointer that a kernel takes. Outputs are numbered as the function's, followed by the true shape (int64 [rank])

@@ -249,6 +249,7 @@ static Argument get_argument(Reader *outer, const Plan *plan, const Extents *ext
     argument.image_width = (uint32_t)get_below(&r, 1 << 24, "an image is too wide");
     argument.image_height = (uint32_t)get_below(&r, 1 << 24, "an image is too high");
     if (argument.map.box_rows && r.at < r.end) get(&r, &argument.map.windows, sizeof argument.map.windows);
+    if (argument.map.box_rows && r.at < r.end) get(&r, &argument.map.layers, sizeof argument.map.layers);
     uint64_t texels = (uint64_t)argument.image_width * argument.image_height;
     require(&r,
             !argument.image_width ||

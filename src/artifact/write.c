@@ -104,6 +104,7 @@ static void put_argument(Writer *w, const Argument *argument) {
     put32(w, argument->image_width);
     put32(w, argument->image_height);
     if (argument->map.box_rows) put(w, &argument->map.windows, sizeof argument->map.windows);
+    if (argument->map.layers.count) put(w, &argument->map.layers, sizeof argument->map.layers);
     end_record(w, record);
 }
 

@@ -60,10 +60,10 @@ static void append_routine(Text *text, const Routine *routine) {
 
 /* The split ignores the number of cores, so that any machine makes the same artifact. */
 static int unit_count(const Program *p) {
-    if (!p->backend->unit_bytes) return p->routines.count;
+    if (!p->unit_bytes) return p->routines.count;
     int64_t bytes = 0;
     for (int i = 0; i < p->routines.count; i++) bytes += (int64_t)strlen(p->routines.items[i]->source);
-    int64_t wanted = bytes < p->backend->unit_bytes / 4 ? 1 : round_up(ceil_div(bytes, p->backend->unit_bytes), 2);
+    int64_t wanted = bytes < p->unit_bytes / 4 ? 1 : round_up(ceil_div(bytes, p->unit_bytes), 2);
     return (int)min64(min64(wanted, MOST_UNITS), p->routines.count);
 }
 

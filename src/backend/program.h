@@ -48,6 +48,7 @@ struct Program {
     const char *compiler;  /* tells this compiler and its flags from any other, for the cache; NULL if none runs */
     const char *self_test; /* follows the prelude in a last unit of its own, or NULL */
     const char *binary_extension; /* if a dump should have the compiled units too */
+    int unit_bytes;               /* the back end's, which it may lower for source that is slow to compile */
     Schedule *schedule;
     KernelList kernels; /* all of them */
 

@@ -34,6 +34,7 @@ static Program *start_program(Job *job, const TargetOptions *options) {
     Program *p = NEW(job, Program, 1);
     *p = (Program){.job = job, .options = options, .backend = find_backend(job, options->name)};
     p->needs = job_format(job, "%s", options->name);
+    p->unit_bytes = p->backend->unit_bytes;
     p->backend->configure(p);
     return p;
 }

@@ -142,7 +142,8 @@ static void store_operand(Fuser *f, const Node *node, int number) {
     int last = operand->shape.rank - 1;
     bool direct = operand->op == OP_VIEW && !operand->constant &&
                   (steps_by_one(operand, last) || (may_be_transposed && steps_by_one(operand, last - 1)));
-    Facts *facts = facts_of(f, direct ? operand->sources[0] : operand);
+    const Node *under = node->op == OP_CONV && !number && f->traits->stored_for ? f->traits->stored_for(operand) : NULL;
+    Facts *facts = facts_of(f, under ? under : direct ? operand->sources[0] : operand);
     facts->must_store = facts->reread = true;
 }
 

@@ -7,7 +7,8 @@ static int64_t divisor_up_to(int64_t length, int64_t most) {
     return max64(most, 1);
 }
 
-const Node *reduce_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_t most) {
+/* The axes of the domain in `late` are left for the second reduction. */
+static const Node *reduce_twice(Graph *g, const Node *reduce, int64_t least, int64_t most, uint32_t late) {
     const Node *x = reduce->sources[0];
     Domain domain = domain_of_reduce(reduce);
     int axis = __builtin_ctz(domain.reduced);
@@ -18,9 +19,18 @@ const Node *reduce_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_
     shape.dims[axis] = pieces;
     shape.dims[axis + 1] /= pieces;
     Op combine = (Op)reduce->as.combine;
-    const Node *partial =
-        node_reduce(g, combine, node_cast(g, node_reshape(g, x, shape), dtype_widened(x->dtype)), domain.reduced << 1);
-    return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis), reduce->shape), x->dtype);
+    const Node *partial = node_reduce(g, combine, node_cast(g, node_reshape(g, x, shape), dtype_widened(x->dtype)),
+                                      (domain.reduced & ~late) << 1);
+    return node_cast(g, node_reshape(g, node_reduce(g, combine, partial, 1U << axis | late << 1), reduce->shape),
+                     x->dtype);
+}
+
+const Node *reduce_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_t most) {
+    return reduce_twice(g, reduce, least, most, 0);
+}
+
+const Node *reduce_columns_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_t most) {
+    return reduce_twice(g, reduce, least, most, 1U << (domain_of_reduce(reduce).shape.rank - 1));
 }
 
 const Node *matmul_pieces(Graph *g, const Node *matmul, int64_t pieces) {

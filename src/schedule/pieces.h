@@ -7,6 +7,9 @@
 /* Cuts the outermost axis that is reduced into at most `most` pieces. With fewer than `least` it gives `reduce`. */
 const Node *reduce_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_t most);
 
+/* The same where the last axis is reduced too, but is short, as a group of channels is. The pieces keep it. */
+const Node *reduce_columns_in_pieces(Graph *g, const Node *reduce, int64_t least, int64_t most);
+
 /* The same along the depth of a matmul that has no weights, such as their gradient, if that costs little memory. */
 const Node *matmul_in_pieces(Graph *g, const Node *matmul, int64_t most);
 

@@ -108,6 +108,9 @@ typedef struct {
 
     /* Whether a matmul's operand (0 or 1) may be contiguous along either axis. NULL means only along the last. */
     bool (*reads_transposed)(const Node *matmul, int operand, const void *target);
+
+    /* May be NULL. What to store for a convolution's image, if the target reads it through views and pads; or NULL. */
+    const Node *(*stored_for)(const Node *image);
 } Traits;
 
 typedef struct {

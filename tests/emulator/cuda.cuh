@@ -62,6 +62,7 @@ inline void mul_rn_f64(f64 &d, f64 a, f64 b) { d = a * b; }
 inline void min_NaN_f32(f32 &d, f32 a, f32 b) { d = a != a || a < b || (a == b && __builtin_signbit(a)) ? a : b; }
 inline void max_NaN_f32(f32 &d, f32 a, f32 b) { d = a != a || a > b || (a == b && __builtin_signbit(b)) ? a : b; }
 inline void ex2_approx_ftz_f32(f32 &d, f32 a) { d = a < -126 ? 0 : exp2f(a); }
+inline void rcp_approx_ftz_f32(f32 &d, f32 a) { d = fabsf(a) > 0x1p126f ? 0 / a : 1 / a; }
 
 #define ON_HALVES(name, op)                                                                \
     inline void name##_f16x2(b32 &d, b32 a, b32 b) {                                       \

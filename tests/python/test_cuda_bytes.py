@@ -87,12 +87,21 @@ CASES = {
     "odd_stem": (conv((1, 1, 30, 31), 20, (5, 3), pads=(2, 0, 4, 1)), "WarpTile<u8", "WarpTile<u8"),
     "tiny_image": (conv((2, 20, 2, 3), 9, (5, 5), pads=(2, 2, 2, 2)), "WarpTile<u8", "WarpTile<u8"),
     "weight_zero": (conv((2, 5, 9, 12), 18, weight_zero=U8(9)), "WarpTile<u8", "WarpTile<u8"),
+    "paired_rows": (matmul(3000, 144, 24, U8(7)), "<u8, ", "<u8, "),
+    "depthwise": (conv((2, 72, 29, 31), 72, groups=72), "dot_u8_i8", "dot_u8_i8"),
+    "wide_depthwise": (
+        conv((9, 40, 57, 56), 80, (5, 7), (2, 1), (1, 2), (2, 3, 1, 0), 40, zero=I8(-9)),
+        "dot_i8_i8",
+        "dot_i8_i8",
+    ),
+    "narrow_groups": (conv((2, 32, 20, 21), 48, groups=4, given=True), "dot_u8_i8", "dot_u8_i8"),
+    "odd_groups": (conv((2, 9, 20, 21), 15, (1, 3), groups=3, weight_zero=U8(9)), "dot_u8_i8", "dot_u8_i8"),
     "unsigned_ties": (near_ties(U8(3)), "divide_finite", "divide_finite"),
     "signed_ties": (near_ties(I8(-20)), "divide_finite", "divide_finite"),
 }
 
 
-@pytest.mark.parametrize("name", CASES if os.environ.get("SPRAT_ALL_NODE_TESTS") else ["residual", "stem"])
+@pytest.mark.parametrize("name", CASES if os.environ.get("SPRAT_ALL_NODE_TESTS") else ["residual", "stem", "depthwise"])
 def test_cuda_bytes_compile(tmp_path, name):
     build, by_wgmma, by_mma = CASES[name]
     m = Builder(tmp_path)

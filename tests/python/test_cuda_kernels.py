@@ -1,5 +1,6 @@
 """Each CUDA template, at its edges. Without a GPU the kernels are only compiled, which needs NVRTC alone."""
 
+import os
 import re
 import subprocess
 
@@ -59,6 +60,40 @@ def conv_of_a_slice():
     return before + nodes, {"image": image}, constants | bounds, want
 
 
+def volume(shape, outputs, taps, stride, dilation, pads):
+    """A convolution in three dimensions, of an input that has its channels last."""
+    x = normal(1, shape)
+    w = normal(2, (outputs, shape[1], *taps), scale=(shape[1] * np.prod(taps)) ** -0.5)
+    padded = np.pad(x, ((0, 0), (0, 0), pads[::3], (0, 0), (0, 0)))
+    reach = dilation[0] * (taps[0] - 1) + 1
+    planar = stride[1:], dilation[1:], pads[1:3] + pads[4:], 1
+    want = [
+        sum(convolve(padded[:, :, z + tap * dilation[0]], w[:, :, tap], *planar) for tap in range(taps[0]))
+        for z in range(0, padded.shape[2] - reach + 1, stride[0])
+    ]
+    nodes = [
+        make_node("Transpose", ["image"], ["x"], perm=[0, 4, 1, 2, 3]),
+        make_node("Conv", ["x", "w"], ["y"], strides=stride, dilations=dilation, pads=pads),
+    ]
+    return nodes, {"image": np.moveaxis(x, 1, 4).copy()}, {"w": w}, np.stack(want, 2).astype(np.float16)
+
+
+def dense_volume(extra):
+    """Its input is stored within a concatenation, after `extra` other channels."""
+    _, inputs, constants, want = volume((2, 32, 5, 30, 31), 64, (3, 3, 3), (1, 1, 1), (1, 1, 1), (1,) * 6)
+    x = np.moveaxis(inputs["image"], 4, 1)
+    nodes = [
+        make_node("Transpose", ["image"], ["given"], perm=[0, 4, 1, 2, 3]),
+        make_node("Neg", ["given"], ["x"]),
+        make_node("Slice", ["given", "zero", "extra", "one"], ["some"]),
+        make_node("Conv", ["x", "w"], ["sums"], pads=[1] * 6),
+        make_node("Concat", ["some", "x", "sums"], ["all"], axis=1),
+        make_node("Abs", ["all"], ["y"]),
+    ]
+    constants |= {"zero": ints(0), "extra": ints(extra), "one": ints(1)}
+    return nodes, inputs, constants, np.abs(np.concatenate([x[:, :extra], x, want], 1))
+
+
 def residual(m, n, k, activation="Relu"):
     """activation(a @ w + residual) * a scale for each row."""
     a, w, skip, scale = normal(1, (m, k)), normal(2, (k, n), scale=k**-0.5), normal(3, (m, n)), normal(4, (m, 1))
@@ -85,6 +120,24 @@ def mean(shape, axis):
     x = np.abs(normal(1, shape))
     want = x.mean(axis, np.float64, keepdims=True).astype(np.float16)
     return [make_node("ReduceMean", ["x", "axes"], ["y"])], {"x": x}, {"axes": np.array([axis])}, want
+
+
+def group_norm(batch, side, channels, groups):
+    """As PyTorch exports it, on an image that has its channels last."""
+    x, scale = normal(1, (batch, side, side, channels)) + normal(2, channels), normal(3, (channels, 1, 1))
+    grouped = x.astype(np.float64).reshape(batch, -1, groups, channels // groups)
+    want = (grouped - grouped.mean((1, 3), keepdims=True)) / np.sqrt(grouped.var((1, 3), keepdims=True) + 1e-5)
+    nodes = [
+        make_node("Transpose", ["image"], ["x"], perm=[0, 3, 1, 2]),
+        make_node("Reshape", ["x", "in_groups"], ["grouped"]),
+        make_node("InstanceNormalization", ["grouped", "ones", "zeros"], ["normal"]),
+        make_node("Reshape", ["normal", "in_channels"], ["whole"]),
+        make_node("Mul", ["whole", "scale"], ["scaled"]),
+        make_node("Transpose", ["scaled"], ["y"], perm=[0, 2, 3, 1]),
+    ]
+    constants = {"in_groups": ints(batch, groups, -1), "in_channels": ints(batch, channels, side, side), "scale": scale}
+    constants |= {"ones": np.ones(groups, np.float16), "zeros": np.zeros(groups, np.float16)}
+    return nodes, {"image": x}, constants, (want.reshape(x.shape) * scale.ravel()).astype(np.float16)
 
 
 def attention(heads, queries, keys, size):
@@ -116,7 +169,9 @@ CASES = {
     "deep": (lambda: matmul(1, 256, 300, 8192, turn="b"), "Pipeline<", "block_tile<"),
     "long_rows": (lambda: mean((3, 250000), 1), "totals0", "totals0"),
     "long_columns": (lambda: mean((90000, 12), 0), "totals0", "totals0"),
+    "group_norm": (lambda: group_norm(2, 40, 24, 4), "LOAD_PACK(f16, 2", "LOAD_PACK(f16, 2"),
     "one_row": (lambda: matmul(1, 1, 1100, 1030), "Pipeline<", "WarpTile<"),
+    "short_runs": (lambda: matmul(3, 33, 50, 36, turn="b"), "join_packs", "join_packs"),
     "few_rows": (lambda: matmul(1, 17, 1000, 1030, weights=True), "WarpTile<", "WarpTile<"),
     "small_bfloat16": (lambda: matmul(3, 33, 50, 70, dtype=BFLOAT16), "WarpTile<", "WarpTile<"),
     "residual": (lambda: residual(9000, 520, 136), "Pipeline<", "block_tile<"),
@@ -131,6 +186,18 @@ CASES = {
     ),
     "grouped_conv": (lambda: conv((4, 168, 50, 50), 216, groups=3), "Windows<", "block_tile<"),
     "conv_of_a_slice": (conv_of_a_slice, "Windows<", "block_tile<"),
+    "volume": (
+        lambda: volume((1, 64, 7, 30, 31), 96, (3, 3, 3), (1, 1, 1), (1, 1, 1), (1,) * 6),
+        "Slide<7, 3, 1, 1, 1>",
+        "WarpTile<",
+    ),
+    "strided_volume": (
+        lambda: volume((3, 48, 12, 50, 41), 72, (4, 2, 3), (2, 2, 1), (2, 1, 2), (3, 0, 2, 1, 1, 0)),
+        "Slide<5, 4, 2, 2, 3>",
+        "WarpTile<",
+    ),
+    "dense_volume": (lambda: dense_volume(8), "Slide<5, 3, 1, 1, 1>", "WarpTile<"),
+    "unaligned_volume": (lambda: dense_volume(3), "WarpTile<", "WarpTile<"),
     "far_strided_conv": (lambda: conv((2, 96, 300, 300), 256, (4, 4), (9, 9)), "WarpTile<", "WarpTile<"),
     "stem": (lambda: conv((3, 3, 201, 203), 64, (7, 7), (2, 2), pads=(3, 3, 3, 3)), "Resident<", "WarpTile<"),
     "odd_stem": (lambda: conv((4, 3, 200, 200), 50, (5, 3), (1, 1), (2, 3), dtype=BFLOAT16), "Resident<", "WarpTile<"),
@@ -168,7 +235,10 @@ def kernel_sources(model, target):
     return "".join(path.read_text().partition("INLINE void kernel")[2] for path in dump.glob("*.cu"))
 
 
-@pytest.mark.parametrize("name", CASES)
+SELDOM_COMPILED = [] if os.environ.get("SPRAT_ALL_NODE_TESTS") else ["volume", "strided_volume", "unaligned_volume"]
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in SELDOM_COMPILED])
 def test_cuda_templates_compile(tmp_path, name):
     make, *templates = CASES[name]
     model = write(tmp_path / "case", make()) / "model.onnx"
@@ -222,6 +292,34 @@ def test_cuda_convolutions_keep_an_infinity_to_its_windows(tmp_path, shape, outp
     node = make_node("Conv", ["x", "w"], ["y"], strides=[stride] * 2, pads=[1] * 4, group=groups)
     want = convolve(x, w, [stride] * 2, (1, 1), (1, 1, 1, 1), groups).astype(np.float16)
     run_sprat("check", "--device", "cuda", write(tmp_path, ([node], {"x": x}, {"w": w}, want)))
+
+
+def every_half():
+    """A sigmoid and a quotient of each one, infinities and NaN too."""
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        want = np.concatenate([1 / (1 + np.exp(-x.astype(np.float64))), x.astype(np.float64) / 0.375]).astype(
+            np.float16
+        )
+    nodes = [
+        make_node("Sigmoid", ["x"], ["a"]),
+        make_node("Div", ["x", "by"], ["b"]),
+        make_node("Concat", ["a", "b"], ["y"], axis=0),
+    ]
+    return nodes, {"x": x}, {"by": np.float16(0.375)}, want
+
+
+def test_cuda_quick_arithmetic_rounds_every_half_well():
+    require_device("cuda")
+    nodes, inputs, constants, want = every_half()
+    (got,) = sprat.compile(make_model(nodes, inputs, {"y": want}, constants).SerializeToString(), "cuda")(
+        inputs
+    ).values()
+    is_number = ~np.isnan(want)
+    np.testing.assert_array_equal(np.isnan(got), ~is_number)
+    places = got.view(np.int16)[is_number].astype(int) - want.view(np.int16)[is_number]
+    assert np.abs(places).max() <= 1
+    assert np.count_nonzero(places) < 100
 
 
 @pytest.mark.parametrize("name", ["residual", "stem"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import BUILD, read_pb, require_device, run_sprat
 from onnx.helper import make_node
-from test_cuda_kernels import BFLOAT16, attention, conv, matmul, mean, normal, write
+from test_cuda_kernels import BFLOAT16, attention, conv, convolve, group_norm, matmul, mean, normal, write
 
 RANDOM_GRAPHS = os.environ.get("SPRAT_EMULATED_GRAPHS", "4")
 
@@ -43,6 +43,14 @@ def softmax_of_a_product():
     return nodes, {"a": a}, {"w": w}, (powers / powers.sum(1, keepdims=True)).astype(np.float16)
 
 
+def byte_depthwise():
+    random = np.random.default_rng(0)
+    x, w = random.integers(0, 256, (1, 8, 9, 11), np.uint8), random.integers(-128, 128, (8, 1, 5, 3), np.int8)
+    want = convolve(x - 131.0, w, (1, 1), (1, 1), (2, 1, 2, 1), 8).astype(np.int32)
+    node = make_node("ConvInteger", ["x", "w", "zero"], ["y"], pads=[2, 1, 2, 1], group=8)
+    return [node], {"x": x}, {"w": w, "zero": np.uint8(131)}, want
+
+
 CASES = {
     "softmax": softmax_of_a_product,
     "weights": lambda: matmul(1, 17, 100, 300, weights=True),
@@ -55,6 +63,9 @@ CASES = {
     "depthwise": lambda: conv((1, 24, 13, 15), 24, groups=24),
     "attention": lambda: attention(2, 37, 70, 40),
     "long_attention": lambda: attention(1, 100, 600, 32),
+    "short_runs": lambda: matmul(3, 33, 50, 36, turn="b"),
+    "group_norm": lambda: group_norm(1, 40, 24, 4),
+    "byte_depthwise": byte_depthwise,
     "long_rows": lambda: mean((3, 25000), 1),
 }
 KERNELS = [

@@ -1,12 +1,13 @@
 /* Rewrites that give CUDA's templates the operands that they are fast on. */
 #include "backend/cuda/wgmma.h"
 
+#include "backend/cuda/layers.h"
 #include "graph/live.h"
 #include "graph/packed.h"
 #include "schedule/bytes.h"
 #include "schedule/pieces.h"
 
-enum { LEAST_SPLIT_DEPTH = 512, MOST_SPLITS = 16, FEW_CHANNELS = 12 };
+enum { LEAST_SPLIT_DEPTH = 512, MOST_SPLITS = 16, FEW_CHANNELS = 12, MOST_PAIRED_DEPTH = 128 };
 
 bool is_large_matmul(const Cuda *cuda, const Node *node) {
     const int64_t *dims = node->shape.dims;
@@ -54,6 +55,7 @@ static bool is_large_conv(const Cuda *cuda, const Node *conv) {
     const Node *weights = conv->sources[1];
     const int64_t *w = weights->shape.dims;
     int64_t pixels = conv->count / conv->shape.dims[3], depth = w[1] * w[2] * round_up(w[3], 8);
+    if (weights->constant && w[0] == 1 && w[4] >= SPAN / 2 && conv->count >= LEAST_RESULTS) return true;
     return weights->constant && is_large(cuda, conv->dtype, w[0], pixels, w[4], depth, true) &&
            conv->count * depth >= LEAST_CONV_PRODUCTS;
 }
@@ -159,12 +161,32 @@ static void shorten_byte_windows(Graph *g, ByteProduct *p) {
     p->codes = c.x, p->weights = c.weights, p->window = c.window, p->channels = c.x->shape.dims[3];
 }
 
-/* NULL unless the integer tensor cores suit it. */
+static bool has_short_rows(Graph *g, const ByteProduct *p) {
+    const int64_t *w = p->weights->shape.dims;
+    return p->channels % PIECE_BYTES == PIECE_BYTES / 2 && p->channels < MOST_PAIRED_DEPTH && w[0] == 1 &&
+           p->codes->shape.dims[1] % 2 == 0 && !p->weight_zero && !live_of(g, p->codes);
+}
+
+/* Two rows together are whole pieces, which saves a padded copy. Each meets its own copy of the weights, and zeros. */
+static const Node *two_rows_as_one(Graph *g, ByteProduct p) {
+    const int64_t *out = p.node->shape.dims, none[3] = {0}, columns[3] = {0, 0, out[2]};
+    const Node *halves[] = {node_pad(g, p.weights, none, columns, (Scalar){0}),
+                            node_pad(g, p.weights, columns, none, (Scalar){0})};
+    const Node *scale = p.scale;
+    p.codes = node_reshape(g, p.codes, SHAPE(1, out[1] / 2, 2 * p.channels));
+    p.weights = node_concat(g, halves, 2, 1);
+    p.scale = NULL;
+    const Node *sums = node_reshape(g, byte_product_build(g, &p), p.node->shape);
+    return scale ? node_binary(g, OP_MUL, sums, scale) : sums;
+}
+
+/* NULL unless it multiplies bytes. */
 static const Node *contract_as_bytes(Graph *g, const Node *node) {
     ByteProduct p;
     if (!byte_product_of(g, node, &p)) return NULL;
     bool is_conv = node->op == OP_CONV;
-    if (is_conv && p.weights->shape.dims[0] > 1 && p.channels % PIECE_BYTES) return NULL;
+    if (is_conv && p.weights->shape.dims[0] > 1) return byte_product_build(g, &p);
+    if (!is_conv && has_short_rows(g, &p)) return two_rows_as_one(g, p);
     if (is_conv && is_fixed(g, node)) shorten_byte_windows(g, &p);
     byte_product_fill(g, &p, PIECE_BYTES);
     return byte_product_build(g, &p);
@@ -192,6 +214,7 @@ static const Node *adapt_matmul(Graph *g, const Node *matmul, const Cuda *cuda) 
 const Node *cuda_adapt(Graph *g, const Node *node, const void *target) {
     const Cuda *cuda = target;
     if (node->op == OP_REDUCE) return split_long_rows(g, node, &cuda->gpu);
+    if (node->op == OP_ADD) return join_layers(g, node, cuda);
     const Node *of_bytes = op_is_contraction(node->op) && has_byte_cores(cuda) ? contract_as_bytes(g, node) : NULL;
     if (of_bytes) return of_bytes;
     if (node->op == OP_MATMUL) return adapt_matmul(g, node, cuda);

@@ -2,6 +2,7 @@
 #include "backend/cuda/cuda.h"
 
 #include "backend/cuda/attention.h"
+#include "backend/cuda/layers.h"
 #include "backend/cuda/packed.h"
 #include "backend/gpu/attention/attention.h"
 #include <inttypes.h>
@@ -17,6 +18,7 @@ enum {
     MOST_STAGED_BYTES = 4096,
     MOST_PROLOGUE_WORK = 1 << 23,
     MOST_KEYS = 512,
+    WGMMA_UNIT_BYTES = 12 << 10,   /* a template of 2 KB takes NVRTC over half a second */
     MOST_SMALL_ATTENTION = 5000000 /* products */
 };
 
@@ -74,6 +76,7 @@ void cuda_require_wgmma(Program *p) {
     if (cuda->uses_wgmma) return;
     cuda->uses_wgmma = true;
     p->needs = "cuda:sm_90a";
+    p->unit_bytes = WGMMA_UNIT_BYTES;
     p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s", p->prelude, embedded_cuda_wgmma, embedded_cuda_spans,
                             embedded_cuda_pipeline, embedded_cuda_resident);
     p->compiler = job_format(p->job, "%s wgmma", p->compiler); /* a user's unit has the same source either way */
@@ -92,6 +95,8 @@ static void configure(Program *p) {
                     .warp = 32,
                     .units = usual_multiprocessors((int)architecture),
                     .starts_early = architecture >= 90,
+                    .keeps_sums = true,
+                    .loads_ahead = true,
                     .render_quicker = render_quicker},
                    .shared_bytes = (architecture < 75 ? 48 : 64) << 10,
                    .tf32 = p->options->tf32,
@@ -107,7 +112,8 @@ static void configure(Program *p) {
                          .target = cuda,
                          .takes_prologue = takes_prologue,
                          .takes_scores = takes_scores,
-                         .takes_attention = takes_attention};
+                         .takes_attention = takes_attention,
+                         .stored_for = volume_under};
     p->prelude = job_format(p->job, "%s\n%s\n%s\n%s\n%s\n%s\n%s", embedded_cuda_types, embedded_common_scalar,
                             embedded_cuda_quicker, embedded_cuda_pack, embedded_gpu_pointers, embedded_cuda_mma,
                             embedded_cuda_packed);

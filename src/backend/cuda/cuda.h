@@ -36,11 +36,11 @@ KernelList absorb_into_products(Program *p, KernelList kernels);
 enum { PIECE_BYTES = 16 }; /* the least that any template loads of an operand */
 static inline bool has_byte_cores(const Cuda *cuda) { return cuda->architecture >= 75; }
 
-/* If the integer tensor cores take a kernel, then a copy whose operands are its codes and int8 weights. */
+/* If a kernel multiplies bytes, then a copy whose operands are its codes and int8 weights: as they are for the tensor
+ * cores, and for narrow groups in words of four. */
 Kernel *with_byte_operands(const Cuda *cuda, Kernel *given);
-static inline bool multiplies_bytes(const Contraction *c) {
-    return dtype_size(c->dtype) == 1 && c->sum->dtype == DT_I32;
-}
+static inline bool sums_bytes(const Contraction *c) { return dtype_size(c->dtype) == 1 && c->sum->dtype == DT_I32; }
+static inline bool multiplies_bytes(const Contraction *c) { return sums_bytes(c) && c->a->dtype != DT_U32; }
 
 /* ---- quicker.c ---- */
 

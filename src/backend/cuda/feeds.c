@@ -1,7 +1,9 @@
 /* Finds the strides with which wgmma's templates read a contraction's operands, and packs its weights. */
 #include "backend/cuda/wgmma.h"
 
-enum { MOST_WINDOW_STRIDE = 8, MOST_CORNER = 127 };
+#include "backend/cuda/layers.h"
+
+enum { MOST_CORNER = 127 };
 
 static bool is_plain_load(const Contraction *c, const Expr *load) {
     return load->op == OP_LOAD && load->buffer.tensor->dtype == c->dtype;
@@ -54,6 +56,39 @@ static int64_t slab_for(const Contraction *c) {
     return channels < 3LL * BOX && round_up(channels, 32) % BOX ? 32 : BOX;
 }
 
+static void walk_along(const Contraction *c, int axis, WindowMap *windows) {
+    const Window *w = &c->window;
+    windows->lower[1 - axis] = (int32_t)-w->pad_before[axis];
+    windows->upper[1 - axis] = (int32_t)(w->pad_after[axis] - (c->taps[axis] - 1) * w->dilation[axis]);
+    windows->steps[1 - axis] = (uint32_t)w->stride[axis];
+}
+
+/* The volume is a whole tensor, or a part of one. */
+static bool as_windows_in_layers(const Kernel *k, const Layers *l, Feed *feed) {
+    const Contraction *c = k->product;
+    const Home *home = k->schedule->homes[l->volume->id];
+    const Expr *load = c->a->op == OP_SELECT ? c->a->sources[1] : c->a;
+    const int64_t *image = k->anchor->sources[0]->shape.dims;
+    Shape shape = SHAPE(l->images, l->size, image[1], image[2], l->channels);
+    if (!c->weights || !is_plain_load(c, load) || !dtype_is_half(c->dtype) || !home ||
+        home->tensor != load->buffer.tensor ||
+        (home->whole && (home->whole->whole || !shape_equal(home->shape, shape))) ||
+        !copy_engine_walks_layers(k->anchor, l))
+        return false;
+    View view = home->whole ? home->view : view_identity(shape);
+    uint64_t bytes[4], all = 2 * (uint64_t)view.offset;
+    for (int i = 0; i < COUNT(bytes); i++) all |= bytes[i] = 2 * (uint64_t)view.strides[i];
+    *feed = (Feed){FEED_WINDOWS,
+                   {home->tensor, view.offset},
+                   .map = {.sizes = {(uint32_t)l->channels, (uint32_t)image[2], (uint32_t)image[1]},
+                           .strides = {bytes[3], bytes[2]}}};
+    feed->map.windows = (WindowMap){(uint32_t)lanes_dividing(l->channels, BOX), (uint32_t)l->images, bytes[0]};
+    feed->map.layers = (LayerMap){(uint32_t)l->size, (uint32_t)max64(l->stride, 1), (int32_t)-l->pad_before,
+                                  (int32_t)last_corner(l), bytes[1]};
+    for (int i = 0; i < 2; i++) walk_along(c, i, &feed->map.windows);
+    return all % PIECE_BYTES == 0;
+}
+
 static bool as_windows(const Kernel *k, Feed *feed) {
     Exprs *x = k->exprs;
     const Contraction *c = k->product;
@@ -92,9 +127,7 @@ static bool as_windows(const Kernel *k, Feed *feed) {
         if (!agrees || !pitch || pitch % piece) return false;
         start += pitch * w->pad_before[i];
         feed->map.strides[1 - i] = (uint64_t)(size * pitch);
-        windows->lower[1 - i] = (int32_t)-w->pad_before[i];
-        windows->upper[1 - i] = (int32_t)(w->pad_after[i] - (c->taps[i] - 1) * w->dilation[i]);
-        windows->steps[1 - i] = (uint32_t)w->stride[i];
+        walk_along(c, i, windows);
     }
     feed->buffer.base += start;
     return feed->buffer.base >= 0 && feed->buffer.base % piece == 0 && windows->image_stride &&
@@ -108,6 +141,9 @@ bool find_feeds(const Kernel *k, bool resident, Feeds *feeds) {
     if (is_staged(k) || c->k.live || c->ends[0] || c->ends[1]) return false; /* a map's sizes are fixed */
     if (!c->weights && !as_matrix(k, c->b, c->n, &feeds->b)) return false;
     if (as_matrix(k, c->a, c->m, &feeds->a)) return !resident;
+    Layers layers;
+    if (k->anchor && k->anchor->op == OP_CONV && has_layers(k->anchor->sources[0], &layers))
+        return !resident && as_windows_in_layers(k, &layers, &feeds->a);
     if (!as_windows(k, &feeds->a)) return false;
     feeds->tap_depth = round_up(feeds->channels, resident ? 8 : slab_for(c));
     feeds->depth = round_up(c->taps[0] * c->taps[1] * feeds->tap_depth, resident ? 32 : 16);
@@ -148,6 +184,14 @@ static const char *slide_type(Part *part, const Contraction *c, int axis) {
                   (int)w->stride[axis], (int)w->dilation[axis], (int)w->pad_before[axis]);
 }
 
+/* Nothing in two dimensions. */
+static const char *layers_argument(Part *part) {
+    Layers l;
+    if (!has_layers(part->kernel->anchor->sources[0], &l)) return "";
+    return FORMAT(", Slide<%d, %d, %d, %d, %d>", (int)l.positions, (int)l.taps, (int)l.stride, (int)l.dilation,
+                  (int)l.pad_before);
+}
+
 static const char *emit_image(Part *part, const Feed *feed) {
     const Contraction *c = part->kernel->product;
     const TileMap *map = &feed->map;
@@ -172,8 +216,8 @@ const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, i
     if (feed.kind == FEED_WEIGHTS)
         return FORMAT("Weights<%d, %d, %d>", (int)rows, (int)cluster, (int)ceil_div(feeds->depth, BOX));
     if (feed.kind == FEED_WINDOWS)
-        return FORMAT("Windows<%d, %d, %u, %s, %s>", (int)rows, (int)feeds->channels, feed.map.windows.box_channels,
-                      slide_type(part, c, 0), slide_type(part, c, 1));
+        return FORMAT("Windows<%d, %d, %u, %s, %s%s>", (int)rows, (int)feeds->channels, feed.map.windows.box_channels,
+                      slide_type(part, c, 0), slide_type(part, c, 1), layers_argument(part));
     return FORMAT("Matrix<%d, %d, %d, %d, %u>", (int)rows, (int)cluster, feed.kind == FEED_ALONG_DEPTH, feed.batched,
                   feed.map.box_rows);
 }

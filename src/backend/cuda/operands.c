@@ -5,6 +5,8 @@
 #include "kernel/operate.h"
 #include <inttypes.h>
 
+enum { MOST_RUNS = 4 }; /* in a pack, so that each is whole registers */
+
 static const Expr *tile_is_live(Exprs *x, const Product *p, int64_t height) {
     const Expr *rows = any_is_live(x, p->c->rows, p->first_row, index_offset(x, p->first_row, height - 1));
     const Expr *columns = expr_binary(x, OP_LT, p->first_column, live_count(x, p->c->n));
@@ -56,25 +58,46 @@ static const Expr *first_of_pack(const Part *part, const Product *p, const Expr 
     return index_scale_add(x, pack, pack_lanes(p), index_const(x, 0));
 }
 
+/* Lanes of an operand from `first` on, with zeros past the depth, or unless they are `wanted`. */
+static const Expr *lanes_from(const Product *p, Exprs *x, const Expr *operand, const Lanes *lanes, const Expr *first,
+                              const Expr *wanted) {
+    int64_t depth = p->c->k.extent;
+    const Expr *k =
+        keep_inside(x, index_add(x, first, lanes->lane), depth % lanes->count ? NULL : lanes, depth, &wanted);
+    const Expr *value = expr_replace(x, operand, p->c->k.variable, k);
+    if (value->op == OP_LOAD)
+        return expr_load(x, value->buffer, value->sources[0], expr_binary(x, OP_AND, value->sources[1], wanted));
+    return expr_select(x, wanted, without_final_rounding(value, p->c->dtype), expr_const(x, value->dtype, (Scalar){0}));
+}
+
+/* Source for a pack that is loaded as it is, in this many aligned runs; or NULL. */
+static const char *render_runs(Part *part, const Product *p, const Expr *operand, const Lanes *whole, int runs,
+                               const Expr *first, const Expr *wanted) {
+    Exprs *x = part->kernel->exprs;
+    Lanes lanes = runs > 1 ? lanes_create(part, 1, whole->count / runs) : *whole;
+    const char *all = NULL;
+    for (int i = 0; i < runs; i++) {
+        const Expr *load = lanes_from(p, x, operand, &lanes, index_offset(x, first, (int64_t)i * lanes.count), wanted);
+        const char *run = load->op == OP_LOAD && load->buffer.tensor->dtype == p->c->dtype
+                              ? render_pack_load(part, &lanes, load)
+                              : NULL;
+        if (!run) return NULL;
+        all = all ? FORMAT("%s, %s", all, run) : run;
+    }
+    return runs > 1 ? FORMAT("join_packs(%s)", all) : all;
+}
+
 /* As emit_operand, but for the whole depth. */
 static const char *emit_pack(Part *part, const Product *p, const Expr *operand, Substitution *s, const Expr *step,
                              const Expr *wanted) {
-    Exprs *x = part->kernel->exprs;
     Lanes lanes = lanes_create(part, 1, pack_lanes(p));
-    int64_t depth = p->c->k.extent;
-    const Expr *inside = wanted, *k = index_add(x, first_of_pack(part, p, step), lanes.lane);
-    substitution_set(s, p->c->k.variable, keep_inside(x, k, depth % lanes.count ? NULL : &lanes, depth, &inside));
-    const Expr *value = substitute(s, operand);
-    if (value->op == OP_LOAD) {
-        value = expr_load(x, value->buffer, value->sources[0], expr_binary(x, OP_AND, value->sources[1], inside));
-        const char *as_it_is = value->op == OP_LOAD && value->buffer.tensor->dtype == p->c->dtype
-                                   ? render_pack_load(part, &lanes, value)
-                                   : NULL;
+    const Expr *first = first_of_pack(part, p, step);
+    operand = substitute(s, operand);
+    for (int runs = 1; runs <= MOST_RUNS && runs < lanes.count; runs *= 2) {
+        const char *as_it_is = render_runs(part, p, operand, &lanes, runs, first, wanted);
         if (as_it_is) return as_it_is;
-    } else {
-        value = expr_select(x, inside, without_final_rounding(value, p->c->dtype),
-                            expr_const(x, value->dtype, (Scalar){0}));
     }
+    const Expr *value = lanes_from(p, part->kernel->exprs, operand, &lanes, first, wanted);
     preload(part, &lanes, &value, 1, LOAD_ALL, 0);
     return FORMAT("make_pack<%s, %d>(%s)", memory_type(p->c->dtype), lanes.count,
                   emit_lane_values(part, &lanes, value));

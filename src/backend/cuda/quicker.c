@@ -52,8 +52,7 @@ static bool has_no_ties(const Emitter *e, Code c) {
     const Contraction *product = ((const Part *)e->dialect)->kernel->product;
     int exponent = 0;
     double digits = ldexp(frexp(c.scale, &exponent), 20);
-    if (!product || !multiplies_bytes(product) || !expr_depends(c.x, product->sum) || digits == rint(digits))
-        return false;
+    if (!product || !sums_bytes(product) || !expr_depends(c.x, product->sum) || digits == rint(digits)) return false;
     ExprList all = expr_reach(e->exprs, &c.x, 1);
     for (int i = 0; i < all.count; i++)
         if (all.items[i]->op == OP_ROUND) return false;
@@ -107,10 +106,56 @@ static bool is_one_plus_erf(const Expr *e) {
     return has_constant(e, OP_ADD) && constant_of(e) == 1 && e->sources[0]->op == OP_ERF;
 }
 
+static bool has_word(const Expr *e, Op op, uint64_t word) {
+    return e->op == op && e->dtype == DT_U32 && e->sources[1]->op == OP_CONST && e->sources[1]->value.u == word;
+}
+
+/* NULL unless it is a word made of the same byte of four others. */
+static const char *render_same_bytes(Emitter *e, const Expr *rest) {
+    const Expr *shifts[4];
+    for (int i = 0; i < COUNT(shifts); i++) {
+        bool is_last = i == COUNT(shifts) - 1;
+        if (!is_last && (rest->op != OP_OR || !has_word(rest->sources[0], OP_SHL, 8))) return NULL;
+        const Expr *byte = is_last ? rest : rest->sources[1];
+        if (!has_word(byte, OP_AND, UINT8_MAX) || byte->sources[0]->op != OP_SHR) return NULL;
+        shifts[i] = byte->sources[0];
+        if (shifts[i]->sources[1] != shifts[0]->sources[1]) return NULL;
+        rest = rest->sources[0]->sources[0];
+    }
+    const Expr *bits = shifts[0]->sources[1];
+    if (bits->op != OP_CAST || bits->sources[0]->dtype != DT_I32 || !index_is_multiple(bits->sources[0], 8) ||
+        bits->sources[0]->low < 0 || bits->sources[0]->high > 24)
+        return NULL;
+    const char *arguments = emit_value(e, bits);
+    for (int i = 0; i < COUNT(shifts); i++)
+        arguments = job_format(e->exprs->job, "%s, %s", arguments, emit_value(e, shifts[i]->sources[0]));
+    return job_format(e->exprs->job, "same_bytes(%s)", arguments);
+}
+
+/* A quotient by 1 + exp(y), as in a sigmoid. */
+static bool is_logistic(const Expr *e) {
+    const Expr *divisor = e->op == OP_DIV ? e->sources[1] : e;
+    return divisor != e && has_constant(divisor, OP_ADD) && constant_of(divisor) == 1 &&
+           divisor->sources[0]->op == OP_EXP;
+}
+
+static bool stores_halves(const Emitter *e) {
+    return dtype_is_half(((const Part *)e->dialect)->kernel->target.tensor->dtype);
+}
+
 const char *render_quicker(Emitter *e, const Expr *value) {
     Job *job = e->exprs->job;
     if (is_one_plus_erf(value))
         return job_format(job, "one_plus_erf(%s)", emit_value(e, value->sources[0]->sources[0]));
+    if (is_logistic(value) && stores_halves(e)) {
+        const char *top = emit_value(e, value->sources[0]);
+        return job_format(job, "%s * over_one_plus_exp(%s)", top,
+                          emit_value(e, value->sources[1]->sources[0]->sources[0]));
+    }
+    if (has_constant(value, OP_DIV) && constant_of(value) > 0x1p-20 && constant_of(value) < 0x1p20 && stores_halves(e))
+        return job_format(job, "divide_quickly(%s, %s, %s)", emit_value(e, value->sources[0]),
+                          number(e, constant_of(value)), number(e, 1 / constant_of(value)));
+    if (value->op == OP_OR) return render_same_bytes(e, value);
     Code code;
     if (is_code(value, &code)) return render_byte(e, value->dtype, code);
 
@@ -125,6 +170,7 @@ const char *render_quicker(Emitter *e, const Expr *value) {
 
 int64_t instructions_for(const Expr *e) {
     if (e->op == OP_ERF) return 12;
+    if (is_logistic(e)) return -14; /* its exponential is counted too */
     if (e->op == OP_DIV) return e->sources[1]->op == OP_CONST ? 3 : 10;
     if (e->op == OP_ROUND) return -5; /* it mostly makes a code, and the steps that follow it then vanish */
     return op_is_math(e->op) || e->op == OP_POW || e->op == OP_REM ? 20 : 1;

@@ -44,10 +44,12 @@ static double mma_nanoseconds(const Cuda *cuda, const Siblings *s) {
     const Contraction *c = feeds->kernel->product;
     bool large = is_large(cuda, c->dtype, c->g.extent, c->m.extent, c->n.extent, c->k.extent, c->weights);
     bool is_conv = feeds->a.kind == FEED_WINDOWS || is_resident(feeds);
+    if (feeds->a.map.layers.count) return INFINITY;
     if (is_conv ? c->channels % 8 : large && (!c->weights || feeds->a.kind == FEED_ACROSS_DEPTH)) return INFINITY;
     int64_t results = s->count * c->g.extent * c->m.extent * c->n.extent;
     double products = (double)results * (double)halves_in(c, c->k.extent);
-    if (c->m.extent < BOX || products < (is_conv ? LEAST_CONV_PRODUCTS : LEAST_MATMUL_PRODUCTS)) return 0;
+    bool is_small = products < (is_conv ? LEAST_CONV_PRODUCTS : LEAST_MATMUL_PRODUCTS) && results < LEAST_RESULTS;
+    if (c->m.extent < BOX || is_small) return 0;
     bool is_few = 2 * results < (int64_t)cuda->gpu.units * BOX * BOX;
     if (is_few || !is_conv) return is_few ? 1200 + products * 1.3e-5 : INFINITY;
 

@@ -9,8 +9,8 @@ enum {
     CHUNK_BYTES = 16 * 40 * 4 /* of shared memory, in which a warp deals out a span */
 };
 
-/* Below these a launch is mostly latency, and stays with mma. */
-enum { LEAST_MATMUL_PRODUCTS = 200000000, LEAST_CONV_PRODUCTS = 400000000 };
+/* Below these a launch is mostly latency, and stays with mma, unless it has many results to store. */
+enum { LEAST_MATMUL_PRODUCTS = 200000000, LEAST_CONV_PRODUCTS = 400000000, LEAST_RESULTS = 2000000 };
 
 /* ---- feeds.c: how operands reach wgmma ---- */
 
@@ -33,6 +33,8 @@ typedef struct {
 } Feeds;
 
 static inline bool is_resident(const Feeds *feeds) { return feeds->a.kind == FEED_IMAGE; }
+
+enum { MOST_WINDOW_STRIDE = 8 };
 
 /* Whether the copy engine's im2col mode can follow such a window. */
 bool copy_engine_walks(const Window *window, const int64_t taps[2]);

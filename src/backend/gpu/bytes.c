@@ -15,8 +15,7 @@ const Node *contract_in_bytes(Graph *g, const Node *node) {
     return byte_product_build(g, &product);
 }
 
-/* The word that starts where a load of bytes reads. It is in the same tensor, seen as one of words. */
-static const Expr *load_word(Exprs *x, const Expr *bytes) {
+const Expr *load_word(Exprs *x, const Expr *bytes) {
     Tensor *words = job_copy(x->job, bytes->buffer.tensor, sizeof *words);
     words->dtype = DT_U32;
     words->count /= WORD;

@@ -50,7 +50,8 @@ static Tile choose_tile(Program *p, const Kernel *k, const Gpu *gpu) {
     base.steps = c->k.extent / base.unrolled;
     Candidates candidates = {0};
     int64_t most_splits = gpu->keeps_depth ? 1 : gpu->threads / 4 + 1;
-    int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(c->dtype), 8));
+    bool in_words = across_groups && c->a->dtype == DT_U32;
+    int64_t most = lanes_dividing(base.across.extent, min64(16 / dtype_size(in_words ? DT_U32 : c->dtype), 8));
     for (int64_t lanes = most; lanes > most / (gpu->has_thin_tiles ? 8 : 4) && lanes >= min64(most, gpu->least_lanes);
          lanes /= 2)
         for (int64_t rows = 1; rows <= min64(c->width, 8); rows *= 2)
@@ -172,6 +173,7 @@ static Epilogue place_epilogue(Part *part, const Tile *tile, int64_t per_block, 
 
 static void finish_in_registers(Part *part, const Epilogue *ep) {
     const Expr *sum = part->kernel->product->sum;
+    if (part->gpu->loads_ahead) preload(part, &ep->lanes, &ep->value, 1, LOAD_ALL, sum->variables);
     open_steps(part, &ep->lanes);
     preload(part, &ep->lanes, &ep->value, 1, LOAD_ALL, sum->variables);
     emit_bind(&part->emitter, sum, "sums[i][lane]");

@@ -5,7 +5,7 @@
 #include "schedule/domain.h"
 #include "schedule/pieces.h"
 
-enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096 };
+enum { MOST_LANES = 8, SHORT_ROW = 16, NEIGHBOURS = 4, LEAST_PIECE = 4096, COLUMN_PIECE = 128, FEW_STEPS = 8 };
 
 /* How many of the kernel's accesses step by one element along an axis. One that repeats a small tensor, as a row's
  * mean is repeated, counts for less. */
@@ -50,7 +50,7 @@ static Split choose_split(const Kernel *k, const Gpu *gpu) {
     int64_t most = split.lanes_are_rows && items > 1 ? max64(gpu->threads / NEIGHBOURS, 1) : gpu->threads;
     for (; split.threads < min64(most, vectors); split.threads *= 2) {
         int64_t steps = ceil_div(vectors, split.threads);
-        bool idle = items * split.threads < wanted;
+        bool idle = items * split.threads < (gpu->loads_ahead && steps > FEW_STEPS ? 8 : 1) * wanted;
         bool needs_barrier = 2 * split.threads > gpu->warp;
         if (split.lanes_are_rows ? !idle || steps <= 2 : needs_barrier && steps <= 4) break;
     }
@@ -93,9 +93,22 @@ static AxisList place_outer(const Kernel *k, Substitution *s, const Expr *flat, 
     return digits;
 }
 
+/* A group norm's row is many short runs. Returns how many if they are better read together with other rows': where a
+ * row is too long to hold, or its runs would each cost a sector. Else 0. */
+static int64_t scattered_runs(const Node *reduce, Domain domain) {
+    enum { LONG_RUN = 64, MANY_RUNS = 300000 };
+    int last = domain.shape.rank - 1;
+    if (last < 2 || !(domain.reduced >> last) || domain.shape.dims[last] >= LONG_RUN) return 0;
+    int64_t run = domain.shape.dims[last], length = reduce->sources[0]->count / reduce->count;
+    bool wastes_sectors = run < SHORT_ROW && reduce->sources[0]->count / run > MANY_RUNS;
+    return length > 2LL * LEAST_PIECE || wastes_sectors ? length / run : 0;
+}
+
 const Node *split_long_rows(Graph *g, const Node *reduce, const Gpu *gpu) {
     const Node *x = reduce->sources[0];
     Domain domain = domain_of_reduce(reduce);
+    int64_t runs = scattered_runs(reduce, domain);
+    if (runs) return reduce_columns_in_pieces(g, reduce, 4, runs / COLUMN_PIECE);
     int64_t blocks = ceil_div(reduce->count, domain.reduced >> (domain.shape.rank - 1) ? 1 : 2 * NEIGHBOURS);
     int64_t pieces = min64(2LL * gpu->units / blocks, x->count / blocks / LEAST_PIECE);
     return reduce_in_pieces(g, reduce, 8, pieces);

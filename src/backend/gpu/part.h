@@ -72,6 +72,7 @@ typedef struct {
     bool keeps_rows;     /* as on a CPU: a map's thread has whole rows, and so needs no barrier */
     bool starts_early;   /* what a part does before WAIT() takes no time */
     bool keeps_sums;     /* a contraction whose depth is not split finishes in its registers */
+    bool loads_ahead;    /* registers and threads are many, and are spent on loads in flight */
     bool keeps_depth;    /* and none is split, so that none uses shared memory */
     bool has_thin_tiles; /* a thread may have a quarter of a vector of lanes */
     Fragment fragment;
@@ -249,6 +250,9 @@ Part *gpu_best_part(Program *p, const Kernel *k, Gpu *gpu, int64_t room);
 
 /* For Traits.adapt, with Traits.reads_bytes: has quantised operators keep to bytes. */
 const Node *contract_in_bytes(Graph *g, const Node *node);
+
+/* The word that holds what a load of bytes reads. It is in the same tensor, seen as one of words. */
+const Expr *load_word(Exprs *x, const Expr *bytes);
 
 /* Such a contraction as one whose operands are u32 words of four bytes, for gpu_contract; or the kernel itself. */
 const Kernel *in_words(const Kernel *given);

@@ -179,14 +179,18 @@ static bool note_ports(DeviceBuffer *recorded, const DeviceBuffer *ports, int co
 
 static sprat_status encode_windows(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {
     const WindowMap *w = &map->windows;
-    const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2], w->images},
-                   strides[] = {map->strides[0], map->strides[1], w->image_stride};
-    const uint32_t steps[] = {1, w->steps[0], w->steps[1], 1};
+    const LayerMap *l = &map->layers;
+    const uint64_t sizes[] = {map->sizes[0], map->sizes[1], map->sizes[2], l->count ? l->count : w->images, w->images},
+                   strides[] = {map->strides[0], map->strides[1], l->count ? l->stride : w->image_stride,
+                                w->image_stride};
+    const uint32_t steps[] = {1, w->steps[0], w->steps[1], l->count ? l->step : 1, 1};
+    const int32_t lower[] = {w->lower[0], w->lower[1], l->lower}, upper[] = {w->upper[0], w->upper[1], l->upper};
     int swizzle = w->box_channels == 16   ? CU_TENSOR_MAP_SWIZZLE_32B
                   : w->box_channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
                                           : CU_TENSOR_MAP_SWIZZLE_128B;
-    return CUDA(cuTensorMapEncodeIm2col, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, address, sizes, strides, w->lower,
-                w->upper, w->box_channels, map->box_rows, steps, 0, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
+    return CUDA(cuTensorMapEncodeIm2col, encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, l->count ? 5 : 4, address, sizes,
+                strides, lower, upper, w->box_channels, map->box_rows, steps, 0, swizzle,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
 }
 
 static sprat_status encode_map(const Cuda *cu, const TileMap *map, void *address, void *encoded, sprat_error *err) {

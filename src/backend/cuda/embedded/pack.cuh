@@ -31,6 +31,15 @@ template <class T, int N> INLINE Pack<T, N> load_pack(const T *from, bool wanted
     return pack;
 }
 
+template <class T, int N> INLINE Pack<T, 2 * N> join_packs(Pack<T, N> low, Pack<T, N> high) {
+    constexpr i32 HALF = N * sizeof(T) / 4;
+    Pack<T, 2 * N> pack;
+    UNROLL for (i32 i = 0; i < HALF; i++) pack.quarters[i] = low.quarters[i],
+                                          pack.quarters[HALF + i] = high.quarters[i];
+    return pack;
+}
+template <class P> INLINE auto join_packs(P a, P b, P c, P d) { return join_packs(join_packs(a, b), join_packs(c, d)); }
+
 template <class T, class Value> INLINE T narrow(Value x) { return (T)x; }
 template <> __device__ __forceinline__ f16 narrow<f16, f32>(f32 x) { return f32_to_f16(x); }
 template <> __device__ __forceinline__ bf16 narrow<bf16, f32>(f32 x) { return f32_to_bf16(x); }

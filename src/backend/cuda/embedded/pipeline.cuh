@@ -42,20 +42,26 @@ template <int POSITIONS_, int TAPS_, int STRIDE_, int DILATION_, int PAD_> struc
 };
 
 /* A convolution's windows. The depth is cut into slabs of SLAB channels of one tap; the copy engine gives zeros for
- * padding, and for channels past the last. */
-template <int ROWS, int CHANNELS, int SLAB, class Y, class X> struct Windows {
+ * padding, and for channels past the last. With taps along Z, the CHANNELS are those of each such tap in turn. */
+template <int ROWS, int CHANNELS, int SLAB, class Y, class X, class Z = Slide<1, 1, 1, 1, 0>> struct Windows {
     static constexpr bool ACROSS = false;
     static constexpr u32 SLAB_BYTES = 2 * SLAB * ROWS, TAP_SLABS = (CHANNELS + SLAB - 1) / SLAB;
     INLINE u32 bytes(i32 quarters) { return 32 * ROWS * quarters; }
 
     INLINE void copy(u32 to, const TensorMap &map, i32 group, u32 first, i32 step, i32 quarters, u32 barrier) {
-        const u32 line = first / X::POSITIONS;
+        const u32 line = first / X::POSITIONS, layer = line / Y::POSITIONS;
         const i32 x = first % X::POSITIONS * X::STRIDE - X::PAD, y = line % Y::POSITIONS * Y::STRIDE - Y::PAD;
         UNROLL for (i32 i = 0; i < 64 / SLAB; i++) {
             const u32 slab = step * (64 / SLAB) + i, tap = slab / TAP_SLABS;
-            if (i * SLAB < 16 * quarters)
-                copy_windows(to + i * SLAB_BYTES, map, group * CHANNELS + slab % TAP_SLABS * SLAB, x, y,
-                             line / Y::POSITIONS, tap % X::TAPS * X::DILATION, tap / X::TAPS * Y::DILATION, barrier);
+            const u32 channel = slab % TAP_SLABS * SLAB, right = tap % X::TAPS * X::DILATION,
+                      down = tap / X::TAPS * Y::DILATION;
+            if (i * SLAB >= 16 * quarters) continue;
+            if constexpr (Z::TAPS == 1)
+                copy_windows(to + i * SLAB_BYTES, map, group * CHANNELS + channel, x, y, layer, right, down, barrier);
+            else
+                copy_windows(to + i * SLAB_BYTES, map, channel % (CHANNELS / Z::TAPS), x, y,
+                             layer % Z::POSITIONS * Z::STRIDE - Z::PAD, layer / Z::POSITIONS, right, down,
+                             channel / (CHANNELS / Z::TAPS) * Z::DILATION, barrier);
         }
     }
 

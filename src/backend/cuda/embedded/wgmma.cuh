@@ -72,6 +72,16 @@ INLINE void copy_windows(u32 to, const TensorMap &map, i32 channel, i32 x, i32 y
                  : "memory");
 }
 
+/* The same in three dimensions. */
+INLINE void copy_windows(u32 to, const TensorMap &map, i32 channel, i32 x, i32 y, i32 z, i32 image, u16 right, u16 down,
+                         u16 back, u32 barrier) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+                 "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier), "h"(right), "h"(down),
+                 "h"(back)
+                 : "memory");
+}
+
 /* An operand at start + offset, in rows of ROW_BYTES that are swizzled over that width. If they run across the depth,
  * then `leap` is the distance to the next 64 of them. */
 template <int ROW_BYTES> INLINE u64 describe(u32 start, u32 offset, u32 leap = 16) {
