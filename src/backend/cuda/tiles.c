@@ -4,7 +4,7 @@
 #include "backend/candidates.h"
 #include <math.h>
 
-enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, BUS_CYCLES = 150, L2_BYTES_A_CYCLE = 64 };
+enum { WARPS = 8, REGISTER_BUDGET = 96, LOAD_LATENCY = 600, BUS_CYCLES = 400, L2_BYTES_A_CYCLE = 64 };
 enum { LONG_ROW_BYTES = 4096, LONGEST_ROW_BYTES = 16384, LEAST_THIN_DEPTH = 1024 };
 
 bool reads_from_afar(const Kernel *k, const Expr *value) {
@@ -98,10 +98,11 @@ static void add_candidate(Program *p, Candidates *candidates, const Kernel *k, M
                    (int)t.warp_rows, (int)t.warp_columns, (int)t.splits);
 }
 
-/* Where there would otherwise be too few blocks to share out the weights. Those are packed in another order. */
+/* Where there would otherwise be too few blocks to share out the weights. Those are packed in another order. Weights
+ * of a few bits are quicker without. */
 static bool may_be_thin(const Program *p, const Contraction *c) {
     return c->m.extent <= 8 && c->g.extent * ceil_div(c->n.extent, 8) <= cuda_of(p)->gpu.units &&
-           c->k.extent >= LEAST_THIN_DEPTH && (c->packed || (c->weights && !p->options->shares_weights));
+           c->k.extent >= LEAST_THIN_DEPTH && c->weights && !p->options->shares_weights;
 }
 
 MmaTile choose_mma_tile(Program *p, const Kernel *k) {

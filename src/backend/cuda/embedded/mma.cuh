@@ -62,8 +62,8 @@ template <class T, int N> INLINE Pack<T, N> first_lanes(Pack<T, N> pack, i32 cou
  * load_a(step, row) gives a lane's 16 bytes. load_b(step, column, half) does too: of the upper or lower 8 columns, or
  * if PACKED, the fragment for the first or second half of the step.
  *
- * A THIN tile has 8 columns, and only a half 0. Its fragment has the step's second half where the lower columns would
- * be, so each of two mma gives half of the sums, and as many that mean nothing. */
+ * A THIN tile is PACKED, with 8 columns and only a half 0. Its fragment has the step's second half where the lower
+ * columns would be, so each of two mma gives half of the sums, and as many that mean nothing. */
 template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED, bool THIN = false> struct WarpTile {
     uint4 a[AHEAD][ROWS], b[AHEAD][COLUMNS][2];
 
@@ -84,7 +84,6 @@ template <class T, int ROWS, int COLUMNS, int STEPS, int AHEAD, bool PACKED, boo
         UNROLL for (i32 half = 0; half < 2; half++) UNROLL for (i32 c = 0; c < COLUMNS; c++) {
             const uint4 low = b[slot][c][0], high = b[slot][c][1];
             const uint4 w = PACKED ? b[slot][c][half && !THIN]
-                            : THIN ? uint4{low.x, low.z, low.y, low.w}
                             : half ? uint4{low.z, high.z, low.w, high.w}
                                    : uint4{low.x, high.x, low.y, high.y};
             UNROLL for (i32 r = 0; r < ROWS; r++)
