@@ -8,7 +8,6 @@
  * many of those is split into int16 instead. Whichever is chosen, the sums are the same. */
 #if AVX512 || AVX2
 
-#define BODY static __attribute__((noinline))
 /* What holds for all of a layer's strips, and the way to tame them that the latest sample suggests. */
 typedef struct {
     i32 quads, run; /* in a row, and in each of its runs */
