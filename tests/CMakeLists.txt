@@ -19,6 +19,7 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${sanitizer_options}")
 endforeach()
+set_tests_properties(test_random_graphs PROPERTIES COST 1) # the longest starts first
 
 target_compile_definitions(test_onnx_docs PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 if(APPLE)
