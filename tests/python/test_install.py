@@ -132,9 +132,10 @@ def test_deb(tmp_path, case, answer):
 
 @pytest.fixture(scope="module")
 def builder():
-    """The environment of a build. With ccache, the three builds compile each file once."""
-    settings = {"CCACHE_BASEDIR": tempfile.gettempdir(), "CCACHE_NOHASHDIR": "1", "CMAKE_C_COMPILER_LAUNCHER": "ccache"}
-    return settings | {"SKBUILD_BUILD_DIR": "build-wheel"} if shutil.which("ccache") else {}
+    """The environment of a build, which need not optimise. With ccache, the three builds compile each file once."""
+    shared = {"CCACHE_BASEDIR": tempfile.gettempdir(), "CCACHE_NOHASHDIR": "1", "CMAKE_C_COMPILER_LAUNCHER": "ccache"}
+    shared["SKBUILD_BUILD_DIR"] = "build-wheel"
+    return {"SKBUILD_CMAKE_BUILD_TYPE": "None"} | (shared if shutil.which("ccache") else {})
 
 
 @pytest.fixture(scope="module")
