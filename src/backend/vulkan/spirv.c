@@ -2,10 +2,8 @@
  * keep infinity and NaN and round to nearest, and the types of cooperative matrices. Names are dropped on the way. */
 #include "backend/vulkan/vulkan.h"
 
-#include "device/vulkan/api.h"
+#include "device/vulkan/spirv.h"
 #include <string.h>
-
-enum { HEADER_WORDS = 5, BOUND_WORD = 3 };
 
 /* The numbers that matrix types need. The first three are their uses: left, right and sum. */
 enum { USES = 3, SCOPE = USES, ROWS, COLUMNS, DEPTH, CONSTANT_COUNT };
@@ -18,9 +16,6 @@ typedef struct {
     bool has_matrices;
     uint32_t first_constant;
 } Amended;
-
-static SpvOp opcode_of(const uint32_t *instruction) { return (SpvOp)(*instruction & SpvOpCodeMask); }
-static uint32_t length_of(const uint32_t *instruction) { return *instruction >> SpvWordCountShift; }
 
 static void put_words(Amended *a, const uint32_t *words, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) PUSH(a->job, a->words, words[i]);

@@ -1,9 +1,9 @@
 #include "device/vulkan/shader.h"
 
-#include "device/vulkan/api.h"
+#include "device/vulkan/spirv.h"
 #include <stdlib.h>
 
-enum { HEADER_WORDS = 5, MOST_IDS = 1 << 22 };
+enum { MOST_IDS = 1 << 22 };
 
 /* What is known of one id. SPIR-V gives decorations first, and a type before any use of it. */
 typedef struct {
@@ -51,7 +51,7 @@ static sprat_status read_variable(const Reader *r, sprat_error *err) {
 
 static sprat_status read_instruction(const Reader *r, sprat_error *err) {
     Shader *shader = r->shader;
-    switch (r->words[0] & SpvOpCodeMask) {
+    switch (opcode_of(r->words)) {
     case SpvOpCapability:
         if (shader->capability_count == MOST_CAPABILITIES)
             return error_set(err, SPRAT_UNSUPPORTED, "it needs too many capabilities");
@@ -91,14 +91,14 @@ sprat_status shader_read(Bytes code, Shader *shader, sprat_error *err) {
     uint64_t count = code.size / 4;
     *shader = (Shader){code};
     if (count <= HEADER_WORDS || code.size % 4 || (uintptr_t)words % 4 || words[0] != SpvMagicNumber ||
-        words[3] > MOST_IDS)
+        words[BOUND_WORD] > MOST_IDS)
         return error_set(err, SPRAT_DAMAGED, "its code is not SPIR-V");
-    Reader r = {shader, calloc(words[3] + 1, sizeof(Id)), words[3]};
+    Reader r = {shader, calloc(words[BOUND_WORD] + 1, sizeof(Id)), words[BOUND_WORD]};
     if (!r.ids) return out_of_memory(err);
     sprat_status status = SPRAT_OK;
     for (uint64_t at = HEADER_WORDS; !status && at < count; at += r.length) {
         r.words = words + at;
-        r.length = words[at] >> SpvWordCountShift;
+        r.length = length_of(r.words);
         status = r.length && r.length <= count - at ? read_instruction(&r, err)
                                                     : error_set(err, SPRAT_DAMAGED, "its SPIR-V is cut short");
     }

@@ -1,11 +1,12 @@
 /* Lavapipe 22.3 gives all of a thread's loops 65,535 trips between them. After that each loop ends on its
  * first, and the driver says nothing. So there every kernel gets a last loop, which counts up to a word that the host
  * has set, and clears that word if it falls short. */
+#include "device/vulkan/spirv.h"
 #include "device/vulkan/state.h"
 #include <stdlib.h>
 #include <string.h>
 
-enum { TRIPS = 4, HEADER_WORDS = 5, BOUND_WORD = 3, MOST_ADDED_WORDS = 160 };
+enum { TRIPS = 4, MOST_ADDED_WORDS = 160 };
 
 /* ---- The loop ---- */
 
@@ -17,9 +18,6 @@ typedef struct {
     uint32_t *next;
     uint32_t first_id, entry, void_type, entry_type, word_type, bool_type;
 } Writer;
-
-static SpvOp opcode_of(const uint32_t *instruction) { return (SpvOp)(*instruction & SpvOpCodeMask); }
-static uint32_t length_of(const uint32_t *instruction) { return *instruction >> SpvWordCountShift; }
 
 static void put(Writer *w, uint32_t opcode, const uint32_t *operands, uint32_t count) {
     *w->next = (count + 1) << SpvWordCountShift | opcode;
