@@ -74,12 +74,6 @@ static void finish_placement(Placement *p, const int *fallback) {
             p->stage[p->nodes.items[i]->id] = p->stage[p->nodes.items[i]->sources[0]->id];
 }
 
-static const FunctionState *state_of(const Function *function, const Node *node) {
-    for (int i = 0; node->op == OP_INPUT && i < function->states.count; i++)
-        if (function->states.items[i].input == node->as.input) return &function->states.items[i];
-    return NULL;
-}
-
 /* ---- By moves ---- */
 
 static int first_stage_on(Placement *p, int member, int earliest) {
@@ -94,7 +88,7 @@ Placement place_by_moves(const Function *function, int (*member_of)(void *contex
     Placement p = start_placement(function, 1);
     for (int i = 0; i < p.nodes.count; i++) {
         const Node *node = p.nodes.items[i], *x;
-        int stage = node->op == OP_INPUT && !state_of(function, node) ? 0 : -1;
+        int stage = node->op == OP_INPUT && !function_state_of(function, node) ? 0 : -1;
         FOR_OPERANDS (x, function->graph, node)
             if (p.stage[x->id] != UNPLACED) stage = (int)max64(stage, p.stage[x->id]);
         if (node_is_marked(node, MARK_MOVED))
@@ -146,7 +140,7 @@ Placement place_by_cuts(const Function *function) {
 static int64_t held_bytes(const Placement *p, const Node *x, bool *counted) {
     const Graph *g = p->function->graph;
     while (x->constant && x->op == OP_VIEW) x = x->sources[0];
-    if (counted[x->id] || x->count == 1 || !(x->constant || state_of(p->function, x))) return 0;
+    if (counted[x->id] || x->count == 1 || !(x->constant || function_state_of(p->function, x))) return 0;
     counted[x->id] = true;
     if (x->op != OP_PACKED) return most_bytes(g, x);
     Packed parts = packed_parts(x);
@@ -184,7 +178,7 @@ static int64_t *crossing_bytes(const Placement *p) {
     int64_t *bytes = NEW(g->job, int64_t, p->nodes.count + 1);
     for (int i = 0; i < p->nodes.count; i++) {
         const Node *node = p->nodes.items[i];
-        const FunctionState *state = state_of(p->function, node);
+        const FunctionState *state = function_state_of(p->function, node);
         int from = state ? first_read[node->id] : i, to = last_read[node->id];
         if (state) to = (int)max64(to, position[p->function->outputs.items[state->output].node->id]);
         if (from >= to || !(state || p->shared[node->id])) continue;

@@ -41,12 +41,6 @@ static Port input_port(Fitter *f, const Function *function, int index) {
     return port;
 }
 
-static bool is_state(const Function *function, int input) {
-    for (int i = 0; i < function->states.count; i++)
-        if (function->states.items[i].input == input) return true;
-    return false;
-}
-
 /* A state that shares a size with an input of the caller's, as a cache shares the batch, starts at that input's. */
 static void follow_inputs(const Function *function, Executable *interface, int state) {
     const Shape own = function->inputs.items[state].node->shape;
@@ -54,7 +48,7 @@ static void follow_inputs(const Function *function, Executable *interface, int s
         const Shape other = function->inputs.items[input].node->shape;
         for (int i = 0; i < own.rank * other.rank; i++)
             if (size_varies(own.dims[i % own.rank]) && own.dims[i % own.rank] == other.dims[i / own.rank] &&
-                !is_state(function, input))
+                !function_state_of(function, function->inputs.items[input].node))
                 interface->inputs.items[state].formulas[i % own.rank] =
                     interface->inputs.items[input].formulas[i / own.rank];
     }

@@ -40,3 +40,10 @@ typedef struct Function {
     const struct Function *(*narrowed)(const struct Function *function, const Shape *largest);
     const void *source; /* for that */
 } Function;
+
+/* NULL unless the node is a state's input. */
+static inline const FunctionState *function_state_of(const Function *function, const Node *node) {
+    for (int i = 0; node->op == OP_INPUT && i < function->states.count; i++)
+        if (function->states.items[i].input == node->as.input) return &function->states.items[i];
+    return NULL;
+}
