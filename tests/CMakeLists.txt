@@ -45,6 +45,8 @@ set_target_properties(fake_opencl PROPERTIES LIBRARY_OUTPUT_DIRECTORY fakes/open
 target_link_libraries(fake_cuda PRIVATE emulator)
 target_link_libraries(fake_hip PRIVATE emulator)
 target_link_libraries(fake_metal PRIVATE emulator)
+file(GLOB driver_tests CONFIGURE_DEPENDS drivers/*.c)
+target_sources(test_drivers PRIVATE ${driver_tests})
 target_compile_definitions(test_drivers PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>"
                                                 FAKE_OPENCL="$<TARGET_FILE:fake_opencl>")
 add_dependencies(test_drivers fake_cuda fake_opencl)
