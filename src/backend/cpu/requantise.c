@@ -2,6 +2,7 @@
 #include "backend/cpu/vector.h"
 
 #include "graph/evaluate.h"
+#include "kernel/codes.h"
 #include <math.h>
 
 /* ---- A code that follows from one other code is looked up ---- */
@@ -63,13 +64,7 @@ void tabulate_codes(Kernel *k, const CpuTarget *target) {
 
 /* ---- A float is clamped first, and one addition then both rounds it and leaves the code in its low bits ---- */
 
-static const double rounding_offset = 0x1.8p23;
-
 static const Expr *number(Exprs *x, double value) { return expr_const(x, DT_F32, (Scalar){.f = value}); }
-
-static bool has_constant(const Expr *e, Op op) { return e->op == op && e->sources[1]->op == OP_CONST; }
-
-static bool is_whole(double value) { return value == rint(value) && fabs(value) <= UINT16_MAX; }
 
 /* A bound on a float's size, which is infinite if it may be NaN. */
 static double largest(const Kernel *k, const Expr *e, int depth) {
@@ -88,50 +83,41 @@ static double largest(const Kernel *k, const Expr *e, int depth) {
 /* A code is the low bits of `sum`, plus `odd`. Adding an odd zero point before rounding would turn ties the wrong way.
  */
 typedef struct {
-    const Expr *sum; /* NULL if it is no such code */
+    const Expr *sum;
     int odd;
 } Rounded;
 
-/* Recognises the saturating cast of rint(y) + zero. */
-static Rounded rounded_code(const Kernel *k, const Expr *code, Substitution *s) {
+static Rounded rounded_code(const Kernel *k, Code code, Substitution *s) {
     enum { MOST_DEPTH = 6 };
     Exprs *x = k->exprs;
-    if (code->op != OP_CAST || !is_narrow_int(code->dtype) || !has_constant(code->sources[0], OP_MIN))
-        return (Rounded){0};
-    const Expr *raised = code->sources[0]->sources[0], *y = NULL;
-    if (raised->dtype == DT_F32 && has_constant(raised, OP_MAX)) y = unless_nan(raised->sources[0], number(x, 0));
-    if (!y) return (Rounded){0};
-    double zero = has_constant(y, OP_SUB) ? -y->sources[1]->value.f : 0;
-    double low = raised->sources[1]->value.f - zero, high = code->sources[0]->sources[1]->value.f - zero;
-    if (has_constant(y, OP_SUB)) y = y->sources[0];
-    if (y->op != OP_ROUND || !is_whole(zero) || !is_whole(low) || !is_whole(high)) return (Rounded){0};
-    y = y->sources[0];
+    const Expr *y = code.x;
+    double zero = code.zero, low = code.low - zero, high = code.high - zero;
     bool is_number = isfinite(largest(k, y, MOST_DEPTH));
-    for (; is_number && (has_constant(y, OP_MIN) || has_constant(y, OP_MAX)); y = y->sources[0])
-        *(y->op == OP_MIN ? &high : &low) = fmin(fmax(y->sources[1]->value.f, low), high);
+    for (; is_number && (has_float_constant(y, OP_MIN) || has_float_constant(y, OP_MAX)); y = y->sources[0])
+        *(y->op == OP_MIN ? &high : &low) = fmin(fmax(right_constant(y), low), high);
     y = substitute(s, y);
     if (!is_number) y = expr_select(x, expr_binary(x, OP_EQ, y, y), y, number(x, 0 - zero));
     y = expr_binary(x, OP_MIN, expr_binary(x, OP_MAX, y, number(x, low + 0)), number(x, high));
     int odd = (int)zero & 1;
-    return (Rounded){expr_binary(x, OP_ADD, y, number(x, rounding_offset + zero - odd)), odd};
+    return (Rounded){expr_binary(x, OP_ADD, y, number(x, ROUNDING_OFFSET + zero - odd)), odd};
 }
 
 static const Expr *quicker(const Kernel *k, const Expr *e, Substitution *s) {
     Exprs *x = k->exprs;
-    Rounded code = rounded_code(k, e, s);
-    if (code.sum) {
-        const Expr *bits = expr_convert(x, OP_BITCAST, code.sum, DT_I32, DT_I32);
-        if (code.odd) bits = expr_binary(x, OP_ADD, bits, index_const(x, 1));
+    Code code = code_of(e);
+    if (code.x) {
+        Rounded rounded = rounded_code(k, code, s);
+        const Expr *bits = expr_convert(x, OP_BITCAST, rounded.sum, DT_I32, DT_I32);
+        if (rounded.odd) bits = expr_binary(x, OP_ADD, bits, index_const(x, 1));
         return expr_convert(x, OP_CAST, bits, e->dtype, e->dtype);
     }
 
     /* A code that turns back into a number need not leave its float. */
-    bool is_centred = e->dtype == DT_F32 && has_constant(e, OP_SUB) && is_whole(e->sources[1]->value.f);
-    const Expr *cast = is_centred ? e->sources[0] : e;
-    if (cast->op == OP_CAST && cast->via == DT_F32) code = rounded_code(k, cast->sources[0], s);
-    if (!code.sum) return substitute(s, e);
-    double offset = rounding_offset - code.odd + (is_centred ? e->sources[1]->value.f : 0);
-    return expr_binary(x, OP_SUB, code.sum, number(x, offset));
+    double centre;
+    code = code_under(e, &centre);
+    if (!code.x) return substitute(s, e);
+    Rounded rounded = rounded_code(k, code, s);
+    return expr_binary(x, OP_SUB, rounded.sum, number(x, ROUNDING_OFFSET - rounded.odd + centre));
 }
 
 void round_codes_by_adding(Kernel *k) {

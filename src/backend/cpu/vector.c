@@ -1,5 +1,6 @@
 #include "backend/cpu/vector.h"
 
+#include "kernel/codes.h"
 #include <math.h>
 
 static bool varies(const CpuRoutine *r, const Expr *value) { return value->variables & r->emitter.varying; }
@@ -254,16 +255,9 @@ static const char *render_sum(CpuRoutine *r, const Expr *sum) {
     return text_string(&text);
 }
 
-const Expr *unless_nan(const Expr *value, const Expr *otherwise) {
-    if (value->op != OP_SELECT || value->sources[2] != otherwise) return NULL;
-    const Expr *test = value->sources[0], *x = value->sources[1];
-    return test->op == OP_EQ && test->sources[0] == x && test->sources[1] == x ? x : NULL;
-}
-
 /* max(x == x ? x : c, c) begins every cast of a float to a narrow unsigned integer. Returns x, or NULL. */
 static const Expr *raised_from_nan(const Expr *value) {
-    bool has_floor = value->op == OP_MAX && value->dtype == DT_F32 && value->sources[1]->op == OP_CONST;
-    return has_floor && !isnan(value->sources[1]->value.f) ? unless_nan(value->sources[0], value->sources[1]) : NULL;
+    return has_float_constant(value, OP_MAX) ? unless_nan(value->sources[0], right_constant(value)) : NULL;
 }
 
 static const char *render(CpuRoutine *r, const Expr *value) {

@@ -23,9 +23,6 @@ int vector_access_cost(const CpuRoutine *r, const Expr *index, bool written);
 int operation_cost(const CpuRoutine *r, const Expr *e);
 int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables);
 
-/* x, if a value is x == x ? x : otherwise; else NULL. */
-const Expr *unless_nan(const Expr *value, const Expr *otherwise);
-
 enum { TABLE_BYTES = 260 }; /* look_up reads a little past its 256 */
 
 static inline bool is_narrow_int(DType t) { return dtype_is_int(t) && dtype_size(t) < 4; }

@@ -1,42 +1,21 @@
 /* Expressions that embedded/quicker.cuh computes in fewer instructions. A large contraction waits for its epilogue. */
 #include "backend/cuda/cuda.h"
 
+#include "kernel/codes.h"
 #include <math.h>
 
-#define EVEN_OFFSET 0x1.8p23 /* adding it rounds a float, and leaves the whole number in its low bits */
-
-static bool has_constant(const Expr *e, Op op) {
-    return e->op == op && e->dtype == DT_F32 && e->sources[1]->op == OP_CONST;
-}
-static double constant_of(const Expr *e) { return e->sources[1]->value.f; }
-static bool is_small_whole(double value) { return value == rint(value) && fabs(value) <= UINT16_MAX; }
-
-static bool puts_zero_for_nan(const Expr *e) {
-    if (e->op != OP_SELECT || e->sources[2]->op != OP_CONST || e->sources[2]->value.f != 0) return false;
-    const Expr *test = e->sources[0];
-    return test->op == OP_EQ && test->sources[0] == e->sources[1] && test->sources[1] == e->sources[1];
-}
-
-/* A byte that is rint(x / scale) + zero, kept from `low` to `high`, or 0 for NaN. */
+/* What a code rounds is top / scale. */
 typedef struct {
-    const Expr *x;
-    double scale, zero, low, high;
-} Code;
+    const Expr *top;
+    double scale;
+} Quotient;
 
-static bool is_code(const Expr *e, Code *code) {
-    if (e->op != OP_CAST || !dtype_is_int(e->dtype) || dtype_size(e->dtype) != 1) return false;
-    const Expr *lowered = e->sources[0], *raised = has_constant(lowered, OP_MIN) ? lowered->sources[0] : NULL;
-    if (!raised || !has_constant(raised, OP_MAX) || !puts_zero_for_nan(raised->sources[0])) return false;
-    const Expr *y = raised->sources[0]->sources[1];
-    *code = (Code){.scale = 1, .low = constant_of(raised), .high = constant_of(lowered)};
-    if (has_constant(y, OP_SUB)) code->zero = -constant_of(y), y = y->sources[0];
-    if (y->op != OP_ROUND) return false;
-    code->x = y = y->sources[0];
-    if (has_constant(y, OP_DIV) && constant_of(y) > 0x1p-60 && constant_of(y) < 0x1p60)
-        code->scale = constant_of(y), code->x = y->sources[0];
-    return is_small_whole(code->zero) && is_small_whole(code->low) && is_small_whole(code->high) && code->low <= 0 &&
-           code->high >= 0;
+static Quotient quotient_in(Code c) {
+    bool divides = has_float_constant(c.x, OP_DIV) && right_constant(c.x) > 0x1p-60 && right_constant(c.x) < 0x1p60;
+    return divides ? (Quotient){c.x->sources[0], right_constant(c.x)} : (Quotient){c.x, 1};
 }
+
+static bool is_byte_code(Code c) { return c.x && c.high - c.low <= UINT8_MAX; }
 
 static const char *number(Emitter *e, double value) { return emit_literal(e, DT_F32, (Scalar){.f = (float)value}); }
 
@@ -46,20 +25,20 @@ static const char *render_quotient(Emitter *e, const char *x, double scale) {
                : job_format(e->exprs->job, "divide_finite(%s, %s, %s)", x, number(e, scale), number(e, 1 / scale));
 }
 
-/* Whether x is a multiple of a byte contraction's sum, and the scale has too many digits to make true ties. Then the
- * rounding of the multiple has already decided which way a near tie goes, and so may one more. */
-static bool has_no_ties(const Emitter *e, Code c) {
+/* Whether the top is a multiple of a byte contraction's sum, and the scale has too many digits to make true ties. Then
+ * the rounding of the multiple has already decided which way a near tie goes, and so may one more. */
+static bool has_no_ties(const Emitter *e, Quotient q) {
     const Contraction *product = ((const Part *)e->dialect)->kernel->product;
     int exponent = 0;
-    double digits = ldexp(frexp(c.scale, &exponent), 20);
-    if (!product || !sums_bytes(product) || !expr_depends(c.x, product->sum) || digits == rint(digits)) return false;
-    ExprList all = expr_reach(e->exprs, &c.x, 1);
+    double digits = ldexp(frexp(q.scale, &exponent), 20);
+    if (!product || !sums_bytes(product) || !expr_depends(q.top, product->sum) || digits == rint(digits)) return false;
+    ExprList all = expr_reach(e->exprs, &q.top, 1);
     for (int i = 0; i < all.count; i++)
         if (all.items[i]->op == OP_ROUND) return false;
-    return c.low < c.high;
+    return true;
 }
 
-/* A float that is the code plus EVEN_OFFSET, less `odd`. */
+/* A float that is the code plus ROUNDING_OFFSET, less `odd`. */
 typedef struct {
     const char *source;
     int odd; /* adding an odd zero point before rounding would turn ties the wrong way */
@@ -67,18 +46,19 @@ typedef struct {
 
 static Rounded render_rounded(Emitter *e, Code c) {
     Job *job = e->exprs->job;
-    const char *x = emit_value(e, c.x);
-    if (c.low < 0) x = job_format(job, "%s == %s ? %s : %s", x, x, x, number(e, -c.zero * c.scale));
+    Quotient q = quotient_in(c);
+    const char *x = emit_value(e, q.top);
+    if (c.low < 0) x = job_format(job, "%s == %s ? %s : %s", x, x, x, number(e, -c.zero * q.scale));
     double range = c.high - c.low;
-    if (has_no_ties(e, c))
+    if (range > 0 && has_no_ties(e, q))
         return (Rounded){job_format(job, "fmaf(__saturatef(fmaf(%s, %s, %s)), %s, %s)", x,
-                                    number(e, 1 / (c.scale * range)), number(e, (c.zero - c.low) / range),
-                                    number(e, range), number(e, EVEN_OFFSET + c.low))};
-    x = job_format(job, "fminf(fmaxf(%s, %s), %s)", x, number(e, (c.low - c.zero) * c.scale),
-                   number(e, (c.high - c.zero) * c.scale));
+                                    number(e, 1 / (q.scale * range)), number(e, (c.zero - c.low) / range),
+                                    number(e, range), number(e, ROUNDING_OFFSET + c.low))};
+    x = job_format(job, "fminf(fmaxf(%s, %s), %s)", x, number(e, (c.low - c.zero) * q.scale),
+                   number(e, (c.high - c.zero) * q.scale));
     int odd = (int)c.zero & 1;
     return (Rounded){
-        job_format(job, "__fadd_rn(%s, %s)", render_quotient(e, x, c.scale), number(e, EVEN_OFFSET + c.zero - odd)),
+        job_format(job, "__fadd_rn(%s, %s)", render_quotient(e, x, q.scale), number(e, ROUNDING_OFFSET + c.zero - odd)),
         odd};
 }
 
@@ -96,14 +76,15 @@ static double largest(const Expr *e, int depth) {
 static const char *render_byte(Emitter *e, DType t, Code c) {
     enum { MOST_DEPTH = 5 };
     Job *job = e->exprs->job;
-    if (c.zero == 0 && c.low == 0 && c.high == UINT8_MAX && isfinite(largest(c.x, MOST_DEPTH)))
-        return job_format(job, "nearest_u8(%s)", render_quotient(e, emit_value(e, c.x), c.scale));
+    Quotient q = quotient_in(c);
+    if (c.zero == 0 && c.low == 0 && c.high == UINT8_MAX && isfinite(largest(q.top, MOST_DEPTH)))
+        return job_format(job, "nearest_u8(%s)", render_quotient(e, emit_value(e, q.top), q.scale));
     Rounded rounded = render_rounded(e, c);
     return job_format(job, "(%s)(f32_bits(%s) + %d)", value_type(t), rounded.source, rounded.odd);
 }
 
 static bool is_one_plus_erf(const Expr *e) {
-    return has_constant(e, OP_ADD) && constant_of(e) == 1 && e->sources[0]->op == OP_ERF;
+    return has_float_constant(e, OP_ADD) && right_constant(e) == 1 && e->sources[0]->op == OP_ERF;
 }
 
 static bool has_word(const Expr *e, Op op, uint64_t word) {
@@ -135,7 +116,7 @@ static const char *render_same_bytes(Emitter *e, const Expr *rest) {
 /* A quotient by 1 + exp(y), as in a sigmoid. */
 static bool is_logistic(const Expr *e) {
     const Expr *divisor = e->op == OP_DIV ? e->sources[1] : e;
-    return divisor != e && has_constant(divisor, OP_ADD) && constant_of(divisor) == 1 &&
+    return divisor != e && has_float_constant(divisor, OP_ADD) && right_constant(divisor) == 1 &&
            divisor->sources[0]->op == OP_EXP;
 }
 
@@ -152,20 +133,19 @@ const char *render_quicker(Emitter *e, const Expr *value) {
         return job_format(job, "%s * over_one_plus_exp(%s)", top,
                           emit_value(e, value->sources[1]->sources[0]->sources[0]));
     }
-    if (has_constant(value, OP_DIV) && constant_of(value) > 0x1p-20 && constant_of(value) < 0x1p20 && stores_halves(e))
+    if (has_float_constant(value, OP_DIV) && right_constant(value) > 0x1p-20 && right_constant(value) < 0x1p20 &&
+        stores_halves(e))
         return job_format(job, "divide_quickly(%s, %s, %s)", emit_value(e, value->sources[0]),
-                          number(e, constant_of(value)), number(e, 1 / constant_of(value)));
+                          number(e, right_constant(value)), number(e, 1 / right_constant(value)));
     if (value->op == OP_OR) return render_same_bytes(e, value);
-    Code code;
-    if (is_code(value, &code)) return render_byte(e, value->dtype, code);
+    if (is_byte_code(code_of(value))) return render_byte(e, value->dtype, code_of(value));
 
     /* A code that turns back into a number need not leave its float. */
-    bool is_centred = has_constant(value, OP_SUB) && is_small_whole(constant_of(value));
-    const Expr *cast = is_centred ? value->sources[0] : value;
-    if (cast->op != OP_CAST || cast->via != DT_F32 || !is_code(cast->sources[0], &code)) return NULL;
+    double centre;
+    Code code = code_under(value, &centre);
+    if (!is_byte_code(code)) return NULL;
     Rounded rounded = render_rounded(e, code);
-    return job_format(job, "%s - %s", rounded.source,
-                      number(e, EVEN_OFFSET - rounded.odd + (is_centred ? constant_of(value) : 0)));
+    return job_format(job, "%s - %s", rounded.source, number(e, ROUNDING_OFFSET - rounded.odd + centre));
 }
 
 int64_t instructions_for(const Expr *e) {
