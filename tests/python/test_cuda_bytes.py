@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx_cases import Builder
 from test_cuda_kernels import TARGETS, convolve, kernel_sources, require_target
 
@@ -50,13 +51,23 @@ def residual(rows, columns, depth, zero):
         x, skip = any_bytes(m, (rows, depth), zero.dtype), any_bytes(m, (rows, columns), zero.dtype)
         w = m.integers(-9, 10, depth, columns, dtype=I8)
         unit, middle, last = np.float32([1 / 16, 3 / 4, 0.83])
-        y = m.MatMul(m.DequantizeLinear(m.input(x), unit, zero), m.DequantizeLinear(w, unit))
+        units = unit / 2 ** m.integers(0, 3, columns).astype(np.float32)
+        y = m.MatMul(m.DequantizeLinear(m.input(x), unit, zero), m.DequantizeLinear(w, units, axis=1))
         y = m.DequantizeLinear(m.QuantizeLinear(y, middle, zero), middle, zero)
         y = m.QuantizeLinear(m.Add(y, m.DequantizeLinear(m.input(skip), middle, zero)), last, zero)
-        sums = quantised((x - np.float32(zero)) @ w.astype(np.float32) / 256, middle, zero)
+        sums = quantised((x - np.float32(zero)) @ w.astype(np.float32) * unit * units, middle, zero)
         return y, quantised((sums - 2 * np.float32(zero) + skip) * middle, last, zero)
 
     return build
+
+
+def requantised(build, scale, zero):
+    def requantise(m):
+        y, sums = build(m)
+        y = m.QuantizeLinear(m.Cast(y, to=TensorProto.FLOAT), np.float32(scale), zero)
+        return y, quantised(sums.astype(np.float32), np.float32(scale), zero)
+
+    return requantise
 
 
 def near_ties(zero):
@@ -76,6 +87,11 @@ CASES = {
     "conv": (conv((4, 128, 40, 41), 136), "Pipeline<u8, Windows<", "<u8, "),
     "residual": (residual(9000, 264, 208, I8(-7)), "Pipeline<i8, Matrix<", "<i8, "),
     "stem": (conv((8, 3, 201, 203), 64, (7, 7), (2, 2), pads=(3, 3, 3, 3)), "Resident<u8", "<u8, "),
+    "small_stem": (conv((2, 3, 33, 30), 16, stride=(2, 2), pads=(1, 0, 0, 1), zero=I8(9)), "<i8, ", "<i8, "),
+    "grey_stem": (conv((3, 1, 46, 50), 32, (5, 6), (4, 2), pads=(2, 2, 0, 2)), "<u8, ", "<u8, "),
+    "coded_stem": (requantised(conv((8, 3, 200, 203), 48, stride=(2, 2)), 768, U8(99)), "Spans<i32, 16", "<u8, "),
+    "coded_conv": (requantised(conv((4, 128, 40, 41), 208), 3072, I8(-3)), "Spans<i32, 16", "<u8, "),
+    "ragged_residual": (residual(9001, 240, 144, U8(77)), "= join_shares(", "<u8, "),
     "even_residual": (residual(9000, 262, 200, U8(128)), "Pipeline<u8, Matrix<", "<u8, "),
     "rectified": (residual(9000, 256, 128, U8(0)), "nearest_u8", "nearest_u8"),
     "matmul": (matmul(1500, 770, 513, U8(255)), "Pipeline<u8", "block_tile<u8"),

@@ -108,22 +108,35 @@ static bool has_short_window_rows(Convolution c) {
            window_row_channels(c) < round_up(w[3], piece_of(c));
 }
 
+/* Each pixel takes the channels of those in the `rows` - 1 rows below it. */
+static const Node *join_rows(Graph *g, const Node *images, int64_t rows) {
+    const int64_t *in = images->shape.dims, height = in[1] / rows;
+    const Node *x =
+        node_reshape(g, node_slice(g, images, 1, 0, height * rows, 1), SHAPE(in[0] * height, rows, in[2], in[3]));
+    return node_reshape(g, node_permute(g, x, (int[]){0, 2, 1, 3}), SHAPE(in[0], height, in[2], rows * in[3]));
+}
+
 /* With few channels, a whole row of the window is a short run in a padded image. It is read as one pixel's channels,
- * through a view in which pixels overlap. Each must start on 16 bytes. */
-static Convolution window_rows_as_pixels(Graph *g, Convolution c, Scalar fill) {
+ * through a view in which pixels overlap. Each must start on 16 bytes. If that takes much padding, several `rows` of
+ * the image fill it. */
+static Convolution window_rows_as_pixels(Graph *g, Convolution c, int64_t rows, Scalar fill) {
     const int64_t *in = c.x->shape.dims, *w = c.weights->shape.dims;
     Window window = c.window;
     int64_t channels = window_row_channels(c), width = in[2] + window.pad_before[1] + window.pad_after[1];
-    const Node *x =
-        node_pad(g, c.x, (int64_t[]){0, 0, window.pad_before[1], 0},
-                 (int64_t[]){0, 0, window.pad_after[1] + round_up(width, piece_of(c)) - width, channels - w[3]}, fill);
+    int64_t taps = ceil_div(w[1], rows), more[5] = {[1] = taps * rows - w[1], [3] = channels / rows - w[3]};
+    int64_t before[4] = {0}, after[4] = {0, more[1], round_up(width, piece_of(c)) - width, more[3]};
+    for (int axis = rows > 1 ? 0 : 1; axis < 2; axis++) {
+        before[axis + 1] += window.pad_before[axis], after[axis + 1] += window.pad_after[axis];
+        window.pad_before[axis] = window.pad_after[axis] = 0;
+    }
+    const Node *x = join_rows(g, node_pad(g, c.x, before, after, fill), rows);
     View view = view_identity(x->shape);
     view.strides[2] *= window.stride[1];
-    x = node_view(g, x, SHAPE(in[0], in[1], (width - w[2]) / window.stride[1] + 1, w[2] * channels), view);
-    const Node *weights = node_pad(g, c.weights, (int64_t[5]){0}, (int64_t[5]){[3] = channels - w[3]}, (Scalar){0});
-    window.stride[1] = 1;
-    window.pad_before[1] = window.pad_after[1] = 0;
-    return (Convolution){x, node_reshape(g, weights, SHAPE(1, w[1], 1, w[2] * channels, w[4])), window};
+    x = node_view(g, x, SHAPE(in[0], x->shape.dims[1], (width - w[2]) / window.stride[1] + 1, w[2] * channels), view);
+    const Node *weights = node_pad(g, c.weights, (int64_t[5]){0}, more, (Scalar){0});
+    weights = join_rows(g, node_reshape(g, weights, SHAPE(1, taps * rows, w[2], channels / rows * w[4])), rows);
+    window.stride[0] /= rows, window.stride[1] = 1;
+    return (Convolution){x, node_reshape(g, weights, SHAPE(1, taps, 1, w[2] * channels, w[4])), window};
 }
 
 static bool is_fixed(Graph *g, const Node *conv) {
@@ -142,8 +155,15 @@ static const Node *adapt_conv(Graph *g, const Node *conv, const Cuda *cuda) {
     if (are_patches && (w[3] % 8 || !walks)) return patches_as_rows(g, conv);
     Convolution c = {conv->sources[0], conv->sources[1], *window};
     if (!walks || !has_short_window_rows(c)) return fill_fragments(g, conv);
-    c = window_rows_as_pixels(g, c, (Scalar){0});
+    c = window_rows_as_pixels(g, c, 1, (Scalar){0});
     return node_conv(g, c.x, c.weights, c.window);
+}
+
+/* How many rows would fit into the channels that a pixel is padded to. */
+static int64_t rows_in_padding(Convolution c) {
+    const int64_t *w = c.weights->shape.dims;
+    bool can_join = w[1] > 1 && c.window.dilation[0] == 1 && min64(c.window.pad_before[0], c.window.pad_after[0]) >= 0;
+    return can_join ? lanes_dividing(c.window.stride[0], window_row_channels(c) / w[3]) : 1;
 }
 
 /* Taps that count for nothing bring each row of the window to whole pieces. */
@@ -157,7 +177,7 @@ static void shorten_byte_windows(Graph *g, ByteProduct *p) {
     int64_t more = round_up(taps, PIECE_BYTES / lanes_dividing(window_row_channels(c), PIECE_BYTES)) - taps;
     c.weights = node_pad(g, c.weights, (int64_t[5]){0}, (int64_t[5]){[2] = more}, (Scalar){0});
     c.window.pad_after[1] += more;
-    c = window_rows_as_pixels(g, c, zero);
+    c = window_rows_as_pixels(g, c, rows_in_padding(c), zero);
     p->codes = c.x, p->weights = c.weights, p->window = c.window, p->channels = c.x->shape.dims[3];
 }
 

@@ -155,13 +155,13 @@ bool find_feeds(const Kernel *k, bool resident, Feeds *feeds) {
 
 /* [matrix, step, column, 64 of the depth]. wgmma deals pairs to four threads in turn, so where a thread is to have runs
  * of 8, of the columns or of the depth, they lie in the order that makes its pairs neighbours. */
-static Feed packed_weights(const Feeds *feeds) {
+static Feed packed_weights(const Feeds *feeds, int64_t run) {
     const Kernel *k = feeds->kernel;
     const Contraction *c = k->product;
     Graph *g = k->schedule->graph;
     int64_t in_half = 2 / dtype_size(c->dtype), tap_depth = in_half * feeds->tap_depth, step = in_half * BOX;
     int64_t taps = c->k.extent / c->channels, depth = taps * tap_depth;
-    int64_t steps = ceil_div(feeds->depth, BOX), columns = round_up(c->n.extent, SPAN), batch = c->g.extent;
+    int64_t steps = ceil_div(feeds->depth, BOX), columns = round_up(c->n.extent, span_for(run)), batch = c->g.extent;
     const int64_t none[4] = {0};
     const Node *w = node_pad(g, node_reshape(g, c->weights, SHAPE(batch, taps, c->channels, c->n.extent)), none,
                              (int64_t[]){0, 0, tap_depth - c->channels, columns - c->n.extent}, (Scalar){0});
@@ -169,7 +169,7 @@ static Feed packed_weights(const Feeds *feeds) {
                  (Scalar){0});
     if (is_resident(feeds))
         w = node_permute(g, node_reshape(g, w, SHAPE(2 * steps, 4, 4, 2 * in_half * columns)), (int[]){0, 2, 1, 3});
-    int64_t run = run_of(k) == 8 ? 8 : 2;
+    if (run < 8) run = 2; /* as wgmma leaves them */
     w = node_permute(g, node_reshape(g, w, SHAPE(batch * steps, step, columns / (4 * run), 4, run / 2, 2)),
                      (int[]){0, 2, 4, 3, 5, 1});
     return (Feed){FEED_WEIGHTS,
@@ -204,11 +204,11 @@ static const char *emit_image(Part *part, const Feed *feed) {
                   (int)(map->windows.image_stride / 2), axes[0], axes[1]);
 }
 
-const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, int64_t cluster) {
+const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, int64_t cluster, int64_t run) {
     Job *job = part->program->job;
     const Contraction *c = part->kernel->product;
     if (feed.kind == FEED_IMAGE) return emit_image(part, &feed);
-    if (feed.kind == FEED_WEIGHTS) feed = packed_weights(feeds);
+    if (feed.kind == FEED_WEIGHTS) feed = packed_weights(feeds, run);
     feed.map.box_rows = (uint32_t)(feed.kind == FEED_ACROSS_DEPTH ? BOX : rows / cluster);
     if (feed.kind == FEED_ALONG_DEPTH)
         feed.map.box_rows = (uint32_t)min64(feed.map.box_rows, round_up(feed.map.sizes[1], 8));

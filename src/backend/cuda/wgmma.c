@@ -83,10 +83,11 @@ static Part *wgmma_part(Program *p, const Feeds *feeds, const WgmmaTile *t, int 
     Part *part = part_begin(p, feeds->kernel, &cuda_of(p)->gpu, 1);
     Emitter *e = &part->emitter;
     part->shared_bytes = 16 * t->stages + 1024 + t->stages * stage_bytes(feeds, t); /* barriers, and room to align */
-    if (run_of(feeds->kernel) < 8 || !c->weights) part->shared_bytes += 4 * t->groups * t->teams * CHUNK_BYTES;
+    int64_t run = run_in(feeds->kernel, t);
+    if (run < 8 || !c->weights) part->shared_bytes += 4 * t->groups * t->teams * CHUNK_BYTES;
     emit_spans(part, t);
-    const char *a = emit_feed(part, feeds, feeds->a, wgmma_height(t), 1),
-               *b = emit_feed(part, feeds, feeds->b, t->width, t->cluster);
+    const char *a = emit_feed(part, feeds, feeds->a, wgmma_height(t), 1, run),
+               *b = emit_feed(part, feeds, feeds->b, t->width, t->cluster, run);
     if (is_resident(feeds))
         emit_line(e, "Resident<%s, %s, %d, %d, %d, %d, %d> tiles;", memory_type(c->dtype), a, (int)t->blocks,
                   (int)t->width, (int)t->teams, (int)t->down, siblings);

@@ -5,7 +5,7 @@
 
 enum {
     BOX = 64,                 /* the depth of a step, and the rows of one wgmma */
-    SPAN = 32,                /* the columns that an epilogue takes at once */
+    SPAN = 32,                /* the columns that an epilogue takes at once, or half of them */
     CHUNK_BYTES = 16 * 40 * 4 /* of shared memory, in which a warp deals out a span */
 };
 
@@ -43,8 +43,8 @@ bool copy_engine_walks(const Window *window, const int64_t taps[2]);
 bool find_feeds(const Kernel *k, bool resident, Feeds *feeds);
 
 /* Declares the next parameter for the feed, and returns its type in the template. A tile has `rows` of it, which
- * `cluster` blocks share. */
-const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, int64_t cluster);
+ * `cluster` blocks share. Weights are packed to leave a thread with runs of `run` columns. */
+const char *emit_feed(Part *part, const Feeds *feeds, Feed feed, int64_t rows, int64_t cluster, int64_t run);
 
 /* ---- wgmma_tiles.c ---- */
 
@@ -67,8 +67,11 @@ WgmmaTile choose_wgmma_tile(Program *p, const Feeds *feeds, int siblings);
 
 /* ---- spans.c: the epilogue ---- */
 
-/* The neighbouring columns that a thread finishes together. */
+/* The neighbouring columns that a thread finishes together: on any tile, and on this one. */
 int64_t run_of(const Kernel *k);
+int64_t run_in(const Kernel *k, const WgmmaTile *t);
+
+static inline int64_t span_for(int64_t run) { return max64(SPAN, 4 * run); }
 
 /* About how many instructions it takes for each element. */
 int64_t epilogue_length(const Kernel *k);

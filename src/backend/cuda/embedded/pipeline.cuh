@@ -26,7 +26,8 @@ template <int ROWS, int CLUSTER, bool ALONG_DEPTH, bool BATCHED, int BOX_ROWS> s
     }
 };
 
-/* Constants, as [matrix, step, row, 64]. For runs of 8, their rows are in the order that leaves a thread with those. */
+/* Constants, as [matrix, step, row, 64]. For runs of 8 or 16, their rows are in the order that leaves a thread with
+ * those. */
 template <int ROWS, int CLUSTER, int STEPS> struct Weights : Matrix<ROWS, CLUSTER, true, true, ROWS / CLUSTER> {
     static constexpr bool PACKED = true;
 
@@ -167,8 +168,8 @@ struct Pipeline {
         WAIT();
         for (u32 tile = first_tile() + team * tile_stride(); tile < TILES; tile += TEAMS * tile_stride()) {
             const Place at = place_of(tile);
-            const i32 band = u32(at.row + row) / (64 * BLOCKS), left = u32(at.column) / 32;
-            spans.template around<BLOCKS, WIDTH, B::PACKED>(chunks, at.matrix, band, left, [&](Sums &sums) {
+            const i32 band = u32(at.row + row) / (64 * BLOCKS);
+            spans.template around<BLOCKS, WIDTH, B::PACKED>(chunks, at.matrix, band, at.column, [&](Sums &sums) {
                 if (TEAMS > 1 && tile != first_tile()) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
                 multiply(sums, row, [&] {
                     if (TEAMS > 1 && tile + tile_stride() < TILES)

@@ -1,11 +1,19 @@
-/* The end of a warpgroup's tile of BLOCKS of 64 rows by WIDTH. It is finished a span of 32 columns at a time, of which
- * a thread has 16 sums in each block, in runs of RUN columns.
+/* Every fourth thread of a warp needs the same words, and has loaded an eighth of them. */
+template <class T, int N> INLINE Pack<T, 8 * N> join_shares(Pack<T, N> share) {
+    Pack<T, 8 * N> whole;
+    UNROLL for (i32 i = 0; i < 8 * N; i++) whole.quarters[i] =
+        __shfl_sync(~0u, share.quarters[i % N], i / N * 4 + threadIdx.x % 4);
+    return whole;
+}
+
+/* The end of a warpgroup's tile of BLOCKS of 64 rows by WIDTH. It is finished a span of 32 or 64 columns at a time, of
+ * which a thread has half as many sums in each block, in runs of RUN columns.
  *
  * load(matrix, band, span) returns what finish(matrix, band, span, loaded, sums) needs from memory, and runs AHEAD
  * spans before it: at first before the tile is multiplied. An AHEAD of 0 keeps a long epilogue in a rolled loop, which
  * loads one span ahead. */
 template <class S, int RUN, int AHEAD, class Load, class Finish> struct Spans {
-    static constexpr i32 KEPT = AHEAD ? AHEAD : 1, CHUNK_STRIDE = 40;
+    static constexpr i32 KEPT = AHEAD ? AHEAD : 1, SPAN = RUN > 8 ? 4 * RUN : 32, OWN = SPAN / 2, CHUNK_STRIDE = 40;
     Load load;
     Finish finish;
 
@@ -26,10 +34,11 @@ template <class S, int RUN, int AHEAD, class Load, class Finish> struct Spans {
         }
     }
 
-    /* multiply(sums) adds the tile's products to zeros. PACKED weights leave runs of 8 where they belong. */
+    /* multiply(sums) adds the tile's products to zeros. PACKED weights leave runs of 8 or 16 where they belong. */
     template <int BLOCKS, int WIDTH, bool PACKED, class Multiply>
-    METHOD void around(S *chunks, i32 matrix, i32 band, i32 left, Multiply multiply) const {
-        constexpr i32 SPANS = WIDTH / 32;
+    METHOD void around(S *chunks, i32 matrix, i32 band, u32 column, Multiply multiply) const {
+        constexpr i32 SPANS = WIDTH / SPAN, ROW = OWN / 2;
+        const i32 left = column / SPAN;
         decltype(load(0, 0, 0)) loaded[KEPT];
         UNROLL for (i32 span = 0; span < KEPT; span++) loaded[span] = load(matrix, band, left + span);
         S sums[BLOCKS][WIDTH / 2] = {};
@@ -37,15 +46,15 @@ template <class S, int RUN, int AHEAD, class Load, class Finish> struct Spans {
         multiply(sums);
         pin(sums);
         _Pragma("unroll (AHEAD ? SPANS : 1)") for (i32 span = 0; span < SPANS; span++) {
-            S own[16 * BLOCKS];
+            S own[OWN * BLOCKS];
             UNROLL for (i32 s = 0; s < SPANS; s++) {
                 if (s != span) continue;
-                UNROLL for (i32 i = 0; i < 16 * BLOCKS; i++) {
-                    own[i] = sums[i / 16][16 * s + i % 8 / 2 * 4 + i / 8 % 2 * 2 + i % 2];
+                UNROLL for (i32 i = 0; i < OWN * BLOCKS; i++) {
+                    own[i] = sums[i / OWN][OWN * s + i % ROW / 2 * 4 + i / ROW % 2 * 2 + i % 2];
                 }
                 if (!AHEAD) pin(own); /* a branch, where choosing would take an instruction for each span */
             }
-            if (RUN < 8 || !PACKED)
+            if constexpr (RUN < 8 || !PACKED)
                 UNROLL for (i32 block = 0; block < BLOCKS; block++) deal_out(chunks, own + 16 * block);
             const auto ready = loaded[span % KEPT];
             if (span + KEPT < SPANS) loaded[span % KEPT] = load(matrix, band, left + span + KEPT);
