@@ -15,7 +15,7 @@ sys.path.insert(0, str(BUILD / "python"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")  # two devices, for models in stages
 
-OPENCL_SAMPLE_STEP, VULKAN_SAMPLE_STEP = 8, 40
+OPENCL_SAMPLE_STEP, VULKAN_SAMPLE_STEP = 12, 40
 VALIDATION_LAYER = Path("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
 
 

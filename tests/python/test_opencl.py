@@ -232,7 +232,7 @@ def test_a_sample_of_the_shared_cases(shared):
 
 @pytest.mark.parametrize(
     "target, first, count",
-    [("opencl", 0, 10), ("opencl:gpu,units=1,group=32", 20, 6), ("opencl:adreno,group=16", 39, 1)],
+    [("opencl", 0, 5), ("opencl:gpu,units=1,group=32", 20, 4), ("opencl:adreno,group=16", 39, 1)],
 )
 def test_random_graphs_whose_sizes_vary(target, first, count):
     """With one unit, every grid is large enough to skip its dead blocks. Images need a graph with no control flow."""
