@@ -218,12 +218,19 @@ static bool rounding_explains(Comparison *c, double *error) {
     Rounding rounding = {rounded_operands(c->job, function_of(c->want)->graph)};
     if (!rounding.operands || c->tolerance > 0) return false;
     sprat_session *rounded = start(c, c->want->model);
-    double *leeway = NEW(c->job, double, c->model->outputs.count);
+    double *leeway = NEW(c->job, double, c->model->outputs.count), moved = 0;
     for (; rounding.trial < MOST_TRIALS; rounding.trial++) {
         run_amended(c, rounded, function_of(c->want)->graph, round_operand, &rounding);
-        for (int i = 0; i < c->model->outputs.count; i++)
+        for (int i = 0; i < c->model->outputs.count; i++) {
             leeway[i] = fmax(leeway[i], MARGIN * output_error(c, rounded, c->want, i));
-        if (find_departure(c, c->got, c->want, leeway, error) < 0) return true;
+            moved = fmax(moved, leeway[i] / MARGIN);
+        }
+        if (find_departure(c, c->got, c->want, leeway, error) >= 0) continue;
+        options_log(c->options,
+                    "rounding rows to bytes, as the model allows, moves an output by %.2g on these inputs; it moves "
+                    "the evaluator's by %.2g",
+                    *error, moved);
+        return true;
     }
     return false;
 }

@@ -8,6 +8,7 @@ import pytest
 from helpers import BUILD, run_sprat
 from onnx import TensorProto
 from onnx_cases import Builder, floats, ints
+from test_packed_weights import product
 
 NOTE = "near ties fell otherwise"
 
@@ -105,6 +106,17 @@ def test_a_wrong_kernel_after_a_tie_is_caught(tmp_path):
     m = Builder(tmp_path, "cpu")
     output = m.Mul(best_rows(m), np.float32(1.625))
     assert "output" in compile_model(m, output, env=miscompiling(tmp_path, "1.625f", "1.626f"), status=1).stderr
+
+
+def test_rows_that_are_rounded_to_bytes_excuse_only_so_much(tmp_path):
+    """The layers' gain makes rounding move the result past the usual tolerance."""
+    m = Builder(tmp_path, "cpu")
+    y = m.normal_input(200, 64)
+    for _ in range(5):
+        y = m.Sin(m.Mul(product(m, y, 64, 64, level=4), np.float32(10)))
+    y = m.Mul(y, np.float32(1.625))
+    assert "rounding rows to bytes" in compile_model(m, y).stderr
+    assert "differs" in compile_model(m, y, env=miscompiling(tmp_path, "1.625f", "2.5f"), status=1).stderr
 
 
 def test_the_artifact_itself_is_judged(tmp_path):
