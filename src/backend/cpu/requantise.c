@@ -72,11 +72,12 @@ static double largest(const Kernel *k, const Expr *e, int depth) {
     if (e->op == OP_CAST) return dtype_is_int(e->sources[0]->dtype) && e->via == DT_F32 ? 0x1p64 : INFINITY;
     if (e->op == OP_LOAD)
         return e->buffer.tensor->constant ? largest_of(k->schedule->graph, e->buffer.tensor->constant) : INFINITY;
-    bool is_product = e->op == OP_MUL || e->op == OP_ROUNDED_MUL;
-    if (!depth || (!is_product && e->op != OP_ADD && e->op != OP_SUB && e->op != OP_MIN && e->op != OP_MAX))
+    bool is_product = e->op == OP_MUL || e->op == OP_ROUNDED_MUL, is_quotient = has_float_constant(e, OP_DIV);
+    if (!depth ||
+        (!is_product && !is_quotient && e->op != OP_ADD && e->op != OP_SUB && e->op != OP_MIN && e->op != OP_MAX))
         return INFINITY;
     double a = largest(k, e->sources[0], depth - 1), b = largest(k, e->sources[1], depth - 1);
-    double bound = is_product ? a * b : a + b;
+    double bound = is_product ? a * b : is_quotient ? a / fabs(right_constant(e)) : a + b;
     return bound < 0x1p120 ? bound : INFINITY;
 }
 
