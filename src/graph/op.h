@@ -100,6 +100,7 @@ extern const OpInfo op_info[OP_COUNT];
 static inline bool op_is_math(Op op) { return op < OP_NEG; }
 static inline bool op_is_elementwise(Op op) { return op_info[op].arity > 0; }
 static inline bool op_is_varying(Op op) { return op >= OP_DIMENSION && op <= OP_RESULT; }
+static inline bool op_is_ordering(Op op) { return op == OP_MIN || op == OP_MAX || op == OP_LT || op == OP_LE; }
 static inline bool op_is_comparison(Op op) { return op == OP_EQ || op == OP_LT || op == OP_LE; }
 
 /* One elementwise operation, not yet narrowed to `result`. `operand` is the type of the last operand. */

@@ -145,10 +145,7 @@ static const char *render_float_operation(Job *job, Op op, DType t, const char *
     return op == OP_NEG ? job_format(job, "-%s", a) : job_format(job, "%s %s %s", a, render_operator(op), b);
 }
 
-static bool is_ordering(Op op) { return op == OP_MIN || op == OP_MAX || op == OP_LT || op == OP_LE; }
-
-/* Of integers. `compared` has the value of `a`. */
-static const char *render_ordering(Job *job, Op op, const char *a, const char *compared, const char *b) {
+const char *render_ordering(Job *job, Op op, const char *a, const char *compared, const char *b) {
     if (op == OP_LT || op == OP_LE) return job_format(job, "%s %s %s", compared, render_operator(op), b);
     return job_format(job, "%s %s %s ? %s : %s", compared, op == OP_MIN ? "<" : ">", b, a, b);
 }
@@ -156,7 +153,7 @@ static const char *render_ordering(Job *job, Op op, const char *a, const char *c
 const char *render_operation(Job *job, Op op, DType t, const char *a, const char *b) {
     if (dtype_is_float(t)) return render_float_operation(job, op, dtype_widened(t), a, b);
     const char *wide = dtype_size(t) == 8 ? "u64" : "u32", *type = value_type(t);
-    if (is_ordering(op))
+    if (op_is_ordering(op))
         return render_ordering(job, op, a, t == DT_I32 || t == DT_I64 ? job_format(job, "opaque_%s(%s)", type, a) : a,
                                b);
     if (op == OP_NOT) return t == DT_BOOL ? job_format(job, "!%s", a) : job_format(job, "(%s)~%s", type, a);
@@ -230,7 +227,7 @@ static const char *render_scalar(Emitter *e, const Expr *value) {
     if (!special && e->syntax) special = e->syntax->value(e, value);
     if (special) return special;
     const char *a = emit_value(e, value->sources[0]), *b = value->count > 1 ? emit_value(e, value->sources[1]) : "";
-    if (is_ordering(value->op) && dtype_is_int(value->sources[0]->dtype) &&
+    if (op_is_ordering(value->op) && dtype_is_int(value->sources[0]->dtype) &&
         (value->sources[0]->op == OP_CONST || value->sources[1]->op == OP_CONST))
         return render_ordering(job, value->op, a, a, b); /* the compiler should see the bounds of an index */
     switch (value->op) {

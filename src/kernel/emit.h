@@ -95,6 +95,9 @@ const char *render_operation(Job *job, Op op, DType t, const char *a, const char
 const char *render_constant(Job *job, DType t, Scalar value);
 const char *render_operator(Op op); /* "+", "<=" and so on, or NULL */
 
+/* Of integers. `compared` has the value of `a`. */
+const char *render_ordering(Job *job, Op op, const char *a, const char *compared, const char *b);
+
 /* Source that turns an element in memory into a value, and back. */
 const char *render_loaded(Job *job, DType stored, const char *element);
 const char *render_stored(Job *job, DType stored, const char *value);

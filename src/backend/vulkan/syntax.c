@@ -54,7 +54,7 @@ static const char *wide_operation(Emitter *e, Op op, DType t, const char *a, con
     return FORMAT("%s_%s(%s, %s)", op_info[op].name, value_type(ignores_sign ? DT_U64 : t), a, b);
 }
 
-static const char *operation(Emitter *e, Op op, DType t, const char *a, const char *b) {
+static const char *plain_operation(Emitter *e, Op op, DType t, const char *a, const char *b) {
     if (t == DT_BOOL) return bool_operation(e, op, a, b);
     if (dtype_is_float(t)) return float_operation(e, op, t, a, b);
     if (is_wide(t)) return wide_operation(e, op, t, a, b);
@@ -63,6 +63,21 @@ static const char *operation(Emitter *e, Op op, DType t, const char *a, const ch
     if (op == OP_NEG || op == OP_NOT) return wrapped(e, t, FORMAT("%s%s", render_operator(op), a));
     bool may_overflow = op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_SHL;
     return wrapped(e, may_overflow ? t : DT_I32, FORMAT("%s %s %s", a, render_operator(op), b));
+}
+
+/* NVIDIA's compiler drops a negation when it merges two minimums or maximums. It finds none to merge if it cannot tell
+ * that what is compared is what is chosen. */
+static const char *operation(Emitter *e, Op op, DType t, const char *a, const char *b) {
+    if (t != DT_I32 || !op_is_ordering(op)) return plain_operation(e, op, t, a, b);
+    return FORMAT("(%s)", render_ordering(e->exprs->job, op, a, FORMAT("%s * i32(UNKNOWN_ONE)", a), b));
+}
+
+/* False for most indices, which can so be compared plainly. */
+static bool may_be_negation(const Expr *value) {
+    if (value->op == OP_CONST || value->op == OP_LOAD || value->low >= 0) return false;
+    bool may = value->op != OP_SUM;
+    for (int s = 0; !may && s < value->count; s++) may = value->scales[s] < 0 || may_be_negation(value->sources[s]);
+    return may;
 }
 
 static const char *cast(Emitter *e, DType from, DType to, const char *a) {
@@ -107,7 +122,8 @@ static const char *expression(Emitter *e, const Expr *value) {
     bool may_be_rough = (value->op == OP_DIV || value->op == OP_SQRT) && value->dtype == DT_F32 &&
                         !shows_last_places(((const Part *)e->dialect)->kernel);
     if (may_be_rough) return value->op == OP_DIV ? FORMAT("%s / %s", a, b) : FORMAT("sqrt(%s)", a);
-    return operation(e, value->op, value->sources[0]->dtype, a, b);
+    bool is_plain = !may_be_negation(value->sources[0]) && !may_be_negation(value->sources[value->count - 1]);
+    return (is_plain ? plain_operation : operation)(e, value->op, value->sources[0]->dtype, a, b);
 }
 
 const Syntax glsl_syntax = {expression, literal, operation, glsl_element, glsl_set_element};
