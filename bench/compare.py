@@ -220,6 +220,7 @@ def print_table(results: list[Result], engines: list[str], on_cpu: bool) -> None
 def describe_machine(device: str, engines: list[str]) -> str:
     listing = subprocess.run([BUILD / "sprat", "devices", "--json"], capture_output=True, text=True, check=True)
     here = [each for each in json.loads(listing.stdout) if each["available"]]
+    here.sort(key=lambda each: "gpu" not in each["abilities"])  # as sprat chooses
     matching = [e for e in here if e["name"] == device] or [
         e for e in here if e["name"].startswith(device.split(":")[0])
     ]
