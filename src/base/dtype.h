@@ -38,6 +38,7 @@ static inline bool dtype_is_float(DType t) { return dtype_info[t].kind == KIND_F
 static inline bool dtype_is_signed(DType t) { return dtype_info[t].kind == KIND_SIGNED; }
 static inline bool dtype_is_unsigned(DType t) { return dtype_info[t].kind == KIND_UNSIGNED; }
 static inline bool dtype_is_int(DType t) { return dtype_is_signed(t) || dtype_is_unsigned(t); }
+static inline bool dtype_is_narrow_int(DType t) { return dtype_is_int(t) && dtype_size(t) < 4; }
 static inline bool dtype_is_half(DType t) { return t == DT_F16 || t == DT_BF16; }
 static inline const char *dtype_name(DType t) { return sprat_dtype_name(dtype_info[t].public_type); }
 

@@ -137,7 +137,7 @@ static Fitted fit_matmul(Fitter *f, const Node *node) {
 
     /* Targets leave such a node as it is, so it gets lanes that all of them have. */
     Node wide = *node;
-    if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) wide.dtype = DT_I32;
+    if (dtype_is_narrow_int(node->dtype)) wide.dtype = DT_I32;
     for (int i = 0; i < 2; i++) operands[i] = node_cast(g, operands[i], wide.dtype);
     return fitted_as(f, node_cast(g, with_counted(f, &wide, operands, &left, counted), node->dtype), &left);
 }

@@ -13,7 +13,7 @@ const Expr *unless_nan(const Expr *value, double otherwise) {
 
 Code code_of(const Expr *e) {
     const Code none = {0};
-    if (e->op != OP_CAST || !dtype_is_int(e->dtype) || dtype_size(e->dtype) > 2) return none;
+    if (e->op != OP_CAST || !dtype_is_narrow_int(e->dtype)) return none;
     const Expr *lowered = e->sources[0], *raised = has_float_constant(lowered, OP_MIN) ? lowered->sources[0] : NULL;
     const Expr *y = raised && has_float_constant(raised, OP_MAX) ? unless_nan(raised->sources[0], 0) : NULL;
     if (!y) return none;

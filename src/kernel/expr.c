@@ -140,6 +140,12 @@ ExprList expr_reach(Exprs *x, const Expr *const *roots, int count) {
     return kept;
 }
 
+int count_loads(ExprList list) {
+    int loads = 0;
+    for (int i = 0; i < list.count; i++) loads += list.items[i]->op == OP_LOAD;
+    return loads;
+}
+
 void substitution_set(Substitution *s, const Expr *from, const Expr *to) {
     if (from->op != OP_CONST) *table_slot(s->exprs->job, &s->images, &from->id, sizeof from->id) = to;
 }

@@ -66,6 +66,7 @@ static inline bool expr_depends(const Expr *e, const Expr *variable) { return e-
 
 /* Everything below the roots (which may be NULL), and the roots, each once, sources first. */
 ExprList expr_reach(Exprs *x, const Expr *const *roots, int count);
+int count_loads(ExprList list);
 
 /* Replaces any expressions by others, and simplifies again. Start with {.exprs = x}; results are remembered. */
 typedef struct {

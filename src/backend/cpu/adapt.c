@@ -145,7 +145,7 @@ const Node *cpu_adapt(Graph *g, const Node *node, const void *target) {
     if (node->count == 0) return node;
     if (node->op == OP_REDUCE) return reduce_long_sums(g, reduce_by_axis(g, node));
     if (!op_is_contraction(node->op)) return node;
-    if (dtype_is_int(node->dtype) && dtype_size(node->dtype) < 4) return contract_wider(g, node);
+    if (dtype_is_narrow_int(node->dtype)) return contract_wider(g, node);
     if (node->op == OP_CONV) node = without_idle_taps(g, node);
     const CpuTarget *cpu = ((const Cpu *)target)->target;
     const Node *quantised = contract_as_bytes(g, node, cpu);

@@ -46,7 +46,7 @@ static const int function_costs[OP_COUNT] = {
 
 static bool reads_table(const Expr *e) {
     const Expr *index = e->op == OP_LOAD && !expr_is_guarded(e) ? e->sources[0] : NULL;
-    return index && index->op == OP_CAST && index->sources[0]->dtype == DT_U8 && is_narrow_int(e->dtype) &&
+    return index && index->op == OP_CAST && index->sources[0]->dtype == DT_U8 && dtype_is_narrow_int(e->dtype) &&
            dtype_size(e->dtype) == 1 && e->buffer.tensor->count - e->buffer.base >= TABLE_BYTES;
 }
 
@@ -84,25 +84,25 @@ const char *render_vector_operation(Job *job, Op op, DType t, const char *a, con
     const char *symbol = render_operator(op);
     if (op_is_comparison(op)) return job_format(job, "convert(%s, v_bool)", render_comparison(job, op, t, a, b));
     if (dtype_is_float(t) && (!symbol || op == OP_REM)) return render_float_function(job, op, t, a, b);
-    if ((op == OP_MIN || op == OP_MAX) && (t == DT_I32 || is_narrow_int(t)))
+    if ((op == OP_MIN || op == OP_MAX) && (t == DT_I32 || dtype_is_narrow_int(t)))
         return job_format(job, "v_%s_i32(%s, %s)", op_info[op].name, a, b);
     if (op == OP_MIN || op == OP_MAX)
         return render_vector_select(job, t,
                                     render_comparison(job, OP_LT, t, op == OP_MIN ? a : b, op == OP_MIN ? b : a), a, b);
     const char *result =
         op_info[op].arity == 1 ? job_format(job, "%s%s", symbol, a) : job_format(job, "%s %s %s", a, symbol, b);
-    return is_narrow_int(t) ? job_format(job, "wrap_%s(%s)", value_type(t), result) : result;
+    return dtype_is_narrow_int(t) ? job_format(job, "wrap_%s(%s)", value_type(t), result) : result;
 }
 
 static const char *widen(const CpuRoutine *r, DType stored, const char *elements) {
     if (stored == DT_BOOL) return FORMAT("v_u8_to_i32(%s) != 0", elements);
-    if (is_narrow_int(stored)) return FORMAT("v_%s_to_i32(%s)", value_type(stored), elements);
+    if (dtype_is_narrow_int(stored)) return FORMAT("v_%s_to_i32(%s)", value_type(stored), elements);
     return dtype_is_half(stored) ? FORMAT("v_%s_to_f32(%s)", value_type(stored), elements) : elements;
 }
 
 static const char *narrow(const CpuRoutine *r, DType stored, const char *vector) {
     if (stored == DT_BOOL) return FORMAT("v_i32_to_u8(-%s)", vector);
-    if (is_narrow_int(stored)) return FORMAT("v_i32_to_%s(%s)", value_type(stored), vector);
+    if (dtype_is_narrow_int(stored)) return FORMAT("v_i32_to_%s(%s)", value_type(stored), vector);
     return dtype_is_half(stored) ? FORMAT("v_f32_to_%s(%s)", value_type(stored), vector) : vector;
 }
 
@@ -199,13 +199,14 @@ static bool is_look_up(const CpuRoutine *r, const Expr *e) { return reads_table(
 /* A vector whose lanes are right only in as many bits as the value's type has, which saves wrapping a narrow one. */
 static const char *emit_low_bits(CpuRoutine *r, const Expr *value) {
     Emitter *e = &r->emitter;
-    if (!is_narrow_int(value->dtype) || !varies(r, value) || emit_is_named(e, value)) return emit_vector(r, value);
+    if (!dtype_is_narrow_int(value->dtype) || !varies(r, value) || emit_is_named(e, value))
+        return emit_vector(r, value);
     if (is_look_up(r, value))
         return emit_temporary(e, "v_i32", "look_up((const u8 *)%s, %s)", emit_buffer(e, value->buffer, false),
                               emit_low_bits(r, value->sources[0]->sources[0]));
     DType from = value->count ? value->sources[0]->dtype : value->dtype;
     if (value->op == OP_CAST &&
-        (from == DT_I32 || (is_narrow_int(from) && dtype_size(from) >= dtype_size(value->dtype))))
+        (from == DT_I32 || (dtype_is_narrow_int(from) && dtype_size(from) >= dtype_size(value->dtype))))
         return emit_low_bits(r, value->sources[0]);
     if (value->op != OP_ADD && value->op != OP_SUB) return emit_vector(r, value);
     const char *a = emit_vector(r, value->sources[0]), *b = emit_vector(r, value->sources[1]);
@@ -244,7 +245,7 @@ static const char *render_conversion(CpuRoutine *r, const Expr *value, const cha
     const char *converted = FORMAT("convert(%s%s, v_%s)", from == DT_BOOL ? "-" : "", a, lane_type(to));
     bool fits =
         !dtype_is_int(from) || (dtype_size(from) < dtype_size(to) && (dtype_is_unsigned(from) || dtype_is_signed(to)));
-    return is_narrow_int(to) && !fits ? FORMAT("wrap_%s(%s)", value_type(to), converted) : converted;
+    return dtype_is_narrow_int(to) && !fits ? FORMAT("wrap_%s(%s)", value_type(to), converted) : converted;
 }
 
 static const char *render_sum(CpuRoutine *r, const Expr *sum) {

@@ -25,10 +25,8 @@ int64_t vector_cost(const CpuRoutine *r, const Expr *value, uint64_t variables);
 
 enum { TABLE_BYTES = 260 }; /* look_up reads a little past its 256 */
 
-static inline bool is_narrow_int(DType t) { return dtype_is_int(t) && dtype_size(t) < 4; }
-
 /* The type of the lanes that hold values of this type. */
-static inline const char *lane_type(DType t) { return value_type(is_narrow_int(t) ? DT_I32 : t); }
+static inline const char *lane_type(DType t) { return value_type(dtype_is_narrow_int(t) ? DT_I32 : t); }
 
 const char *render_vector(Emitter *e, const Expr *value);
 const char *render_vector_operation(Job *job, Op op, DType t, const char *a, const char *b);

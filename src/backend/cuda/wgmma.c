@@ -13,12 +13,7 @@ typedef struct {
     int count;
 } Siblings;
 
-static bool has_few_parameters(const Kernel *k) {
-    ExprList all = kernel_expressions(k);
-    int loads = 0;
-    for (int i = 0; i < all.count; i++) loads += all.items[i]->op == OP_LOAD;
-    return loads < MOST_SIBLING_PARAMETERS;
-}
+static bool has_few_parameters(const Kernel *k) { return count_loads(kernel_expressions(k)) < MOST_SIBLING_PARAMETERS; }
 
 static bool is_sibling(const Feeds *first, const Kernel *k, Feeds *feeds) {
     const Contraction *c = first->kernel->product, *d = k->product;

@@ -187,13 +187,6 @@ static bool steps_by_one(Exprs *x, const Expr *operand, Axis axis) {
            index_split(x, operand->sources[0], axis.variable, &base, &stride) && stride == 1;
 }
 
-static int loads_in(Exprs *x, const Expr *value) {
-    ExprList all = expr_reach(x, &value, 1);
-    int loads = 0;
-    for (int i = 0; i < all.count; i++) loads += all.items[i]->op == OP_LOAD;
-    return loads;
-}
-
 /* Constant weights lie as [group, column, depth], in whole pieces. That suits every tile. */
 static void pack_weights(const Kernel *k, Operand *b) {
     Graph *g = k->schedule->graph;
@@ -457,7 +450,8 @@ Part *gpu_multiply_fragments(Program *p, const Kernel *k, Gpu *gpu, int64_t room
     product.b.along_depth = !steps_by_one(x, product.b.value, c->n);
     room -= 16LL * gpu->threads * k->reductions.count;
     Tile t = product.tile = choose_tile(
-        p, k, gpu, (Layout){product.a.along_depth, product.b.along_depth, loads_in(x, product.a.value)}, room);
+        p, k, gpu,
+        (Layout){product.a.along_depth, product.b.along_depth, count_loads(expr_reach(x, &product.a.value, 1))}, room);
     gpu->threads = (int)threads_of(&t, gpu);
     product.a.extent = filled_rows(&t, gpu);
     product.b.extent = width_of(&t, gpu);
