@@ -84,8 +84,9 @@ Bytes sample_with_images(Graph *g, uint32_t width) {
 
 /* A library that is already loaded answers to its own name, so these take the place of any real drivers. */
 static bool load_fakes(void) {
-    void *cuda_library = dlopen(FAKE_CUDA, RTLD_NOW), *opencl_library = dlopen(FAKE_OPENCL, RTLD_NOW);
-    if (!cuda_library || !opencl_library) return false;
+    void *cuda_library = dlopen(FAKE_CUDA, RTLD_NOW);
+    void *opencl_library = cuda_library ? dlopen(FAKE_OPENCL, RTLD_NOW) : NULL;
+    if (!opencl_library) return false;
     cuda = dlsym(cuda_library, "fake");
     opencl = dlsym(opencl_library, "fake");
 #define FIND(name) cl.name = dlsym(opencl_library, #name);
@@ -93,4 +94,8 @@ static bool load_fakes(void) {
     return true;
 }
 
-int main(void) { return !load_fakes() || test_cuda() + test_opencl() + test_ranges() + test_choice() + test_faults(); }
+int main(void) {
+    if (load_fakes()) return test_cuda() + test_opencl() + test_ranges() + test_choice() + test_faults() > 0;
+    print_error("cannot load the fake drivers: %s\n", dlerror());
+    return 1;
+}
